@@ -1,0 +1,1 @@
+"""Passes from graph to graph. None does I/O or changes its input."""

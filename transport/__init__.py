@@ -1,0 +1,1 @@
+"""Messages over ZeroMQ and arrays in shared memory. Nothing here knows of graphs."""

@@ -1,0 +1,1 @@
+"""zrt runs dataflow graphs on worker processes."""

@@ -1,0 +1,1 @@
+"""What runs in the user's process: sessions, graph building, eager ops and traces."""

@@ -1,0 +1,1 @@
+"""The master process: sessions, plans, deadlines and the life of the workers."""

@@ -1,0 +1,1 @@
+"""Protocol buffers that share TensorFlow's wire and text formats."""
