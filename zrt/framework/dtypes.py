@@ -109,3 +109,7 @@ def is_float(dtype: DType) -> bool:
 def is_opaque(dtype: DType) -> bool:
     """Whether values of this type are Python objects on a worker, rather than arrays."""
     return dtype in (RESOURCE, VARIANT)
+
+
+def is_dtype(value: object) -> bool:
+    return isinstance(value, np.dtype)

@@ -1,0 +1,139 @@
+"""Checks on nodes as they enter the IR: names, edges, attrs and types."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Mapping
+
+import numpy as np
+
+from zrt.framework import dtypes
+from zrt.framework.dtypes import DType
+from zrt.framework.errors import InvalidArgumentError, OpError, suggest
+from zrt.framework.graph import Node, Output, topological_order
+from zrt.framework.ops import MAX_LIST_LENGTH, per_port
+from zrt.kernels import OPS
+
+# Set on a node that zrt could read but cannot run; its value says why.
+UNSUPPORTED_ATTR = "_unsupported"
+
+_PART = r"[A-Za-z0-9.][A-Za-z0-9_./-]*"
+_NAME = rf"{_PART}(?:>{_PART})*"
+_NODE_NAME = re.compile(_NAME)
+_INPUT = re.compile(rf"\^({_NAME})|({_NAME})(?::(0|[1-9][0-9]{{0,8}}))?")
+
+
+def check_name(name: str) -> None:
+    if not _NODE_NAME.fullmatch(name):
+        raise InvalidArgumentError(
+            f"Illegal op name '{name}': start with a letter, digit or '.', and go on with those, "
+            "'_', '-' or '/'.",
+            name,
+        )
+
+
+def parse_inputs(name: str, texts: list[str]) -> tuple[tuple[Output, ...], tuple[str, ...]]:
+    """The data inputs and the control inputs of a top-level node."""
+    inputs: list[Output] = []
+    controls: list[str] = []
+    for text in texts:
+        match = _INPUT.fullmatch(text)
+        if match is None:
+            raise InvalidArgumentError(
+                f"Illegal op input name '{text}' in node '{name}': write node, node:N or ^node.",
+                name,
+            )
+        if match[1]:
+            controls.append(match[1])
+        elif controls:
+            raise InvalidArgumentError(
+                f"Node '{name}' has data input '{text}' after a control input.", name
+            )
+        else:
+            inputs.append(Output(match[2], int(match[3] or 0)))
+    return tuple(inputs), tuple(controls)
+
+
+def is_supported(node: Node) -> bool:
+    return node.op in OPS and UNSUPPORTED_ATTR not in node.attrs
+
+
+def with_types(added: Mapping[str, Node], old: Mapping[str, Node]) -> dict[str, Node]:
+    """All nodes, the added ones checked and given their default attrs and output types."""
+    known = ChainMap(dict(added), dict(old)) if old else added
+    for node in added.values():
+        for name in node.predecessors():
+            if name not in known:
+                raise InvalidArgumentError(
+                    f"Node '{node.name}' has input '{name}', which is not in the graph."
+                    + suggest(name, known),
+                    node.name,
+                )
+    nodes = {**old, **added}
+    # An old node is checked already, so the walk need not go past it.
+    stubs = {
+        name: Node(name, "NoOp") for n in added.values() for name in n.predecessors() if name in old
+    }
+    typed = set(stubs)
+    for node in topological_order({**stubs, **added}):
+        if node.name in typed:
+            continue
+        if is_supported(node):
+            try:
+                nodes[node.name] = _typed(node, nodes, typed)
+            except OpError as error:
+                message = f"Node {node.describe()} is not valid: {error.message}"
+                raise type(error)(message, node.name) from None
+        typed.add(node.name)
+    for node in added.values():
+        if node.op.endswith("Merge") and is_supported(node):
+            _typed(nodes[node.name], nodes, typed)  # its back edge had no type the first time
+    return nodes
+
+
+def _typed(node: Node, nodes: dict[str, Node], typed: set[str]) -> Node:
+    op = OPS[node.op]
+    given = [_type_of(source, nodes[source.node], source.node in typed) for source in node.inputs]
+    attrs = op.complete(node.attrs, given)
+    op.check_inputs(attrs, given)
+    if any(arg.is_ref for arg in op.inputs):
+        _check_refs(node._replace(attrs=attrs), nodes)
+    if dtypes.INVALID in given:
+        for source, dtype in zip(node.inputs, op.input_types(attrs), strict=True):
+            if not is_supported(nodes[source.node]):
+                nodes[source.node] = _with_output(nodes[source.node], source.port, dtype)
+    if node.op == "Const":
+        value = attrs.get("value")
+        if not isinstance(value, np.ndarray):
+            raise InvalidArgumentError("Attr 'value' must hold a tensor.")
+        if attrs.setdefault("dtype", value.dtype) != value.dtype:
+            raise InvalidArgumentError("Attrs 'dtype' and 'value' disagree on the type.")
+    return node._replace(attrs=attrs, types=op.output_types(attrs))
+
+
+def _type_of(source: Output, producer: Node, is_typed: bool) -> DType:
+    if source.port < len(producer.types):
+        return producer.types[source.port]
+    if source.port >= MAX_LIST_LENGTH or (is_typed and is_supported(producer)):
+        raise InvalidArgumentError(
+            f"It reads '{source}', but that node has {len(producer.types)} outputs.", source.node
+        )
+    return dtypes.INVALID
+
+
+def _check_refs(node: Node, nodes: Mapping[str, Node]) -> None:
+    for arg, source in zip(per_port(OPS[node.op].inputs, node.attrs), node.inputs, strict=True):
+        producer = nodes[source.node]
+        if not arg.is_ref or not is_supported(producer) or not producer.types:
+            continue
+        if not per_port(OPS[producer.op].outputs, producer.attrs)[source.port].is_ref:
+            raise InvalidArgumentError(f"Input '{arg.name}' must be a ref, and '{source}' is not.")
+
+
+def _with_output(node: Node, port: int, dtype: DType) -> Node:
+    """An unsupported op's output can still be fed: its consumer tells of what type it is."""
+    types = [*node.types, *[dtypes.INVALID] * (port + 1 - len(node.types))]
+    if types[port] == dtypes.INVALID:
+        types[port] = dtype
+    return node._replace(types=tuple(types))

@@ -1,0 +1,70 @@
+"""Device names, whole or partial: /job:J/replica:N/task:N/device:TYPE:N."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import NamedTuple
+
+from zrt.framework.errors import InvalidArgumentError
+
+_WORD = r"[A-Za-z][A-Za-z0-9_]*"
+_COMPONENT = re.compile(
+    rf"job:(?:(?P<job>{_WORD})|\*)"
+    r"|replica:(?:(?P<replica>[0-9]{1,9})|\*)"
+    r"|task:(?:(?P<task>[0-9]{1,9})|\*)"
+    rf"|(?:device:(?:(?P<type>{_WORD})|\*)|(?P<old_type>cpu|CPU|gpu|GPU)(?=:))"
+    r"(?::(?:(?P<index>[0-9]{1,9})|\*))?"
+)
+
+
+class DeviceSpec(NamedTuple):
+    """A device name. A field that is None matches anything."""
+
+    job: str | None = None
+    replica: int | None = None
+    task: int | None = None
+    type: str | None = None
+    number: int | None = None
+
+    def matches(self, device: DeviceSpec) -> bool:
+        return all(mine in (None, theirs) for mine, theirs in zip(self, device, strict=True))
+
+    def conflicts_with(self, other: DeviceSpec) -> bool:
+        return any(None not in (a, b) and a != b for a, b in zip(self, other, strict=True))
+
+    def over(self, fallback: DeviceSpec) -> DeviceSpec:
+        """This spec, with the fields that it leaves open taken from `fallback`."""
+        return self._make(b if a is None else a for a, b in zip(self, fallback, strict=True))
+
+    def __str__(self) -> str:
+        fields = {"job": self.job, "replica": self.replica, "task": self.task}
+        name = "".join(f"/{key}:{value}" for key, value in fields.items() if value is not None)
+        if self.type is None and self.number is None:
+            return name
+        return f"{name}/device:{self.type or '*'}:{'*' if self.number is None else self.number}"
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_device(name: str) -> DeviceSpec:
+    found: dict[str, str] = {}
+    for component in filter(None, name.split("/")):
+        match = _COMPONENT.fullmatch(component)
+        if match is None:
+            raise InvalidArgumentError(
+                f"Malformed device name {name!r}. Write /job:NAME/replica:N/task:N/device:CPU:N, "
+                "or any part of that."
+            )
+        found.update((key, value) for key, value in match.groupdict().items() if value)
+
+    def number(key: str) -> int | None:
+        return int(found[key]) if key in found else None
+
+    kind = found["old_type"].upper() if "old_type" in found else found.get("type")
+    return DeviceSpec(found.get("job"), number("replica"), number("task"), kind, number("index"))
+
+
+@functools.lru_cache(maxsize=4096)
+def task_of(device: str) -> str:
+    """The name of the worker that has this device."""
+    return str(parse_device(device)._replace(type=None, number=None))
