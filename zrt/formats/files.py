@@ -1,0 +1,76 @@
+"""Opening files, with the operating system's failures as typed errors."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from zrt.framework import errors
+
+PathLike: TypeAlias = str | bytes | os.PathLike[str]
+
+_ERRORS: dict[int | None, type[errors.OpError]] = {
+    errno.ENOENT: errors.NotFoundError,
+    errno.ENOTDIR: errors.NotFoundError,
+    errno.EACCES: errors.PermissionDeniedError,
+    errno.EPERM: errors.PermissionDeniedError,
+    errno.EROFS: errors.PermissionDeniedError,
+    errno.ENOSPC: errors.ResourceExhaustedError,
+    errno.EDQUOT: errors.ResourceExhaustedError,
+    errno.EFBIG: errors.ResourceExhaustedError,
+    errno.EMFILE: errors.ResourceExhaustedError,
+    errno.ENAMETOOLONG: errors.InvalidArgumentError,
+    errno.EIO: errors.DataLossError,
+}
+
+
+def as_path(path: PathLike) -> Path:
+    try:
+        text = os.fsdecode(path)
+    except TypeError:
+        raise errors.InvalidArgumentError(f"Expected a path, not {type(path).__name__}.") from None
+    if not text or "\0" in text:
+        raise errors.InvalidArgumentError(f"{text!r} is not a path.")
+    return Path(text)
+
+
+@contextlib.contextmanager
+def typed_errors(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = _ERRORS.get(error.errno, errors.FailedPreconditionError)
+        raise kind(f"Cannot {verb} '{path}': {error.strerror}.") from None
+    except MemoryError:
+        raise errors.ResourceExhaustedError(f"Cannot {verb} '{path}': out of memory.") from None
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open a file to read. A pipe or a device is refused: reading it might never end."""
+    with typed_errors("read", path):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise errors.InvalidArgumentError(f"'{path}' is not a regular file.")
+        return path.open("rb")
+
+
+def size_of(file: BinaryIO) -> int:
+    return file.seek(0, os.SEEK_END)
+
+
+def names_in(folder: Path) -> list[str]:
+    """The folder's entries in order; none if it cannot be listed."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def listing(names: list[str], most: int = 8) -> str:
+    """Names for an error message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest if names else "none"
