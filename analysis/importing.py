@@ -147,7 +147,7 @@ class _Importer:
 
     def _bindings(self, call: graph_pb2.NameAttrList) -> Bindings:
         return {
-            attr.name: call.attr[attr.name] if attr.name in call.attr else attr.default_value
+            attr.name: call.attr.get(attr.name, attr.default_value)
             for attr in self._library[call.name].signature.attr
             if attr.name in call.attr or attr.HasField("default_value")
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from zrt.framework.dtypes import Array
@@ -87,6 +87,7 @@ class Scope(NamedTuple):
     cluster: Store  # outlives the session, unless the session's state is isolated
     session: Store
     memory: Memory = PrivateMemory()
+    functions: Mapping[str, bytes] = {}  # pickled Python functions, by token
 
 
 class Context:
