@@ -98,6 +98,13 @@ class Context:
         self.aborted = False
         self._wakers: list[Callable[[], None]] = []
 
+    @property
+    def step(self) -> Store:
+        """Resources that end with the step. Few steps have any, so it is made on first use."""
+        # `setdefault` is atomic, which `functools.cached_property` is not.
+        store: Store | None = vars(self).get("_step")
+        return vars(self).setdefault("_step", Store()) if store is None else store
+
     def check(self) -> None:
         if self.aborted:
             raise StepAbortedError

@@ -1,0 +1,309 @@
+"""Variables, in their resource and ref forms: handles, reads and whole-value updates.
+
+A read hands out the variable's own buffer. So an update writes in place only while the variable
+is the buffer's sole holder; otherwise it writes a new buffer, and readers keep the old one.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zrt.framework import dtypes, errors
+from zrt.framework.dtypes import Array, DType
+from zrt.framework.shapes import ANY_SHAPE, Shape
+from zrt.kernels import resources
+from zrt.kernels.blocks import map_blocks
+from zrt.kernels.context import Context, Memory
+from zrt.kernels.registry import kernel
+from zrt.kernels.resources import Handle, Lifetime
+
+_SOLE_HOLDER = 2  # references: the variable's, and the argument of `getrefcount`
+
+
+@dataclass(frozen=True, slots=True)
+class VariableHandle(Handle):
+    value_dtype: DType
+    value_shape: Shape
+    is_ref: bool
+
+
+class Variable:
+    """A value behind a lock. A numeric scalar is kept as a numpy scalar, which never changes."""
+
+    __slots__ = ("lock", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.lock = threading.Lock()
+        self.value = value
+
+    def buffers(self, memory: Memory) -> tuple[Array, Array]:
+        """The value, and the array to write its successor to: the same one, if that is safe.
+
+        The caller holds the lock and no reference to the value, and ends with `commit`.
+        """
+        # A sender holds its reference until the buffer counts as lent, hence this order.
+        unshared = sys.getrefcount(self.value) == _SOLE_HOLDER
+        old = np.asarray(self.value)
+        if unshared and old.flags.owndata and old.flags.carray and not memory.is_lent(old):
+            return old, old
+        return old, np.empty(old.shape, old.dtype)
+
+    def editable(self, memory: Memory) -> Array:
+        """The value in a C-ordered array that no one else sees. Otherwise as `buffers`."""
+        old, new = self.buffers(memory)
+        if new is not old:
+            np.copyto(new, old)
+        return new
+
+    def commit(self, new: Array) -> None:
+        self.value = new[()] if new.ndim == 0 and new.dtype != dtypes.STRING else new
+
+
+def _checked(handle: Any) -> VariableHandle:
+    if type(handle) is not VariableHandle:
+        raise errors.InvalidArgumentError("Its input must be a variable.")
+    return handle
+
+
+def find_variable(
+    handle: VariableHandle, context: Context, missing: type[errors.OpError] = errors.NotFoundError
+) -> Variable:
+    """The initialised variable. `missing` is raised for a resource variable that is not."""
+    variable = _checked(handle).store(context).get(handle.key)
+    if type(variable) is not Variable:
+        resources.refuse_if_lost(handle, context, "Variable", "Initialise or restore it.")
+        kind = errors.FailedPreconditionError if handle.is_ref else missing
+        raise kind(f"Variable {handle} is uninitialized. Run its initializer, or restore it.")
+    if variable.value.dtype is not handle.value_dtype:
+        check_dtype(handle, variable.value.dtype, handle.value_dtype)
+    return variable
+
+
+def check_dtype(handle: Handle, held: DType, used: DType) -> None:
+    if held != used:
+        raise errors.InvalidArgumentError(
+            f"Variable {handle} holds {dtypes.name_of(held)}, not {dtypes.name_of(used)}."
+        )
+
+
+def check_shape(handle: Handle, held: Sequence[int], given: Sequence[int], what: str) -> None:
+    if held != given:
+        raise errors.InvalidArgumentError(
+            f"Variable {handle} has shape {list(held)}, but {what} has shape {list(given)}."
+        )
+
+
+@kernel("VarHandleOp", outputs=["resource: resource"], stateful=True)
+def var_handle(
+    *,
+    dtype: DType,
+    shape: Shape,
+    container: str = "",
+    shared_name: str = "",
+    node: str,
+    device: str,
+) -> VariableHandle:
+    key, lifetime = resources.locate(node, device, container, shared_name, True)
+    return VariableHandle(key, lifetime, dtype, shape, False)
+
+
+@kernel("VariableV2", outputs=["ref: Ref(dtype)"], stateful=True)
+def ref_variable(
+    *,
+    dtype: DType,
+    shape: Shape,
+    container: str = "",
+    shared_name: str = "",
+    node: str,
+    device: str,
+) -> VariableHandle:
+    key, lifetime = resources.locate(node, device, container, shared_name, True)
+    return VariableHandle(key, lifetime, dtype, shape, True)
+
+
+@kernel("Variable", outputs=["ref: Ref(dtype)"], stateful=True)
+def legacy_variable(
+    *,
+    dtype: DType,
+    shape: Shape,
+    container: str = "",
+    shared_name: str = "",
+    node: str,
+    device: str,
+) -> VariableHandle:
+    """As VariableV2, except that a scalar shape may stand for an unknown one."""
+    key, lifetime = resources.locate(node, device, container, shared_name, True)
+    return VariableHandle(key, lifetime, dtype, shape if shape.dims else ANY_SHAPE, True)
+
+
+@kernel("TemporaryVariable", outputs=["ref: Ref(dtype)"], stateful=True)
+def temporary_variable(
+    *, shape: Shape, dtype: DType, node: str, device: str, context: Context
+) -> VariableHandle:
+    if shape.dims is None or not shape.is_known:
+        raise errors.InvalidArgumentError(f"Attr 'shape' must be fully known, but is {shape}.")
+    handle = VariableHandle(resources.step_key(node, device), Lifetime.STEP, dtype, shape, True)
+    assign(handle, resources.zeros(shape.dims, dtype), context=context)
+    return handle
+
+
+@kernel("DestroyTemporaryVariable", inputs=["ref: Ref(T)"], outputs=["value: T"], stateful=True)
+def destroy_temporary_variable(handle: VariableHandle, *, context: Context) -> Any:
+    if _checked(handle).lifetime is not Lifetime.STEP:
+        raise errors.NotFoundError(f"Variable {handle} is not a temporary variable.")
+    value = read_variable(handle, dtype=handle.value_dtype, context=context)
+    context.step.drop(handle.key)
+    return value
+
+
+def snapshot(handle: Any, context: Context) -> Any | None:
+    """The variable's value; or None, in which case ReadVariableOp will say what is wrong."""
+    if type(handle) is not VariableHandle:
+        return None
+    variable = handle.store(context).get(handle.key)
+    if type(variable) is not Variable:
+        return None
+    with variable.lock:
+        value = variable.value
+    return value if value.dtype == handle.value_dtype else None
+
+
+@kernel("ReadVariableOp", inputs=["resource: resource"], outputs=["value: dtype"], stateful=True)
+def read_variable(handle: VariableHandle, *, dtype: DType, context: Context) -> Any:
+    variable = find_variable(handle, context, errors.FailedPreconditionError)
+    check_dtype(handle, handle.value_dtype, dtype)
+    with variable.lock:
+        return variable.value
+
+
+@kernel(
+    "VarIsInitializedOp",
+    inputs=["resource: resource"],
+    outputs=["is_initialized: bool"],
+    stateful=True,
+)
+@kernel(
+    "IsVariableInitialized",
+    inputs=["ref: Ref(dtype)"],
+    outputs=["is_initialized: bool"],
+    stateful=True,
+)
+def is_initialized(handle: VariableHandle, *, context: Context) -> np.bool_:
+    return np.bool_(type(_checked(handle).store(context).get(handle.key)) is Variable)
+
+
+@kernel("VariableShape", inputs=["input: resource"], outputs=["output: out_type"], stateful=True)
+def variable_shape(
+    handle: VariableHandle, *, out_type: DType = dtypes.INT32, context: Context
+) -> Array:
+    return np.array(find_variable(handle, context).value.shape, out_type)
+
+
+@kernel("DisableCopyOnRead", inputs=["resource: resource"], stateful=True)
+def disable_copy_on_read(handle: VariableHandle, *, context: Context) -> None:
+    """Reads never copy, so only the check that the variable exists is left to do."""
+    find_variable(handle, context, errors.FailedPreconditionError)
+
+
+def _storable(value: Any, memory: Memory) -> Any:
+    """Constants and strided views are copied too: workers share only plain, allocated arrays."""
+    if isinstance(value, np.ndarray) and value.ndim and not value.flags.carray:
+        return value.copy()
+    return resources.retained(value, memory)
+
+
+@kernel("Assign", inputs=["ref: Ref(T)", "value: T"], outputs=["output_ref: Ref(T)"], stateful=True)
+def assign(
+    handle: VariableHandle, value: Any, *, validate_shape: bool = True, context: Context
+) -> VariableHandle:
+    store = _checked(handle).store(context)
+    check_dtype(handle, handle.value_dtype, value.dtype)
+    value = _storable(value, context.scope.memory)
+
+    def create() -> Variable:
+        if validate_shape and handle.is_ref and not handle.value_shape.admits(value.shape):
+            check_shape(handle, handle.value_shape.dims or (), value.shape, "the value")
+        context.check()
+        store.lost.pop(handle.key, None)
+        return created
+
+    created = Variable(value)
+    variable = resources.find_or_create(handle, context, Variable, create)
+    if variable is not created:
+        with variable.lock:
+            context.check()
+            check_dtype(handle, variable.value.dtype, value.dtype)
+            if validate_shape:
+                check_shape(handle, variable.value.shape, value.shape, "the value")
+            variable.value = value
+    return handle
+
+
+@kernel("AssignVariableOp", inputs=["resource: resource", "value: dtype"], stateful=True)
+def assign_variable(
+    handle: VariableHandle, value: Any, *, validate_shape: bool = False, context: Context
+) -> None:
+    assign(handle, value, validate_shape=validate_shape, context=context)
+
+
+def _accumulate(
+    handle: VariableHandle, delta: Any, adding: bool, context: Context
+) -> VariableHandle:
+    variable = find_variable(handle, context)
+    if delta.dtype is not handle.value_dtype:
+        check_dtype(handle, handle.value_dtype, delta.dtype)
+    with variable.lock:
+        context.check()
+        if isinstance(variable.value, np.generic) and not delta.ndim:
+            variable.value = variable.value + delta if adding else variable.value - delta
+        else:
+            check_shape(handle, variable.value.shape, delta.shape, "the update")
+            old, new = variable.buffers(context.scope.memory)
+            map_blocks(np.add if adding else np.subtract, old, delta, new)
+            variable.commit(new)
+    return handle
+
+
+@kernel(
+    "AssignAdd", inputs=["ref: Ref(T)", "value: T"], outputs=["output_ref: Ref(T)"], stateful=True
+)
+def assign_add(handle: VariableHandle, delta: Any, *, context: Context) -> VariableHandle:
+    return _accumulate(handle, delta, True, context)
+
+
+@kernel(
+    "AssignSub", inputs=["ref: Ref(T)", "value: T"], outputs=["output_ref: Ref(T)"], stateful=True
+)
+def assign_sub(handle: VariableHandle, delta: Any, *, context: Context) -> VariableHandle:
+    return _accumulate(handle, delta, False, context)
+
+
+@kernel("AssignAddVariableOp", inputs=["resource: resource", "value: dtype"], stateful=True)
+def assign_add_variable(handle: VariableHandle, delta: Any, *, context: Context) -> None:
+    _accumulate(handle, delta, True, context)
+
+
+@kernel("AssignSubVariableOp", inputs=["resource: resource", "value: dtype"], stateful=True)
+def assign_sub_variable(handle: VariableHandle, delta: Any, *, context: Context) -> None:
+    _accumulate(handle, delta, False, context)
+
+
+@kernel("CountUpTo", inputs=["ref: Ref(T)"], outputs=["output: T"], stateful=True)
+@kernel("ResourceCountUpTo", inputs=["resource: resource"], outputs=["output: T"], stateful=True)
+def count_up_to(handle: VariableHandle, *, limit: int, context: Context) -> Any:
+    variable = find_variable(handle, context)
+    with variable.lock:
+        context.check()
+        count = variable.value
+        if not isinstance(count, np.integer):
+            raise errors.InvalidArgumentError(f"Variable {handle} must be an integer scalar.")
+        if count >= limit:
+            raise errors.OutOfRangeError(f"Reached limit of {limit}.")
+        variable.value = count + 1
+    return count
