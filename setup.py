@@ -1,0 +1,15 @@
+"""The numpy allocator hook. Without a C compiler zrt installs without it, and copies once more."""
+
+import numpy
+from setuptools import Extension, setup
+
+setup(
+    ext_modules=[
+        Extension(
+            "zrt.transport._allocator",
+            ["zrt/transport/_allocator.c"],
+            include_dirs=[numpy.get_include()],
+            optional=True,
+        )
+    ]
+)

@@ -1,0 +1,105 @@
+"""The receiving end of a mailbox."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+
+import zmq
+
+from zrt.framework.errors import CancelledError
+from zrt.transport import frames, memory
+from zrt.transport.letter import Letter
+
+_SPIN_SECONDS = 300e-6
+_LONGEST_POLL_SECONDS = 3600.0
+_LOAN_CHECKS = 4
+_EVENTS, _READABLE, _NO_WAIT = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT)
+_log = logging.getLogger(__name__)
+
+
+class Inbox:
+    """Read by one thread at a time. Any thread may close it."""
+
+    def __init__(
+        self,
+        address: str,
+        socket: zmq.Socket[bytes],
+        decoder: frames.Decoder,
+        on_close: Callable[[], None],
+    ) -> None:
+        self.address = address
+        self._socket = socket
+        self._decode = decoder.decode
+        self._on_close = on_close
+        self._loans = memory.current().loans
+        self._reading = threading.RLock()
+        self._closing = threading.RLock()
+        self._closed = False
+        self._wake = os.eventfd(0, os.EFD_CLOEXEC)
+        self._poller = select.poll()
+        self._poller.register(socket.fileno(), select.POLLIN)
+        self._poller.register(self._wake, select.POLLIN)
+
+    def receive(self, timeout: float | None = None, *, spin: bool = False) -> Letter | None:
+        """The next letter, or None after `timeout` seconds. Raises CancelledError once closed.
+
+        With `spin`, poll for a moment before sleeping: a quick answer then comes much sooner.
+        """
+        now = time.monotonic()
+        deadline = math.inf if timeout is None else now + timeout
+        spin_until = min(now + _SPIN_SECONDS, deadline) if spin else 0.0
+        with self._reading:
+            while not self._closed:
+                # The socket's descriptor signals only changes, so ask the socket before waiting.
+                if self._socket.get(_EVENTS) & _READABLE:  # type: ignore[operator]
+                    if (letter := self._read()) is not None:
+                        return letter
+                    if time.monotonic() > deadline and timeout:
+                        return None
+                elif not self._wait(spin_until, deadline):
+                    return None
+        raise CancelledError(f"The inbox {self.address} is closed.")
+
+    def close(self) -> None:
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+            os.eventfd_write(self._wake, 1)
+            with self._reading:
+                self._socket.close(linger=0)
+                os.close(self._wake)
+            self._on_close()
+
+    def abandon(self) -> None:
+        """In a forked child: refuse all use, and leave the parent's sockets alone."""
+        self._closed = True
+        self._reading = self._closing = threading.RLock()
+
+    def _wait(self, spin_until: float, deadline: float) -> bool:
+        poll = self._poller.poll
+        while (now := time.monotonic()) < spin_until:
+            if poll(0):
+                return True
+            os.sched_yield()
+        if now >= deadline:
+            return False
+        self._loans.collect(_LOAN_CHECKS)
+        poll(None if deadline == math.inf else 1000 * min(deadline - now, _LONGEST_POLL_SECONDS))
+        return True
+
+    def _read(self) -> Letter | None:
+        frame = self._socket.recv(_NO_WAIT)
+        if self._loans.by_slot:
+            self._loans.collect(_LOAN_CHECKS)
+        try:
+            return Letter(*self._decode(frame))
+        except frames.MalformedFrameError as error:
+            _log.warning("Dropped a message of %d bytes to %s: %s", len(frame), self.address, error)
+            return None

@@ -1,0 +1,86 @@
+"""The thread that gives unused memory back, and the way that long lists are checked."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import logging
+import queue
+import random
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_TICK_SECONDS = 1.0
+_log = logging.getLogger(__name__)
+_random = random.Random(0)
+
+
+class Outlook(enum.IntEnum):
+    """What a round of tidying left."""
+
+    EMPTY = 0  # Nothing: the thread ends.
+    QUIET = 1  # Only things whose end rings the bell: the thread sleeps with no timer.
+    PENDING = 2  # Things that time or another process will end: look again in a second.
+
+
+def spot_check(items: Iterable[T], budget: int | None) -> list[T]:
+    """About `budget` items to look at: the newest, and a random stretch of the others.
+
+    Each look is a system call, so looking at all of them every time would be quadratic.
+    """
+    listed = list(items)
+    if budget is None or len(listed) <= budget:
+        return listed
+    half = budget // 2
+    older = listed[:-half]
+    start = _random.randrange(len(older))
+    return listed[-half:] + older[start : start + half]
+
+
+class Janitor:
+    def __init__(self, tidy: Callable[[], Outlook]) -> None:
+        self._tidy = tidy
+        self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._haste: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._lock = threading.RLock()
+        self._thread: threading.Thread | None = None
+        # Runs no Python code and never blocks, so it is safe inside the garbage collector.
+        self.ring: Callable[[object], None] = self._bell.put
+
+    def start(self) -> None:
+        """There is something new to look after."""
+        with self._lock:
+            self.ring(None)
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name="zrt-janitor", daemon=True)
+                thread.start()
+                self._thread = thread
+
+    def hurry(self, *, wait_for_end: bool = False) -> None:
+        if (thread := self._thread) is not None:
+            self.ring(None)
+            self._haste.put(None)
+            if wait_for_end and thread is not threading.current_thread():
+                thread.join(_TICK_SECONDS)
+
+    def _run(self) -> None:
+        while True:
+            with contextlib.suppress(queue.Empty):
+                self._haste.get(timeout=_TICK_SECONDS)
+            for _ in range(self._bell.qsize()):
+                self._bell.get()
+            try:
+                outlook = self._tidy()
+            except OSError as error:
+                _log.warning("Could not give shared memory back: %s", error)
+                outlook = Outlook.QUIET
+            if outlook is Outlook.QUIET:
+                self._bell.get()
+            elif outlook is Outlook.EMPTY:
+                with self._lock:
+                    if self._bell.empty():
+                        self._thread = None
+                        return

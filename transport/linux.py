@@ -1,0 +1,160 @@
+"""The system calls under shared memory: memory files, mappings and range locks."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import functools
+import mmap
+import os
+import struct
+from io import FileIO
+from typing import NamedTuple
+
+import numpy as np
+
+from zrt.framework.dtypes import Array
+
+HUGE_PAGE = 2 << 20
+
+_MAP_FIXED = 0x10
+_MAP_NORESERVE = 0x4000
+_MADV_COLLAPSE = 25
+_PUNCH_HOLE_KEEP_SIZE = 3
+_PR_GET_DUMPABLE = 3
+_ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+_FLOCK = struct.Struct("hhqqi0q")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_int, _long = ctypes.c_int, ctypes.c_long
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, _int, _int, _int, _long)
+_libc.mmap.restype = _long
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, _int)
+_libc.fallocate.argtypes = (_int, _int, _long, _long)
+
+
+class Handle(NamedTuple):
+    """How another process finds a file that this one has open."""
+
+    pid: int
+    descriptor: int
+    identity: tuple[int, int]
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def create_file(name: str, size: int) -> FileIO:
+    """A sparse file in memory. File objects close even when Ctrl-C drops them half-way."""
+    file = FileIO(os.memfd_create(name), "r+")
+    os.fchmod(file.fileno(), 0o600)
+    file.truncate(size)
+    return file
+
+
+def handle_of(file: FileIO) -> Handle:
+    return Handle(os.getpid(), file.fileno(), _identity(os.fstat(file.fileno())))
+
+
+def open_handle(handle: Handle) -> FileIO:
+    """Open another process's file. Its pid or its descriptor may have been reused since."""
+    path = f"/proc/{handle.pid}/fd/{handle.descriptor}"
+    # Look first, since merely opening a stranger, such as a terminal, can have effects.
+    if _identity(os.stat(path)) == handle.identity:
+        file = FileIO(path, "r+")
+        if _identity(os.fstat(file.fileno())) == handle.identity:
+            return file
+        file.close()
+    raise FileNotFoundError(errno.ENOENT, "The file was closed", path)
+
+
+def reopen(file: FileIO) -> FileIO:
+    """The same file under a new open file description, which has locks of its own."""
+    return FileIO(f"/proc/self/fd/{file.fileno()}", "r+")
+
+
+def lock(file: FileIO, offset: int, size: int) -> None:
+    """Take a read lock. It lasts while the description is open or mapped, in any process."""
+    fcntl.fcntl(file, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, size, 0))
+
+
+def find_lock(file: FileIO, offset: int, size: int) -> tuple[int, int] | None:
+    """The start and end of some lock that another description has in this range."""
+    question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, size, 0)
+    kind, _, start, length, _ = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, question))
+    return None if kind == fcntl.F_UNLCK else (start, start + length)
+
+
+def punch(file: FileIO, offset: int, size: int) -> None:
+    _checked(_libc.fallocate(file.fileno(), _PUNCH_HOLE_KEEP_SIZE, offset, size))
+
+
+def collapse(address: int, size: int) -> bool:
+    """Try to back a mapped range with huge pages."""
+    return bool(_libc.madvise(address, size, _MADV_COLLAPSE) == 0)
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data
+
+
+def map_file(file: FileIO, offset: int, size: int, *, writable: bool, shared: bool) -> Array:
+    """Bytes of a file, mapped so that huge pages line up, until the last view of them dies.
+
+    Python's mmap would keep a descriptor. So it maps anonymous memory, and the file is laid over
+    that. No Python code then runs at unmapping, where it could swallow a KeyboardInterrupt.
+    """
+    protection = _READ_WRITE if writable else mmap.PROT_READ
+    slack = HUGE_PAGE if size >= HUGE_PAGE else 0
+    room = mmap.mmap(-1, size + slack, _ANONYMOUS, protection)
+    base = address_of(np.frombuffer(room, np.uint8))
+    start = (offset - base) % HUGE_PAGE if slack else 0
+    flags = _MAP_FIXED | (mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    _checked(_libc.mmap(base + start, size, protection, flags, file.fileno(), offset))
+    if shared:
+        room.madvise(mmap.MADV_DONTDUMP)  # A core dump would fill in every hole.
+    return np.frombuffer(room, np.uint8, size, start)
+
+
+def remap_private(address: int, file: FileIO, offset: int, size: int) -> None:
+    flags = _MAP_FIXED | mmap.MAP_PRIVATE | _MAP_NORESERVE
+    _checked(_libc.mmap(address, size, _READ_WRITE, flags, file.fileno(), offset))
+
+
+def remap_blank(address: int, size: int) -> None:
+    _checked(_libc.mmap(address, size, mmap.PROT_READ, _MAP_FIXED | _ANONYMOUS, -1, 0))
+
+
+@functools.cache
+def can_share() -> bool:
+    """Whether this system has memory files, a /proc that opens them, and OFD locks."""
+    try:
+        with create_file("zrt-probe", 1) as file, open_handle(handle_of(file)) as other:
+            lock(other, 0, 1)
+            return find_lock(file, 0, 1) is not None
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise  # This may pass, so it must not be remembered.
+        return False
+
+
+def can_share_with(pid: int, uid: int, gid: int) -> bool:
+    """Whether that process may open this one's files through /proc."""
+    if not can_share() or (uid, gid) != (os.geteuid(), os.getegid()):
+        return False
+    try:
+        return _libc.prctl(_PR_GET_DUMPABLE, 0, 0, 0, 0) == 1 and all(
+            os.readlink(f"/proc/{pid}/ns/{kind}") == os.readlink(f"/proc/self/ns/{kind}")
+            for kind in ("pid", "user")
+        )
+    except OSError:
+        return False

@@ -1,0 +1,115 @@
+"""Loans keep arrays alive while their descriptors are in flight.
+
+The lender writes a loan's number into a slot of its *ledger*, a small memory file. The receiver
+takes its holds, and only then reads the slot. If the number is still there, the lender was alive
+and had the arrays all along, so the holds are on the right data. It then clears the slot.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from io import FileIO
+from typing import NamedTuple
+
+from zrt.framework.dtypes import Array
+from zrt.framework.errors import ResourceExhaustedError
+from zrt.transport import linux
+from zrt.transport.janitor import Janitor, Outlook, spot_check
+
+MOST_LOANS = 1 << 16
+_SLOT_BYTES = 8
+
+
+class Ticket(NamedTuple):
+    ledger: linux.Handle
+    number: int
+
+
+class Loan(NamedTuple):
+    number: int
+    arrays: list[Array]
+    receiver: object
+    tag: Hashable
+
+
+def redeem(ticket: Ticket) -> bool:
+    """End a loan as its receiver. Returns whether it was still running."""
+    try:
+        with linux.open_handle(ticket.ledger) as ledger:
+            running = _is_running(ledger, ticket.number)
+            if running:
+                _write(ledger, ticket.number, 0)
+            return running
+    except (FileNotFoundError, PermissionError, ProcessLookupError):
+        return False
+
+
+def _is_running(ledger: FileIO, number: int) -> bool:
+    slot = os.pread(ledger.fileno(), _SLOT_BYTES, number % MOST_LOANS * _SLOT_BYTES)
+    return int.from_bytes(slot) == number
+
+
+def _write(ledger: FileIO, number: int, value: int) -> None:
+    os.pwrite(ledger.fileno(), value.to_bytes(_SLOT_BYTES), number % MOST_LOANS * _SLOT_BYTES)
+
+
+class Loans:
+    def __init__(self, janitor: Janitor) -> None:
+        self.by_slot: dict[int, Loan] = {}
+        self._janitor = janitor
+        self._lock = threading.RLock()
+        self._ledger: tuple[FileIO, linux.Handle] | None = None
+        self._last_number = 0
+
+    def lend(self, arrays: list[Array], receiver: object, tag: Hashable) -> Ticket:
+        if len(self.by_slot) >= MOST_LOANS:
+            self.collect(None)
+        with self._lock:
+            if len(self.by_slot) >= MOST_LOANS:
+                raise ResourceExhaustedError(
+                    f"{MOST_LOANS} messages with large tensors have not been read yet, which is "
+                    "the limit. Keep fewer steps in flight."
+                )
+            if self._ledger is None:
+                file = linux.create_file("zrt-ledger", MOST_LOANS * _SLOT_BYTES)
+                self._ledger = file, linux.handle_of(file)
+            number = self._last_number + 1
+            while number % MOST_LOANS in self.by_slot:
+                number += 1
+            self._last_number = number
+            self._janitor.start()
+            _write(self._ledger[0], number, number)
+            self.by_slot[number % MOST_LOANS] = Loan(number, arrays, receiver, tag)
+            return Ticket(self._ledger[1], number)
+
+    def collect(self, checks: int | None) -> None:
+        """Let go of the arrays of redeemed loans."""
+        if not self.by_slot:
+            return
+        with self._lock:
+            for slot, loan in spot_check(self.by_slot.items(), checks):
+                if self._ledger is not None and not _is_running(self._ledger[0], loan.number):
+                    self.by_slot.pop(slot, None)
+
+    def cancel(self, chosen: Callable[[Loan], bool]) -> None:
+        """End loans early. Their receivers get an error if they still come for them."""
+        with self._lock:
+            for slot, loan in list(self.by_slot.items()):
+                if self._ledger is not None and chosen(loan):
+                    _write(self._ledger[0], loan.number, 0)
+                    self.by_slot.pop(slot, None)
+
+    def tidy(self) -> Outlook:
+        self.collect(None)
+        with self._lock:
+            if self.by_slot:
+                return Outlook.PENDING
+            self.close_ledger()
+            return Outlook.EMPTY
+
+    def close_ledger(self) -> None:
+        ledger, self._ledger = self._ledger, None
+        if ledger is not None:
+            ledger[0].close()

@@ -1,0 +1,323 @@
+"""One-way mailboxes between the processes of a cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import os
+import socket
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+import numpy as np
+import zmq
+
+from zrt.framework import errors
+from zrt.framework.dtypes import Array
+from zrt.transport import frames, linux, memory
+from zrt.transport.copying import copy_into
+from zrt.transport.inbox import Inbox
+from zrt.transport.letter import Letter
+from zrt.transport.lifelines import Lifelines
+from zrt.transport.memory import SHARED_FROM_BYTES
+
+__all__ = ["Address", "Inbox", "Letter", "Post", "Shipment"]
+
+Address: TypeAlias = str
+
+_LIFELINE_SUFFIX = "~"
+_LONGEST_SOCKET_PATH = 107
+_LINGER_MILLISECONDS = 300
+_MOST_SOCKETS = 16_384
+_NO_WAIT = int(zmq.DONTWAIT)
+
+
+class Shipment(msgspec.Struct, frozen=True, gc=False):
+    """How one tensor travelled."""
+
+    nbytes: int
+    route: Literal["inline", "shared memory", "tcp"]
+    copies: int
+
+
+class _Channel:
+    """The sending end of one mailbox."""
+
+    def __init__(self) -> None:
+        self.shares_memory = False
+        self.lock = threading.RLock()
+        self.socket: zmq.Socket[bytes] | None = None
+
+    def send(self, frame: bytes) -> bool:
+        with self.lock:
+            if self.socket is None:
+                return False
+            self.socket.send(frame, _NO_WAIT)
+            return True
+
+    def close(self, linger: int) -> None:
+        with self.lock:
+            pusher, self.socket = self.socket, None
+            if pusher is not None:
+                pusher.close(linger)
+
+
+class Post:
+    """A process's inboxes and its connections to others'. Any thread may use it."""
+
+    def __init__(self, folder: Path, host: str = "local") -> None:
+        self._folder = folder.absolute()
+        self._prefix = f"{host}/"
+        self._memory = memory.current()
+        self._lock = threading.RLock()
+        self._channels: dict[Address, _Channel] = {}
+        self._inboxes: dict[str, Inbox] = {}
+        self._closed = False
+        self._inherited = False
+        with _typed_errors():
+            self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+            self._context.set(zmq.MAX_SOCKETS, _MOST_SOCKETS)
+            self._lifelines = Lifelines()
+        _posts.add(self)
+
+    def address_of(self, name: str) -> Address:
+        return self._prefix + name
+
+    def is_local(self, address: Address) -> bool:
+        return address.startswith(self._prefix)
+
+    def inbox(self, name: str, message_type: Any) -> Inbox:
+        """Open an inbox for a union of tagged structs. No name may be used twice in a folder."""
+        address = self.address_of(name)
+        path = self._path_of(address)
+        decoder = frames.Decoder(message_type)
+        self._refuse_if_inherited()
+        with self._lock, _typed_errors(), contextlib.ExitStack() as undo:
+            if self._closed:
+                raise errors.FailedPreconditionError(f"Cannot open {address}: the post is closed.")
+            puller = undo.enter_context(self._context.socket(zmq.PULL))
+            puller.set(zmq.RCVHWM, 0)
+            puller.set(zmq.BACKLOG, socket.SOMAXCONN)
+            puller.set(zmq.MAXMSGSIZE, frames.MOST_FRAME_BYTES)
+            self._lifelines.listen(path + _LIFELINE_SUFFIX, lambda: puller.bind(f"ipc://{path}"))
+            inbox = Inbox(address, puller, decoder, functools.partial(self._forget_inbox, path))
+            self._inboxes[path] = inbox
+            undo.pop_all()
+        return inbox
+
+    def send(
+        self,
+        to: Address | Sequence[Address],
+        message: msgspec.Struct | msgspec.Raw,
+        tensors: Sequence[Array] = (),
+        *,
+        tag: Hashable = None,
+        settle: bool = False,
+        compress: bool = False,
+    ) -> Sequence[Shipment]:
+        """Send without waiting. A message to an inbox that is not there is dropped.
+
+        Arrays in an arena go with no copy; the others may be rewritten once this returns. `settle`
+        also copies those of `shared_empty`. `tag` is for `recall`, `compress` for other hosts.
+        """
+        known = self._channels
+        if isinstance(to, str):
+            channels = [known.get(to) or self._connect(to)]
+        else:
+            channels = [known.get(address) or self._connect(address) for address in to]
+        entries: list[frames.Entry] = []
+        shipments = []
+        lent: list[Array] = []
+        for tensor in tensors:
+            size = tensor.nbytes
+            if size >= SHARED_FROM_BYTES:
+                live = [channel for channel in channels if channel.socket is not None]
+                if not live:
+                    return [Shipment(tensor.nbytes, "inline", 0) for tensor in tensors]
+                sharing = not tensor.dtype.hasobject and all(c.shares_memory for c in live)
+                if sharing and (placed := self._place(tensor, settle)) is not None:
+                    array, entry = placed
+                    lent.append(array)
+                    entries.append(entry)
+                    shipments.append(Shipment(size, "shared memory", int(array is not tensor)))
+                    continue
+            entries.append(entry := frames.inline(tensor))
+            if type(entry) is frames.Strings:
+                size = sum(map(len, entry.items))
+            shipments.append(Shipment(size, "inline", 1))
+        if lent:
+            for channel in channels:
+                self._send_with_loan(channel, message, entries, lent, tag)
+        else:
+            frame = frames.encode(message, entries, None)
+            for channel in channels:
+                channel.send(frame)
+        return shipments
+
+    def recall(self, tag: Hashable) -> None:
+        """Give up the loans of the unopened messages that were sent with this tag."""
+        if self._memory.loans.by_slot:
+            self._memory.loans.cancel(lambda loan: loan.tag == (self, tag))
+
+    def watch(self, address: Address, on_gone: Callable[[], None]) -> None:
+        """Call `on_gone` once, on the post's thread, when that inbox is closed, dead or absent."""
+        self._refuse_if_inherited()
+        path = self._path_of(address)
+
+        def clean_up_and_tell() -> None:
+            self._clean_up_after(path)
+            on_gone()
+
+        with _typed_errors():
+            if self._lifelines.watch(path + _LIFELINE_SUFFIX, clean_up_and_tell) is None:
+                self._lifelines.call_soon(on_gone)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        self._lifelines.silence()
+        channels = list(self._channels.values())
+        self._channels.clear()
+        for channel in channels:
+            channel.close(_LINGER_MILLISECONDS)
+        paths = list(self._inboxes)
+        for inbox in list(self._inboxes.values()):
+            inbox.close()
+        self._context.destroy(linger=0)
+        # Only now, so that the last messages are out before anyone hears that we are gone.
+        self._lifelines.close()
+        for path in paths:
+            _remove_socket_files(path)
+        self._memory.loans.cancel(lambda loan: loan.receiver in channels)
+        memory.trim()
+
+    def _path_of(self, address: Address) -> str:
+        if not self.is_local(address):
+            raise errors.UnimplementedError(f"There is no route to {address}, on another host.")
+        name = address.removeprefix(self._prefix)
+        if name in ("", ".", "..") or "/" in name or name.endswith(_LIFELINE_SUFFIX):
+            raise errors.InvalidArgumentError(f"{name!r} cannot name an inbox.")
+        path = str(self._folder / name)
+        if len(os.fsencode(path + _LIFELINE_SUFFIX)) > _LONGEST_SOCKET_PATH:
+            raise errors.InvalidArgumentError(
+                f"The path {path} is too long for a socket. Use a folder with a shorter path."
+            )
+        return path
+
+    def _connect(self, address: Address) -> _Channel:
+        """The channel to an inbox. If the inbox is not there, one that drops everything."""
+        self._refuse_if_inherited()
+        path = self._path_of(address)
+        with self._lock, _typed_errors():
+            channel = self._channels.get(address) or _Channel()
+            if self._closed or channel.socket is not None:
+                return channel
+            on_gone = functools.partial(self._disconnect, address, channel)
+            if (peer := self._lifelines.watch(path + _LIFELINE_SUFFIX, on_gone)) is not None:
+                channel.shares_memory = linux.can_share_with(*peer)
+                pusher = self._context.socket(zmq.PUSH)
+                pusher.set(zmq.SNDHWM, 0)
+                pusher.set(zmq.LINGER, 0)
+                pusher.connect(f"ipc://{path}")
+                channel.socket = pusher
+                self._channels[address] = channel
+            return channel
+
+    def _disconnect(self, address: Address, channel: _Channel) -> None:
+        with self._lock:
+            self._channels.pop(address, None)
+            channel.close(linger=0)
+        self._memory.loans.cancel(lambda loan: loan.receiver is channel)
+        self._clean_up_after(self._path_of(address))
+
+    def _clean_up_after(self, path: str) -> None:
+        _remove_socket_files(path)
+        self._memory.janitor.hurry()
+
+    def _forget_inbox(self, path: str) -> None:
+        self._inboxes.pop(path, None)
+        if not self._closed:
+            _remove_socket_files(path)
+            self._lifelines.hang_up(path + _LIFELINE_SUFFIX)
+
+    def _place(self, tensor: Array, settle: bool) -> tuple[Array, frames.Entry] | None:
+        """The tensor or a copy of it in shared memory, with its descriptor."""
+        found = self._memory.locate(tensor)
+        if found is None or (settle and found[0].user_writable):
+            if (block := self._memory.arena.empty(tensor.nbytes)) is None:
+                return None
+            source, tensor = np.asarray(tensor), np.ndarray(tensor.shape, tensor.dtype, block)
+            copy_into(tensor, source)
+            found = self._memory.locate(tensor)
+        return None if found is None else (tensor, frames.shared(tensor, *found))
+
+    def _send_with_loan(
+        self,
+        channel: _Channel,
+        message: object,
+        entries: list[frames.Entry],
+        lent: list[Array],
+        tag: Hashable,
+    ) -> None:
+        loans = self._memory.loans
+        sent = False
+        try:
+            ticket = loans.lend(lent, channel, (self, tag))
+            sent = channel.send(frames.encode(message, entries, ticket))
+        except OSError as error:
+            raise errors.ResourceExhaustedError(f"Cannot lend a tensor: {error}.") from None
+        finally:
+            if not sent:
+                loans.cancel(lambda loan: loan.arrays is lent and loan.receiver is channel)
+
+    def _refuse_if_inherited(self) -> None:
+        if self._inherited:
+            raise errors.FailedPreconditionError(
+                "This connection was inherited through a fork. Make a new one in this process."
+            )
+
+    def _abandon(self) -> None:
+        self._inherited = self._closed = True
+        self._lock = threading.RLock()
+        self._channels.clear()
+        self._lifelines.close()
+        for inbox in self._inboxes.values():
+            inbox.abandon()
+
+
+def _remove_socket_files(path: str) -> None:
+    for file in (path + _LIFELINE_SUFFIX, path):
+        with contextlib.suppress(OSError):
+            os.unlink(file)
+
+
+@contextlib.contextmanager
+def _typed_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, zmq.ZMQError) as error:
+        kind: type[errors.OpError] = {
+            errno.EADDRINUSE: errors.AlreadyExistsError,
+            errno.EACCES: errors.PermissionDeniedError,
+            errno.EMFILE: errors.ResourceExhaustedError,
+            errno.ENFILE: errors.ResourceExhaustedError,
+        }.get(error.errno or 0, errors.UnavailableError)
+        raise kind(f"Cannot open a socket: {error}.") from None
+
+
+_posts: weakref.WeakSet[Post] = weakref.WeakSet()
+
+
+def _abandon_posts() -> None:
+    for post in list(_posts):
+        post._abandon()
+
+
+os.register_at_fork(after_in_child=_abandon_posts)
