@@ -53,7 +53,7 @@ def to_array(proto: TensorProto) -> Array:
     elif content := proto.tensor_content:
         values = _from_content(content, dtype, shape)
     else:
-        values = _listed_values(proto, dtype)[:size]
+        values = listed_values(proto, dtype)[:size]
     array = values.reshape(shape) if values.size == size else _repeat_last(values, shape)
     array.flags.writeable = False
     return array
@@ -134,7 +134,8 @@ def split_strings(content: bytes, start: int, lengths: Sequence[int]) -> Array:
     return np.fromiter((content[begin:end] for begin, end in bounds), object, len(lengths))
 
 
-def _listed_values(proto: TensorProto, dtype: DType) -> Array:
+def listed_values(proto: TensorProto, dtype: DType) -> Array:
+    """The values that the proto spells out one by one, as a vector."""
     if dtype == dtypes.STRING:
         return np.fromiter(proto.string_val, object, len(proto.string_val))
     field, stored_as = _VALUE_FIELDS.get(dtypes.name_of(dtype), ("int_val", np.int32))
