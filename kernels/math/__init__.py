@@ -1,0 +1,1 @@
+"""Numeric kernels: elementwise ops, reductions, matrix products and transforms."""

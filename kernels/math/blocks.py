@@ -1,0 +1,89 @@
+"""Running elementwise formulas over large arrays, a cache-sized block at a time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from zrt.framework.dtypes import Array, DType
+from zrt.kernels import parallel
+
+# `formula(*operands, out=None)` returns its result, which it is free to put in `out`. As `out`
+# may be an operand, it may be written only by the last operation that reads the operands.
+Formula: TypeAlias = Callable[..., Any]
+Index: TypeAlias = tuple[int | slice, ...]
+
+BLOCK = 1 << 16  # elements
+LARGE = 2 * BLOCK  # fewer elements than this are computed whole
+_BLOCKS_PER_SHARE = 2
+
+
+class Stage(NamedTuple):
+    formula: Formula
+    operands: tuple[int, ...]  # positions among the inputs, which the stages' results follow
+    dtype: DType
+
+
+def run_in_blocks(stages: Sequence[Stage], inputs: Sequence[Any], shape: tuple[int, ...]) -> Array:
+    """The last stage's result. Every stage has the given shape, to which the inputs broadcast."""
+    result = np.empty(shape, stages[-1].dtype)
+    target, sources = _aligned(result, inputs)
+    homes = _assign_homes(stages, len(inputs))
+    scratch_types = {home: stage.dtype for home, stage in zip(homes, stages, strict=True) if home}
+    indices = _block_indices(target.shape)
+    sliced = [position for position, source in enumerate(sources) if source.ndim]
+
+    def run(share: slice) -> None:
+        scratch = {home: np.empty(BLOCK, dtype) for home, dtype in scratch_types.items()}
+        for index in indices[share]:
+            block = target[index]
+            outs = {home: flat[: block.size].reshape(block.shape) for home, flat in scratch.items()}
+            outs[0] = block
+            values = list(sources)
+            for position in sliced:
+                values[position] = values[position][index]
+            for (formula, operands, _), home in zip(stages, homes, strict=True):
+                out = outs[home]
+                value = formula(*[values[operand] for operand in operands], out=out)
+                if value is not out:
+                    out[...] = value
+                values.append(out)
+
+    parallel.for_each(run, parallel.shares(len(indices), _BLOCKS_PER_SHARE))
+    return result
+
+
+def _aligned(result: Array, inputs: Sequence[Any]) -> tuple[Array, list[Any]]:
+    """Views of the result and the inputs, scalars aside, with one shape: flat if possible."""
+    if all(not x.ndim or (x.size == result.size and x.flags.c_contiguous) for x in inputs):
+        return result.reshape(-1), [x.reshape(-1) if x.ndim else np.asarray(x) for x in inputs]
+    return result, [
+        np.broadcast_to(x, result.shape) if x.ndim and x.shape != result.shape else np.asarray(x)
+        for x in inputs
+    ]
+
+
+def _block_indices(shape: tuple[int, ...]) -> list[Index]:
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= BLOCK)
+    step = BLOCK // math.prod(shape[axis + 1 :])
+    runs = [slice(start, start + step) for start in range(0, shape[axis], step)]
+    outer: list[Sequence[int | slice]] = [range(size) for size in shape[:axis]]
+    return list(itertools.product(*outer, runs))
+
+
+def _assign_homes(stages: Sequence[Stage], first: int) -> list[int]:
+    """The buffer that each stage writes, reusing dead ones. Buffer 0 is the result's block."""
+    homes = {first + len(stages) - 1: 0}
+    free: dict[DType, list[int]] = {}
+    unused = itertools.count(1)
+    for position, stage in reversed(list(enumerate(stages, first))):
+        free.setdefault(stage.dtype, []).append(homes[position])
+        for operand in stage.operands:
+            if operand >= first and operand not in homes:
+                spare = free.get(stages[operand - first].dtype)
+                homes[operand] = spare.pop() if spare else next(unused)
+    return [homes[position] for position in range(first, first + len(stages))]

@@ -1,0 +1,52 @@
+"""Classes of dtypes, and the wider types in which 16-bit floats are computed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from zrt.framework import dtypes
+from zrt.framework.dtypes import DType
+from zrt.framework.errors import InvalidArgumentError
+
+Types = frozenset[DType]
+
+HALVES: Types = frozenset({dtypes.FLOAT16, dtypes.BFLOAT16})
+FLOATS: Types = HALVES | {dtypes.FLOAT32, dtypes.FLOAT64}
+COMPLEXES: Types = frozenset({dtypes.COMPLEX64, dtypes.COMPLEX128})
+SIGNED: Types = frozenset(np.dtype(f"i{size}") for size in (1, 2, 4, 8))
+INTEGERS: Types = SIGNED | {np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+BOOLS: Types = frozenset({dtypes.BOOL})
+STRINGS: Types = frozenset({dtypes.STRING})
+INEXACT = FLOATS | COMPLEXES
+REALS = FLOATS | INTEGERS
+NUMBERS = REALS | COMPLEXES
+
+
+def widen(x: Any) -> Any:
+    return x.astype(np.float32) if x.dtype in HALVES else x
+
+
+def narrow(x: Any, dtype: DType) -> Any:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def extremes(dtype: DType) -> tuple[Any, Any]:
+    """The values that no other of the type is below, and above."""
+    if dtype in INTEGERS:
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return -np.inf, np.inf
+
+
+def unsupported(dtype: DType, supported: Collection[DType]) -> InvalidArgumentError:
+    names = ", ".join(sorted(map(dtypes.name_of, supported)))
+    return InvalidArgumentError(
+        f"This op does not take {dtypes.name_of(dtype)}. Cast to one of: {names}."
+    )
+
+
+def require(dtype: DType, supported: Collection[DType]) -> None:
+    if dtype not in supported:
+        raise unsupported(dtype, supported)
