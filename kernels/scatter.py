@@ -1,0 +1,123 @@
+"""Writing slices into a tensor by index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from zrt.framework.dtypes import Array
+from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.gather import ignores_bad_indices
+from zrt.kernels.indexing import (
+    blank,
+    check_coordinates,
+    check_indices,
+    check_least_rank,
+    inside,
+    shape_of,
+    sizes,
+)
+from zrt.kernels.registry import kernel
+
+
+def scatter_nd_index(
+    shape: Sequence[int], indices: Array, updates: Array, bad_indices_policy: str = ""
+) -> tuple[tuple[Array, ...], Array]:
+    """Check an N-d scatter into a tensor of `shape`.
+
+    The index and updates that come back suit `target[index] = updates` and `ufunc.at`.
+    """
+    check_least_rank(indices, 1, "indices")
+    if not shape:
+        raise InvalidArgumentError("The tensor to scatter into must have rank 1 or more.")
+    if indices.size == 0 and updates.size == 0:
+        return (np.empty(0, np.intp),), np.empty((0, *shape[1:]), updates.dtype)
+    coordinates = indices[:, None] if indices.ndim == 1 else indices
+    batch, depth = coordinates.shape[:-1], coordinates.shape[-1]
+    if 0 in shape or not 0 < depth <= len(shape) or updates.shape != (*batch, *shape[depth:]):
+        raise InvalidArgumentError(
+            f"indices ({shape_of(indices)}) and updates ({shape_of(updates)}) do not fit shape "
+            f"{list(shape)}: updates needs indices.shape[:-1] + shape[indices.shape[-1]:]."
+        )
+    if ignores_bad_indices(bad_indices_policy):
+        valid = inside(coordinates, shape[:depth])
+        return tuple(coordinates[valid].T), updates[valid]
+    check_coordinates(coordinates, shape)
+    return tuple(coordinates.reshape(-1, depth).T), updates.reshape(-1, *shape[depth:])
+
+
+@kernel(
+    "ScatterNd",
+    inputs=["indices: Tindices", "updates: T", "shape: Tindices"],
+    outputs=["output: T"],
+)
+def scatter_nd(
+    indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str = ""
+) -> Array:
+    dims = sizes(shape, "shape")
+    index, rows = scatter_nd_index(dims, indices, updates, bad_indices_policy)
+    result = blank(dims, updates.dtype)
+    np.add.at(result, index, rows)
+    return result
+
+
+def _declare_tensor_scatter(name: str, apply: Callable[..., None]) -> None:
+    @kernel(name, inputs=["tensor: T", "indices: Tindices", "updates: T"], outputs=["output: T"])
+    def tensor_scatter(
+        tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str = ""
+    ) -> Array:
+        index, rows = scatter_nd_index(tensor.shape, indices, updates, bad_indices_policy)
+        result = tensor.copy()
+        apply(result, index, rows)
+        return result
+
+
+_declare_tensor_scatter("TensorScatterUpdate", np.ndarray.__setitem__)
+_declare_tensor_scatter("TensorScatterAdd", np.add.at)
+_declare_tensor_scatter("TensorScatterSub", np.subtract.at)
+_declare_tensor_scatter("TensorScatterMin", np.minimum.at)
+_declare_tensor_scatter("TensorScatterMax", np.maximum.at)
+
+
+def _check_prefix(data: Array, indices: Array, name: str) -> None:
+    if data.shape[: indices.ndim] != indices.shape:
+        raise InvalidArgumentError(
+            f"data has {shape_of(data)}, which must start with {shape_of(indices)} of {name}."
+        )
+
+
+@kernel(
+    "DynamicPartition",
+    inputs=["data: T", "partitions: int32"],
+    outputs=["outputs: num_partitions * T"],
+)
+def dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
+    _check_prefix(data, partitions, "partitions")
+    check_indices(partitions, num_partitions, "partitions")
+    owners = partitions.ravel()
+    rows = data.reshape(owners.size, *data.shape[partitions.ndim :])
+    ends = np.bincount(owners, minlength=num_partitions).cumsum()
+    return np.split(rows[owners.argsort(kind="stable")], ends[:-1])
+
+
+@kernel(
+    "DynamicStitch",
+    "ParallelDynamicStitch",
+    inputs=["indices: N * int32", "data: N * T"],
+    outputs=["merged: T"],
+)
+def dynamic_stitch(indices: Sequence[Array], data: Sequence[Array]) -> Array:
+    length = 1 + max(int(positions.max(initial=-1)) for positions in indices)
+    inner = data[0].shape[indices[0].ndim :]
+    merged = blank((length, *inner), data[0].dtype)
+    for positions, part in zip(indices, data, strict=True):
+        _check_prefix(part, positions, "indices")
+        if part.shape[positions.ndim :] != inner:
+            raise InvalidArgumentError(
+                f"The slices to stitch must have one shape, not both {list(inner)} "
+                f"and {list(part.shape[positions.ndim :])}."
+            )
+        check_indices(positions, length)
+        merged[positions.ravel()] = part.reshape(positions.size, *inner)
+    return merged
