@@ -1,0 +1,1 @@
+"""Building graphs from numpy expressions and Python functions."""
