@@ -1,0 +1,1 @@
+"""Neural-network kernels, and the image and audio ops that models bring with them."""

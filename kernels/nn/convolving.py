@@ -1,0 +1,142 @@
+"""Convolving channels-last images with filters of shape [*window, group depth, outputs]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from zrt.framework.dtypes import Array
+from zrt.kernels.nn.epilogue import NO_EPILOGUE, Epilogue
+from zrt.kernels.nn.tiles import Tile, cut, spans
+from zrt.kernels.nn.windows import Window, output_shape, taps
+from zrt.kernels.parallel import for_each
+
+TILE_BYTES = 1 << 19
+MAX_SCRATCH_BYTES = 1 << 23
+# BLAS packs the filters anew for every product, which costs about as much as 15 pixels do.
+MIN_TILE_PIXELS = 384
+
+
+def convolve(
+    images: Array, filters: Array, window: Window, epilogue: Epilogue = NO_EPILOGUE
+) -> Array:
+    result = np.empty(output_shape(len(images), window, filters.shape[-1]), images.dtype)
+    if not result.size:
+        return result
+    groups = images.shape[-1] // filters.shape[-2]
+    if groups == 1:
+        _dense(images, filters, window, epilogue, result)
+    elif filters.shape[-2] == 1:
+        _depthwise(images, filters, window, epilogue, result)
+    else:
+        _grouped(images, filters, window, epilogue, result)
+    return result
+
+
+def _tile_count(result: Array, depth: int) -> int:
+    """How many tiles suit a product that reads `depth` values for each output pixel."""
+    pixel_bytes = (depth + result.shape[-1]) * result.itemsize
+    least = min(MIN_TILE_PIXELS, MAX_SCRATCH_BYTES // pixel_bytes)
+    return math.ceil(math.prod(result.shape[:-1]) / max(TILE_BYTES // pixel_bytes, least, 1))
+
+
+def _dense(
+    images: Array, filters: Array, window: Window, epilogue: Epilogue, result: Array
+) -> None:
+    matrix = filters.reshape(-1, filters.shape[-1])
+    depth, outputs = matrix.shape
+    tiles = cut(len(images), window, _tile_count(result, depth))
+
+    def run(tile: Tile) -> None:
+        out = result[tile.outputs]
+        np.matmul(tile.patches(images).reshape(-1, depth), matrix, out=out.reshape(-1, outputs))
+        epilogue.apply(out, tile.outputs)
+
+    for_each(run, tiles)
+
+
+def _depthwise(
+    images: Array, filters: Array, window: Window, epilogue: Epilogue, result: Array
+) -> None:
+    if result.shape[-1] > images.shape[-1]:
+        images = images.repeat(result.shape[-1] // images.shape[-1], axis=-1)
+    tiles = cut(len(images), window, math.ceil(2 * result.nbytes / TILE_BYTES))
+    offsets = "ijk"[: len(window)]
+    equation = f"...w{offsets}c,w{offsets}c->...wc"
+    # With the filters repeated along a row, einsum's inner loop spans the row, not one pixel.
+    width = max(tile.shape[-1] for tile in tiles)
+    repeated = np.moveaxis(filters.repeat(width, axis=-2), -2, 0)
+
+    def run(tile: Tile) -> None:
+        out = result[tile.outputs]
+        np.einsum(equation, tile.patches(images), repeated[: tile.shape[-1]], out=out)
+        epilogue.apply(out, tile.outputs)
+
+    for_each(run, tiles)
+
+
+def _grouped(
+    images: Array, filters: Array, window: Window, epilogue: Epilogue, result: Array
+) -> None:
+    groups = images.shape[-1] // filters.shape[-2]
+    matrices = _by_group(filters, groups)
+
+    def run(tile: Tile) -> None:
+        out = result[tile.outputs]
+        np.matmul(_grouped_patches(tile, images, groups), matrices, out=_by_group(out, groups))
+        epilogue.apply(out, tile.outputs)
+
+    for_each(run, cut(len(images), window, _tile_count(result, groups * matrices.shape[1])))
+
+
+def _by_group(tensor: Array, groups: int) -> Array:
+    """[groups, all the leading axes, channels of a group]: a view, if the tensor is contiguous."""
+    return tensor.reshape(-1, groups, tensor.shape[-1] // groups).transpose(1, 0, 2)
+
+
+def _grouped_patches(tile: Tile, images: Array, groups: int) -> Array:
+    """[groups, pixels, what a group's window holds]"""
+    patches = tile.patches(images)
+    split = patches.reshape(*patches.shape[:-1], groups, -1)
+    return np.moveaxis(split, -2, 0).reshape(groups, math.prod(tile.shape), -1)
+
+
+def input_gradient(shape: Sequence[int], filters: Array, gradient: Array, window: Window) -> Array:
+    result = np.zeros(shape, gradient.dtype)
+    if not result.size or not gradient.size:
+        return result
+    groups = shape[-1] // filters.shape[-2]
+    one_to_one = groups == filters.shape[-1] == shape[-1]
+
+    def run(batch: slice) -> None:
+        gradients, sums = gradient[batch], result[batch]
+        for tap, outputs, inputs in taps(window):
+            if one_to_one:
+                sums[inputs] += gradients[outputs] * filters[tap]
+            else:
+                matrices = _by_group(filters[tap], groups).transpose(0, 2, 1)
+                products = _by_group(gradients[outputs], groups) @ matrices
+                sums[inputs] += products.transpose(1, 0, 2).reshape(sums[inputs].shape)
+
+    for_each(run, spans(len(result), _tile_count(gradient, shape[-1])))
+    return result
+
+
+def filter_gradient(images: Array, shape: Sequence[int], gradient: Array, window: Window) -> Array:
+    result = np.zeros(shape, gradient.dtype)
+    if not images.size or not gradient.size:
+        return result
+    groups = images.shape[-1] // shape[-2]
+    sums = _by_group(result, groups)
+    pixels, offsets = "bxyz"[: len(window) + 1], "ijk"[: len(window)]
+    for tile in cut(len(images), window, _tile_count(gradient, groups * sums.shape[1])):
+        gradients = gradient[tile.outputs]
+        if groups == shape[-1] == images.shape[-1]:
+            equation = f"{pixels}{offsets}c,{pixels}c->{offsets}c"
+            result[..., 0, :] += np.einsum(equation, tile.patches(images), gradients)
+        else:
+            patches = _grouped_patches(tile, images, groups)
+            sums += patches.transpose(0, 2, 1) @ _by_group(gradients, groups)
+    return result
