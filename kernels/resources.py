@@ -14,7 +14,7 @@ from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.graph import Node
 from zrt.kernels.context import Context, Memory, ResourceKey, Store
-from zrt.kernels.registry import kernel
+from zrt.kernels.registry import Kernel, kernel
 
 Resource = TypeVar("Resource")
 
@@ -72,9 +72,27 @@ class Handle(Opaque):
         return f"'{self.key.name}'"
 
 
-def step_key(node: str, device: str) -> ResourceKey:
+def handle_kernel(
+    op: str,
+    handle: str,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    blocking: bool = False,
+) -> Callable[[Kernel], Kernel]:
+    """Like `kernel`, for an op whose first input is a ref, and its V2, where it is a resource."""
+
+    def register(function: Kernel) -> Kernel:
+        for name, kind in ((op, "Ref(string)"), (f"{op}V2", "resource")):
+            args = [f"{handle}: {kind}", *inputs]
+            kernel(name, inputs=args, outputs=outputs, stateful=True, blocking=blocking)(function)
+        return function
+
+    return register
+
+
+def step_key(node: str) -> ResourceKey:
     """A key that differs from every other, even in the next turn of a loop."""
-    return ResourceKey(device, str(next(_serial_numbers)), node)
+    return ResourceKey("", str(next(_serial_numbers)), node)
 
 
 def locate(
@@ -82,7 +100,7 @@ def locate(
 ) -> tuple[ResourceKey, Lifetime]:
     """Where the resource that a node names is kept."""
     if shared_name == ANONYMOUS_NAME:
-        return step_key(node, device), Lifetime.STEP
+        return step_key(node), Lifetime.STEP
     lifetime = Lifetime.CLUSTER if shared_name or shares_node_name else Lifetime.SESSION
     return ResourceKey(device, container, shared_name or node), lifetime
 
@@ -130,8 +148,8 @@ def find_or_create(
     return _of_kind(handle.store(context).get_or_create(handle.key, create), handle, kind)
 
 
-def create_for_step(resource: object, node: str, device: str, context: Context) -> Handle:
-    handle = Handle(step_key(node, device), Lifetime.STEP)
+def create_for_step(resource: object, node: str, context: Context) -> Handle:
+    handle = Handle(step_key(node), Lifetime.STEP)
     context.step.get_or_create(handle.key, lambda: resource)
     return handle
 
@@ -154,11 +172,6 @@ def _is_small_view(array: Array) -> bool:
     if isinstance(base, np.ndarray):
         return 2 * array.nbytes < base.nbytes or _is_small_view(base)
     return base is not None  # a message or a mapping, of a size that cannot be told
-
-
-def zeros(shape: Sequence[int], dtype: DType) -> Array:
-    """What stands for an element that was never written."""
-    return np.full(shape, b"", object) if dtype == dtypes.STRING else np.zeros(shape, dtype)
 
 
 @kernel("DestroyResourceOp", inputs=["resource: resource"], stateful=True)

@@ -20,6 +20,7 @@ from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels import resources
 from zrt.kernels.blocks import map_blocks
 from zrt.kernels.context import Context, Memory
+from zrt.kernels.elements import zeros
 from zrt.kernels.registry import kernel
 from zrt.kernels.resources import Handle, Lifetime
 
@@ -144,12 +145,12 @@ def legacy_variable(
 
 @kernel("TemporaryVariable", outputs=["ref: Ref(dtype)"], stateful=True)
 def temporary_variable(
-    *, shape: Shape, dtype: DType, node: str, device: str, context: Context
+    *, shape: Shape, dtype: DType, node: str, context: Context
 ) -> VariableHandle:
     if shape.dims is None or not shape.is_known:
         raise errors.InvalidArgumentError(f"Attr 'shape' must be fully known, but is {shape}.")
-    handle = VariableHandle(resources.step_key(node, device), Lifetime.STEP, dtype, shape, True)
-    assign(handle, resources.zeros(shape.dims, dtype), context=context)
+    handle = VariableHandle(resources.step_key(node), Lifetime.STEP, dtype, shape, True)
+    assign(handle, zeros(shape.dims, dtype), context=context)
     return handle
 
 
