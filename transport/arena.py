@@ -13,6 +13,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import resource
 import threading
 import weakref
 from collections.abc import Callable
@@ -196,7 +197,7 @@ class Arena:
     def _reserve(self, size: int, wanted: int) -> Block | None:
         if (block := self._find_room(size)) is None:
             largest = max((region.size for region in self._regions), default=0)
-            span = max(_FIRST_REGION_BYTES, 2 * largest, 2 * size)
+            span = max(_first_region_bytes(), 2 * largest, 2 * size)
             try:
                 region = Region(-(-span // HUGE_PAGE) * HUGE_PAGE)
             except OSError:  # No memory files, or a limit on address space or file size.
@@ -270,6 +271,12 @@ class Arena:
     def _refuse(self, wanted: int, reason: str) -> ResourceExhaustedError:
         self.last_refusal = f"Cannot allocate {_amount(wanted)}: {reason}."
         return ResourceExhaustedError(self.last_refusal)
+
+
+def _first_region_bytes() -> int:
+    """Every worker maps every other's regions, so a limit on address space calls for small ones."""
+    space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return _FIRST_REGION_BYTES if space < 0 else min(_FIRST_REGION_BYTES, space // 64)
 
 
 def _amount(size: float) -> str:

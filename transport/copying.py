@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import os
-import threading
+import queue
 
 import numpy as np
 
@@ -30,10 +31,21 @@ def copy_into(target: Array, source: Array) -> None:
     first, *others = zip(
         np.array_split(target, parts, axis), np.array_split(source, parts, axis), strict=True
     )
-    # After Ctrl-C the threads' views keep the target's block from reuse until they finish.
-    threads = [threading.Thread(target=np.copyto, args=pair, name="zrt-copy") for pair in others]
-    for thread in threads:
-        thread.start()
+    # Bare threads, since Ctrl-C inside Thread.start can leave one stuck. After Ctrl-C here, their
+    # views keep the target's block from reuse until they finish.
+    outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+    for pair in others:
+        _thread.start_new_thread(_copy_part, ([*pair], outcomes))
     np.copyto(*first)
-    for thread in threads:
-        thread.join()
+    for _ in others:
+        if (error := outcomes.get()) is not None:
+            raise error
+
+
+def _copy_part(pair: list[Array], outcomes: queue.SimpleQueue[Exception | None]) -> None:
+    try:
+        np.copyto(pair.pop(0), pair.pop())  # No view is left here once the caller goes on.
+    except Exception as error:
+        outcomes.put(error)
+    else:
+        outcomes.put(None)

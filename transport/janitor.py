@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import enum
 import logging
@@ -46,7 +47,7 @@ class Janitor:
         self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._haste: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._lock = threading.RLock()
-        self._thread: threading.Thread | None = None
+        self._running: threading.Lock | None = None  # Locked until the thread ends.
         # Runs no Python code and never blocks, so it is safe inside the garbage collector.
         self.ring: Callable[[object], None] = self._bell.put
 
@@ -54,19 +55,24 @@ class Janitor:
         """There is something new to look after."""
         with self._lock:
             self.ring(None)
-            if self._thread is None:
-                thread = threading.Thread(target=self._run, name="zrt-janitor", daemon=True)
-                thread.start()
-                self._thread = thread
+            if self._running is None:
+                running = threading.Lock()
+                running.acquire()
+                self._running = running
+                try:
+                    # One call: Ctrl-C inside Thread.start can leave the new thread stuck.
+                    _thread.start_new_thread(self._run, (running,))
+                except RuntimeError:  # No thread to be had. The next call tries again.
+                    self._running = None
 
     def hurry(self, *, wait_for_end: bool = False) -> None:
-        if (thread := self._thread) is not None:
+        if (running := self._running) is not None:
             self.ring(None)
             self._haste.put(None)
-            if wait_for_end and thread is not threading.current_thread():
-                thread.join(_TICK_SECONDS)
+            if wait_for_end and running.acquire(timeout=_TICK_SECONDS):
+                running.release()
 
-    def _run(self) -> None:
+    def _run(self, running: threading.Lock) -> None:
         while True:
             with contextlib.suppress(queue.Empty):
                 self._haste.get(timeout=_TICK_SECONDS)
@@ -82,5 +88,6 @@ class Janitor:
             elif outlook is Outlook.EMPTY:
                 with self._lock:
                     if self._bell.empty():
-                        self._thread = None
+                        self._running = None
+                        running.release()
                         return

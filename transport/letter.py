@@ -8,22 +8,24 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import DataLossError, ResourceExhaustedError, UnavailableError
-from zrt.transport import memory
+from zrt.transport import linux, memory
 from zrt.transport.copying import copy_into
 from zrt.transport.frames import Shared
-from zrt.transport.loans import Ticket, redeem
+from zrt.transport.loans import Ticket
 
 _MOST_MAPPED_RESULTS = 10_000  # Each takes up to three of the kernel's 65,530 mappings.
 _MOST_WASTE = 4  # A result may pin a block this many times its size.
 
 
 class Letter:
-    __slots__ = ("_tensors", "_ticket", "message")
+    __slots__ = ("__weakref__", "_tensors", "_ticket", "message")
 
     def __init__(self, message: Any, tensors: list[Any], ticket: Ticket | None) -> None:
         self.message = message
         self._tensors = tensors
         self._ticket = ticket
+        if ticket is not None:
+            memory.current().claims.add(ticket, self)
 
     def open(self, *, private: bool = False) -> list[Array]:
         """Take the tensors out, once: read-only ones, or with `private` ordinary writable arrays.
@@ -33,47 +35,56 @@ class Letter:
         tensors, self._tensors = self._tensors, []
         if self._ticket is not None:
             return self._open_shared(tensors, self._ticket, private)
-        return [np.array(tensor) for tensor in tensors] if private else tensors
+        return [np.asarray(tensor).copy() for tensor in tensors] if private else tensors
 
     def discard(self) -> None:
-        """Tell the sender that the tensors are not wanted."""
+        """End the sender's loan at once. Dropping the letter ends it within a second or two."""
         self._tensors = []
         if self._ticket is not None:
-            redeem(self._ticket)
+            memory.current().claims.redeem(self._ticket)
             self._ticket = None
 
     def _open_shared(self, tensors: list[Any], ticket: Ticket, private: bool) -> list[Array]:
         try:
-            try:
-                opened = [_take(tensor, private) for tensor in tensors]
-            finally:
-                valid = redeem(ticket)
-                self._ticket = None
-        except (FileNotFoundError, PermissionError, ProcessLookupError):
-            valid = False
+            views = self._hold(tensors, ticket, private)
+            if views is None:
+                raise UnavailableError(
+                    f"A tensor is gone: process {ticket.ledger.pid}, which sent it, has died or "
+                    "has given up the step."
+                )
+            return list(map(_as_result, tensors, views)) if private else views
         except (OSError, MemoryError) as error:
-            raise ResourceExhaustedError(f"Cannot map a tensor: {error}.") from None
+            raise ResourceExhaustedError(f"Cannot take in a tensor: {error}.") from None
         except (TypeError, ValueError, OverflowError) as error:
             raise DataLossError(f"A tensor's descriptor is damaged: {error}.") from None
-        if not valid:
-            opened = []  # A traceback would keep these holds.
-            raise UnavailableError(
-                f"A tensor is gone: process {ticket.ledger.pid}, which sent it, has died or has "
-                "given up the step."
-            )
-        return opened
+
+    def _hold(self, tensors: list[Any], ticket: Ticket, private: bool) -> list[Array] | None:
+        """Views of the tensors, unless the loan ended before the holds were in place."""
+        process = memory.current()
+        try:
+            views = [
+                tensor.view(process.holds.take(tensor.place, private=private))
+                if type(tensor) is Shared
+                else tensor
+                for tensor in tensors
+            ]
+        except linux.GONE:
+            return None
+        finally:
+            running = process.claims.redeem(ticket)
+            self._ticket = None
+        return views if running else None
 
 
-def _take(tensor: Any, private: bool) -> Any:
+def _as_result(tensor: object, view: Array) -> Array:
+    """An ordinary array: the private mapping itself where it is one, or else a copy."""
     if type(tensor) is not Shared:
-        return np.array(tensor) if private else tensor
-    holds = memory.current().holds
-    view = tensor.view(holds.take(tensor.place, private=private))
-    if not private or (
+        return np.asarray(view).copy()
+    if (
         view.flags.c_contiguous
         and not tensor.place.user_writable  # A private mapping still shows the owner's writes.
         and tensor.place.size <= _MOST_WASTE * view.nbytes
-        and len(holds) <= _MOST_MAPPED_RESULTS
+        and len(memory.current().holds) <= _MOST_MAPPED_RESULTS
     ):
         return view
     copy = np.empty(view.shape, view.dtype)

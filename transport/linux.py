@@ -17,6 +17,8 @@ import numpy as np
 from zrt.framework.dtypes import Array
 
 HUGE_PAGE = 2 << 20
+# What opening a file of a dead or dying process raises.
+GONE = (FileNotFoundError, PermissionError, ProcessLookupError)
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
@@ -54,8 +56,9 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 
 def create_file(name: str, size: int) -> FileIO:
-    """A sparse file in memory. File objects close even when Ctrl-C drops them half-way."""
-    file = FileIO(os.memfd_create(name), "r+")
+    """A sparse file in memory."""
+    # Chained in C, so that no KeyboardInterrupt finds the descriptor without an owner.
+    [file] = map(FileIO, map(os.memfd_create, [name]), ["r+"])
     os.fchmod(file.fileno(), 0o600)
     file.truncate(size)
     return file

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from io import FileIO
 from typing import NamedTuple
@@ -34,18 +35,6 @@ class Loan(NamedTuple):
     tag: Hashable
 
 
-def redeem(ticket: Ticket) -> bool:
-    """End a loan as its receiver. Returns whether it was still running."""
-    try:
-        with linux.open_handle(ticket.ledger) as ledger:
-            running = _is_running(ledger, ticket.number)
-            if running:
-                _write(ledger, ticket.number, 0)
-            return running
-    except (FileNotFoundError, PermissionError, ProcessLookupError):
-        return False
-
-
 def _is_running(ledger: FileIO, number: int) -> bool:
     slot = os.pread(ledger.fileno(), _SLOT_BYTES, number % MOST_LOANS * _SLOT_BYTES)
     return int.from_bytes(slot) == number
@@ -55,7 +44,38 @@ def _write(ledger: FileIO, number: int, value: int) -> None:
     os.pwrite(ledger.fileno(), value.to_bytes(_SLOT_BYTES), number % MOST_LOANS * _SLOT_BYTES)
 
 
+class Claims:
+    """The loans made to this process and not yet redeemed, in case their letters are dropped."""
+
+    def __init__(self, janitor: Janitor) -> None:
+        self._janitor = janitor
+        self._letters: dict[Ticket, weakref.ref[object]] = {}
+
+    def add(self, ticket: Ticket, letter: object) -> None:
+        self._letters[ticket] = weakref.ref(letter, self._janitor.ring)
+        self._janitor.start()
+
+    def redeem(self, ticket: Ticket) -> bool:
+        """End a loan. Returns whether it was still running."""
+        try:
+            with linux.open_handle(ticket.ledger) as ledger:
+                if running := _is_running(ledger, ticket.number):
+                    _write(ledger, ticket.number, 0)
+        except linux.GONE:
+            running = False
+        self._letters.pop(ticket, None)
+        return running
+
+    def tidy(self) -> Outlook:
+        for ticket, letter in list(self._letters.items()):
+            if letter() is None:
+                self.redeem(ticket)
+        return Outlook.QUIET if self._letters else Outlook.EMPTY
+
+
 class Loans:
+    """The loans that this process has made."""
+
     def __init__(self, janitor: Janitor) -> None:
         self.by_slot: dict[int, Loan] = {}
         self._janitor = janitor

@@ -19,15 +19,14 @@ from zrt.transport import linux
 from zrt.transport.arena import Arena, Usage
 from zrt.transport.holds import Holds, Place
 from zrt.transport.janitor import Janitor, Outlook
-from zrt.transport.loans import Loans
+from zrt.transport.loans import Claims, Loans
 
 try:
     import zrt.transport._allocator as _allocator
 except ImportError:
     _allocator = None  # type: ignore[assignment]
 
-SHARED_FROM_BYTES = 64 << 10  # Smaller tensors ride in the message.
-BORN_FROM_BYTES = 256 << 10  # Smaller arrays are cheaper to copy later than to allocate here.
+SHARED_FROM_BYTES = 256 << 10  # Below this, riding in the message costs less than a hold.
 _IDLE_SECONDS = 3.0
 
 
@@ -35,13 +34,14 @@ class Memory:
     def __init__(self) -> None:
         self.janitor = Janitor(lambda: self.tidy(time.monotonic() - _IDLE_SECONDS, thorough=False))
         self.loans = Loans(self.janitor)
+        self.claims = Claims(self.janitor)
         self.arena = Arena(self.janitor, self.loans.collect)
         self.holds = Holds(self.janitor)
 
     @functools.cached_property
     def numpy_handler(self) -> object:
         return _allocator.new_handler(
-            self.arena.allocate, self.arena.dropped, self.janitor.ring, BORN_FROM_BYTES
+            self.arena.allocate, self.arena.dropped, self.janitor.ring, SHARED_FROM_BYTES
         )
 
     def locate(self, array: Array) -> tuple[Place, int] | None:
@@ -57,6 +57,7 @@ class Memory:
 
     def tidy(self, idle_since: float, *, thorough: bool) -> Outlook:
         return max(
+            self.claims.tidy(),
             self.loans.tidy(),
             self.arena.tidy(idle_since, thorough=thorough),
             self.holds.tidy(idle_since),

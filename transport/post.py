@@ -75,6 +75,7 @@ class Post:
         self._prefix = f"{host}/"
         self._memory = memory.current()
         self._lock = threading.RLock()
+        self._closing = threading.RLock()
         self._channels: dict[Address, _Channel] = {}
         self._inboxes: dict[str, Inbox] = {}
         self._closed = False
@@ -178,24 +179,26 @@ class Post:
                 self._lifelines.call_soon(on_gone)
 
     def close(self) -> None:
+        """Give the last messages a moment to leave, and end everything. Loans end too."""
+        if self._inherited:
+            return
         with self._lock:
-            if self._closed:
-                return
             self._closed = True
         self._lifelines.silence()
-        channels = list(self._channels.values())
-        self._channels.clear()
-        for channel in channels:
-            channel.close(_LINGER_MILLISECONDS)
-        paths = list(self._inboxes)
-        for inbox in list(self._inboxes.values()):
-            inbox.close()
-        self._context.destroy(linger=0)
-        # Only now, so that the last messages are out before anyone hears that we are gone.
-        self._lifelines.close()
-        for path in paths:
-            _remove_socket_files(path)
-        self._memory.loans.cancel(lambda loan: loan.receiver in channels)
+        # Each step can be repeated, so a second call finishes what Ctrl-C cut short.
+        with self._closing:
+            channels = list(self._channels.values())
+            for channel in channels:
+                channel.close(_LINGER_MILLISECONDS)
+            for inbox in list(self._inboxes.values()):
+                inbox.close()
+            self._context.destroy(linger=0)
+            # Only now, so that the last messages are out before anyone hears that we are gone.
+            self._lifelines.close()
+            while self._inboxes:
+                _remove_socket_files(self._inboxes.popitem()[0])
+            self._memory.loans.cancel(lambda loan: loan.receiver in channels)
+            self._channels.clear()
         memory.trim()
 
     def _path_of(self, address: Address) -> str:
@@ -242,8 +245,8 @@ class Post:
         self._memory.janitor.hurry()
 
     def _forget_inbox(self, path: str) -> None:
-        self._inboxes.pop(path, None)
         if not self._closed:
+            self._inboxes.pop(path, None)
             _remove_socket_files(path)
             self._lifelines.hang_up(path + _LIFELINE_SUFFIX)
 
@@ -285,7 +288,6 @@ class Post:
 
     def _abandon(self) -> None:
         self._inherited = self._closed = True
-        self._lock = threading.RLock()
         self._channels.clear()
         self._lifelines.close()
         for inbox in self._inboxes.values():
