@@ -8,6 +8,7 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.math.arithmetic import maximum, minimum
 from zrt.kernels.math.blocks import Formula
 from zrt.kernels.math.elementwise import ELEMENTWISE, binary, define, same_shapes, unary, widened
 from zrt.kernels.math.precision import FLOATS, NUMBERS, REALS, Types
@@ -20,19 +21,21 @@ _SELU_FLOOR = 1.7580993408473768  # the scale times alpha
 
 
 def _relu(x: Any, out: Any = None) -> Any:
-    return np.maximum(x, 0, out=out)
+    return maximum(x, x.dtype.type(0), out)
 
 
 def _relu6(x: Any, out: Any = None) -> Any:
-    return np.minimum(_relu(x, out), 6, out=out)
+    return x.clip(0, 6, out)
 
 
 def _elu(x: Any, out: Any = None) -> Any:
-    return np.add(np.expm1(np.minimum(x, 0)), _relu(x), out=out)
+    return np.add(np.expm1(minimum(x, x.dtype.type(0))), _relu(x), out=out)
 
 
 def _selu(x: Any, out: Any = None) -> Any:
-    return np.add(_SELU_FLOOR * np.expm1(np.minimum(x, 0)), _SELU_SCALE * _relu(x), out=out)
+    return np.add(
+        _SELU_FLOOR * np.expm1(minimum(x, x.dtype.type(0))), _SELU_SCALE * _relu(x), out=out
+    )
 
 
 def _softplus(x: Any, out: Any = None) -> Any:
@@ -79,9 +82,9 @@ def _leaky_relu_grad(dy: Any, x: Any, out: Any = None, *, alpha: float) -> Any:
     return np.where(x > 0, dy, dy * alpha)
 
 
-_LEAKY_RELU = define("LeakyRelu", formulas=widened(FLOATS, _leaky_relu))
+_LEAKY_RELU = define("LeakyRelu", formulas=widened(FLOATS, _leaky_relu), attrs=("alpha",))
 _LEAKY_RELU_GRAD = define(
-    "LeakyReluGrad", formulas=widened(FLOATS, _leaky_relu_grad), check=same_shapes
+    "LeakyReluGrad", formulas=widened(FLOATS, _leaky_relu_grad), check=same_shapes, attrs=("alpha",)
 )
 
 

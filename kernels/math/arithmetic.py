@@ -23,6 +23,8 @@ from zrt.kernels.math.precision import (
 )
 from zrt.kernels.registry import kernel
 
+_LONG = 4096  # elements
+
 
 def _check_divisor(x: Any, y: Any) -> None:
     if not (y.all() if y.ndim else y) and x.size:
@@ -90,6 +92,31 @@ def _squared_distance(x: Any, y: Any, out: Any = None) -> Any:
     return (difference.real**2 + difference.imag**2).astype(x.dtype)
 
 
+def maximum(x: Any, y: Any, out: Any = None) -> Any:
+    if not (x.ndim or y.ndim):
+        return x if x >= y or x != x else y
+    if _is_long_and_scalar(x, y):
+        return x.clip(y, np.inf, out)
+    if _is_long_and_scalar(y, x):
+        return y.clip(x, np.inf, out)
+    return np.maximum(x, y, out=out)
+
+
+def minimum(x: Any, y: Any, out: Any = None) -> Any:
+    if not (x.ndim or y.ndim):
+        return x if x <= y or x != x else y
+    if _is_long_and_scalar(x, y):
+        return x.clip(-np.inf, y, out)
+    if _is_long_and_scalar(y, x):
+        return y.clip(-np.inf, x, out)
+    return np.minimum(x, y, out=out)
+
+
+def _is_long_and_scalar(x: Any, y: Any) -> bool:
+    """Against a scalar, numpy vectorises `clip`, but not `maximum` or `minimum`."""
+    return bool(x.size > _LONG and not y.ndim and x.dtype.kind == "f")
+
+
 def _unchanged(x: Any, out: Any = None) -> Any:
     return x
 
@@ -127,8 +154,8 @@ binary("MulNoNan", widened(INEXACT, _mul_no_nan))
 binary("Xdivy", widened(INEXACT, _xdivy))
 binary("Pow", {**widened(FLOATS, _pow), INTEGERS | COMPLEXES: np.power})
 binary("SquaredDifference", {REALS: _squared_difference, COMPLEXES: _squared_distance})
-binary("Maximum", {REALS: np.maximum})
-binary("Minimum", {REALS: np.minimum})
+binary("Maximum", {REALS: maximum})
+binary("Minimum", {REALS: minimum})
 binary("NextAfter", {FLOATS: np.nextafter}, "x1: T", "x2: T", "output: T")
 
 unary("Neg", {NUMBERS: np.negative})
@@ -150,7 +177,7 @@ unary("PopulationCount", {INTEGERS: _population_count}, y="y: uint8")
 
 
 def _clip(x: Any, low: Any, high: Any, out: Any = None) -> Any:
-    return np.maximum(np.minimum(x, high), low, out=out)
+    return maximum(minimum(x, high), low, out)
 
 
 def _check_bounds(shape: tuple[int, ...], *bounds: tuple[int, ...]) -> None:
@@ -161,7 +188,7 @@ def _check_bounds(shape: tuple[int, ...], *bounds: tuple[int, ...]) -> None:
             )
 
 
-_CLIP = define("ClipByValue", formulas={NUMBERS: _clip}, check=_check_bounds)
+_CLIP = define("ClipByValue", formulas={REALS: _clip}, check=_check_bounds)
 
 
 @kernel(

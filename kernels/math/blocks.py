@@ -32,7 +32,7 @@ def run_in_blocks(stages: Sequence[Stage], inputs: Sequence[Any], shape: tuple[i
     """The last stage's result. Every stage has the given shape, to which the inputs broadcast."""
     result = np.empty(shape, stages[-1].dtype)
     target, sources = _aligned(result, inputs)
-    homes = _assign_homes(stages, len(inputs))
+    homes = assign_buffers(stages, len(inputs))
     scratch_types = {home: stage.dtype for home, stage in zip(homes, stages, strict=True) if home}
     indices = _block_indices(target.shape)
     sliced = [position for position, source in enumerate(sources) if source.ndim]
@@ -75,7 +75,7 @@ def _block_indices(shape: tuple[int, ...]) -> list[Index]:
     return list(itertools.product(*outer, runs))
 
 
-def _assign_homes(stages: Sequence[Stage], first: int) -> list[int]:
+def assign_buffers(stages: Sequence[Stage], first: int) -> list[int]:
     """The buffer that each stage writes, reusing dead ones. Buffer 0 is the result's block."""
     homes = {first + len(stages) - 1: 0}
     free: dict[DType, list[int]] = {}

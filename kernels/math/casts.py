@@ -38,7 +38,7 @@ def _convert(x: Any, out: Any = None, *, DstT: DType, Truncate: bool) -> Any:
     return out
 
 
-_CAST = define("Cast", formulas={_CASTABLE: _convert})
+_CAST = define("Cast", formulas={_CASTABLE: _convert}, attrs=("DstT", "Truncate"))
 
 
 @kernel("Cast", inputs=["x: SrcT"], outputs=["y: DstT"])

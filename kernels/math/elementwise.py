@@ -41,6 +41,7 @@ ELEMENTWISE: dict[str, Elementwise] = {}
 class Elementwise(NamedTuple):
     formulas: Mapping[DType, Formula]  # by the dtype of the last input
     check: Callable[..., None] | None = None  # refuses input shapes that numpy would broadcast
+    attrs: tuple[str, ...] = ()  # what the formulas take as keywords
 
     def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         formula = self.formulas.get(inputs[-1].dtype)
@@ -63,11 +64,14 @@ def _run_large(formula: Formula, inputs: Sequence[Any]) -> Any:
 
 
 def define(
-    *names: str, formulas: Mapping[Types, Formula], check: Callable[..., None] | None = None
+    *names: str,
+    formulas: Mapping[Types, Formula],
+    check: Callable[..., None] | None = None,
+    attrs: tuple[str, ...] = (),
 ) -> Elementwise:
     """Make the named ops fusable. The result is for their kernel to call."""
     by_dtype = {dtype: formula for types, formula in formulas.items() for dtype in types}
-    op = Elementwise(by_dtype, check)
+    op = Elementwise(by_dtype, check, attrs)
     ELEMENTWISE.update(dict.fromkeys(names, op))
     return op
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from zrt.framework import dtypes
@@ -33,11 +34,9 @@ def narrow(x: Any, dtype: DType) -> Any:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The values that no other of the type is below, and above."""
-    if dtype in INTEGERS:
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return -np.inf, np.inf
+def finite_extremes(dtype: DType) -> tuple[Any, Any]:
+    limits = np.iinfo(dtype) if dtype in INTEGERS else ml_dtypes.finfo(dtype)
+    return limits.min, limits.max
 
 
 def unsupported(dtype: DType, supported: Collection[DType]) -> InvalidArgumentError:

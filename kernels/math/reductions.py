@@ -18,7 +18,7 @@ from zrt.kernels.math.precision import (
     INTEGERS,
     NUMBERS,
     REALS,
-    extremes,
+    finite_extremes,
     narrow,
     require,
     widen,
@@ -146,7 +146,7 @@ def _extremum(ufunc: np.ufunc, x: Array, indices: Array, keep_dims: bool) -> Any
     axes = _axes(indices, x.ndim)
     if x.size:
         return reduce(ufunc, x, axes, keep_dims, x.dtype)
-    lowest, highest = extremes(x.dtype)
+    lowest, highest = finite_extremes(x.dtype) if x.dtype in INTEGERS else (-np.inf, np.inf)
     return ufunc.reduce(
         x, axes, keepdims=keep_dims, initial=lowest if ufunc is np.maximum else highest
     )

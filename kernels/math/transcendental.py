@@ -60,14 +60,12 @@ binary("Xlog1py", widened(INEXACT, _xlog1py))
 def _gradient(names: str, formula: Formula) -> None:
     """Declare a gradient that is given the function's result, `y`."""
 
-    def conjugated(y: Any, dy: Any, out: Any = None) -> Any:
-        return formula(y.conj(), dy)
-
-    binary(names, widened(INEXACT, conjugated), "y: T", "dy: T", check=same_shapes)
+    formulas = widened(INEXACT, lambda y, dy, out=None: formula(y, dy))
+    binary(names, formulas, "y: T", "dy: T", check=same_shapes)
 
 
-_gradient("ReciprocalGrad InvGrad", lambda y, dy: -dy * y * y)
-_gradient("SqrtGrad", lambda y, dy: 0.5 * dy / y)
-_gradient("RsqrtGrad", lambda y, dy: -0.5 * (dy * y) * (y * y))
+_gradient("ReciprocalGrad InvGrad", lambda y, dy: -dy * np.square(y.conj()))
+_gradient("SqrtGrad", lambda y, dy: 0.5 * dy / y.conj())
+_gradient("RsqrtGrad", lambda y, dy: -0.5 * (dy * y.conj()) * np.square(y.conj()))
 _gradient("SigmoidGrad", lambda y, dy: dy * y * (1 - y))
 _gradient("TanhGrad", lambda y, dy: dy * (1 - y * y))

@@ -1,0 +1,179 @@
+"""The kernel of several elementwise ops that were fused into one node.
+
+Small inputs go through generated straight-line code, and large ones through blocks. If either
+fails, the original nodes run one by one, so that the error is the one they would have raised.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zrt.framework.dtypes import DType
+from zrt.framework.graph import Node
+from zrt.kernels.invoke import bound_keywords, invoke
+from zrt.kernels.math.blocks import LARGE, Stage, assign_buffers, run_in_blocks
+from zrt.kernels.math.elementwise import ELEMENTWISE, OPERATORS
+from zrt.kernels.math.precision import BOOLS, NUMBERS
+from zrt.kernels.registry import OPS, kernel
+
+FUSED_OP = "_FusedElementwise"
+
+_FUSABLE_TYPES = NUMBERS | BOOLS
+
+_TEMPLATE = """
+def build({bound}):
+    def run({inputs}):
+        try:
+            if {maybe_large}:
+                return run_large({inputs})
+            {body}
+            return t0
+        except Exception:
+            pass
+        return replay({inputs})
+    return run
+"""
+
+
+def is_fusable(node: Node, last_input_type: DType) -> bool:
+    op = ELEMENTWISE[node.op]
+    if last_input_type not in op.formulas or not {last_input_type, *node.types} <= _FUSABLE_TYPES:
+        return False
+    # An attr that the formula does not take must be at its default.
+    return all(
+        key in op.attrs or np.array_equal(node.attrs.get(key, default), default)
+        for key, default in OPS[node.op].defaults.items()
+    )
+
+
+class Step(NamedTuple):
+    node: Node
+    operands: tuple[int, ...]  # positions among the inputs, then constants, then steps' results
+    last_input_type: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    input_count: int
+    constants: tuple[Any, ...]  # scalars
+    steps: tuple[Step, ...]  # the last gives the result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.input_count, self.constants, self.steps)
+
+    def __repr__(self) -> str:
+        return " ".join(step.node.op for step in self.steps)
+
+    @cached_property
+    def run(self) -> Callable[..., Any]:
+        """Generated code. Its source holds only operators and numbered names."""
+        inputs = [f"x{position}" for position in range(self.input_count)]
+        bound = {f"c{position}": value for position, value in enumerate(self.constants)}
+        names = [*inputs, *bound]
+        lines = []
+        buffers = assign_buffers(self._stages, len(names))
+        for step, stage, buffer in zip(self.steps, self._stages, buffers, strict=True):
+            operands = [names[position] for position in step.operands]
+            has_check = ELEMENTWISE[step.node.op].check is not None
+            if stage.formula in OPERATORS and not has_check:
+                expression = OPERATORS[stage.formula][1].format(*operands)
+            else:
+                function = f"f{len(lines)}"
+                bound[function] = _kernel_of(step.node) if has_check else stage.formula
+                expression = f"{function}({', '.join(operands)})"
+            names.append(f"t{buffer}")
+            lines.append(f"t{buffer} = {expression}")
+        bound |= {"run_large": self._run_large, "replay": self._replay}
+        source = _TEMPLATE.format(
+            bound=", ".join(bound),
+            inputs=", ".join(inputs),
+            maybe_large=_size_test(inputs),
+            body="; ".join(lines),
+        )
+        return _compile(source)(*bound.values())
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        stages = []
+        for node, operands, dtype in self.steps:
+            op = ELEMENTWISE[node.op]
+            formula = op.formulas[dtype]
+            if op.attrs:
+                formula = partial(formula, **bound_keywords(node))
+            stages.append(Stage(formula, operands, node.types[0]))
+        return stages
+
+    def _run_large(self, *inputs: Any) -> Any:
+        first = len(inputs) + len(self.constants)
+        shapes = self._shapes(inputs)
+        # Steps on operands that are yet to be broadcast would be repeated in every block.
+        size = math.prod(shapes[-1])
+        blocked = [p for p in range(first, len(shapes)) if math.prod(shapes[p]) == size]
+        values = self._evaluate(inputs, skipped=set(blocked))
+        renumbered = {position: number for number, position in enumerate([*values, *blocked])}
+        stages = [
+            Stage(formula, tuple([renumbered[operand] for operand in operands]), dtype)
+            for formula, operands, dtype in [self._stages[p - first] for p in blocked]
+        ]
+        return run_in_blocks(stages, list(values.values()), shapes[-1])
+
+    def _shapes(self, inputs: Sequence[Any]) -> list[tuple[int, ...]]:
+        shapes = [x.shape for x in inputs] + [()] * len(self.constants)
+        for node, operands, _ in self.steps:
+            given = [shapes[operand] for operand in operands]
+            if check := ELEMENTWISE[node.op].check:
+                check(*given)
+            distinct = set(given) - {()}
+            shapes.append(distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct))
+        return shapes
+
+    def _replay(self, *inputs: Any) -> Any:
+        return self._evaluate(inputs, skipped=set()).popitem()[1]
+
+    def _evaluate(self, inputs: Sequence[Any], skipped: set[int]) -> dict[int, Any]:
+        """Run the steps not skipped, unfused, and give the values still needed, by position."""
+        values = dict(enumerate([*inputs, *self.constants]))
+        uses = Counter([operand for step in self.steps for operand in step.operands])
+        for position, (node, operands, _) in enumerate(self.steps, len(values)):
+            if position not in skipped:
+                (values[position],) = invoke(node, [values[operand] for operand in operands])
+                for operand in operands:
+                    uses[operand] -= 1
+                    if not uses[operand]:
+                        del values[operand]
+        return values
+
+
+def _kernel_of(node: Node) -> Callable[..., Any]:
+    function = OPS[node.op].kernel
+    assert function is not None
+    return partial(function, **bound_keywords(node))
+
+
+def _size_test(inputs: Sequence[str]) -> str:
+    """An expression for whether the result is large. Sizes are quicker to get than shapes."""
+    test = f"{' * '.join(f'{name}.size' for name in inputs) or 1} >= {LARGE}"
+    if len(inputs) > 1:
+        test += f" and broadcast({', '.join(inputs)}).size >= {LARGE}"
+    return test
+
+
+@lru_cache(maxsize=256)
+def _compile(source: str) -> Callable[..., Callable[..., Any]]:
+    """The pieces of a long chain often have the same source."""
+    namespace: dict[str, Any] = {"broadcast": np.broadcast}
+    exec(compile(source, "<fused elementwise>", "exec"), namespace)
+    build: Callable[..., Callable[..., Any]] = namespace["build"]
+    return build
+
+
+@kernel(FUSED_OP, inputs=["inputs: list(Tin)"], outputs=["output: T"])
+def fused_elementwise(inputs: Sequence[Any], *, program: Program) -> Any:
+    return program.run(*inputs)

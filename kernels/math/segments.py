@@ -1,0 +1,233 @@
+"""Reductions over the rows that share an id, and counting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from zrt.framework.dtypes import Array
+from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.math.blocks import BLOCK
+from zrt.kernels.math.precision import (
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    finite_extremes,
+    narrow,
+    require,
+    widen,
+)
+from zrt.kernels.registry import declare, kernel
+
+# Reduces rows of data, whose ids are valid, into a number of segments.
+Reducer = Callable[[Array, Array, int], Array]
+
+_OUTPUT = ["output: T"]
+_SPARSE = ["data: T", "indices: Tidx", "segment_ids: Tsegmentids"]
+
+
+def _combine(ufunc: np.ufunc, initial: Any, data: Array, ids: Array, count: int) -> Array:
+    data = widen(data)
+    result = np.full((count, *data.shape[1:]), initial, data.dtype)
+    # `ufunc.at` is quick only on vectors, so each element gets an index, a block at a time.
+    width = math.prod(data.shape[1:])
+    step = max(BLOCK // max(width, 1), 1)
+    for start in range(0, len(ids) if width else 0, step):
+        rows = slice(start, start + step)
+        places = ids[rows, None].astype(np.intp) * width + np.arange(width)
+        ufunc.at(result.reshape(-1), places.reshape(-1), data[rows].reshape(-1))
+    return result
+
+
+def _row_counts(data: Array, ids: Array, count: int) -> Array:
+    """How many rows each segment has, shaped to broadcast against the data."""
+    return np.bincount(ids, minlength=count).reshape(count, *[1] * (data.ndim - 1))
+
+
+def _sum(data: Array, ids: Array, count: int) -> Array:
+    require(data.dtype, NUMBERS)
+    return _combine(np.add, 0, data, ids, count)
+
+
+def _prod(data: Array, ids: Array, count: int) -> Array:
+    require(data.dtype, NUMBERS)
+    return _combine(np.multiply, 1, data, ids, count)
+
+
+def _max(data: Array, ids: Array, count: int) -> Array:
+    require(data.dtype, REALS)
+    return _combine(np.maximum, finite_extremes(data.dtype)[0], data, ids, count)
+
+
+def _min(data: Array, ids: Array, count: int) -> Array:
+    require(data.dtype, REALS)
+    return _combine(np.minimum, finite_extremes(data.dtype)[1], data, ids, count)
+
+
+def _mean(data: Array, ids: Array, count: int) -> Any:
+    total = _sum(data, ids, count)
+    divisor = np.maximum(_row_counts(data, ids, count), 1).astype(total.dtype)
+    return (
+        (total - np.fmod(total, divisor)) // divisor if data.dtype in INTEGERS else total / divisor
+    )
+
+
+def _sqrt_n(data: Array, ids: Array, count: int) -> Any:
+    require(data.dtype, FLOATS)
+    return _sum(data, ids, count) / np.sqrt(np.maximum(_row_counts(data, ids, count), 1))
+
+
+def _zero_if_empty(ufunc: np.ufunc) -> Reducer:
+    """Sorted segments start from their own first row, and those with none are zero."""
+
+    def reduce(data: Array, ids: Array, count: int) -> Array:
+        require(data.dtype, REALS)
+        result = np.zeros((count, *data.shape[1:]), data.dtype)
+        starts = np.flatnonzero(np.diff(ids, prepend=-1))
+        result[ids[starts]] = ufunc.reduceat(data, starts)
+        return result
+
+    return reduce
+
+
+def _size(name: str, value: Array) -> int:
+    if value.ndim or value < 0:
+        raise InvalidArgumentError(f"{name} must be a scalar and not negative, but is {value}.")
+    return int(value)
+
+
+def _check_range(name: str, indices: Array, limit: int) -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < limit:
+        wrong = indices[(indices < 0) | (indices >= limit)][0]
+        raise InvalidArgumentError(f"{name} holds {wrong}, which is outside [0, {limit}).")
+
+
+def _check_one_id_a_row(data: Array, ids: Array) -> None:
+    if ids.ndim != 1 or data.shape[:1] != ids.shape:
+        raise InvalidArgumentError(
+            f"segment_ids has shape {list(ids.shape)}, but must be a vector with an id for each "
+            f"row of {list(data.shape)}."
+        )
+
+
+def _reduce_sorted(reducer: Reducer, data: Array, ids: Array, count: int | None = None) -> Any:
+    _check_one_id_a_row(data, ids)
+    if (ids[1:] < ids[:-1]).any():
+        raise InvalidArgumentError("segment_ids must be sorted.")
+    if count is None:
+        count = max(int(ids[-1]) + 1, 0) if ids.size else 0
+    _check_range("segment_ids", ids, count)
+    return narrow(reducer(data, ids, count), data.dtype)
+
+
+def _rows(name: str, data: Array, indices: Array) -> Array:
+    if not data.ndim or indices.ndim != 1:
+        raise InvalidArgumentError(f"The data must have rows, and {name} must be a vector.")
+    _check_range(name, indices, len(data))
+    return data.take(indices, axis=0)
+
+
+def _declare_sorted(name: str, reducer: Reducer) -> None:
+    def run(data: Array, ids: Array) -> Any:
+        return _reduce_sorted(reducer, data, ids)
+
+    declare(name, inputs=["data: T", "segment_ids: Tindices"], outputs=_OUTPUT, function=run)
+
+
+def _declare_unsorted(name: str, reducer: Reducer) -> None:
+    def run(data: Array, ids: Array, num_segments: Array) -> Any:
+        count = _size("num_segments", num_segments)
+        if data.shape[: ids.ndim] != ids.shape:
+            raise InvalidArgumentError(
+                f"The data's shape {list(data.shape)} must start with the ids', {list(ids.shape)}."
+            )
+        data, ids = data.reshape(ids.size, *data.shape[ids.ndim :]), ids.reshape(-1)
+        if not (kept := ids >= 0).all():
+            data, ids = data[kept], ids[kept]
+        _check_range("segment_ids", ids, count)
+        return narrow(reducer(data, ids, count), data.dtype)
+
+    inputs = ["data: T", "segment_ids: Tindices", "num_segments: Tnumsegments"]
+    declare(name, inputs=inputs, outputs=_OUTPUT, function=run)
+
+
+def _declare_sparse(name: str, reducer: Reducer, power: float) -> None:
+    """The reducer divides a segment's sum by its number of rows to the given power."""
+
+    def run(data: Array, indices: Array, ids: Array) -> Any:
+        return _reduce_sorted(reducer, _rows("indices", data, indices), ids)
+
+    def run_sized(data: Array, indices: Array, ids: Array, num_segments: Array) -> Any:
+        count = _size("num_segments", num_segments)
+        return _reduce_sorted(reducer, _rows("indices", data, indices), ids, count)
+
+    def gradient(grad: Array, indices: Array, ids: Array, output_dim0: Array) -> Any:
+        count = _size("output_dim0", output_dim0)
+        shares = widen(_rows("segment_ids", grad, ids))
+        _check_one_id_a_row(shares, indices)
+        _check_range("indices", indices, count)
+        shares /= _row_counts(grad, ids, len(grad))[ids] ** power
+        return narrow(_sum(shares, indices, count), grad.dtype)
+
+    sized = [*_SPARSE, "num_segments: Tnumsegments"]
+    backward = ["grad: T", *_SPARSE[1:], "output_dim0: int32"]
+    declare(name, inputs=_SPARSE, outputs=_OUTPUT, function=run)
+    declare(f"{name}WithNumSegments", inputs=sized, outputs=_OUTPUT, function=run_sized)
+    declare(f"{name}Grad", inputs=backward, outputs=_OUTPUT, function=gradient)
+
+
+_declare_sorted("SegmentSum", _sum)
+_declare_sorted("SegmentProd", _prod)
+_declare_sorted("SegmentMean", _mean)
+_declare_sorted("SegmentMax", _zero_if_empty(np.maximum))
+_declare_sorted("SegmentMin", _zero_if_empty(np.minimum))
+_declare_unsorted("UnsortedSegmentSum", _sum)
+_declare_unsorted("UnsortedSegmentProd", _prod)
+_declare_unsorted("UnsortedSegmentMax", _max)
+_declare_unsorted("UnsortedSegmentMin", _min)
+_declare_sparse("SparseSegmentSum", _sum, power=0)
+_declare_sparse("SparseSegmentMean", _mean, power=1)
+_declare_sparse("SparseSegmentSqrtN", _sqrt_n, power=0.5)
+
+
+def _count_rows(values: Array, bins: int, weights: Array) -> Any:
+    """A histogram of each row. Empty weights count as ones, and values too big are left out."""
+    if values.size and values.min() < 0:
+        raise InvalidArgumentError("The values to count must not be negative.")
+    kept = values < bins
+    places = (values + bins * np.arange(len(values))[:, None])[kept]
+    if weights.size:
+        totals = _sum(weights.reshape(values.shape)[kept], places, len(values) * bins)
+    else:
+        totals = np.bincount(places, minlength=len(values) * bins)
+    return narrow(totals, weights.dtype).reshape(len(values), bins)
+
+
+def _check_weights(values: Array, weights: Array) -> None:
+    if weights.size and weights.shape != values.shape:
+        raise InvalidArgumentError(
+            f"weights must be empty or of shape {list(values.shape)}, not {list(weights.shape)}."
+        )
+
+
+@kernel("Bincount", inputs=["arr: int32", "size: int32", "weights: T"], outputs=["bins: T"])
+def bincount(values: Array, size: Array, weights: Array) -> Any:
+    _check_weights(values, weights)
+    return _count_rows(values.reshape(1, -1), _size("size", size), weights)[0]
+
+
+@kernel("DenseBincount", inputs=["input: Tidx", "size: Tidx", "weights: T"], outputs=_OUTPUT)
+def dense_bincount(
+    values: Array, size: Array, weights: Array, *, binary_output: bool = False
+) -> Any:
+    if values.ndim > 2:
+        raise InvalidArgumentError(f"The input must have rank 2 or less, not {values.ndim}.")
+    _check_weights(values, weights)
+    if binary_output:
+        weights = np.empty(0, weights.dtype)
+    counts = _count_rows(np.atleast_2d(values), _size("size", size), weights)
+    return (np.minimum(counts, 1) if binary_output else counts)[... if values.ndim == 2 else 0]
