@@ -34,7 +34,7 @@ _SPARE_BYTES = 64 << 20  # Left to the rest of the machine.
 _EAGER_ZEROS_BYTES = 32 << 20
 _BYTES_WORTH_A_CHECK = 256 << 10  # Fresh memory that costs about as much as testing one lock.
 _ROUTINE_CHECKS = 4
-_TIDY_CHECKS = 64
+_TIDY_CHECKS = 32
 
 
 class Usage(NamedTuple):

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import fcntl
+import gc
 import os
 import resource
 import threading
@@ -12,7 +13,7 @@ import pytest
 
 from tests.transport.peer import MIB, PATIENCE, arena_bytes, arena_files, eventually
 from zrt.framework import errors
-from zrt.transport import memory
+from zrt.transport import loans, memory
 
 SHARED, COPIED, INLINE = ("shared memory", 0), ("shared memory", 1), ("inline", 1)
 PR_SET_DUMPABLE = 4
@@ -243,3 +244,28 @@ def test_bytes_are_sent_where_memory_cannot_be_shared(here, spawn, lack):
     routes = producer.do(lambda side: side.send(to, filled(3), memory.shared_empty(MIB, "f4")))
     assert routes == [INLINE, INLINE]
     np.testing.assert_array_equal(here.open(private=True)[0], filled(3))
+
+
+def test_results_past_the_limit_on_mappings_are_copies(here, monkeypatch):
+    gc.collect()
+    limit = len(memory.current().holds) + 2
+    monkeypatch.setattr("zrt.transport.letter._MOST_MAPPED_RESULTS", limit)
+    for value in range(3):
+        here.send(here.address, filled(value))
+        here.keep(private=True)
+    assert [(array[0], array.flags.owndata) for array in here.kept] == [(0, 0), (1, 0), (2, 1)]
+
+
+def test_too_many_unread_messages_are_refused_until_one_is_read(spawn):
+    def check(side):
+        loans.MOST_LOANS = 4
+        for value in range(4):
+            side.send(side.address, filled(value))
+        with pytest.raises(errors.ResourceExhaustedError, match="not been read"):
+            side.send(side.address, filled(9))
+        letters = [side.receive() for _ in range(4)]
+        letters.pop(2).discard()
+        side.send(side.address, filled(4))
+        return [int(letter.open()[0][0]) for letter in [*letters, side.receive()]]
+
+    assert spawn().do(check) == [0, 1, 3, 4]
