@@ -52,12 +52,12 @@ def _groups(body: Body, constants: dict[str, Any]) -> list[_Group]:
     """Walk from users to sources. A node joins a group that holds every one of its users."""
     groups = []
     sole_user: dict[str, _Group | None] = dict.fromkeys(body.roots())
+    fusable = {name for name, node in body.nodes.items() if _can_fuse(body, node)}
     for node in body.nodes.values():
-        sole_user.update(dict.fromkeys(node.controls))
-        if not _can_fuse(body, node):
-            sole_user.update(dict.fromkeys(source.node for source in node.inputs))
+        if node.name not in fusable:
+            sole_user.update(dict.fromkeys(node.predecessors()))
     for node in reversed(topological_order(body.nodes)):
-        if not _can_fuse(body, node):
+        if node.name not in fusable:
             continue
         inputs = {source for source in node.inputs if source.node not in constants}
         group = sole_user.get(node.name)

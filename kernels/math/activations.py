@@ -9,15 +9,16 @@ import numpy as np
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.math.arithmetic import maximum, minimum
-from zrt.kernels.math.blocks import Formula
 from zrt.kernels.math.elementwise import ELEMENTWISE, binary, define, same_shapes, unary, widened
 from zrt.kernels.math.precision import FLOATS, NUMBERS, REALS, Types
 from zrt.kernels.math.reductions import reduce_sum
+from zrt.kernels.math.stages import Formula
 from zrt.kernels.math.transcendental import sigmoid
 from zrt.kernels.registry import kernel
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_FLOOR = 1.7580993408473768  # the scale times alpha
+_LEAK = float(np.float32(0.2))  # attrs are stored as float32
 
 
 def _relu(x: Any, out: Any = None) -> Any:
@@ -66,7 +67,7 @@ _gradient("ReluGrad", REALS, "features", lambda dy, x: dy * (x > 0))
 _gradient("Relu6Grad", REALS, "features", lambda dy, x: dy * ((x > 0) & (x < 6)))
 _gradient("EluGrad", FLOATS, "outputs", lambda dy, y: np.where(y < 0, (y + 1) * dy, dy))
 _gradient(
-    "SeluGrad", FLOATS, "outputs", lambda dy, y: dy * np.where(y < 0, y + _SELU_FLOOR, _SELU_SCALE)
+    "SeluGrad", FLOATS, "outputs", lambda dy, y: dy * np.where(y >= 0, _SELU_SCALE, y + _SELU_FLOOR)
 )
 _gradient("SoftplusGrad", FLOATS, "features", lambda dy, x: dy * sigmoid(x))
 _gradient("SoftsignGrad", FLOATS, "features", lambda dy, x: dy / np.square(abs(x) + 1))
@@ -89,12 +90,12 @@ _LEAKY_RELU_GRAD = define(
 
 
 @kernel("LeakyRelu", inputs=["features: T"], outputs=["activations: T"])
-def leaky_relu(features: Array, *, alpha: float = 0.2) -> Any:
+def leaky_relu(features: Array, *, alpha: float = _LEAK) -> Any:
     return _LEAKY_RELU(features, alpha=alpha)
 
 
 @kernel("LeakyReluGrad", inputs=["gradients: T", "features: T"], outputs=["backprops: T"])
-def leaky_relu_grad(gradients: Array, features: Array, *, alpha: float = 0.2) -> Any:
+def leaky_relu_grad(gradients: Array, features: Array, *, alpha: float = _LEAK) -> Any:
     return _LEAKY_RELU_GRAD(gradients, features, alpha=alpha)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.math.blocks import LARGE, Stage, run_in_blocks
 from zrt.kernels.math.elementwise import binary, define, same_shapes, unary, widened
 from zrt.kernels.math.precision import (
     COMPLEXES,
@@ -21,6 +20,7 @@ from zrt.kernels.math.precision import (
     STRINGS,
     require,
 )
+from zrt.kernels.math.stages import LARGE, Stage, run_in_blocks
 from zrt.kernels.registry import kernel
 
 _LONG = 4096  # elements
@@ -180,6 +180,10 @@ def _clip(x: Any, low: Any, high: Any, out: Any = None) -> Any:
     return maximum(minimum(x, high), low, out)
 
 
+def _clip_parts(x: Any, low: Any, high: Any, out: Any = None) -> Any:
+    return _clip(x.real, low.real, high.real) + 1j * _clip(x.imag, low.imag, high.imag)
+
+
 def _check_bounds(shape: tuple[int, ...], *bounds: tuple[int, ...]) -> None:
     for bound in bounds:
         if bound not in ((), shape):
@@ -188,7 +192,7 @@ def _check_bounds(shape: tuple[int, ...], *bounds: tuple[int, ...]) -> None:
             )
 
 
-_CLIP = define("ClipByValue", formulas={REALS: _clip}, check=_check_bounds)
+_CLIP = define("ClipByValue", formulas={REALS: _clip, COMPLEXES: _clip_parts}, check=_check_bounds)
 
 
 @kernel(

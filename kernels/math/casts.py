@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import UnimplementedError
 from zrt.kernels.math.elementwise import define, unary
-from zrt.kernels.math.precision import BOOLS, COMPLEXES, INEXACT, NUMBERS, narrow, require
+from zrt.kernels.math.precision import (
+    BOOLS,
+    COMPLEXES,
+    INEXACT,
+    NUMBERS,
+    float_info,
+    narrow,
+    require,
+)
 from zrt.kernels.registry import kernel
 
 _CASTABLE = NUMBERS | BOOLS
@@ -20,7 +27,7 @@ _PART: dict[str, Any] = {"inputs": ["input: T"], "outputs": ["output: Tout"]}
 
 def _drop_low_bits(x: Any, target: DType) -> Any:
     """`x` without the mantissa bits that `target` lacks, so that converting does not round."""
-    extra = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(target).nmant
+    extra = float_info(x.dtype).nmant - float_info(target).nmant
     if extra <= 0:
         return x
     bits = np.ascontiguousarray(x).view(f"u{x.real.itemsize}")

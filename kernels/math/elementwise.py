@@ -11,8 +11,8 @@ import numpy as np
 from numpy import ndarray
 
 from zrt.framework.dtypes import DType
-from zrt.kernels.math.blocks import LARGE, Formula, Stage, run_in_blocks
 from zrt.kernels.math.precision import HALVES, Types, unsupported
+from zrt.kernels.math.stages import LARGE, Formula, Stage, run_in_blocks
 from zrt.kernels.registry import declare
 
 # On scalars, these ufuncs are ten times slower than the operators that mean the same.

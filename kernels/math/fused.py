@@ -18,9 +18,9 @@ import numpy as np
 from zrt.framework.dtypes import DType
 from zrt.framework.graph import Node
 from zrt.kernels.invoke import bound_keywords, invoke
-from zrt.kernels.math.blocks import LARGE, Stage, assign_buffers, run_in_blocks
 from zrt.kernels.math.elementwise import ELEMENTWISE, OPERATORS
 from zrt.kernels.math.precision import BOOLS, NUMBERS
+from zrt.kernels.math.stages import LARGE, Stage, assign_buffers, run_in_blocks
 from zrt.kernels.registry import OPS, kernel
 
 FUSED_OP = "_FusedElementwise"
@@ -77,7 +77,7 @@ class Program:
         inputs = [f"x{position}" for position in range(self.input_count)]
         bound = {f"c{position}": value for position, value in enumerate(self.constants)}
         names = [*inputs, *bound]
-        lines = []
+        lines: list[str] = []
         buffers = assign_buffers(self._stages, len(names))
         for step, stage, buffer in zip(self.steps, self._stages, buffers, strict=True):
             operands = [names[position] for position in step.operands]

@@ -53,7 +53,10 @@ def cholesky(x: Array) -> Any:
 
 @kernel("MatrixInverse", outputs=_OUTPUT, **_ONE_MATRIX)
 def matrix_inverse(x: Array, *, adjoint: bool = False) -> Any:
-    inverse = np.linalg.inv(_matrices(x, square=True))
+    wide = _matrices(x, square=True)
+    if np.isnan(wide).any():
+        raise InvalidArgumentError("A matrix that holds NaN is not invertible.")
+    inverse = np.linalg.inv(wide)
     return narrow(_adjoint(inverse) if adjoint else inverse, x.dtype)
 
 
@@ -105,7 +108,9 @@ def matrix_solve_ls(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool
     if regularizer.ndim or regularizer < 0:
         raise InvalidArgumentError("l2_regularizer must be a scalar, and not negative.")
     if not fast:
-        return narrow(np.linalg.pinv(a, rtol=None) @ b, rhs.dtype)
+        return narrow(
+            np.linalg.pinv(a, rtol=max(a.shape[-2:]) * np.finfo(a.dtype).eps) @ b, rhs.dtype
+        )
     rows, columns = a.shape[-2:]
     ridge = regularizer * np.eye(min(rows, columns))
     if rows >= columns:

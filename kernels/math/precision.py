@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import ml_dtypes
@@ -25,6 +25,8 @@ INEXACT = FLOATS | COMPLEXES
 REALS = FLOATS | INTEGERS
 NUMBERS = REALS | COMPLEXES
 
+float_info: Callable[[DType], Any] = ml_dtypes.finfo  # np.finfo does not know bfloat16
+
 
 def widen(x: Any) -> Any:
     return x.astype(np.float32) if x.dtype in HALVES else x
@@ -35,7 +37,7 @@ def narrow(x: Any, dtype: DType) -> Any:
 
 
 def finite_extremes(dtype: DType) -> tuple[Any, Any]:
-    limits = np.iinfo(dtype) if dtype in INTEGERS else ml_dtypes.finfo(dtype)
+    limits = np.iinfo(dtype) if dtype in INTEGERS else float_info(dtype)
     return limits.min, limits.max
 
 

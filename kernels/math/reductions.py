@@ -13,6 +13,7 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels import parallel
 from zrt.kernels.math.precision import (
     BOOLS,
+    COMPLEXES,
     FLOATS,
     HALVES,
     INTEGERS,
@@ -128,6 +129,8 @@ def reduce_prod(x: Array, indices: Array, *, keep_dims: bool = False) -> Any:
 def reduce_mean(x: Array, indices: Array, *, keep_dims: bool = False) -> Any:
     axes = _axes(indices, x.ndim)
     count = math.prod([x.shape[axis] for axis in axes])
+    if x.dtype in COMPLEXES:
+        count = max(count, 1)  # the mean of no complex numbers is zero, not NaN
     if x.dtype not in INTEGERS:
         return narrow(reduce(np.add, x, axes, keep_dims, _accumulator(x)) / count, x.dtype)
     total = reduce(np.add, x, axes, keep_dims, np.dtype(f"{x.dtype.kind}8"))

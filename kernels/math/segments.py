@@ -10,7 +10,6 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.math.blocks import BLOCK
 from zrt.kernels.math.precision import (
     FLOATS,
     INTEGERS,
@@ -21,6 +20,7 @@ from zrt.kernels.math.precision import (
     require,
     widen,
 )
+from zrt.kernels.math.stages import BLOCK
 from zrt.kernels.registry import declare, kernel
 
 # Reduces rows of data, whose ids are valid, into a number of segments.

@@ -48,10 +48,10 @@ def arange(start: Array, limit: Array, delta: Array) -> Any:
         count = len(range(first, end, step))
     else:
         count = math.ceil(abs((end - first) / step))
-    result = np.arange(count, dtype=widen(first).dtype)
+    result = narrow(np.arange(count, dtype=widen(first).dtype), start.dtype)
     result *= step
     result += first
-    return narrow(result, start.dtype)
+    return result
 
 
 @kernel("LinSpace", inputs=["start: T", "stop: T", "num: Tidx"], outputs=["output: T"])

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from zrt.framework.dtypes import FLOAT64, Array
-from zrt.kernels.math.blocks import Formula
 from zrt.kernels.math.elementwise import binary, define, same_shapes, unary, widened
 from zrt.kernels.math.precision import FLOATS, narrow
+from zrt.kernels.math.stages import Formula
 from zrt.kernels.registry import kernel
 
 # scipy's erf and erfc take 14 ns an element, which is most of a GELU network's time. In float32,
@@ -81,7 +81,7 @@ def _lgamma(x: Any, out: Any = None) -> Any:
 
 
 def _digamma(x: Any, out: Any = None) -> Any:
-    return np.where(x == 0, np.nan, _scipy("digamma")(x))
+    return np.where(x == 0, -np.inf, _scipy("digamma")(x))
 
 
 def _polygamma(order: Any, x: Any, out: Any = None) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from zrt.kernels.math.blocks import Formula
 from zrt.kernels.math.elementwise import binary, same_shapes, unary, widened
 from zrt.kernels.math.precision import FLOATS, INEXACT
+from zrt.kernels.math.stages import Formula
 
 _UFUNCS = {
     "Sqrt": np.sqrt,
@@ -64,8 +64,13 @@ def _gradient(names: str, formula: Formula) -> None:
     binary(names, formulas, "y: T", "dy: T", check=same_shapes)
 
 
-_gradient("ReciprocalGrad InvGrad", lambda y, dy: -dy * np.square(y.conj()))
-_gradient("SqrtGrad", lambda y, dy: 0.5 * dy / y.conj())
-_gradient("RsqrtGrad", lambda y, dy: -0.5 * (dy * y.conj()) * np.square(y.conj()))
+def _zero_with(dy: Any, gradient: Any) -> Any:
+    """No gradient flows where none arrives, even if the derivative there is infinite."""
+    return np.where(dy == 0, 0, gradient)
+
+
+_gradient("ReciprocalGrad InvGrad", lambda y, dy: _zero_with(dy, -dy * np.square(y.conj())))
+_gradient("SqrtGrad", lambda y, dy: _zero_with(dy, 0.5 * dy / y.conj()))
+_gradient("RsqrtGrad", lambda y, dy: _zero_with(dy, -0.5 * dy * y.conj() * np.square(y.conj())))
 _gradient("SigmoidGrad", lambda y, dy: dy * y * (1 - y))
 _gradient("TanhGrad", lambda y, dy: dy * (1 - y * y))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,11 +10,11 @@ import numpy as np
 
 from zrt.framework.dtypes import Array, DType
 from zrt.kernels import parallel
+from zrt.kernels.blocks import block_indices
 
 # `formula(*operands, out=None)` returns its result, which it is free to put in `out`. As `out`
 # may be an operand, it may be written only by the last operation that reads the operands.
 Formula: TypeAlias = Callable[..., Any]
-Index: TypeAlias = tuple[int | slice, ...]
 
 BLOCK = 1 << 16  # elements
 LARGE = 2 * BLOCK  # fewer elements than this are computed whole
@@ -34,7 +33,7 @@ def run_in_blocks(stages: Sequence[Stage], inputs: Sequence[Any], shape: tuple[i
     target, sources = _aligned(result, inputs)
     homes = assign_buffers(stages, len(inputs))
     scratch_types = {home: stage.dtype for home, stage in zip(homes, stages, strict=True) if home}
-    indices = _block_indices(target.shape)
+    indices = block_indices(target.shape, BLOCK)
     sliced = [position for position, source in enumerate(sources) if source.ndim]
 
     def run(share: slice) -> None:
@@ -65,14 +64,6 @@ def _aligned(result: Array, inputs: Sequence[Any]) -> tuple[Array, list[Any]]:
         np.broadcast_to(x, result.shape) if x.ndim and x.shape != result.shape else np.asarray(x)
         for x in inputs
     ]
-
-
-def _block_indices(shape: tuple[int, ...]) -> list[Index]:
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= BLOCK)
-    step = BLOCK // math.prod(shape[axis + 1 :])
-    runs = [slice(start, start + step) for start in range(0, shape[axis], step)]
-    outer: list[Sequence[int | slice]] = [range(size) for size in shape[:axis]]
-    return list(itertools.product(*outer, runs))
 
 
 def assign_buffers(stages: Sequence[Stage], first: int) -> list[int]:
