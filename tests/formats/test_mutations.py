@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.formats import samples
 from zrt.analysis.importing import import_graph
 from zrt.formats import table
+from zrt.formats.checkpoint_reader import open_checkpoint
 from zrt.formats.checkpoint_writer import Saved, write_checkpoint
 from zrt.formats.confinement import confined
 from zrt.formats.model import open_model
@@ -82,8 +83,10 @@ def index(folder):
 
 def read_with_index(folder, index):
     (folder / "model.index").write_bytes(index)
-    with result_or_typed_error():
-        samples.load(folder / "model")
+    with result_or_typed_error(), open_checkpoint(folder / "model") as checkpoint:
+        for name in checkpoint.names():
+            with contextlib.suppress(OpError):
+                checkpoint.read(name)
 
 
 @seeded

@@ -59,17 +59,17 @@ class Checkpoint:
                 f"Tensor '{name}' of checkpoint '{self.prefix}' has shape {list(shape)}, "
                 f"but a slice of one with shape {list(wanted.full_shape)} was asked for."
             )
-        if 0 in wanted.shape:
-            return np.empty(wanted.shape, dtype)
         key, read = bytes_of(name), self._storage.read
         with reading(self._storage.path, f"tensor {name!r}"):
             stored = dict.fromkeys(Slice.from_proto(s, shape) for s in self._entry(name).slices)
-            if not stored:
-                return slices.assemble(
-                    wanted, [(Slice.whole(shape), read(key, None, dtype, shape))]
-                )
-            needed = [piece for piece in stored if piece.overlap(wanted) is not None]
-            return slices.assemble(wanted, [(p, read(key, p, dtype, p.shape)) for p in needed])
+            if stored:
+                needed = [piece for piece in stored if piece.overlap(wanted) is not None]
+                pieces = [(piece, read(key, piece, dtype, piece.shape)) for piece in needed]
+            else:
+                pieces = [(Slice.whole(shape), read(key, None, dtype, shape))]
+            if 0 in wanted.shape:
+                return np.empty(wanted.shape, dtype)
+            return slices.assemble(wanted, pieces)
 
     def _entry(self, name: str) -> BundleEntryProto:
         entry = self._storage.entries.get(bytes_of(name))
