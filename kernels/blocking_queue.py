@@ -76,7 +76,7 @@ class Queue:
     def take(
         self, count: int, least: int, build: Callable[[list[Element]], Result], context: Context
     ) -> Result:
-        """Remove `count` elements, or as few as `least` at the end, unless `build` fails on them."""
+        """Remove `count` elements, or as few as `least` at the end, unless `build` fails."""
         with self._in_line(self._consumers, count, context) as waiter:
             while True:
                 context.check()

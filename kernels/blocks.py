@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from zrt.framework.dtypes import Array
+from zrt.kernels import parallel
 
 BLOCK_BYTES = 1 << 18
+_BLOCKS_PER_SHARE = 2
 
 
 def block_indices(shape: Sequence[int], elements: int) -> list[tuple[Any, ...]]:
@@ -32,5 +34,10 @@ def map_blocks(function: Callable[..., object], *arrays: Array) -> None:
     if first.nbytes <= BLOCK_BYTES:
         function(*arrays)
         return
-    for index in block_indices(first.shape, BLOCK_BYTES // first.itemsize):
-        function(*(array[index] for array in arrays))
+    indices = block_indices(first.shape, BLOCK_BYTES // first.itemsize)
+
+    def run(share: slice) -> None:
+        for index in indices[share]:
+            function(*[array[index] for array in arrays])
+
+    parallel.for_each(run, parallel.shares(len(indices), _BLOCKS_PER_SHARE))

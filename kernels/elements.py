@@ -12,21 +12,14 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
+from zrt.kernels.indexing import blank, scalar, vector
 
 
-def scalar_int(value: Array, what: str, least: int | None = None) -> int:
-    if value.ndim:
-        raise InvalidArgumentError(f"{what} must be a scalar, but has shape {list(value.shape)}.")
-    if least is not None and value < least:
-        raise InvalidArgumentError(f"{what} must be at least {least}, but is {value}.")
-    return int(value)
-
-
-def int_list(value: Array, what: str) -> list[int]:
-    if value.ndim != 1:
-        raise InvalidArgumentError(f"{what} must be a vector, but has shape {list(value.shape)}.")
-    numbers: list[int] = value.tolist()
-    return numbers
+def length_in(value: Array, name: str, least: int = 0) -> int:
+    length: int = scalar(value, name)
+    if length < least:
+        raise InvalidArgumentError(f"{name} must be at least {least}, but is {length}.")
+    return length
 
 
 def check_element_dtype(held: DType, used: DType) -> None:
@@ -45,7 +38,7 @@ def partial_shape(sizes: Array) -> Shape:
     """The shape that a tensor spells: -1 is an unknown size, or, as a scalar, an unknown rank."""
     if sizes.ndim == 0 and sizes == UNKNOWN_SIZE:
         return ANY_SHAPE
-    dims = tuple(int_list(sizes, "An element shape other than -1"))
+    dims = tuple(vector(sizes, "An element shape other than -1"))
     if min(dims, default=0) < UNKNOWN_SIZE:
         raise InvalidArgumentError(f"{list(dims)} is not a shape.")
     return Shape(dims)
@@ -73,11 +66,6 @@ def known_dims(shape: Shape, seen: Iterable[tuple[int, ...]] = ()) -> tuple[int,
     return shape.dims
 
 
-def zeros(shape: Sequence[int], dtype: DType) -> Array:
-    """What stands for an element that was never written."""
-    return np.full(shape, b"", object) if dtype == dtypes.STRING else np.zeros(shape, dtype)
-
-
 def rows(tensor: Array, count: int | None = None) -> list[Any]:
     """The tensor's slices along its first axis, of which there must be `count`."""
     if not tensor.ndim:
@@ -91,7 +79,7 @@ def rows(tensor: Array, count: int | None = None) -> list[Any]:
 
 def pieces(tensor: Array, lengths: Array) -> list[Array]:
     """The tensor, cut along its first axis into runs of the given lengths."""
-    sizes = int_list(lengths, "The lengths")
+    sizes = vector(lengths, "The lengths")
     if not tensor.ndim or min(sizes, default=0) < 0 or sum(sizes) != len(tensor):
         raise InvalidArgumentError(
             f"Lengths {lengths} do not divide the rows of a tensor of shape {list(tensor.shape)}."
@@ -106,7 +94,7 @@ def stacked(
     """`count` rows of shape `dims`: each of `items` at its index, and zeros elsewhere."""
     if dtypes.is_opaque(dtype):
         raise UnimplementedError(f"Only scalars of type {dtypes.name_of(dtype)} are supported.")
-    result = (np.empty if len(items) == count else zeros)((count, *dims), dtype)
+    result = (np.empty if len(items) == count else blank)((count, *dims), dtype)
     for index, item in items:
         result[index, ...] = item
     return result
@@ -118,4 +106,4 @@ def joined(items: Sequence[Array], rest: Shape, dtype: DType) -> tuple[Array, Ar
         raise InvalidArgumentError("Scalar elements cannot be concatenated; stack them.")
     dims = known_dims(rest, (item.shape[1:] for item in items))
     lengths = np.array([len(item) for item in items], np.int64)
-    return np.concatenate(items) if items else zeros((0, *dims), dtype), lengths
+    return np.concatenate(items) if items else blank((0, *dims), dtype), lengths

@@ -16,6 +16,7 @@ from zrt.framework.shapes import Shape
 from zrt.kernels import elements, resources
 from zrt.kernels.blocking_queue import Element, Queue, QueueSpec
 from zrt.kernels.context import Context
+from zrt.kernels.indexing import blank
 from zrt.kernels.registry import kernel
 from zrt.kernels.resources import Handle, Lifetime, handle_kernel
 
@@ -169,7 +170,7 @@ def _column(items: Sequence[Any], shape: Shape, dtype: DType) -> Array:
     dims = tuple(map(max, zip(least, *(item.shape for item in items), strict=True)))
     if shape.is_known:
         return elements.stacked(len(items), list(enumerate(items)), dims, dtype)
-    batch = elements.zeros((len(items), *dims), dtype)
+    batch = blank((len(items), *dims), dtype)
     for index, item in enumerate(items):
         batch[(index, *map(slice, item.shape))] = item
     return batch
@@ -183,7 +184,7 @@ def _batch(spec: QueueSpec, taken: Sequence[Element]) -> list[Array]:
 
 
 def _dequeue_batch(queue: Queue, n: Array, may_be_short: bool, context: Context) -> list[Array]:
-    count = elements.scalar_int(n, "The number of elements", least=0)
+    count = elements.length_in(n, "The number of elements")
     if not queue.spec.shapes:
         raise InvalidArgumentError(f"Queue {queue.name} needs shapes to give batches.")
     if count == 0:

@@ -10,6 +10,7 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels import elements, resources
 from zrt.kernels.context import Context
+from zrt.kernels.indexing import scalar
 from zrt.kernels.registry import kernel
 from zrt.kernels.resources import Handle
 
@@ -38,7 +39,7 @@ def create(*, elem_type: DType, node: str, context: Context) -> Handle:
 
 @kernel("StackV2", inputs=["max_size: int32"], outputs=["handle: resource"], stateful=True)
 def create_bounded(max_size: Array, *, elem_type: DType, node: str, context: Context) -> Handle:
-    stack = Stack(elem_type, elements.scalar_int(max_size, "max_size"))
+    stack = Stack(elem_type, scalar(max_size, "max_size"))
     return resources.create_for_step(stack, node, context)
 
 

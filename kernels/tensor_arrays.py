@@ -17,7 +17,8 @@ from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels import elements, resources
 from zrt.kernels.context import Context
-from zrt.kernels.elements import int_list, merge_shapes, scalar_int
+from zrt.kernels.elements import length_in, merge_shapes
+from zrt.kernels.indexing import blank, scalar, vector
 from zrt.kernels.registry import Kernel, kernel
 from zrt.kernels.resources import Handle
 
@@ -90,7 +91,7 @@ class TensorArray:
         dims = self.shapes.get(index)
         if dims is None:
             dims = elements.known_dims(self.element_shape)
-        return elements.zeros(dims, self.dtype)
+        return blank(dims, self.dtype)
 
     def stacked(self, dtype: DType, indices: Sequence[int], element_shape: Shape) -> Array:
         with self.lock:
@@ -167,7 +168,7 @@ def create(
     node: str,
     context: Context,
 ) -> tuple[Handle, np.float32]:
-    length = scalar_int(size, "The size", least=0)
+    length = length_in(size, "The size")
     array = TensorArray(
         dtype, length, element_shape, dynamic_size, clear_after_read, identical_element_shapes
     )
@@ -186,27 +187,27 @@ def create_without_flow(
     node: str,
     context: Context,
 ) -> Handle:
-    length = scalar_int(size, "The size", least=0)
+    length = length_in(size, "The size")
     array = TensorArray(dtype, length, element_shape, dynamic_size, clear_after_read)
     return resources.create_for_step(array, node, context)
 
 
 @_all_versions("TensorArrayWrite", ["index: int32", "value: T", _FLOW_IN], [_FLOW_OUT])
 def write(handle: Handle, index: Array, value: Any, flow: Array, *, context: Context) -> Array:
-    _find(handle, context).write(value.dtype, [(scalar_int(index, "The index"), value)])
+    _find(handle, context).write(value.dtype, [(scalar(index, "The index"), value)])
     return flow
 
 
 @_all_versions("TensorArrayRead", ["index: int32", _FLOW_IN], ["value: dtype"])
 def read(handle: Handle, index: Array, flow: Array, *, dtype: DType, context: Context) -> Any:
-    return _find(handle, context).read(dtype, [scalar_int(index, "The index")])[0]
+    return _find(handle, context).read(dtype, [scalar(index, "The index")])[0]
 
 
 @_all_versions("TensorArrayScatter", ["indices: int32", "value: T", _FLOW_IN], [_FLOW_OUT])
 def scatter(
     handle: Handle, indices: Array, value: Array, flow: Array, *, context: Context
 ) -> Array:
-    positions = int_list(indices, "The indices")
+    positions = vector(indices, "The indices")
     items = zip(positions, elements.rows(value, len(positions)), strict=True)
     _find(handle, context).write(value.dtype, items)
     return flow
@@ -222,7 +223,7 @@ def gather(
     element_shape: Shape = ANY_SHAPE,
     context: Context,
 ) -> Array:
-    return _find(handle, context).stacked(dtype, int_list(indices, "The indices"), element_shape)
+    return _find(handle, context).stacked(dtype, vector(indices, "The indices"), element_shape)
 
 
 @kernel(
@@ -322,4 +323,4 @@ def gradient_without_flow(handle: Handle, flow: Array, *, source: str, context: 
 def gradient_with_shape(
     handle: Handle, flow: Array, prefix: Array, *, source: str, context: Context
 ) -> tuple[Handle, Array]:
-    return _gradient(handle, source, tuple(int_list(prefix, "The shape")), context), flow
+    return _gradient(handle, source, tuple(vector(prefix, "The shape")), context), flow

@@ -13,7 +13,8 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
 from zrt.kernels import elements
-from zrt.kernels.elements import int_list, merge_shapes, partial_shape, scalar_int
+from zrt.kernels.elements import length_in, merge_shapes, partial_shape
+from zrt.kernels.indexing import blank, scalar, vector
 from zrt.kernels.persistent import Vector
 from zrt.kernels.registry import kernel
 from zrt.kernels.variants import Variant, add_items, expect, filler
@@ -62,7 +63,7 @@ class TensorList(Variant):
             return filler((), self.element_dtype)
         shape = merge_shapes(self.element_shape, partial_shape(element_shape))
         seen = () if shape.is_known else (other.shape for _, other in self.slots.items())
-        return elements.zeros(elements.known_dims(shape, seen), self.element_dtype)
+        return blank(elements.known_dims(shape, seen), self.element_dtype)
 
     def stacked(self, count: int, items: Sequence[tuple[int, Any]], element_shape: Array) -> Array:
         shape = merge_shapes(self.element_shape, partial_shape(element_shape))
@@ -89,13 +90,13 @@ def _except_first(shape: Shape) -> Shape:
     "EmptyTensorList", inputs=[_SHAPE_IN, "max_num_elements: int32"], outputs=["handle: variant"]
 )
 def empty_list(element_shape: Array, max_length: Array, *, element_dtype: DType) -> TensorList:
-    limit = scalar_int(max_length, "max_num_elements")
+    limit = scalar(max_length, "max_num_elements")
     return TensorList(Vector(), element_dtype, partial_shape(element_shape), limit)
 
 
 @kernel("TensorListReserve", inputs=[_SHAPE_IN, "num_elements: int32"], outputs=["handle: variant"])
 def reserve(element_shape: Array, length: Array, *, element_dtype: DType) -> TensorList:
-    slots = Vector(scalar_int(length, "num_elements", least=0))
+    slots = Vector(length_in(length, "num_elements"))
     return TensorList(slots, element_dtype, partial_shape(element_shape))
 
 
@@ -126,7 +127,7 @@ def element_shape_of(tensors: TensorList, *, shape_type: DType) -> Array:
 
 @kernel("TensorListResize", inputs=[_LIST_IN, "size: int32"], outputs=[_LIST_OUT])
 def resize(tensors: TensorList, size: Array) -> TensorList:
-    length = scalar_int(size, "The size", least=0)
+    length = length_in(size, "The size")
     return expect(tensors, TensorList).holding(tensors.slots.resized(length))
 
 
@@ -138,7 +139,7 @@ def resize(tensors: TensorList, size: Array) -> TensorList:
 def get_item(
     tensors: TensorList, index: Array, element_shape: Array, *, element_dtype: DType
 ) -> Any:
-    return _list_of(tensors, element_dtype).read(scalar_int(index, "The index"), element_shape)
+    return _list_of(tensors, element_dtype).read(scalar(index, "The index"), element_shape)
 
 
 @kernel(
@@ -150,7 +151,7 @@ def set_item(
     tensors: TensorList, index: Array, item: Any, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
     elements.check_element_shape(_list_of(tensors, item.dtype).element_shape, item.shape)
-    position = scalar_int(index, "The index")
+    position = scalar(index, "The index")
     if position < 0 or not resize_if_index_out_of_bounds:
         tensors.check_index(position)
     return tensors.holding(tensors.slots.set(position, item))
@@ -207,7 +208,7 @@ def gather(
     outputs=[_LIST_OUT],
 )
 def scatter_into(tensors: TensorList, tensor: Array, indices: Array) -> TensorList:
-    positions = int_list(indices, "The indices")
+    positions = vector(indices, "The indices")
     if min(positions, default=0) < 0:
         raise InvalidArgumentError(f"Index {min(positions)} is negative.")
     items = zip(positions, elements.rows(tensor, len(positions)), strict=True)
@@ -226,7 +227,7 @@ def scatter(tensor: Array, indices: Array, element_shape: Array) -> TensorList:
     outputs=[_LIST_OUT],
 )
 def scatter_sized(tensor: Array, indices: Array, element_shape: Array, size: Array) -> TensorList:
-    length = scalar_int(size, "num_elements", least=-1)
+    length = length_in(size, "num_elements", least=-1)
     tensors = scatter(tensor, indices, element_shape)
     if length == -1:
         return tensors
@@ -256,7 +257,7 @@ def _concatenated(
             if len(lengths) != 1 and index >= len(leading_dims):
                 raise InvalidArgumentError(f"Element {index} is unwritten and of unknown length.")
             length = min(lengths) if len(lengths) == 1 else leading_dims[index]
-            items[index] = elements.zeros((length, *dims), tensors.element_dtype)
+            items[index] = blank((length, *dims), tensors.element_dtype)
     return elements.joined([items[index] for index in range(count)], rest, tensors.element_dtype)
 
 

@@ -6,10 +6,12 @@ is the buffer's sole holder; otherwise it writes a new buffer, and readers keep 
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import re
 import sys
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +22,14 @@ from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels import resources
 from zrt.kernels.blocks import map_blocks
 from zrt.kernels.context import Context, Memory
-from zrt.kernels.elements import zeros
-from zrt.kernels.registry import kernel
+from zrt.kernels.indexing import blank
+from zrt.kernels.registry import OPS, Kernel, declare, kernel
 from zrt.kernels.resources import Handle, Lifetime
 
 _SOLE_HOLDER = 2  # references: the variable's, and the argument of `getrefcount`
 
 
-@dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class VariableHandle(Handle):
     value_dtype: DType
     value_shape: Shape
@@ -100,6 +102,38 @@ def check_shape(handle: Handle, held: Sequence[int], given: Sequence[int], what:
         )
 
 
+def declare_update(
+    op: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    like: Callable[..., None],
+    update: Callable[..., None],
+) -> None:
+    """Add an op whose attrs are those of `like`. If it has an output, that is its first input."""
+
+    @functools.wraps(like)
+    def run(*operands: Any, **keywords: Any) -> Any:
+        update(*operands, **keywords)
+        return operands[0] if outputs else None
+
+    declare(op, inputs=inputs, outputs=outputs, function=like, stateful=True)
+    keywords = tuple(dict.fromkeys([*OPS[op].keywords, "context"]))
+    OPS[op] = dataclasses.replace(OPS[op], kernel=run, keywords=keywords)
+
+
+def update_kernel(
+    op: str, operands: Sequence[str], handle: str = "ref", type_attr: str = "T"
+) -> Callable[[Kernel], Kernel]:
+    """Like `kernel`, for a ref op and its Resource twin, which may have two names of its own."""
+
+    def register(function: Kernel) -> Kernel:
+        declare_update(op, ["ref: Ref(T)", *operands], ["output_ref: Ref(T)"], function, function)
+        inputs = [f"{handle}: resource", *(re.sub(r"\bT$", type_attr, x) for x in operands)]
+        return kernel(f"Resource{op}", inputs=inputs, stateful=True)(function)
+
+    return register
+
+
 @kernel("VarHandleOp", outputs=["resource: resource"], stateful=True)
 def var_handle(
     *,
@@ -150,7 +184,7 @@ def temporary_variable(
     if shape.dims is None or not shape.is_known:
         raise errors.InvalidArgumentError(f"Attr 'shape' must be fully known, but is {shape}.")
     handle = VariableHandle(resources.step_key(node), Lifetime.STEP, dtype, shape, True)
-    assign(handle, zeros(shape.dims, dtype), context=context)
+    assign(handle, blank(shape.dims, dtype), context=context)
     return handle
 
 

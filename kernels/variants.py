@@ -14,6 +14,7 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 from zrt.kernels import elements, resources
 from zrt.kernels.context import Memory, ResourceKey
+from zrt.kernels.indexing import blank
 from zrt.kernels.registry import kernel
 from zrt.kernels.resources import Handle, Lifetime, Opaque
 
@@ -39,7 +40,7 @@ class Variant(Opaque):
 def _zeros_like(item: Any) -> Any:
     if isinstance(item, Opaque):
         return item.zeros_like() if isinstance(item, Variant) else item
-    return elements.zeros(item.shape, item.dtype)
+    return blank(item.shape, item.dtype)
 
 
 def add_items(left: Any, right: Any) -> Any:
@@ -77,7 +78,7 @@ def filler(dims: Sequence[int], dtype: DType) -> Any:
     """Zeros, or the nearest thing that the type has."""
     if dtype == dtypes.RESOURCE:
         return Handle(ResourceKey("", "", "placeholder"), Lifetime.STEP)
-    return Optional() if dtype == dtypes.VARIANT else elements.zeros(dims, dtype)
+    return Optional() if dtype == dtypes.VARIANT else blank(dims, dtype)
 
 
 @kernel("OptionalNone", outputs=["optional: variant"])

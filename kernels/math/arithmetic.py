@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from zrt.framework.dtypes import Array
+from zrt.framework.dtypes import VARIANT, Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.math.elementwise import binary, define, same_shapes, unary, widened
 from zrt.kernels.math.precision import (
@@ -209,7 +209,8 @@ def add_n(terms: Sequence[Array]) -> Any:
     first, *rest = terms
     if not rest:
         return first
-    require(first.dtype, NUMBERS)
+    if first.dtype != VARIANT:
+        require(first.dtype, NUMBERS)
     for term in rest:
         same_shapes(first.shape, term.shape)
     if first.size < LARGE:

@@ -1,0 +1,289 @@
+"""Lookup tables: those that are initialised once, and the mutable ones."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zrt.framework import dtypes, errors
+from zrt.framework.dtypes import Array, DType
+from zrt.framework.shapes import Shape
+from zrt.kernels import resources
+from zrt.kernels.context import Context
+from zrt.kernels.registry import kernel
+from zrt.kernels.resources import Handle, handle_kernel
+
+_SCALAR = Shape(())
+_HANDLE = "table_handle"
+
+
+class TableSpec(NamedTuple):
+    key_dtype: DType
+    value_dtype: DType
+    is_mutable: bool
+    value_shape: tuple[int, ...] = ()
+    key_shape: tuple[int, ...] = ()
+    reserved_keys: tuple[Any, ...] = ()  # a dense table's marks for empty and deleted buckets
+
+
+class Table:
+    def __init__(self, spec: TableSpec) -> None:
+        self.spec = spec
+        self.lock = threading.Lock()
+        self.entries: dict[Any, Any] = {}
+        self.is_ready = spec.is_mutable
+
+    def keys_of(self, keys: Array) -> list[Any]:
+        _check_dtype(keys.dtype, self.spec.key_dtype, "keys")
+        found = _hashable(keys, self.spec.key_shape)
+        if any(reserved in found for reserved in self.spec.reserved_keys):
+            raise errors.InvalidArgumentError("A table's empty or deleted key cannot be used.")
+        return found
+
+    def shape_of_values(self, keys: Array) -> tuple[int, ...]:
+        return keys.shape[: keys.ndim - len(self.spec.key_shape)] + self.spec.value_shape
+
+    def values_of(self, values: Array, shape: tuple[int, ...]) -> Sequence[Any]:
+        """One item a key, sharing nothing with `values`, which must have the given shape."""
+        _check_dtype(values.dtype, self.spec.value_dtype, "values")
+        if values.shape != shape:
+            raise errors.InvalidArgumentError(
+                f"The values must have shape {list(shape)}, not {list(values.shape)}."
+            )
+        if self.spec.value_shape:
+            return [row.copy() for row in values.reshape(-1, *self.spec.value_shape)]
+        return np.ravel(values).tolist()  # type: ignore[no-any-return]
+
+    def pairs_of(self, keys: Array, values: Array) -> Iterable[tuple[Any, Any]]:
+        return zip(
+            self.keys_of(keys), self.values_of(values, self.shape_of_values(keys)), strict=True
+        )
+
+
+def _check_dtype(used: DType, held: DType, what: str) -> None:
+    if used != held:
+        raise errors.InvalidArgumentError(
+            f"The table's {what} are {dtypes.name_of(held)}, not {dtypes.name_of(used)}."
+        )
+
+
+def _hashable(keys: Array, key_shape: tuple[int, ...]) -> list[Any]:
+    if not key_shape:
+        return np.ravel(keys).tolist()  # type: ignore[no-any-return]
+    if keys.shape[-len(key_shape) :] != key_shape:
+        raise errors.InvalidArgumentError(
+            f"The keys' shape, {list(keys.shape)}, must end with {list(key_shape)}."
+        )
+    return list(map(tuple, keys.reshape(-1, math.prod(key_shape)).tolist()))
+
+
+def _value_dims(shape: Shape) -> tuple[int, ...]:
+    if shape.dims is None or not shape.is_known:
+        raise errors.InvalidArgumentError(f"Attr 'value_shape' must be fully known, not {shape}.")
+    return shape.dims
+
+
+def _open(spec: TableSpec, handle: Handle, context: Context) -> Handle:
+    if resources.find_or_create(handle, context, Table, lambda: Table(spec)).spec != spec:
+        raise errors.InvalidArgumentError(
+            f"Table {handle} exists already, with another kind, types or shapes."
+        )
+    return handle
+
+
+def _declare_scalar_table(op: str, is_mutable: bool) -> None:
+    @kernel(op, outputs=[f"{_HANDLE}: Ref(string)"], stateful=True)
+    @kernel(f"{op}V2", outputs=[f"{_HANDLE}: resource"], stateful=True)
+    def scalar_table(
+        *,
+        key_dtype: DType,
+        value_dtype: DType,
+        container: str = "",
+        shared_name: str = "",
+        use_node_name_sharing: bool = False,
+        node: str,
+        device: str,
+        context: Context,
+    ) -> Handle:
+        place = resources.locate(node, device, container, shared_name, use_node_name_sharing)
+        return _open(TableSpec(key_dtype, value_dtype, is_mutable), Handle(*place), context)
+
+
+_declare_scalar_table("HashTable", is_mutable=False)
+_declare_scalar_table("MutableHashTable", is_mutable=True)
+
+
+@kernel("MutableHashTableOfTensors", outputs=[f"{_HANDLE}: Ref(string)"], stateful=True)
+@kernel("MutableHashTableOfTensorsV2", outputs=[f"{_HANDLE}: resource"], stateful=True)
+def tensor_table(
+    *,
+    key_dtype: DType,
+    value_dtype: DType,
+    value_shape: Shape = _SCALAR,
+    container: str = "",
+    shared_name: str = "",
+    use_node_name_sharing: bool = False,
+    node: str,
+    device: str,
+    context: Context,
+) -> Handle:
+    place = resources.locate(node, device, container, shared_name, use_node_name_sharing)
+    spec = TableSpec(key_dtype, value_dtype, True, _value_dims(value_shape))
+    return _open(spec, Handle(*place), context)
+
+
+@kernel(
+    "MutableDenseHashTable",
+    inputs=["empty_key: key_dtype"],
+    outputs=[f"{_HANDLE}: Ref(string)"],
+    stateful=True,
+)
+@kernel(
+    "MutableDenseHashTableV2",
+    inputs=["empty_key: key_dtype", "deleted_key: key_dtype"],
+    outputs=[f"{_HANDLE}: resource"],
+    stateful=True,
+)
+def dense_table(
+    *marks: Array,
+    value_dtype: DType,
+    value_shape: Shape = _SCALAR,
+    container: str = "",
+    shared_name: str = "",
+    use_node_name_sharing: bool = False,
+    node: str,
+    device: str,
+    context: Context,
+) -> Handle:
+    place = resources.locate(node, device, container, shared_name, use_node_name_sharing)
+    key_shape = marks[0].shape
+    reserved = tuple(_hashable(mark, key_shape)[0] for mark in marks)
+    if len(set(reserved)) < len(reserved):
+        raise errors.InvalidArgumentError("The empty key and the deleted key must differ.")
+    dims = _value_dims(value_shape)
+    spec = TableSpec(marks[0].dtype, value_dtype, True, dims, key_shape, reserved)
+    return _open(spec, Handle(*place), context)
+
+
+def _find(handle: Handle, context: Context) -> Table:
+    resources.refuse_if_lost(
+        resources.checked(handle), context, "Table", "Initialise or restore it."
+    )
+    return resources.find(handle, context, Table)
+
+
+def _find_ready(handle: Handle, context: Context, otherwise: type[errors.OpError]) -> Table:
+    table = _find(handle, context)
+    if not table.is_ready:
+        raise otherwise(f"Table {handle} is not initialized. Run its initializer.")
+    return table
+
+
+def _find_mutable(handle: Handle, context: Context) -> Table:
+    table = _find(handle, context)
+    if not table.spec.is_mutable:
+        raise errors.UnimplementedError(f"Table {handle} cannot change. Use a MutableHashTable.")
+    return table
+
+
+def _replace(table: Table, entries: dict[Any, Any], handle: Handle, context: Context) -> None:
+    with table.lock:
+        context.check()
+        if table.spec.is_mutable or not table.is_ready:
+            table.entries = entries
+            table.is_ready = True
+        elif len(entries) != len(table.entries):  # TensorFlow compares no more than this
+            raise errors.FailedPreconditionError(
+                f"Table {handle} is initialized already, with different data."
+            )
+        handle.store(context).lost.pop(handle.key, None)
+
+
+@handle_kernel("InitializeTable", _HANDLE, ["keys: Tkey", "values: Tval"])
+def initialize(handle: Handle, keys: Array, values: Array, *, context: Context) -> None:
+    table = resources.find(handle, context, Table)
+    if table.spec.is_mutable:
+        raise errors.InvalidArgumentError(f"Table {handle} is mutable: insert into it instead.")
+    entries: dict[Any, Any] = {}
+    for key, value in table.pairs_of(keys, values):
+        first = entries.setdefault(key, value)
+        if first is not value and first != value:
+            raise errors.FailedPreconditionError(
+                f"Key {key!r} is given two values, {first!r} and {value!r}."
+            )
+    _replace(table, entries, handle, context)
+
+
+@handle_kernel("LookupTableImport", _HANDLE, ["keys: Tin", "values: Tout"])
+def import_entries(handle: Handle, keys: Array, values: Array, *, context: Context) -> None:
+    table = resources.find(handle, context, Table)
+    spec = table.spec
+    if not spec.is_mutable:
+        initialize(handle, keys, values, context=context)
+        return
+    if spec.reserved_keys:  # TensorFlow saves a dense table as a matrix of all its buckets
+        keys = keys.reshape(-1, *spec.key_shape)
+        used = np.array(
+            [key not in spec.reserved_keys for key in _hashable(keys, spec.key_shape)], bool
+        )
+        keys, values = keys[used], values.reshape(-1, *spec.value_shape)[used]
+    _replace(table, dict(table.pairs_of(keys, values)), handle, context)
+
+
+@handle_kernel("LookupTableExport", _HANDLE, outputs=["keys: Tkeys", "values: Tvalues"])
+def export_entries(
+    handle: Handle, *, Tkeys: DType, Tvalues: DType, context: Context
+) -> tuple[Array, Array]:
+    table = _find_ready(handle, context, errors.AbortedError)
+    spec = table.spec
+    with table.lock:
+        keys = np.array(list(table.entries), spec.key_dtype)
+        values = np.array(list(table.entries.values()), spec.value_dtype)
+    _check_dtype(Tkeys, spec.key_dtype, "keys")
+    _check_dtype(Tvalues, spec.value_dtype, "values")
+    return keys.reshape(len(keys), *spec.key_shape), values.reshape(len(keys), *spec.value_shape)
+
+
+@handle_kernel("LookupTableFind", _HANDLE, ["keys: Tin", "default_value: Tout"], ["values: Tout"])
+def look_up(handle: Handle, keys: Array, default: Array, *, context: Context) -> Array:
+    table = _find_ready(handle, context, errors.FailedPreconditionError)
+    wanted, shape = table.keys_of(keys), table.shape_of_values(keys)
+    defaults: Iterable[Any]
+    if default.shape == table.spec.value_shape:
+        defaults = itertools.repeat(table.values_of(default, default.shape)[0])
+    else:
+        defaults = table.values_of(default, shape)
+    with table.lock:
+        found = list(map(table.entries.get, wanted, defaults))
+    return np.array(found, table.spec.value_dtype).reshape(shape)
+
+
+@handle_kernel("LookupTableInsert", _HANDLE, ["keys: Tin", "values: Tout"])
+def insert(handle: Handle, keys: Array, values: Array, *, context: Context) -> None:
+    table = _find_mutable(handle, context)
+    pairs = table.pairs_of(keys, values)
+    with table.lock:
+        context.check()
+        table.entries.update(pairs)
+
+
+@kernel("LookupTableRemoveV2", inputs=[f"{_HANDLE}: resource", "keys: Tin"], stateful=True)
+def remove(handle: Handle, keys: Array, *, context: Context) -> None:
+    table = _find_mutable(handle, context)
+    unwanted = table.keys_of(keys)
+    with table.lock:
+        context.check()
+        for key in unwanted:
+            table.entries.pop(key, None)
+
+
+@handle_kernel("LookupTableSize", _HANDLE, outputs=["size: int64"])
+def size_of(handle: Handle, *, context: Context) -> np.int64:
+    table = _find(handle, context)
+    with table.lock:
+        return np.int64(len(table.entries))
