@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from zrt.framework.dtypes import DType
+from zrt.kernels import parallel
 from zrt.kernels.math.precision import HALVES, Types, unsupported
 from zrt.kernels.math.stages import LARGE, Formula, Stage, run_in_blocks
 from zrt.kernels.registry import declare
@@ -35,6 +36,8 @@ OPERATORS: dict[Formula, tuple[Callable[..., Any], str]] = {
     np.invert: (operator.invert, "~{}"),
 }
 
+_WORTH_THREADS = 1 << 20  # elements
+
 ELEMENTWISE: dict[str, Elementwise] = {}
 
 
@@ -51,13 +54,15 @@ class Elementwise(NamedTuple):
             self.check(*[x.shape for x in inputs])
         for x in inputs:
             if x.size >= LARGE:
-                return _run_large(partial(formula, **attrs), inputs)
+                return _run_large(partial(formula, **attrs) if attrs else formula, inputs)
         return formula(*inputs, **attrs)
 
 
 def _run_large(formula: Formula, inputs: Sequence[Any]) -> Any:
     whole = np.broadcast(*inputs)
-    if not whole.size:
+    # A lone operator makes no temporaries, so blocks give it only threads, and costly ones.
+    unthreaded = parallel.threads() == 1 or whole.size < _WORTH_THREADS
+    if (formula in OPERATORS and unthreaded) or not whole.size or inputs[-1].dtype.hasobject:
         return formula(*inputs)
     dtype = formula(*[np.empty(0, x.dtype) for x in inputs]).dtype
     return run_in_blocks([Stage(formula, tuple(range(len(inputs))), dtype)], inputs, whole.shape)

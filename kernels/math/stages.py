@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import mmap
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from zrt.framework.dtypes import Array, DType
+from zrt.framework.dtypes import COMPLEX128, Array, DType
 from zrt.kernels import parallel
 from zrt.kernels.blocks import block_indices
 
@@ -16,9 +18,9 @@ from zrt.kernels.blocks import block_indices
 # may be an operand, it may be written only by the last operation that reads the operands.
 Formula: TypeAlias = Callable[..., Any]
 
-BLOCK = 1 << 16  # elements
-LARGE = 2 * BLOCK  # fewer elements than this are computed whole
-_BLOCKS_PER_SHARE = 2
+# Elements. Smaller blocks would suit the cache, but their threads would queue for the GIL.
+BLOCK = 1 << 17
+LARGE = BLOCK  # fewer elements than this are computed whole
 
 
 class Stage(NamedTuple):
@@ -27,17 +29,32 @@ class Stage(NamedTuple):
     dtype: DType
 
 
+class _Scratch(threading.local):
+    """A thread's buffers. Mapped ones are aligned, stay warm, and take no shared memory."""
+
+    def __init__(self) -> None:
+        self._maps: dict[int, mmap.mmap] = {}
+
+    def buffer(self, number: int, dtype: DType) -> Array:
+        if number not in self._maps:
+            self._maps[number] = mmap.mmap(-1, BLOCK * COMPLEX128.itemsize, mmap.MAP_PRIVATE)
+        return np.frombuffer(self._maps[number], dtype, BLOCK)
+
+
+_SCRATCH = _Scratch()
+
+
 def run_in_blocks(stages: Sequence[Stage], inputs: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """The last stage's result. Every stage has the given shape, to which the inputs broadcast."""
     result = np.empty(shape, stages[-1].dtype)
-    target, sources = _aligned(result, inputs)
+    target, sources = _conformed(result, inputs)
     homes = assign_buffers(stages, len(inputs))
     scratch_types = {home: stage.dtype for home, stage in zip(homes, stages, strict=True) if home}
     indices = block_indices(target.shape, BLOCK)
     sliced = [position for position, source in enumerate(sources) if source.ndim]
 
     def run(share: slice) -> None:
-        scratch = {home: np.empty(BLOCK, dtype) for home, dtype in scratch_types.items()}
+        scratch = {home: _SCRATCH.buffer(home, dtype) for home, dtype in scratch_types.items()}
         for index in indices[share]:
             block = target[index]
             outs = {home: flat[: block.size].reshape(block.shape) for home, flat in scratch.items()}
@@ -52,11 +69,11 @@ def run_in_blocks(stages: Sequence[Stage], inputs: Sequence[Any], shape: tuple[i
                     out[...] = value
                 values.append(out)
 
-    parallel.for_each(run, parallel.shares(len(indices), _BLOCKS_PER_SHARE))
+    parallel.for_each(run, parallel.shares(len(indices)))
     return result
 
 
-def _aligned(result: Array, inputs: Sequence[Any]) -> tuple[Array, list[Any]]:
+def _conformed(result: Array, inputs: Sequence[Any]) -> tuple[Array, list[Any]]:
     """Views of the result and the inputs, scalars aside, with one shape: flat if possible."""
     if all(not x.ndim or (x.size == result.size and x.flags.c_contiguous) for x in inputs):
         return result.reshape(-1), [x.reshape(-1) if x.ndim else np.asarray(x) for x in inputs]
