@@ -10,8 +10,8 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.nn.convolving import convolve, filter_gradient, input_gradient
 from zrt.kernels.math.precision import widen
+from zrt.kernels.nn.convolving import convolve, filter_gradient, input_gradient
 from zrt.kernels.nn.operands import check_rank, check_shape, sizes_in
 from zrt.kernels.nn.tiles import cut
 from zrt.kernels.nn.windows import Layout, Motion, Window, output_shape

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from zrt.framework.dtypes import Array
-from zrt.kernels.nn.epilogue import NO_EPILOGUE, Epilogue
+from zrt.kernels.nn.blas import for_each_product
+from zrt.kernels.nn.epilogue import ALL, NO_EPILOGUE, Epilogue
 from zrt.kernels.nn.tiles import Tile, cut, spans
 from zrt.kernels.nn.windows import Window, output_shape, taps
-from zrt.kernels.parallel import for_each
+from zrt.kernels.parallel import for_each, threads
 
 TILE_BYTES = 1 << 19
 MAX_SCRATCH_BYTES = 1 << 23
 # BLAS packs the filters anew for every product, which costs about as much as 15 pixels do.
 MIN_TILE_PIXELS = 384
+MIN_THREAD_WORK = 1 << 22
+EINSUM_COST = 8  # of a multiplication, against BLAS
 
 
 def convolve(
@@ -35,11 +39,18 @@ def convolve(
     return result
 
 
+def share_count(wanted: int, work: int) -> int:
+    """`wanted`, raised so that all threads get as much, if `work` multiplications repay that."""
+    busy = max(1, min(threads(), work // MIN_THREAD_WORK))
+    return math.ceil(wanted / busy) * busy
+
+
 def _tile_count(result: Array, depth: int) -> int:
     """How many tiles suit a product that reads `depth` values for each output pixel."""
     pixel_bytes = (depth + result.shape[-1]) * result.itemsize
     least = min(MIN_TILE_PIXELS, MAX_SCRATCH_BYTES // pixel_bytes)
-    return math.ceil(math.prod(result.shape[:-1]) / max(TILE_BYTES // pixel_bytes, least, 1))
+    wanted = math.ceil(math.prod(result.shape[:-1]) / max(TILE_BYTES // pixel_bytes, least, 1))
+    return share_count(wanted, result.size * depth)
 
 
 def _dense(
@@ -47,14 +58,23 @@ def _dense(
 ) -> None:
     matrix = filters.reshape(-1, filters.shape[-1])
     depth, outputs = matrix.shape
-    tiles = cut(len(images), window, _tile_count(result, depth))
+    count = _tile_count(result, depth)
+
+    def multiply(tile: Tile, patches: Array, channels: slice) -> None:
+        out = result[tile.outputs]
+        np.matmul(patches, matrix[:, channels], out=out.reshape(-1, outputs)[:, channels])
+        epilogue.apply(out[..., channels], tile.outputs, channels)
 
     def run(tile: Tile) -> None:
-        out = result[tile.outputs]
-        np.matmul(tile.patches(images).reshape(-1, depth), matrix, out=out.reshape(-1, outputs))
-        epilogue.apply(out, tile.outputs)
+        multiply(tile, tile.patches(images).reshape(-1, depth), ALL)
 
-    for_each(run, tiles)
+    if result.size // outputs < min(outputs, MIN_TILE_PIXELS):
+        # The filters outweigh the pixels, so let each thread read only a part of them.
+        (whole,) = cut(len(images), window, 1)
+        patches = whole.patches(images).reshape(-1, depth)
+        for_each_product(functools.partial(multiply, whole, patches), spans(outputs, count))
+    else:
+        for_each_product(run, cut(len(images), window, count))
 
 
 def _depthwise(
@@ -62,16 +82,21 @@ def _depthwise(
 ) -> None:
     if result.shape[-1] > images.shape[-1]:
         images = images.repeat(result.shape[-1] // images.shape[-1], axis=-1)
-    tiles = cut(len(images), window, math.ceil(2 * result.nbytes / TILE_BYTES))
-    offsets = "ijk"[: len(window)]
-    equation = f"...w{offsets}c,w{offsets}c->...wc"
+    matrix = filters.reshape(-1, 1, filters.shape[-1])
+    copied = 1 if window[-1].stride == 1 else len(matrix)
+    wanted = math.ceil(result.nbytes * (1 + copied) / TILE_BYTES)
+    tiles = cut(len(images), window, share_count(wanted, result.size * len(matrix) * EINSUM_COST))
     # With the filters repeated along a row, einsum's inner loop spans the row, not one pixel.
-    width = max(tile.shape[-1] for tile in tiles)
-    repeated = np.moveaxis(filters.repeat(width, axis=-2), -2, 0)
+    sizes, rank = filters.shape[:-2], len(window)
+    repeated = matrix.repeat(max(tile.shape[-1] for tile in tiles), axis=1).reshape(*sizes, -1)
+    offsets = "ijk"[:rank]
+    equation = f"...{offsets}r,{offsets}r->...r"
+    pixel_by_channel = (*range(rank), *range(rank + 1, 2 * rank + 1), rank, -1)
 
     def run(tile: Tile) -> None:
-        out = result[tile.outputs]
-        np.einsum(equation, tile.patches(images), repeated[: tile.shape[-1]], out=out)
+        out, rows = result[tile.outputs], tile.shape[:-1]
+        patches = tile.patches(images).transpose(pixel_by_channel).reshape(*rows, *sizes, -1)
+        np.einsum(equation, patches, repeated[..., : patches.shape[-1]], out=out.reshape(*rows, -1))
         epilogue.apply(out, tile.outputs)
 
     for_each(run, tiles)
@@ -88,7 +113,7 @@ def _grouped(
         np.matmul(_grouped_patches(tile, images, groups), matrices, out=_by_group(out, groups))
         epilogue.apply(out, tile.outputs)
 
-    for_each(run, cut(len(images), window, _tile_count(result, groups * matrices.shape[1])))
+    for_each_product(run, cut(len(images), window, _tile_count(result, groups * matrices.shape[1])))
 
 
 def _by_group(tensor: Array, groups: int) -> Array:
@@ -120,7 +145,7 @@ def input_gradient(shape: Sequence[int], filters: Array, gradient: Array, window
                 products = _by_group(gradients[outputs], groups) @ matrices
                 sums[inputs] += products.transpose(1, 0, 2).reshape(sums[inputs].shape)
 
-    for_each(run, spans(len(result), _tile_count(gradient, shape[-1])))
+    for_each_product(run, spans(len(result), _tile_count(gradient, shape[-1])))
     return result
 
 
