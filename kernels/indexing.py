@@ -95,10 +95,3 @@ def check_coordinates(indices: Array, shape: Sequence[int], name: str = "indices
 def blank(shape: Sequence[int], dtype: DType) -> Array:
     """Zeros, or empty strings."""
     return np.full(shape, b"", STRING) if dtype == STRING else np.zeros(shape, dtype)
-
-
-def filled(shape: Sequence[int], value: Array) -> Array:
-    """Copies of a 0-d tensor. `np.full` on bare bytes would strip their trailing NULs."""
-    result = np.empty(shape, value.dtype)
-    result[...] = value
-    return result

@@ -1,0 +1,1 @@
+"""Strings, hashing and parsing."""

@@ -1,0 +1,114 @@
+"""Converting between UTF-8 strings and code points."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+import numpy as np
+
+from zrt.framework.dtypes import INT32, INT64, Array, DType
+from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.kernels.indexing import check_rank
+from zrt.kernels.registry import kernel
+from zrt.kernels.sparse.rows import lengths_of, splits_of
+from zrt.kernels.text.string_arrays import flatten_rows, tensor_of
+
+_REPLACEMENT = 0xFFFD
+_LAST_CONTROL = 0x1F
+
+# One character, or as much of one as is well formed: Unicode's unit of replacement.
+_SEQUENCE = (
+    rb"(?s)[\xc2-\xdf][\x80-\xbf]"
+    rb"|(?:\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef][\x80-\xbf])[\x80-\xbf]?"
+    rb"|(?:\xf0[\x90-\xbf]|\xf4[\x80-\x8f]|[\xf1-\xf3][\x80-\xbf])[\x80-\xbf]{0,2}"
+    rb"|."
+)
+
+
+def _check_errors(errors: str) -> None:
+    if errors not in ("strict", "replace", "ignore"):
+        raise InvalidArgumentError(
+            f"Attr 'errors' must be strict, replace or ignore, not {errors!r}."
+        )
+
+
+@kernel(
+    "UnicodeDecodeWithOffsets",
+    inputs=["input: string"],
+    outputs=["row_splits: Tsplits", "char_values: int32", "char_to_byte_starts: int64"],
+)
+def unicode_decode_with_offsets(
+    value: Array,
+    *,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = _REPLACEMENT,
+    replace_control_characters: bool = False,
+    Tsplits: DType = INT64,
+) -> tuple[Array, Array, Array]:
+    _check_errors(errors)
+    if input_encoding.upper() not in ("UTF-8", "UTF8"):
+        raise UnimplementedError(f"Attr 'input_encoding' must be UTF-8, not {input_encoding!r}.")
+    points: list[list[int]] = []
+    starts: list[int] = []
+    for item in value.ravel().tolist():
+        points.append([])
+        for match in re.finditer(_SEQUENCE, item):
+            character = match[0].decode(errors="strict" if errors == "strict" else "ignore")
+            usable = character and not (
+                replace_control_characters and ord(character) <= _LAST_CONTROL
+            )
+            if usable or errors != "ignore":
+                points[-1].append(ord(character) if usable else replacement_char)
+                starts.append(match.start())
+    values, lengths = flatten_rows(points, INT32)
+    return splits_of(lengths, Tsplits), values, np.array(starts, INT64)
+
+
+@kernel(
+    "UnicodeDecode", inputs=["input: string"], outputs=["row_splits: Tsplits", "char_values: int32"]
+)
+def unicode_decode(
+    value: Array,
+    *,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = _REPLACEMENT,
+    replace_control_characters: bool = False,
+    Tsplits: DType = INT64,
+) -> tuple[Array, Array]:
+    return unicode_decode_with_offsets(
+        value,
+        input_encoding=input_encoding,
+        errors=errors,
+        replacement_char=replacement_char,
+        replace_control_characters=replace_control_characters,
+        Tsplits=Tsplits,
+    )[:2]
+
+
+@kernel(
+    "UnicodeEncode",
+    inputs=["input_values: int32", "input_splits: Tsplits"],
+    outputs=["output: string"],
+)
+def unicode_encode(
+    points: Array,
+    splits: Array,
+    *,
+    output_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = _REPLACEMENT,
+) -> Array:
+    _check_errors(errors)
+    if output_encoding not in ("UTF-8", "UTF-16-BE", "UTF-32-BE"):
+        raise InvalidArgumentError(f"Attr 'output_encoding' cannot be {output_encoding!r}.")
+    check_rank(points, 1, "input_values")
+    rows = lengths_of(splits, points.size, "input_splits").size
+    invalid = (points < 0) | (points > 0x10FFFF) | ((points >= 0xD800) & (points <= 0xDFFF))
+    if errors == "strict" and invalid.any():
+        raise InvalidArgumentError(f"{points[invalid][0]} is not a Unicode code point.")
+    text = np.where(invalid, replacement_char, points).astype("<u4").tobytes().decode("utf-32-le")
+    edges = itertools.pairwise(splits.tolist())
+    return tensor_of((text[start:stop].encode(output_encoding) for start, stop in edges), [rows])
