@@ -74,6 +74,8 @@ def _batch_norm(name: str, kind: str, reserves: int) -> None:
             unbiased = used_variance * (count / max(count - 1, 1))
             mean = _blend(mean, used_mean, exponential_avg_factor)
             variance = _blend(variance, unbiased, exponential_avg_factor)
+        elif not count:
+            mean = variance = np.full(len(scale), np.nan)
         statistics = (mean, variance, used_mean, used_variance, np.zeros(()))[: 2 + reserves]
         return (
             layout.leave(y).astype(x.dtype, copy=False),

@@ -12,7 +12,7 @@ import numpy as np
 from zrt.framework.dtypes import INT64, Array, DType, is_float
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.math.precision import widen
-from zrt.kernels.nn.operands import check_shape, sizes_in
+from zrt.kernels.nn.operands import check_rank, check_shape, sizes_in
 from zrt.kernels.nn.tiles import spans
 from zrt.kernels.nn.windows import Axis, Layout, Motion, Window, output_shape, taps
 from zrt.kernels.parallel import for_each
@@ -44,8 +44,7 @@ class Pool(NamedTuple):
 
     def maximum(self, images: Array) -> Array:
         images = self.layout.enter("The input", images)
-        wide = widen(images)
-        result = _reduce(np.maximum, _lowest(wide.dtype), wide, self._window(images))
+        result = _reduce(np.fmax, _lowest(images.dtype), widen(images), self._window(images))
         return self.layout.leave(result).astype(images.dtype, copy=False)
 
     def average(self, images: Array) -> Array:
@@ -73,6 +72,12 @@ class Pool(NamedTuple):
         self._like_output("orig_output", pooled, places.shape)
         gradient = self._like_output("grad", gradient, places.shape)
         return self.layout.leave(_add_at(images.shape, places, gradient))
+
+    def maximum_second_gradient(self, images: Array, pooled: Array, gradient: Array) -> Array:
+        check_shape("grad", gradient, images.shape)
+        places = self.argmax(widen(self.layout.enter("orig_input", images)))
+        self._like_output("orig_output", pooled, places.shape)
+        return self.layout.leave(self.layout.enter("grad", gradient).take(places))
 
     def average_gradient(self, sizes: Array, gradient: Array) -> Array:
         shape = self.layout.order("sizes", sizes_in("orig_input_shape", sizes, self.layout.rank))
@@ -104,7 +109,9 @@ class Pool(NamedTuple):
 
 
 def _lowest(dtype: DType) -> Any:
-    return np.finfo(dtype).min if is_float(dtype) else np.iinfo(dtype).min
+    return (
+        np.nextafter(dtype.type(-np.inf), dtype.type(0)) if is_float(dtype) else np.iinfo(dtype).min
+    )
 
 
 def _reduce(combine: np.ufunc, initial: Any, images: Array, window: Window) -> Array:
@@ -172,26 +179,40 @@ def _declare(name: str, rank: int, inputs: list[str], run: Callable[..., Array])
 
 _FORWARD = ["orig_input: T", "orig_output: T"]
 _FORWARD_3D = ["orig_input: TInput", "orig_output: TInput"]
-_declare("MaxPool", 4, ["input: T"], Pool.maximum)
 _declare("MaxPool3D", 5, ["input: T"], Pool.maximum)
 _declare("MaxPoolGrad", 4, [*_FORWARD, "grad: T"], Pool.maximum_gradient)
 _declare("MaxPool3DGrad", 5, [*_FORWARD_3D, "grad: T"], Pool.maximum_gradient)
+_declare("MaxPoolGradGrad", 4, [*_FORWARD, "grad: T"], Pool.maximum_second_gradient)
+_declare("MaxPool3DGradGrad", 5, [*_FORWARD, "grad: T"], Pool.maximum_second_gradient)
 _declare("AvgPool", 4, ["value: T"], Pool.average)
 _declare("AvgPool3D", 5, ["input: T"], Pool.average)
 _declare("AvgPoolGrad", 4, ["orig_input_shape: int32", "grad: T"], Pool.average_gradient)
 _declare("AvgPool3DGrad", 5, ["orig_input_shape: int32", "grad: T"], Pool.average_gradient)
 
 
-def _fed_pool(ksize: Array, strides: Array, padding: str, data_format: str) -> Pool:
-    sizes, steps = sizes_in("ksize", ksize, 4), sizes_in("strides", strides, 4)
-    return Pool.of(4, data_format, sizes, steps, padding)
+@kernel("MaxPool", inputs=["input: T"], outputs=["output: T"])
+def max_pool(
+    images: Array,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = "NHWC",
+) -> Array:
+    if data_format == "NHWC" and ksize == strides and tuple(ksize[:-1]) == (1, 1, 1):
+        check_rank("The input", images, 4)  # this pools across channels, as maxout does
+        groups = images.shape[-1] // ksize[-1]
+        return np.asarray(images.reshape(*images.shape[:-1], groups, ksize[-1]).max(axis=-1))
+    return Pool.of(4, data_format, ksize, strides, padding, explicit_paddings).maximum(images)
 
 
 @kernel("MaxPoolV2", inputs=["input: T", "ksize: int32", "strides: int32"], outputs=["output: T"])
 def max_pool_v2(
     images: Array, ksize: Array, strides: Array, *, padding: str, data_format: str = "NHWC"
 ) -> Array:
-    return _fed_pool(ksize, strides, padding, data_format).maximum(images)
+    sizes, steps = sizes_in("ksize", ksize, 4), sizes_in("strides", strides, 4)
+    return max_pool(images, ksize=sizes, strides=steps, padding=padding, data_format=data_format)
 
 
 @kernel(
@@ -209,8 +230,8 @@ def max_pool_grad_v2(
     padding: str,
     data_format: str = "NHWC",
 ) -> Array:
-    pool = _fed_pool(ksize, strides, padding, data_format)
-    return pool.maximum_gradient(images, pooled, gradient)
+    sizes, steps = sizes_in("ksize", ksize, 4), sizes_in("strides", strides, 4)
+    return Pool.of(4, data_format, sizes, steps, padding).maximum_gradient(images, pooled, gradient)
 
 
 @kernel("MaxPoolWithArgmax", inputs=["input: T"], outputs=["output: T", "argmax: Targmax"])
@@ -255,3 +276,19 @@ def max_pool_grad_with_argmax(
     if places.size and not 0 <= places.min() <= places.max() < images.size:
         raise InvalidArgumentError("argmax points outside the input.")
     return _add_at(images.shape, places, gradient)
+
+
+@kernel("Dilation2D", inputs=["input: T", "filter: T"], outputs=["output: T"])
+def dilation_2d(
+    images: Array, filters: Array, *, strides: Sequence[int], rates: Sequence[int], padding: str
+) -> Array:
+    """A max pool that first adds `filters` to each window."""
+    check_rank("input", images, 4)
+    check_shape("filter", filters, (*filters.shape[:2], images.shape[-1]))
+    motion = Motion.of(Layout(4), strides, padding, dilations=rates)
+    window = motion.window(images.shape[1:-1], filters.shape[:2])
+    shape = output_shape(len(images), window, images.shape[-1])
+    result = np.full(shape, _lowest(images.dtype), images.dtype)
+    for tap, outputs, inputs in taps(window):
+        np.maximum(result[outputs], images[inputs] + filters[tap], out=result[outputs])
+    return result

@@ -91,6 +91,8 @@ def _cubic(grid: Grid) -> Taps:
 
 
 def _area(grid: Grid) -> Taps:
+    if not grid.scale:
+        return _nearest(grid)
     edges = np.arange(grid.resized + 1, dtype=np.float32) * grid.scale
     starts, ends = edges[:-1], edges[1:]
     reach = int((np.ceil(ends) - np.floor(starts)).max())

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from zrt.framework.dtypes import Array
-from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.kernels.nn.operands import check_rank
 
 Index: TypeAlias = tuple[slice, ...]
@@ -51,13 +51,13 @@ class Layout(NamedTuple):
     def spatial(self, name: str, values: Sequence[int]) -> tuple[int, ...]:
         batch, *spatial, channels = self.order(name, values)
         if batch != 1 or channels != 1:
-            raise InvalidArgumentError(
+            raise UnimplementedError(
                 f"'{name}' is {list(values)}; it must be 1 for the batch and the channels."
             )
         return tuple(spatial)
 
     def padding(self, padding: str, explicit: Sequence[int] = ()) -> Pads | str:
-        """ "SAME", "VALID", or what goes before and after each spatial axis."""
+        """SAME, VALID, or what goes before and after each spatial axis."""
         if padding in ("SAME", "VALID") and not explicit:
             return padding
         if padding != "EXPLICIT":
