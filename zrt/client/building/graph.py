@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from zrt.analysis.exporting import export_functions, export_nodes
 from zrt.analysis.importing import GRAPH_DEF_VERSION, ORIGIN_ATTR, import_graph
@@ -22,6 +22,9 @@ from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, suggest
 from zrt.framework.graph import Body, FunctionRef, Namer, Node, by_name, reachable_functions
 from zrt.proto.graph_pb2 import GraphDef
+
+if TYPE_CHECKING:
+    from zrt.client.building.variables import Variable
 
 LARGE_CONSTANT_BYTES = 64 * 1024
 
@@ -45,7 +48,8 @@ class Graph:
         self._functions: dict[str, Body] = {}
         self._function_namer = Namer()
         self._pickles = Pickles()
-        self._initializers: list[Operation] = []
+        self._variables: dict[str, Variable] = {}  # by the name of the handle's node
+        self._at_initialization: dict[Operation, list[Tensor]] = {}
         self._large_operands: dict[tuple[Any, ...], Tensor] = {}
 
     @contextlib.contextmanager

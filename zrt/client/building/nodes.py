@@ -147,6 +147,15 @@ def strict_tensor(value: Any, dtype: DType | None = None) -> Tensor:
     return as_tensor(value, dtype)
 
 
+def fitted_tensor(value: Any, dtype: DType) -> Tensor:
+    """`value` as it is stored in a variable or a queue: cast, but never to a lower kind."""
+    if not graph_of(value):
+        return add_constant(strict_array(value, dtype))
+    tensor = as_tensor(value)
+    check_convertible(tensor.dtype, dtype)
+    return cast(tensor, dtype)
+
+
 def check_convertible(source: DType, target: DType) -> None:
     """Refuse a conversion that would drop a fraction or an imaginary part, or mix in strings."""
     if source != target and (

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import inspect
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
@@ -36,6 +38,13 @@ def implements(*functions: Any) -> Callable[[Builder], Builder]:
         return builder
 
     return register
+
+
+@functools.cache
+def _builders() -> Mapping[Any, Callable[..., Any]]:
+    """Loaded on first use: a program that only runs graphs from files never needs them."""
+    importlib.import_module("zrt.client.building.arrays")
+    return _BUILDERS
 
 
 def is_weak(value: Any) -> bool:
@@ -129,9 +138,9 @@ class Symbolic:
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         def build() -> Any:
-            if function not in _BUILDERS:
+            builder = _builders().get(function)
+            if builder is None:
                 raise unsupported("This function")
-            builder = _BUILDERS[function]
             given = {k: v for k, v in options.items() if v is not None or k not in ("out", "dtype")}
             try:
                 return builder(*args, **given)
