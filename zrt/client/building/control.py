@@ -42,7 +42,9 @@ class _Kind(NamedTuple):
             if not (self.weak or other.weak) or dtype.hasobject or other.dtype.hasobject:
                 names = " and ".join(dtypes.name_of(kind.dtype) for kind in (self, other))
                 raise InvalidArgumentError(f"{whose} differ in dtype: {names}. Use astype.")
-            dtype = np.result_type(*(k.dtype.type(0).item() if k.weak else k.dtype for k in (self, other)))
+            dtype = np.result_type(
+                *(k.dtype.type(0).item() if k.weak else k.dtype for k in (self, other))
+            )
         return _Kind(dtype, static.either(self.dims, other.dims), self.weak and other.weak)
 
 
@@ -70,7 +72,9 @@ def _predicate(value: Any) -> Tensor:
 
 def _results(frame: Frame, values: Sequence[Any], kinds: Sequence[_Kind]) -> list[Tensor]:
     with _inside(frame):
-        return [frame.reach(nodes.as_tensor(v, k.dtype)) for v, k in zip(values, kinds, strict=True)]
+        return [
+            frame.reach(nodes.as_tensor(v, k.dtype)) for v, k in zip(values, kinds, strict=True)
+        ]
 
 
 def _shared_captures(frames: Sequence[Frame]) -> list[Tensor]:
@@ -148,7 +152,9 @@ def while_loop(
     variable changes shape, or that a Python number takes on a dtype.
     """
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
-        raise InvalidArgumentError(cited("loop_vars must be a list or tuple of at least one value."))
+        raise InvalidArgumentError(
+            cited("loop_vars must be a list or tuple of at least one value.")
+        )
     if maximum_iterations is not None:
         _, last = while_loop(
             lambda count, state: np.logical_and(count < maximum_iterations, cond(*state)),

@@ -79,7 +79,9 @@ def convert_attrs(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
         try:
             attrs[key] = tuple(map(convert, value)) if match["list"] else convert(value)
         except (TypeError, ValueError) as error:
-            raise InvalidArgumentError(f"Attr '{key}' must be {annotations[key]}: {error}") from None
+            raise InvalidArgumentError(
+                f"Attr '{key}' must be {annotations[key]}: {error}"
+            ) from None
     return attrs
 
 
@@ -129,7 +131,9 @@ def _call(op: OpDef, name: str | None, arguments: dict[str, Any]) -> Any:
             raise InvalidArgumentError(f"Attr '{min(absent)}' is missing.")
         operation = nodes.add_node(op.name, inputs, attrs, name)
         for tensor in operation.outputs:
-            tensor._dims = inputs[0]._dims if op.name == "Identity" else static.declared(operation._node)
+            tensor._dims = (
+                inputs[0]._dims if op.name == "Identity" else static.declared(operation._node)
+            )
         outputs = group(op.outputs, operation._node.attrs, operation.outputs)
         if len(outputs) < 2:
             return outputs[0] if outputs else operation
@@ -149,11 +153,13 @@ def _listed(arg: ArgDef, value: Any) -> list[Any]:
 def _inputs(values: Mapping[ArgDef, list[Any]], attrs: dict[str, Any]) -> list[Tensor]:
     """Tensors for the inputs, whose dtypes and numbers are entered in `attrs`."""
     # Tensors settle a shared dtype first, then arrays; Python numbers follow them.
-    shared = [(a, v) for a in values if a.fixed_type is None and not a.is_mixed_list for v in values[a]]
+    shared = [
+        (a, v) for a in values if a.fixed_type is None and not a.is_mixed_list for v in values[a]
+    ]
     for arg, value in sorted(shared, key=lambda pair: not isinstance(pair[1], Symbolic)):
-        if hasattr(value, "dtype") and not nodes.is_python_data(value):
-            if value.dtype != dtypes.INVALID:
-                attrs.setdefault(arg.type_attr, dtypes.as_dtype(value.dtype))
+        has_type = getattr(value, "dtype", dtypes.INVALID) != dtypes.INVALID
+        if has_type and not nodes.is_python_data(value):
+            attrs.setdefault(arg.type_attr, dtypes.as_dtype(value.dtype))
     inputs: list[Tensor] = []
     for arg, items in values.items():
         if arg.count_attr:

@@ -190,11 +190,15 @@ class Symbolic:
     argsort, nonzero = _method(np.argsort), _method(np.nonzero)
     astype, copy = _method(np.astype), _method(np.copy)
     clip, round = _method(np.clip), _method(np.round)
-    conj = conjugate = _method(np.conjugate)
     diagonal, trace, dot = _method(np.diagonal), _method(np.trace), _method(np.dot)
     flatten = ravel = _method(np.ravel)
     repeat, take = _method(np.repeat), _method(np.take)
     squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
+
+    def conj(self) -> Any:
+        return self._call(np.conjugate if self.dtype.kind == "c" else np.copy, (self,), {})
+
+    conjugate = conj
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return self._call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
@@ -246,7 +250,9 @@ class Symbolic:
         )
 
     def __index__(self) -> NoReturn:
-        raise self._no_value("value", f"Fetch it with Session.run. {USE_PY_FUNC}")
+        raise self._no_value(
+            "value", f"For a shape, use np.zeros_like(x, shape=...) and its like. {USE_PY_FUNC}"
+        )
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise self._no_value(

@@ -37,7 +37,9 @@ class Variable(Symbolic):
             on_behalf("zrt.Variable", nodes.graph_of(value), lambda: self._add(value, wanted, name))
 
     def _add(self, value: Any, dtype: DType | None, name: str | None) -> None:
-        first = nodes.strict_tensor(value, dtype) if nodes.graph_of(value) else constant(value, dtype)
+        first = (
+            nodes.strict_tensor(value, dtype) if nodes.graph_of(value) else constant(value, dtype)
+        )
         self.initial_value = _at_initialization(first)
         self.dtype, self._dims, self._weak = first.dtype, first._dims, False
         attrs = {"dtype": self.dtype, "shape": Shape.of(self._dims), "shared_name": OWN_NAME}
@@ -90,7 +92,10 @@ class Variable(Symbolic):
     def _read(self, name: str | None = None) -> Tensor:
         with setting(graph=self.graph, device=self.device):
             [tensor] = nodes.add_node(
-                "ReadVariableOp", [self.handle], {"dtype": self.dtype}, name or self._inner_name("Read")
+                "ReadVariableOp",
+                [self.handle],
+                {"dtype": self.dtype},
+                name or self._inner_name("Read"),
             ).outputs
         tensor._dims = self._dims
         return tensor
@@ -130,7 +135,11 @@ def _at_initialization(tensor: Tensor) -> Tensor:
         sources = [graph._top.operations[source.node] for source in node.inputs]
         if operation in known:
             pending.pop()
-        elif node.op == "ReadVariableOp" and not node.controls and sources[0].name in graph._variables:
+        elif (
+            node.op == "ReadVariableOp"
+            and not node.controls
+            and sources[0].name in graph._variables
+        ):
             known[operation] = [graph._variables[sources[0].name].initial_value]
         elif node.op == "Merge":  # a loop from a file, whose cycle has no end to walk to
             known[operation] = operation.outputs

@@ -128,22 +128,11 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 
-@implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     value = as_tensor(fill_value, None if dtype is None else dtypes.as_dtype(dtype))
     if value._dims != ():
         return broadcast_to(value, shape)
     return build("Fill", sizes.vector(shape), value, dims=sizes.dims_of(shape))
-
-
-@implements(np.zeros, np.empty)
-def zeros(shape: Any, dtype: Any = float, order: str = "C") -> Tensor:
-    return full(shape, 0, dtype)
-
-
-@implements(np.ones)
-def ones(shape: Any, dtype: Any = float, order: str = "C") -> Tensor:
-    return full(shape, 1, dtype)
 
 
 @implements(np.full_like)

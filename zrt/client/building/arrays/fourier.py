@@ -69,7 +69,9 @@ def _transform_axes(op: str, a: Any, s: Any = None, axes: Any = None, norm: Any 
     return x
 
 
-def _transform_planes(op: str, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Tensor:
+def _transform_planes(
+    op: str, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None
+) -> Tensor:
     return _transform_axes(op, a, s, axes, norm)
 
 

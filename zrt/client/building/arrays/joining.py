@@ -67,7 +67,9 @@ def hstack(tup: Iterable[Any], *, dtype: Any = None) -> Tensor:
 @implements(np.column_stack)
 def column_stack(tup: Iterable[Any]) -> Tensor:
     tensors = [at_least(array, 1) for array in tup]
-    return concatenate([expand_dims(t, 1) if len(sizes.known_dims(t)) == 1 else t for t in tensors], 1)
+    return concatenate(
+        [expand_dims(t, 1) if len(sizes.known_dims(t)) == 1 else t for t in tensors], 1
+    )
 
 
 @implements(np.append)

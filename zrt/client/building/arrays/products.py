@@ -11,7 +11,14 @@ import numpy as np
 from zrt.client.building import static
 from zrt.client.building.arrays import sizes
 from zrt.client.building.arrays.promotion import promoted
-from zrt.client.building.arrays.shaping import at_least, expand_dims, ravel, reshape, squeeze, transpose
+from zrt.client.building.arrays.shaping import (
+    at_least,
+    expand_dims,
+    ravel,
+    reshape,
+    squeeze,
+    transpose,
+)
 from zrt.client.building.arrays.sizes import known_dims, vector
 from zrt.client.building.arrays.ufuncs import rule
 from zrt.client.building.nodes import as_tensor, build, cast
@@ -99,11 +106,7 @@ def inner(a: Any, b: Any) -> Tensor:
 
 
 implements(np.outer)(lambda a, b: ravel(a)[:, None] * ravel(b))
-implements(np.vdot)(lambda a, b: dot(_conjugate(ravel(a)), ravel(b)))
-
-
-def _conjugate(x: Tensor) -> Tensor:
-    return x.conj() if x.dtype.kind == "c" else x
+implements(np.vdot)(lambda a, b: dot(ravel(a).conj(), ravel(b)))
 
 
 @implements(np.einsum)

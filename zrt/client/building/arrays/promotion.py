@@ -19,7 +19,9 @@ _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 
 def operand(value: Any) -> Any:
     """A tensor, an array or a Python number. An array becomes a constant only once it is cast."""
-    if is_weak(value) or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"):
+    if is_weak(value) or (
+        isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"
+    ):
         return value
     tensor = as_tensor(value)
     if tensor.dtype.names:

@@ -99,7 +99,9 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
     x = as_tensor(a)
     if axis is None:
         is_known = x._dims is not None and None not in x._dims
-        return build("Squeeze", x, dims=tuple(n for n in known_dims(x) if n != 1) if is_known else None)
+        return build(
+            "Squeeze", x, dims=tuple(n for n in known_dims(x) if n != 1) if is_known else None
+        )
     axes, dims = static.axes_in(x._dims, axis), x._dims
     if dims is not None:
         if any(dims[index] not in (1, None) for index in axes):

@@ -110,7 +110,6 @@ def _flattened(parts: Iterable[Any]) -> list[Any]:
     return items
 
 
-
 def vector(*parts: Any) -> Tensor:
     """Integers, sequences of them, and scalar or vector tensors, joined end to end."""
     items = _flattened(parts)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from zrt.client.building.arrays import sizes
+from zrt.client.building.arrays.indexing import slice_along
 from zrt.client.building.arrays.promotion import ordered, promoted, widened
 from zrt.client.building.arrays.shaping import along, expand_dims, flip, reshape, squeeze, swapaxes
-from zrt.client.building.arrays.indexing import slice_along
 from zrt.client.building.arrays.ufuncs import select
 from zrt.client.building.nodes import add_node, as_tensor, build, cast, each
 from zrt.client.building.state import unsupported
