@@ -80,7 +80,7 @@ class Convolution(NamedTuple):
     def _gradient(self, gradient: Array, shape: tuple[int, ...]) -> Array:
         gradient = self.layout.enter("out_backprop", gradient)
         check_shape("out_backprop, channels last,", gradient, shape)
-        return widen(gradient)
+        return np.asarray(widen(gradient))
 
     def input_shape(self, sizes: Array, filters: Array, gradient: Array) -> Sequence[int]:
         """`input_sizes` may hold just the height and the width."""

@@ -212,13 +212,12 @@ def resize_nearest_neighbor_grad(
 def _crop_positions(first: Array, last: Array, length: int, count: int) -> Array:
     """Where a box's `count` samples lie along one axis: [boxes, count]."""
     first, last = first[:, None], last[:, None]
-    positions: Array
     if count == 1:
         positions = (first + last) * _HALF * (length - 1)
     else:
         step = (last - first) * (length - 1) / (count - 1)
         positions = first * (length - 1) + np.arange(count, dtype=np.float32) * step
-    return positions
+    return np.asarray(positions)
 
 
 @kernel(

@@ -15,44 +15,47 @@ from zrt.kernels.parallel import for_each
 from zrt.kernels.registry import kernel
 
 _PART_BYTES = 1 << 19
+_LEAST_SAFE_SUM = 1e-3  # under it, terms that matter to the result could have underflowed
 
 
-def _by_rows(finish: Callable[[Array], None], logits: Array) -> Array:
-    """Shift each row so that its maximum is 0, and have `finish` rewrite it in place."""
+def _by_rows(compute: Callable[[Array, Array], None], logits: Array) -> Array:
+    """`compute` takes some rows of logits, and the array for their results."""
     if not logits.ndim:
         raise InvalidArgumentError("logits must have at least one dimension, but is a scalar.")
     if not logits.size:
         return logits
     rows = widen(logits).reshape(-1, logits.shape[-1])
     result = np.empty(rows.shape, rows.dtype)
-
-    def run(part: slice) -> None:
-        finish(np.subtract(rows[part], rows[part].max(axis=1, keepdims=True), out=result[part]))
-
     if rows.nbytes < 2 * _PART_BYTES:
-        run(slice(None))
+        compute(rows, result)
     else:
-        for_each(run, spans(len(rows), rows.nbytes // _PART_BYTES))
+        parts = spans(len(rows), rows.nbytes // _PART_BYTES)
+        for_each(lambda part: compute(rows[part], result[part]), parts)
     return result.reshape(logits.shape).astype(logits.dtype, copy=False)
 
 
-def _to_probabilities(shifted: Array) -> None:
-    np.exp(shifted, out=shifted)
-    shifted /= shifted.sum(axis=1, keepdims=True)
+def _probabilities(rows: Array, out: Array) -> None:
+    # Shifting by each row's maximum costs as much as all the rest, and is seldom needed.
+    sums = np.exp(rows, out=out).sum(axis=1, keepdims=True)
+    if not (sums.min() > _LEAST_SAFE_SUM and sums.max() < np.inf):
+        np.subtract(rows, rows.max(axis=1, keepdims=True), out=out)
+        sums = np.exp(out, out=out).sum(axis=1, keepdims=True)
+    out /= sums
 
 
-def _to_log_probabilities(shifted: Array) -> None:
-    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+def _log_probabilities(rows: Array, out: Array) -> None:
+    np.subtract(rows, rows.max(axis=1, keepdims=True), out=out)
+    out -= np.log(np.exp(out).sum(axis=1, keepdims=True))
 
 
 @kernel("Softmax", inputs=["logits: T"], outputs=["softmax: T"])
 def softmax(logits: Array) -> Array:
-    return _by_rows(_to_probabilities, logits)
+    return _by_rows(_probabilities, logits)
 
 
 @kernel("LogSoftmax", inputs=["logits: T"], outputs=["logsoftmax: T"])
 def log_softmax(logits: Array) -> Array:
-    return _by_rows(_to_log_probabilities, logits)
+    return _by_rows(_log_probabilities, logits)
 
 
 @kernel(
