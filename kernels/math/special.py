@@ -66,13 +66,13 @@ def _erfc(x: Any, out: Any = None) -> Any:
     if x.dtype == FLOAT64 or not x.ndim:
         return _scipy("erfc")(x)
     tail = np.flatnonzero(x > _ERFC_FIT_END)
-    in_tail = x.flat[tail]
+    in_tail = x.take(tail)
     odds = _odd_polynomial(x, _ERFC_FIT)
     np.exp(odds, out=odds)
     odds += 1
     result = np.divide(2, odds, out=odds if out is None else out)
     if tail.size:
-        result.flat[tail] = _scipy("erfc")(in_tail)
+        result.put(tail, _scipy("erfc")(in_tail))
     return result
 
 
