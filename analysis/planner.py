@@ -1,0 +1,64 @@
+"""The pipeline from a placed graph to each worker's share of one run."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+
+from zrt.analysis.functionalize_cond import functionalize_conds
+from zrt.analysis.functionalize_while import functionalize_loops
+from zrt.analysis.inline import inline_calls
+from zrt.analysis.lower_refs import lower_refs
+from zrt.analysis.partition import Share, Task, partition
+from zrt.analysis.place import Devices, place_bodies
+from zrt.analysis.prune import Signature, prune
+from zrt.analysis.simplify import simplify
+from zrt.framework.errors import UnimplementedError
+from zrt.framework.graph import Graph
+from zrt.kernels import OPS
+
+# The ops without a kernel that generated code carries out itself.
+_BUILT_IN_OPS = frozenset(
+    {"_Arg", "Switch", "_SwitchN", "Merge", "ControlTrigger", "If", "Case", "While"}
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    graph: Graph  # before partitioning; its args are the feeds and its results the fetches
+    shares: dict[Task, Share]
+
+
+def stages(
+    graph: Graph, signature: Signature, devices: Devices, *, optimize: bool = True
+) -> Iterator[tuple[str, Graph]]:
+    """The name of each pass before partitioning, with the graph that it gives."""
+    passes: dict[str, Callable[[Graph], Graph]] = {
+        "prune": functools.partial(prune, signature=signature),
+        "lower-refs": lower_refs,
+        "functionalize-loops": functionalize_loops,
+        "functionalize-conds": functionalize_conds,
+        "inline": inline_calls,
+        "place-bodies": functools.partial(place_bodies, devices=devices),
+        "simplify": simplify if optimize else lambda graph: graph,
+    }
+    for name, rewrite in passes.items():
+        graph = rewrite(graph)
+        yield name, graph
+
+
+def make_plan(
+    graph: Graph, signature: Signature, devices: Devices, *, optimize: bool = True
+) -> Plan:
+    for _, rewritten in stages(graph, signature, devices, optimize=optimize):
+        graph = rewritten
+    _check_runnable(graph)
+    return Plan(graph, partition(graph))
+
+
+def _check_runnable(graph: Graph) -> None:
+    for body in (graph.main, *graph.functions.values()):
+        for node in body.nodes.values():
+            if OPS[node.op].kernel is None and node.op not in _BUILT_IN_OPS:
+                raise UnimplementedError(f"Node {node.describe()} cannot run here.", node.name)
