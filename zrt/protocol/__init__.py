@@ -1,0 +1,1 @@
+"""What clients, the master and the workers say to each other."""

@@ -1,0 +1,323 @@
+"""Every message of a cluster. Tensors travel beside a message, never inside it."""
+
+from __future__ import annotations
+
+import enum
+from typing import TypeAlias
+
+import msgspec
+
+from zrt.framework import errors
+from zrt.transport.post import Address
+
+MASTER_INBOX = "master"
+
+Key: TypeAlias = tuple[str, str, str]  # a resource's device, container and name
+
+
+class Message(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Failure(Message, frozen=True):
+    code: errors.Code
+    text: bytes
+    node: str | None = None
+
+    @classmethod
+    def of(cls, error: errors.OpError) -> Failure:
+        return cls(error.code, error.message.encode(errors="backslashreplace"), error.node)
+
+    def as_error(self) -> errors.OpError:
+        return errors.from_code(self.code, self.text.decode(errors="replace"), self.node)
+
+
+# Requests. Each is answered with an `Answer`, by the master, by workers, or by both.
+
+
+class Request(Message, frozen=True):
+    call: int
+    reply_to: Address
+
+
+class Settings(Message, frozen=True):
+    """What the master needs of a ConfigProto."""
+
+    device_filters: tuple[str, ...] = ()
+    soft_placement: bool = False
+    optimize: bool = True
+    isolated: bool = False
+    compress: bool = False
+
+
+class Extend(Request, frozen=True):
+    """Add to a session's graph, or create it.
+
+    The result is version `call`. It takes effect once a later request names it, so an extension
+    that its client gave up on leaves no trace. Tensors: the GraphDef, the constants, the functions.
+    """
+
+    session: int
+    version: int
+    settings: Settings
+    constants: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+
+
+class MakePlan(Request, frozen=True):
+    """Plan a run. The plan's id is `call`; each of its workers answers once it is ready."""
+
+    session: int
+    version: int
+    feeds: tuple[str, ...]
+    fetches: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+class ListVariables(Request, frozen=True):
+    """Answered with packed nodes."""
+
+    session: int
+    version: int
+
+
+class Grow(Request, frozen=True):
+    """Start workers until each job has at least this many."""
+
+    jobs: dict[str, int]
+
+
+class Describe(Request, frozen=True):
+    pass
+
+
+class Reset(Request, frozen=True):
+    pass
+
+
+class Register(Request, frozen=True):
+    """Install plan `call` on a worker. Tensors: a packed `Assignment`."""
+
+    session: int
+    isolated: bool
+
+
+class FeedInfo(Message, frozen=True):
+    dtype: str
+    shape: tuple[int, ...] | None
+
+
+class Role(Message, frozen=True):
+    """What one worker does in a plan."""
+
+    task: str
+    address: Address
+    feeds: tuple[int, ...]
+    fetches: tuple[int, ...]
+    waits_for_start: bool  # otherwise the first tensor from a peer starts it
+    reports: bool  # otherwise its success follows from that of the workers that it sends to
+
+
+class PlanInfo(Message, frozen=True):
+    feeds: tuple[FeedInfo, ...]
+    roles: tuple[Role, ...]
+
+
+class WorkerInfo(Message, frozen=True):
+    task: str
+    address: Address
+    host: str
+    pid: int | None  # None once it is no longer replaced
+    ready: bool
+    restarts: int
+    devices: tuple[str, ...]
+    memory_limit: int
+
+
+class Roster(Message, frozen=True):
+    master_pid: int
+    sessions: int
+    workers: tuple[WorkerInfo, ...]
+
+
+class Load(Message, frozen=True):
+    """A worker's answer to `Describe`."""
+
+    steps: int
+    plans: int
+    resources: int
+    shared_bytes: int
+
+
+class Answer(Message, frozen=True):
+    call: int
+    sender: Address
+    body: Failure | PlanInfo | Roster | Load | None = None
+
+
+# Notices, which get no answer.
+
+
+class ReleasePlan(Message, frozen=True):
+    session: int
+    plan: int
+
+
+class CloseSession(Message, frozen=True):
+    session: int
+
+
+class Suspect(Message, frozen=True):
+    """These workers did not acknowledge an abort."""
+
+    workers: tuple[Address, ...]
+
+
+class Stop(Message, frozen=True):
+    pass
+
+
+class Ready(Message, frozen=True):
+    worker: Address
+
+
+class Gone(Message, frozen=True):
+    """A process has ended: a worker, with the cause, or a client."""
+
+    address: Address
+    cause: str = ""
+
+
+class MarkLost(Message, frozen=True):
+    """What the worker that this one replaces held: cluster-wide, and by session."""
+
+    cause: str
+    shared: tuple[Key, ...]
+    private: dict[int, tuple[Key, ...]]
+
+
+class Wake(Message, frozen=True):
+    pass
+
+
+# Steps.
+
+
+class Header(Message, frozen=True):
+    step: int
+    plan: int
+    reply_to: Address
+    deadline: float | None = None  # on the monotonic clock of the client's host
+    traced: bool = False
+
+
+class Start(Message, frozen=True):
+    """Tensors: the values of `feeds`."""
+
+    header: Header
+    feeds: tuple[int, ...]
+
+
+class Cargo(enum.IntEnum):
+    TENSOR = 0
+    SIGNAL = 1
+    DEAD = 2
+    OBJECT = 3
+
+
+class Deliver(Message, frozen=True):
+    """A value from one worker to another. `turns` counts the iterations of the loops round it."""
+
+    header: Header
+    edge: int
+    turns: tuple[int, ...]
+    cargo: Cargo
+
+
+class Abort(Message, frozen=True):
+    """Stop a step. With no `reply_to`, no one waits for an answer or will open the results."""
+
+    step: int
+    reply_to: Address | None
+
+
+class Span(Message, frozen=True):
+    """One node, or one transfer, in a trace. Times are nanoseconds since the epoch."""
+
+    node: str
+    op: str
+    device: str
+    start: int
+    end: int
+    thread: int = 0
+    to: str = ""
+    nbytes: int = 0
+    route: str = ""
+    copies: int = 0
+
+
+class Succeeded(Message, frozen=True):
+    """Tensors: the worker's fetches."""
+
+    step: int
+    task: str
+
+
+class Failed(Message, frozen=True):
+    step: int
+    task: str
+    failure: Failure
+
+
+class Halted(Message, frozen=True):
+    """The answer to `Abort`, with the nodes that were running or waiting."""
+
+    step: int
+    task: str
+    pending: tuple[str, ...]
+
+
+class Traced(Message, frozen=True):
+    """Follows `Succeeded` in a traced step."""
+
+    step: int
+    task: str
+    spans: list[Span]
+
+
+class Printed(Message, frozen=True):
+    """What a user's function wrote to `sys.stdout` or `sys.stderr`."""
+
+    step: int
+    to_stderr: bool
+    text: bytes
+
+
+ToMaster: TypeAlias = (
+    Extend
+    | MakePlan
+    | ListVariables
+    | Grow
+    | Describe
+    | Reset
+    | Answer
+    | ReleasePlan
+    | CloseSession
+    | Suspect
+    | Ready
+    | Gone
+)
+ToWorker: TypeAlias = (
+    Start
+    | Deliver
+    | Abort
+    | Register
+    | Describe
+    | Reset
+    | ReleasePlan
+    | CloseSession
+    | MarkLost
+    | Stop
+)
+Report: TypeAlias = Succeeded | Failed | Halted | Traced | Printed
+ToClient: TypeAlias = Report | Answer | Gone | Wake

@@ -1,0 +1,219 @@
+"""One step on one worker: its transfers, its end, and what it tells the client."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from zrt.framework import dtypes, errors
+from zrt.framework.dtypes import Array
+from zrt.framework.graph import Node
+from zrt.kernels.context import Context, Scope, StepAbortedError
+from zrt.kernels.invoke import blame
+from zrt.protocol import messages, packing
+from zrt.protocol.assignment import Assignment
+from zrt.protocol.messages import Cargo, Header, Span
+from zrt.transport import memory
+from zrt.transport.post import Post, Shipment
+from zrt.worker import output
+from zrt.worker.frames import Frame, Turns
+from zrt.worker.markers import DEAD
+from zrt.worker.program import Program
+from zrt.worker.scheduler import Scheduler
+
+MAX_SPANS = 1_000_000
+_PENDING_NODES_NAMED = 8
+_ABSENT = object()
+
+
+class Host(Protocol):
+    """What a step needs of its worker."""
+
+    post: Post
+    scheduler: Scheduler
+
+    def retire(self, step: int, *, failed: bool) -> None: ...
+
+
+class Execution:
+    def __init__(
+        self, host: Host, header: Header, assignment: Assignment, program: Program, scope: Scope
+    ) -> None:
+        self.header = header
+        self.context = Context(scope)
+        self.lock = threading.Lock()
+        self._host = host
+        self.role = assignment.role
+        self._assignment = assignment
+        self._program = program
+        self._over = False
+        self._arrived: dict[tuple[int, Turns], Any] = {}
+        self._expected: dict[tuple[int, Turns], tuple[Node, Callable[[Any], None]]] = {}
+        self._threads: set[int] = set()
+        self._spans: list[Span] = []
+
+    def start(self, feeds: Sequence[Any]) -> None:
+        Frame(self, self._program.main, (), self._succeed).start(feeds)
+
+    def schedule(self, node: Node | None, work: Callable[[], None]) -> None:
+        self._host.scheduler.submit(partial(self._attempt, node, work))
+
+    def may_block(self) -> None:
+        output.redirect(self._print)
+        self._host.scheduler.step_aside()
+
+    def _attempt(self, node: Node | None, work: Callable[[], None]) -> None:
+        if self._over:
+            return
+        thread = threading.get_ident()
+        self._threads.add(thread)
+        try:
+            work()
+        except StepAbortedError:
+            pass
+        except BaseException as error:
+            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+            self.fail(self._explain(error, self._program.module.node_at(frames) or node))
+        finally:
+            self._threads.discard(thread)
+            output.restore()
+
+    def _explain(self, error: BaseException, node: Node | None) -> errors.OpError:
+        if isinstance(error, MemoryError) and (refusal := memory.last_refusal()):
+            error = errors.ResourceExhaustedError(refusal)
+        return blame(node or Node("results", "fetch", device=self.role.task), error)
+
+    # Transfers
+
+    def send(self, node: Node, turns: Turns, value: Any) -> None:
+        self.context.check()
+        tensors: Sequence[Array] = ()
+        if value is DEAD or not node.inputs:
+            cargo = Cargo.DEAD if value is DEAD else Cargo.SIGNAL
+        elif getattr(value, "dtype", dtypes.VARIANT).names:
+            cargo, tensors = Cargo.OBJECT, packing.pack(value)
+        else:
+            cargo, tensors = Cargo.TENSOR, (value,)
+        attrs, header, assignment = node.attrs, self.header, self._assignment
+        began = time.time_ns() if header.traced else 0
+        shipments = self._host.post.send(
+            assignment.peers[attrs["to"]],
+            messages.Deliver(header, attrs["edge"], turns, cargo),
+            tensors,
+            compress=assignment.compress,
+        )
+        if header.traced:
+            self._record_transfers([attrs["source"]] * len(tensors), attrs["to"], began, shipments)
+
+    def deliver(self, message: messages.Deliver, tensors: list[Array]) -> None:
+        cargo = message.cargo
+        if cargo is Cargo.TENSOR:
+            value: Any = tensors[0]
+        elif cargo is Cargo.OBJECT:
+            value = packing.unpack(tensors)
+        else:
+            value = DEAD if cargo is Cargo.DEAD else None
+        key = message.edge, message.turns
+        with self.lock:
+            waiter = self._expected.pop(key, None)
+            if waiter is None:
+                self._arrived[key] = value
+                return
+        self._attempt(waiter[0], partial(waiter[1], value))
+
+    def expect(self, node: Node, turns: Turns, then: Callable[[Any], None]) -> None:
+        key = node.attrs["edge"], turns
+        with self.lock:
+            value = self._arrived.pop(key, _ABSENT)
+            if value is _ABSENT:
+                if not self._over:
+                    self._expected[key] = node, then
+                return
+        # Through the queue, or a loop whose inputs have all arrived would recurse.
+        self.schedule(node, partial(then, value))
+
+    # The end
+
+    def _succeed(self, results: list[Any]) -> None:
+        header, assignment, post = self.header, self._assignment, self._host.post
+        role = self.role
+        output.restore()
+        with self.lock:  # so that an abort is answered after the results, or instead of them
+            if self._over:
+                return
+            if role.reports or header.traced:
+                began = time.time_ns()
+                report = messages.Succeeded(header.step, role.task)
+                shipments = post.send(
+                    header.reply_to,
+                    report,
+                    results,
+                    tag=header.step,
+                    settle=True,
+                    compress=assignment.compress,
+                )
+            self._over = True
+        if header.traced:
+            names = list(map(str, assignment.graph.main.results))
+            self._record_transfers(names, "client", began, shipments)
+            post.send(header.reply_to, messages.Traced(header.step, role.task, self._spans))
+        self._host.retire(header.step, failed=False)
+
+    def fail(self, error: errors.OpError) -> None:
+        output.restore()
+        if self.halt():
+            error = errors.from_code(
+                error.code, error.message + output.recent_warnings(), error.node
+            )
+            failure = messages.Failure.of(error)
+            report = messages.Failed(self.header.step, self.role.task, failure)
+            self._host.post.send(self.header.reply_to, report)
+            self._host.retire(self.header.step, failed=True)
+
+    def halt(self) -> bool:
+        """Stop the step. False if it had ended already."""
+        with self.lock:
+            was_running, self._over = not self._over, True
+            self._arrived.clear()
+            self._expected.clear()
+        self.context.abort()
+        return was_running
+
+    def pending(self) -> tuple[str, ...]:
+        """The nodes that are running now, and the tensors that the step waits for."""
+        stacks = sys._current_frames()
+        running = [
+            self._program.module.node_at(traceback.walk_stack(stacks[thread]))
+            for thread in list(self._threads)
+            if thread in stacks
+        ]
+        with self.lock:
+            awaited = [node.attrs for node, _ in self._expected.values()]
+        names = [f"running {node.describe()}" for node in running if node]
+        names += [f"waiting for '{attrs['source']}' from {attrs['from']}" for attrs in awaited]
+        return tuple(names[:_PENDING_NODES_NAMED])
+
+    # What the user sees
+
+    def _print(self, to_stderr: bool, text: str) -> None:
+        message = messages.Printed(self.header.step, to_stderr, text.encode(errors="replace"))
+        self._host.post.send(self.header.reply_to, message)
+
+    def record(self, node: Node, start: int, end: int) -> None:
+        if len(self._spans) < MAX_SPANS:
+            thread = threading.get_native_id()
+            self._spans.append(Span(node.name, node.op, node.device, start, end, thread))
+
+    def _record_transfers(
+        self, names: list[str], to: str, start: int, shipments: Sequence[Shipment]
+    ) -> None:
+        end, task, thread = time.time_ns(), self.role.task, threading.get_native_id()
+        for name, sent in zip(names, shipments, strict=True):
+            if len(self._spans) < MAX_SPANS:
+                how = to, sent.nbytes, sent.route, sent.copies
+                self._spans.append(Span(name, "_Send", task, start, end, thread, *how))

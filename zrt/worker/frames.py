@@ -1,0 +1,134 @@
+"""Running a block: each unit starts once those that it waits for are done.
+
+Nothing here blocks. Control flow that waits is a chain of frames, each started by the last.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from zrt.framework.graph import Node
+from zrt.worker.markers import DEAD, alive, choose, truth
+from zrt.worker.program import Block, Unit
+
+if TYPE_CHECKING:
+    from zrt.worker.execution import Execution
+
+Turns = tuple[int, ...]
+
+
+class Frame:
+    """One run of a block. `turns` holds the iteration number of each loop round it."""
+
+    __slots__ = ("_block", "_execution", "_left", "_slots", "_then", "_waits", "turns")
+
+    def __init__(
+        self, execution: Execution, block: Block, turns: Turns, then: Callable[[list[Any]], None]
+    ) -> None:
+        self._execution = execution
+        self._block = block
+        self.turns = turns
+        self._then = then
+        self._slots = block.slots.copy()
+        self._waits = block.waits.copy()
+        self._left = len(block.units)
+
+    def start(self, args: Sequence[Any]) -> None:
+        self._fill(self._block.args, args)
+        for unit in self._block.first:
+            self._launch(unit)
+        if not self._block.units:
+            self._execution.schedule(None, self._end)
+
+    def send(self, node: Node, value: Any) -> None:
+        self._execution.send(node, self.turns, value)
+
+    def record(self, node: Node, began: int) -> None:
+        self._execution.record(node, began, time.time_ns())
+
+    def _fill(self, readers: Sequence[Sequence[int]], values: Sequence[Any]) -> None:
+        slots = self._slots
+        for indexes, value in zip(readers, values, strict=True):
+            for index in indexes:
+                slots[index] = value
+
+    def _launch(self, unit: Unit) -> None:
+        if unit.code is not None:
+            self._execution.schedule(unit.node, partial(self._compute, unit))
+        elif unit.blocks:
+            self._execution.schedule(unit.node, partial(self._branch_or_loop, unit))
+        else:
+            self._execution.expect(unit.node, self.turns, partial(self._received, unit))
+
+    def _compute(self, unit: Unit) -> None:
+        execution = self._execution
+        if unit.blocking:
+            execution.may_block()
+        unit.code(self, execution.context, self._slots)  # type: ignore[misc]
+        self._done(unit)
+
+    def _received(self, unit: Unit, value: Any) -> None:
+        if value is DEAD:
+            self._die(unit)
+        else:
+            self._yield(unit, [value] if unit.node.types else [])
+
+    def _branch_or_loop(self, unit: Unit) -> None:
+        values = [self._slots[index] for index in unit.inputs]
+        for index in unit.inputs:
+            self._slots[index] = None
+        if any(value is DEAD for value in values):
+            self._die(unit)
+            return
+        del values[len(unit.node.inputs) :]
+        if unit.node.op == "While":
+            self._test(unit, 0, values)
+            return
+        selector = values.pop(0)
+        is_if = unit.node.op == "If"
+        chosen = int(not truth(selector)) if is_if else choose(selector, len(unit.blocks))
+        then = partial(self._yield, unit)
+        Frame(self._execution, unit.blocks[chosen], self.turns, then).start(values)
+
+    def _test(self, unit: Unit, turn: int, values: list[Any]) -> None:
+        then = partial(self._turn, unit, turn, values)
+        Frame(self._execution, unit.blocks[0], (*self.turns, turn), then).start(values)
+
+    def _turn(self, unit: Unit, turn: int, values: list[Any], verdict: list[Any]) -> None:
+        if truth(verdict[0]):
+            then = partial(self._test, unit, turn + 1)
+            Frame(self._execution, unit.blocks[1], (*self.turns, turn), then).start(values)
+        else:
+            self._yield(unit, values)
+
+    def _die(self, unit: Unit) -> None:
+        self._fill(unit.outputs, [DEAD] * len(unit.outputs))
+        self._done(unit)
+
+    def _yield(self, unit: Unit, values: list[Any]) -> None:
+        self._fill(unit.outputs, [*values, None])
+        self._done(unit)
+
+    def _done(self, unit: Unit) -> None:
+        waits, ready = self._waits, []
+        with self._execution.lock:
+            for index in unit.successors:
+                waits[index] -= 1
+                if not waits[index]:
+                    ready.append(index)
+            self._left -= 1
+            is_last = not self._left
+        for index in ready:
+            self._launch(self._block.units[index])
+        if is_last:
+            self._end()
+
+    def _end(self) -> None:
+        results = [self._slots[index] for index in self._block.results]
+        self._slots.clear()
+        for index, name in self._block.doubtful:
+            alive(results[index], name)
+        self._then(results)

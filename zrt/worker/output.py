@@ -1,0 +1,95 @@
+"""What code on a worker prints and logs, on its way to the user."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, TextIO
+
+_WARNINGS_KEPT = 5
+_WARNING_LENGTH = 512
+_MOST_BUFFERED = 1 << 16
+
+_warnings: collections.deque[str] = collections.deque(maxlen=_WARNINGS_KEPT)
+
+
+class _Destination(threading.local):
+    forward: Callable[[bool, str], None] | None = None
+
+    def __init__(self) -> None:
+        self.unsent = {False: "", True: ""}
+
+    def flush(self, to_stderr: bool) -> None:
+        text, self.unsent[to_stderr] = self.unsent[to_stderr], ""
+        if text and self.forward is not None:
+            self.forward(to_stderr, text)
+
+
+_destination = _Destination()
+
+
+class _Stream:
+    """Stands in for a standard stream. Text goes, a line at a time, where its thread says."""
+
+    def __init__(self, original: TextIO, to_stderr: bool) -> None:
+        self._original = original
+        self._to_stderr = to_stderr
+
+    def write(self, text: str) -> int:
+        if _destination.forward is None:
+            return self._original.write(text)
+        unsent = _destination.unsent[self._to_stderr] = _destination.unsent[self._to_stderr] + text
+        if "\n" in text or len(unsent) > _MOST_BUFFERED:
+            _destination.flush(self._to_stderr)
+        return len(text)
+
+    def flush(self) -> None:
+        _destination.flush(self._to_stderr)
+        self._original.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
+def capture() -> None:
+    """Take over the standard streams, and remember warnings, however logging is configured."""
+    sys.stdout, sys.stderr = _Stream(sys.stdout, False), _Stream(sys.stderr, True)
+    make_record, show_warning = logging.getLogRecordFactory(), warnings.showwarning
+
+    def remember_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if (record.levelno or 0) >= logging.WARNING:
+            try:
+                _warnings.append(record.getMessage()[:_WARNING_LENGTH])
+            except (TypeError, ValueError):
+                _warnings.append(str(record.msg)[:_WARNING_LENGTH])
+        return record
+
+    def remember_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        _warnings.append(str(message)[:_WARNING_LENGTH])
+        show_warning(message, *args, **kwargs)
+
+    logging.setLogRecordFactory(remember_record)
+    warnings.showwarning = remember_warning
+
+
+def redirect(forward: Callable[[bool, str], None] | None) -> None:
+    """Hand what this thread prints to `forward(to_stderr, text)`, until `restore`."""
+    _destination.forward = forward
+
+
+def restore() -> None:
+    if _destination.forward is not None:
+        _destination.flush(False)
+        _destination.flush(True)
+        _destination.forward = None
+
+
+def recent_warnings() -> str:
+    """A paragraph to end an error with, or nothing."""
+    lines = "".join(f"\n  {line}" for line in list(_warnings))
+    return lines and f"\nRecent warnings on this worker:{lines}"

@@ -1,0 +1,140 @@
+"""The threads of a worker.
+
+The thread that receives a message goes on to run the work that it makes ready, since a hand-off
+costs more than a small step does. If that work turns out to be slow, a watchdog wakes another
+thread to take over the inbox and the queue. Work that may wait says so and is replaced at once, so
+waiting takes up no bounded pool.
+"""
+
+from __future__ import annotations
+
+import collections
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+_TICK_SECONDS = 0.002
+_QUIET_TICKS = 10
+_IDLE_THREAD_SECONDS = 10.0
+_log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    def __init__(
+        self,
+        receive: Callable[[float | None, bool], None],
+        prepare_thread: Callable[[], None],
+        most_running: int,
+    ) -> None:
+        """`receive(timeout, spin)` waits for one message and handles it."""
+        self._receive = receive
+        self._prepare_thread = prepare_thread
+        self._most_running = most_running
+        self._ready: collections.deque[Callable[[], None]] = collections.deque()
+        self._running: set[int] = set()  # threads that compute, rather than wait
+        self._inbox = threading.Lock()
+        self._tasks_begun = self._messages_read = 0
+        self._watched = threading.Event()
+        self._parking = threading.Lock()
+        self._parked: list[queue.SimpleQueue[None]] = []
+
+    def submit(self, task: Callable[[], None]) -> None:
+        self._ready.append(task)
+        if not self._watched.is_set():
+            self._watched.set()
+
+    def step_aside(self) -> None:
+        """Called by a task that may wait: let another thread do this one's share."""
+        self._running.discard(threading.get_ident())
+        if self._ready or not self._inbox.locked():
+            self._wake()
+
+    def run(self) -> NoReturn:
+        """Be the watchdog. It sleeps while the inbox is attended and nothing is queued."""
+        self._wake()
+        while True:
+            self._watched.wait()
+            quiet = 0
+            while quiet < _QUIET_TICKS:
+                begun, read = self._tasks_begun, self._messages_read
+                time.sleep(_TICK_SECONDS)
+                stalled = bool(self._ready) and begun == self._tasks_begun
+                deaf = not self._inbox.locked() and read == self._messages_read
+                if deaf or (stalled and len(self._running) < self._most_running):
+                    self._wake()
+                quiet = quiet + 1 if begun == self._tasks_begun and self._at_rest() else 0
+            self._watched.clear()
+            if not self._at_rest():
+                self._watched.set()
+
+    def _at_rest(self) -> bool:
+        return self._inbox.locked() and not self._ready
+
+    def _wake(self) -> None:
+        with self._parking:
+            if self._parked:
+                self._parked.pop().put(None)
+                return
+        try:
+            threading.Thread(target=self._serve, name="zrt-runner", daemon=True).start()
+        except RuntimeError as error:
+            _log.warning("Cannot start a thread: %s", error)
+
+    def _serve(self) -> None:
+        self._prepare_thread()
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        while True:
+            try:
+                self._work()
+            except Exception:
+                _log.exception("A worker thread failed")
+                continue
+            if not self._park(bell):
+                return
+
+    def _work(self) -> None:
+        """Run tasks and read messages, until other threads do all that there is to do."""
+        me, ready, running = threading.get_ident(), self._ready, self._running
+        # A thread that was just woken looks at the inbox first, which a long loop could starve.
+        if self._inbox.acquire(blocking=False):
+            self._read(timeout=0 if ready else None, spin=False)
+        while True:
+            while ready and len(running) < self._most_running:
+                try:
+                    task = ready.popleft()
+                except IndexError:
+                    break
+                self._tasks_begun += 1
+                running.add(me)
+                try:
+                    task()
+                finally:
+                    running.discard(me)
+                    del task
+            if not self._inbox.acquire(blocking=False):
+                return
+            self._read(timeout=None, spin=self._watched.is_set())
+
+    def _read(self, *, timeout: float | None, spin: bool) -> None:
+        try:
+            self._receive(timeout, spin)
+        finally:
+            self._messages_read += 1
+            self._inbox.release()
+
+    def _park(self, bell: queue.SimpleQueue[None]) -> bool:
+        """Sleep until needed. False if that took so long that the thread should end."""
+        with self._parking:
+            self._parked.append(bell)
+        try:
+            bell.get(timeout=_IDLE_THREAD_SECONDS)
+        except queue.Empty:
+            with self._parking:
+                if bell in self._parked:
+                    self._parked.remove(bell)
+                    return False
+            bell.get()
+        return True

@@ -1,0 +1,248 @@
+"""A worker's message handlers, and the sessions, plans and steps that they keep."""
+
+from __future__ import annotations
+
+import collections
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from zrt.framework import errors
+from zrt.framework.graph import Node
+from zrt.kernels.context import ResourceKey, Scope, Store
+from zrt.kernels.invoke import blame
+from zrt.protocol import messages, packing
+from zrt.protocol.assignment import Assignment
+from zrt.transport import memory
+from zrt.transport.post import Letter, Post
+from zrt.worker import output
+from zrt.worker.execution import Execution
+from zrt.worker.program import Program
+from zrt.worker.scheduler import Scheduler
+
+# Peers go on sending until they too hear of an abort. Their tensors must not restart the step.
+_FAILED_STEPS_REMEMBERED = 16_384
+_LEAST_RUNNING_TASKS = 8
+
+
+@dataclass
+class _Session:
+    scope: Scope
+    functions: dict[str, bytes]
+
+
+@dataclass
+class _Plan:
+    session: _Session
+    assignment: Assignment | None = None
+    programs: dict[bool, Program] = field(default_factory=dict)  # by whether they trace
+
+
+class Worker:
+    def __init__(self, post: Post, name: str, task: str) -> None:
+        self.post = post
+        self._task = task
+        self._inbox = post.inbox(name, messages.ToWorker)
+        most_running = max(_LEAST_RUNNING_TASKS, 2 * len(os.sched_getaffinity(0)))
+        self.scheduler = Scheduler(self._receive, _prepare_thread, most_running)
+        self._shared = Store()
+        self._sessions: dict[int, _Session] = {}
+        self._lost_by_session: dict[int, dict[ResourceKey, str]] = {}
+        self._plans: dict[int, _Plan] = {}
+        self._steps: dict[int, Execution] = {}
+        self._failed: collections.OrderedDict[int, None] = collections.OrderedDict()
+        self._handlers: dict[type, Callable[[Any, Letter], None]] = {
+            messages.Start: self._start,
+            messages.Deliver: self._deliver,
+            messages.Abort: self._abort,
+            messages.Register: self._register,
+            messages.Describe: self._describe,
+            messages.Reset: self._reset,
+            messages.ReleasePlan: self._release_plan,
+            messages.CloseSession: self._close_session,
+            messages.MarkLost: self._mark_lost,
+            messages.Stop: self._stop,
+        }
+
+    def serve(self) -> NoReturn:
+        output.capture()
+        os.register_at_fork(after_in_child=lambda: output.redirect(None))
+        self.scheduler.run()
+
+    def _receive(self, timeout: float | None, spin: bool) -> None:
+        letter = self._inbox.receive(timeout, spin=spin)
+        if letter is not None:
+            try:
+                self._handlers[type(letter.message)](letter.message, letter)
+            finally:
+                letter.discard()
+
+    # Steps
+
+    def _start(self, message: messages.Start, letter: Letter) -> None:
+        execution = self._execution(message.header)
+        if execution is not None and (values := self._open(letter, execution)) is not None:
+            wanted = execution.role.feeds
+            if wanted != message.feeds:
+                values = [values[message.feeds.index(index)] for index in wanted]
+            execution.start(values)
+
+    def _deliver(self, message: messages.Deliver, letter: Letter) -> None:
+        execution = self._execution(message.header)
+        if execution is not None and (values := self._open(letter, execution)) is not None:
+            execution.deliver(message, values)
+
+    def _open(self, letter: Letter, execution: Execution) -> list[Any] | None:
+        try:
+            return letter.open()
+        except errors.OpError as error:
+            execution.fail(error)
+            return None
+
+    def _execution(self, header: messages.Header) -> Execution | None:
+        """The step that a message belongs to, begun if this is its first. None if it is over."""
+        execution = self._steps.get(header.step)
+        if execution is not None or header.step in self._failed:
+            return execution
+        plan = self._plans.get(header.plan)
+        if plan is None or plan.assignment is None:
+            self._refuse(header, errors.CancelledError("The step's session was closed."))
+            return None
+        # A worker that was held up must not begin a step that its client has reported as late.
+        deadline = header.deadline
+        if deadline and deadline < time.monotonic() and self.post.is_local(header.reply_to):
+            self.retire(header.step, failed=True)
+            return None
+        if header.traced not in plan.programs:
+            plan.programs[header.traced] = Program(plan.assignment.graph, traced=header.traced)
+        program, scope = plan.programs[header.traced], plan.session.scope
+        execution = Execution(self, header, plan.assignment, program, scope)
+        self._steps[header.step] = execution
+        if not execution.role.waits_for_start:
+            execution.start(())
+        return execution
+
+    def _refuse(self, header: messages.Header, error: errors.OpError) -> None:
+        self.retire(header.step, failed=True)
+        report = messages.Failed(header.step, self._task, messages.Failure.of(error))
+        self.post.send(header.reply_to, report)
+
+    def retire(self, step: int, *, failed: bool) -> None:
+        if failed:
+            self._failed[step] = None
+            if len(self._failed) > _FAILED_STEPS_REMEMBERED:
+                self._failed.popitem(last=False)
+        self._steps.pop(step, None)
+
+    def _abort(self, message: messages.Abort, _: Letter) -> None:
+        execution = self._steps.get(message.step)
+        pending: tuple[str, ...] = ()
+        if execution is not None:
+            pending = execution.pending()
+            execution.halt()
+        self.retire(message.step, failed=True)
+        if message.reply_to is None:
+            self.post.recall(message.step)
+        else:
+            self.post.send(message.reply_to, messages.Halted(message.step, self._task, pending))
+
+    # Plans and sessions
+
+    def _register(self, message: messages.Register, letter: Letter) -> None:
+        plan = self._plans[message.call] = _Plan(self._session(message.session, message.isolated))
+        try:
+            tensors = letter.open()
+        except errors.OpError as error:
+            self._answer(message, messages.Failure.of(error))
+            return
+
+        def install() -> None:
+            self.scheduler.step_aside()
+            try:
+                assignment: Assignment = packing.unpack(tensors)
+                plan.session.functions.update(assignment.functions)
+                plan.programs[False] = Program(assignment.graph)
+                plan.assignment = assignment
+            except Exception as error:
+                where = Node("plan", "code generation", device=self._task)
+                self._answer(message, messages.Failure.of(blame(where, error)))
+            else:
+                self._answer(message)
+
+        self.scheduler.submit(install)
+
+    def _session(self, number: int, isolated: bool) -> _Session:
+        if number not in self._sessions:
+            functions: dict[str, bytes] = {}
+            scope = Scope(Store() if isolated else self._shared, Store(), memory, functions)
+            lost = self._lost_by_session.pop(number, {})
+            for store in (scope.session, scope.cluster) if isolated else (scope.session,):
+                store.lost.update(lost)
+            self._sessions[number] = _Session(scope, functions)
+        return self._sessions[number]
+
+    def _release_plan(self, message: messages.ReleasePlan, _: Letter) -> None:
+        self._plans.pop(message.plan, None)
+
+    def _close_session(self, message: messages.CloseSession, _: Letter | None = None) -> None:
+        self._lost_by_session.pop(message.session, None)
+        session = self._sessions.pop(message.session, None)
+        if session is None:
+            return
+        self._plans = {
+            key: plan for key, plan in self._plans.items() if plan.session is not session
+        }
+        for execution in list(self._steps.values()):
+            if execution.context.scope is session.scope:
+                execution.fail(errors.CancelledError("The step's session was closed."))
+        session.scope.session.clear()
+        if session.scope.cluster is not self._shared:
+            session.scope.cluster.clear()
+
+    # The worker as a whole
+
+    def _answer(
+        self, request: messages.Request, body: messages.Failure | messages.Load | None = None
+    ) -> None:
+        self.post.send(request.reply_to, messages.Answer(request.call, self._inbox.address, body))
+
+    def _describe(self, message: messages.Describe, _: Letter) -> None:
+        scopes = [session.scope for session in self._sessions.values()]
+        stores = {self._shared, *(s.cluster for s in scopes), *(s.session for s in scopes)}
+        counts = len(self._steps), len(self._plans), sum(map(len, stores))
+        self._answer(message, messages.Load(*counts, shared_bytes=sum(memory.usage())))
+
+    def _reset(self, message: messages.Reset, _: Letter) -> None:
+        self._shared.clear()
+        self._lost_by_session.clear()
+        for session in self._sessions.values():
+            if session.scope.cluster is self._shared:
+                session.scope.session.clear()
+        memory.trim()
+        self._answer(message)
+
+    def _mark_lost(self, message: messages.MarkLost, _: Letter) -> None:
+        def marks(keys: tuple[messages.Key, ...]) -> dict[ResourceKey, str]:
+            return {ResourceKey(*key): message.cause for key in keys}
+
+        self._shared.lost.update(marks(message.shared))
+        self._lost_by_session = {number: marks(keys) for number, keys in message.private.items()}
+
+    def _stop(self, message: messages.Stop, _: Letter) -> None:
+        """Give back all memory that no client holds, since one held block pins its whole file."""
+        for number in list(self._sessions):
+            self._close_session(messages.CloseSession(number))
+        self._shared.clear()
+        self.post.close()
+        sys.stdout.flush()
+        os._exit(0)
+
+
+def _prepare_thread() -> None:
+    memory.adopt_thread()
+    np.seterr(all="ignore")
