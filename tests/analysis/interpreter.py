@@ -109,7 +109,7 @@ class _Activation:
         is_loop_merge = any(self.nodes[s.node].op.endswith("NextIteration") for s in node.inputs)
         missing = sum(value is NOT_YET for value in values + controls)
         if missing > is_loop_merge:
-            return
+            return None
         self.started.add((node.name, tag))
         is_merge = node.op.endswith("Merge")
         live = [i for i, value in enumerate(values) if value is not DEAD and value is not NOT_YET]

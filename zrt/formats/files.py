@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -74,3 +75,19 @@ def listing(names: list[str], most: int = 8) -> str:
     """Names for an error message."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + rest if names else "none"
+
+
+@contextlib.contextmanager
+def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    final = as_path(path)
+    draft = final.parent / f".{final.name[:64]}.{secrets.token_hex(4)}.part"
+    with typed_errors("write", final):
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(final)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from zrt.framework.errors import InvalidArgumentError
@@ -35,7 +36,7 @@ class DeviceSpec(NamedTuple):
 
     def over(self, fallback: DeviceSpec) -> DeviceSpec:
         """This spec, with the fields that it leaves open taken from `fallback`."""
-        return self._make(b if a is None else a for a, b in zip(self, fallback, strict=True))
+        return fallback._replace(**{k: v for k, v in self._asdict().items() if v is not None})
 
     def __str__(self) -> str:
         fields = {"job": self.job, "replica": self.replica, "task": self.task}
@@ -68,3 +69,9 @@ def parse_device(name: str) -> DeviceSpec:
 def task_of(device: str) -> str:
     """The name of the worker that has this device."""
     return str(parse_device(device)._replace(type=None, number=None))
+
+
+def filter_devices(devices: Iterable[str], filters: Iterable[str]) -> list[str]:
+    """The devices that match any filter; all of them if there is none."""
+    specs = [parse_device(text) for text in filters] or [DeviceSpec()]
+    return [name for name in devices if any(spec.matches(parse_device(name)) for spec in specs)]

@@ -1,0 +1,131 @@
+"""Callables: a plan that is looked up once, and pipelines over it."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from zrt.analysis.prune import Signature
+from zrt.client import futures
+from zrt.client.fetches import Builder
+from zrt.client.link import Link
+from zrt.client.plan import Plan
+from zrt.client.run import Run
+from zrt.cluster.deadline import NEVER, Deadline
+from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
+
+if TYPE_CHECKING:
+    from zrt.client.session import Session
+
+
+class SessionCallable:
+    """What `Session.make_callable` gives. It takes one value for each feed, in order."""
+
+    def __init__(
+        self,
+        session: Session,
+        link: Link,
+        signature: Signature,
+        build: Builder,
+        timeout: float | None,
+    ) -> None:
+        self._session = session
+        self._link = link
+        self._signature = signature
+        self._build = build
+        self._timeout = timeout
+        self._plan: Plan | None = link.plan(signature, Deadline.after(timeout))
+
+    def __call__(self, *values: Any, timeout: float | None = None) -> Any:
+        return self._build(self._prepare(values, timeout).wait())
+
+    def submit(self, *values: Any, timeout: float | None = None) -> Future[Any]:
+        """Start a step and give its future, whose `cancel()` stops it."""
+        build = self._build
+        run = self._prepare(values, timeout)
+        return futures.submit(run, lambda ended: build(ended.outcome()), self._session)
+
+    def map(
+        self,
+        items: Iterable[Any],
+        *,
+        in_flight: int | None = None,
+        progress: bool = False,
+        timeout: float | None = None,
+    ) -> Iterator[Any]:
+        """Run a step for each item, several at once, and yield the results in order.
+
+        An item is the value of the only feed, or a tuple with one for each. At most `in_flight`
+        are taken ahead of the results: by default, two for each worker. `timeout` is for each step.
+        """
+        if in_flight is None:
+            in_flight = 2 * max(len(self._current_plan(NEVER).roles), 1)
+        if not isinstance(in_flight, int) or in_flight < 1:
+            raise InvalidArgumentError(f"in_flight must be 1 or more, not {in_flight!r}.")
+        is_single = len(self._signature.feeds) == 1
+
+        def start(item: Any) -> Future[Any]:
+            return self.submit(*([item] if is_single else item), timeout=timeout)
+
+        results = _pipeline(start, iter(items), in_flight)
+        if not progress:
+            return results
+        from tqdm.auto import tqdm
+
+        return iter(tqdm(results, total=len(items) if isinstance(items, Sized) else None))
+
+    def release(self) -> None:
+        """Free the plan now, rather than with the session. Steps in flight go on."""
+        self._plan = None
+        self._link.forget(self._signature)
+
+    def _current_plan(self, deadline: Deadline) -> Plan:
+        plan = self._plan
+        if plan is None or self._link.closed:
+            state = "has been released" if plan is None else "belongs to a closed session"
+            raise FailedPreconditionError(f"This callable {state}.")
+        if plan.is_stale():
+            plan = self._plan = self._link.plan(self._signature, deadline)
+        return plan
+
+    def _prepare(
+        self, values: Sequence[Any], timeout: float | None, *, borrow: bool = False
+    ) -> Run:
+        feeds = self._signature.feeds
+        if len(values) != len(feeds):
+            raise InvalidArgumentError(
+                f"This callable takes {len(feeds)} values ({', '.join(feeds)}), not {len(values)}."
+            )
+        deadline = Deadline.after(self._timeout if timeout is None else timeout)
+        return Run(self._current_plan(deadline), values, deadline, borrow=borrow)
+
+
+def _pipeline(
+    start: Callable[[Any], Future[Any]], items: Iterator[Any], in_flight: int
+) -> Iterator[Any]:
+    started: collections.deque[Future[Any]] = collections.deque()
+
+    def take_first() -> Any:
+        result = started[0].result()
+        started.popleft()
+        return result
+
+    try:
+        while True:
+            try:
+                started.append(start(next(items)))
+            except StopIteration:
+                break
+            except Exception as error:  # it belongs after the results of the earlier items
+                started.append(Future())
+                started[-1].set_exception(error)
+                break
+            while started and (len(started) >= in_flight or started[0].done()):
+                yield take_first()
+        while started:
+            yield take_first()
+    finally:
+        for future in started:
+            future.cancel()

@@ -1,0 +1,80 @@
+"""Turning what the user feeds into a tensor of the right dtype and shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from zrt.framework import dtypes
+from zrt.framework.dtypes import Array, DType
+from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.shapes import Shape
+
+_KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+class Feed:
+    """One input of a plan."""
+
+    __slots__ = ("_dtype", "_name", "_python_scalar", "_shape")
+
+    def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
+        self._name = name
+        self._dtype = dtype
+        self._shape = shape
+        self._python_scalar = float if dtype.kind == "f" and shape.admits(()) else None
+
+    def convert(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is self._python_scalar:
+            return self._dtype.type(value)
+        is_ready = kind is np.ndarray or kind is self._dtype.type
+        if not is_ready or value.dtype != self._dtype or self._dtype.hasobject:
+            try:
+                value = to_tensor(value, self._dtype)
+            except (ValueError, TypeError, OverflowError) as error:
+                raise self._refusal(f"{error}") from None
+        if not self._shape.admits(value.shape):
+            raise self._refusal(f"the value has shape {list(value.shape)}")
+        return value
+
+    def _refusal(self, cause: str) -> InvalidArgumentError:
+        needs = f"{dtypes.name_of(self._dtype)}, shape {self._shape}"
+        return InvalidArgumentError(
+            f"Cannot feed '{self._name}' ({needs}): {cause.rstrip('.')}.",
+            self._name.partition(":")[0],
+        )
+
+
+def to_tensor(value: Any, dtype: DType) -> Array:
+    """Convert as long as no more than precision is lost."""
+    if dtype == dtypes.STRING:
+        items = np.asarray(value, dtype=object)
+        return np.fromiter(map(_to_bytes, items.flat), object, items.size).reshape(items.shape)
+    array = np.asarray(value)
+    if array.dtype == object:
+        array = np.asarray(array.tolist())
+    if array.dtype == dtype or not array.size:
+        return array.astype(dtype, copy=False)
+    have, want = _rank(array.dtype), _rank(dtype)
+    if have is None or want is None or have > max(want, 1):
+        is_text = array.dtype.kind in "SU"
+        raise TypeError(f"the value has dtype {'string' if is_text else array.dtype.name}")
+    if want <= 1 and not np.can_cast(array.dtype, dtype):
+        low, high = (0, 1) if dtype == dtypes.BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if int(array.min()) < low or int(array.max()) > high:
+            raise OverflowError(f"the value has numbers outside {low} to {high}")
+    return array.astype(dtype)
+
+
+def _rank(dtype: DType) -> int | None:
+    return _KIND_RANKS.get("f" if dtypes.is_float(dtype) else dtype.kind)
+
+
+def _to_bytes(item: object) -> bytes:
+    if isinstance(item, str):
+        return item.encode("utf-8", "surrogateescape")
+    if isinstance(item, bytes | bytearray):
+        return bytes(item)
+    raise TypeError(f"the value holds {type(item).__name__}, not bytes or str")

@@ -1,0 +1,55 @@
+"""A client's handle on a plan that its workers have registered."""
+
+from __future__ import annotations
+
+from zrt.analysis.prune import Signature
+from zrt.client.feeds import Feed
+from zrt.cluster.connection import Connection
+from zrt.framework import dtypes
+from zrt.framework.shapes import Shape
+from zrt.protocol import messages
+from zrt.transport.post import Address
+
+
+class Plan:
+    def __init__(
+        self,
+        connection: Connection,
+        session: int,
+        number: int,
+        signature: Signature,
+        info: messages.PlanInfo,
+        *,
+        compress: bool,
+    ) -> None:
+        self.connection = connection
+        self.session = session
+        self.number = number
+        self.signature = signature
+        self.compress = compress
+        self.feeds = [
+            Feed(name, dtypes.BY_NAME[feed.dtype], Shape(feed.shape))
+            for name, feed in zip(signature.feeds, info.feeds, strict=True)
+        ]
+        self.roles = {role.task: role for role in info.roles}
+        self.reporters = [role.task for role in info.roles if role.reports]
+        self.addresses = [role.address for role in info.roles]
+        self.starts = _group_starts([role for role in info.roles if role.waits_for_start])
+
+    def is_stale(self) -> bool:
+        """Whether one of its workers has been replaced."""
+        deaths = self.connection.deaths
+        return bool(deaths) and any(address in deaths for address in self.addresses)
+
+
+def _group_starts(roles: list[messages.Role]) -> list[tuple[list[Address], tuple[int, ...]]]:
+    """Workers that share a feed get one message, so that the feed is copied only once."""
+    groups: list[tuple[list[Address], set[int]]] = []
+    for role in roles:
+        addresses, feeds = [role.address], set(role.feeds)
+        for group in [group for group in groups if group[1] & feeds]:
+            groups.remove(group)
+            addresses += group[0]
+            feeds |= group[1]
+        groups.append((addresses, feeds))
+    return [(addresses, tuple(sorted(feeds))) for addresses, feeds in groups]

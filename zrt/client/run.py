@@ -1,0 +1,229 @@
+"""One step, seen from the client: the I/O round the step's state machine."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from zrt.client.plan import Plan
+from zrt.cluster.deadline import Deadline
+from zrt.framework import errors
+from zrt.master import step as machine
+from zrt.protocol import messages
+from zrt.protocol.messages import Span
+from zrt.transport.post import Address, Letter
+
+MAX_STEPS_IN_FLIGHT = 10_000
+CLIENT = "client"
+
+
+class Run:
+    """`on_end` is called once, on any thread. Then `outcome` gives the results or raises.
+
+    With `borrow`, large results are read-only views of the workers' own memory.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        values: Sequence[Any],
+        deadline: Deadline,
+        *,
+        traced: bool = False,
+        borrow: bool = False,
+    ) -> None:
+        self.plan = plan
+        self.session = plan.session
+        self.spans: list[Span] = []
+        self._connection = plan.connection
+        self._values = [feed.convert(value) for feed, value in zip(plan.feeds, values, strict=True)]
+        self._deadline = deadline
+        self._traced = traced
+        self._borrow = borrow
+        self._id = plan.connection.new_id()
+        reporters = plan.roles if traced else plan.reporters
+        self._step = machine.Step(plan.roles, reporters, deadline.at, deadline.timeout)
+        self._lock = threading.RLock()
+        self._results: list[Any] = [None] * len(plan.signature.fetches)
+        self._error: errors.OpError | None = None
+        self._reply_to = plan.connection.address
+        self._on_end: Callable[[], object] | None = None
+
+    @property
+    def wake_at(self) -> float:
+        return self._step.wake_at
+
+    def outcome(self) -> list[Any]:
+        results, self._results = self._results, []
+        if self._error is None:
+            return results
+        try:
+            raise self._error
+        finally:
+            self._error = None  # or its traceback would form a cycle with this run
+
+    def start(self, on_end: Callable[[], object]) -> None:
+        """Start the step, and leave it to the connection's thread."""
+        self._on_end = on_end
+        try:
+            self._send_feeds()
+            self._connection.wake_by(self.wake_at)
+        except BaseException:
+            self._on_end = None
+            self._give_up()
+            raise
+
+    def wait(self) -> list[Any]:
+        """Start the step and see it through."""
+        connection = self._connection
+        if not connection.lane_lock.acquire(blocking=False):
+            return self._wait_for_thread()
+        try:
+            lane, step = connection.lane, self._step
+            self._reply_to = lane.address
+            self._send_feeds()
+            while not step.over:
+                wait = None if step.wake_at == math.inf else max(step.wake_at - time.monotonic(), 0)
+                if (letter := lane.receive(wait, spin=True)) is not None:
+                    connection.dispatch(letter)
+                if wait is not None and time.monotonic() >= step.wake_at:
+                    self.on_tick()
+            with self._lock:  # another thread may have ended it, and still be at it
+                pass
+        except BaseException:
+            self._give_up()
+            raise
+        finally:
+            connection.lane_lock.release()
+        return self.outcome()
+
+    def _wait_for_thread(self) -> list[Any]:
+        ended = threading.Lock()
+        ended.acquire()
+        try:
+            self.start(ended.release)
+            ended.acquire()
+        except BaseException:
+            self._give_up()
+            raise
+        return self.outcome()
+
+    def _send_feeds(self) -> None:
+        connection, plan, values = self._connection, self.plan, self._values
+        self._values = []
+        if len(connection.steps) >= MAX_STEPS_IN_FLIGHT:
+            raise errors.ResourceExhaustedError(
+                f"{MAX_STEPS_IN_FLIGHT:,} steps are in flight already. Wait for some, or use map()."
+            )
+        # Listed before the check, so that a death is either seen here or reported to this run.
+        connection.steps[self._id] = self
+        connection.check(plan.addresses)
+        if not plan.roles:
+            self._handle(machine.Succeeded(CLIENT))
+        header = messages.Header(
+            self._id, plan.number, self._reply_to, self._deadline.at, self._traced
+        )
+        for addresses, feeds in plan.starts:
+            began = time.time_ns()
+            shipments = connection.post.send(
+                addresses,
+                messages.Start(header, feeds),
+                [values[index] for index in feeds],
+                tag=self._id,
+                compress=plan.compress,
+            )
+            if self._traced:
+                to = ", ".join(t for t, role in plan.roles.items() if role.address in addresses)
+                for index, sent in zip(feeds, shipments, strict=True):
+                    how = to, sent.nbytes, sent.route, sent.copies
+                    name = plan.signature.feeds[index]
+                    self.spans.append(Span(name, "_Send", CLIENT, began, time.time_ns(), 0, *how))
+
+    def _give_up(self) -> None:
+        """After an exception, Ctrl-C above all. It can come at any point, so assume nothing."""
+        connection = self._connection
+        self._step.over = True
+        self._results = []
+        if connection.steps.pop(self._id, None) and connection.failure is None:
+            with contextlib.suppress(errors.OpError):
+                connection.post.send(self.plan.addresses, messages.Abort(self._id, None))
+                connection.post.send(
+                    connection.master, messages.Suspect(tuple(self.plan.addresses))
+                )
+            connection.post.recall(self._id)
+
+    # What the connection calls
+
+    def on_report(self, letter: Letter) -> None:
+        report = letter.message
+        if isinstance(report, messages.Succeeded):
+            self._take_results(report.task, letter)
+        elif isinstance(report, messages.Failed):
+            self._handle(machine.Failed(report.task, report.failure.as_error()))
+        elif isinstance(report, messages.Halted):
+            self._handle(machine.Halted(report.task, report.pending))
+        elif isinstance(report, messages.Traced):
+            self.spans += report.spans
+            self._handle(machine.Succeeded(report.task))
+        elif stream := sys.stderr if report.to_stderr else sys.stdout:
+            stream.write(report.text.decode(errors="replace"))
+
+    def on_death(self, worker: Address, cause: str) -> None:
+        for task, role in self.plan.roles.items():
+            if role.address == worker:
+                self._handle(machine.Failed(task, errors.UnavailableError(cause)))
+
+    def on_tick(self) -> None:
+        self._handle(machine.Tick())
+
+    def abandon(self, error: errors.OpError) -> None:
+        self._handle(machine.Abandoned(error))
+
+    def _take_results(self, task: str, letter: Letter) -> None:
+        try:
+            tensors = letter.open(private=not self._borrow)
+        except errors.OpError as error:
+            self._handle(machine.Failed(task, error))
+            return
+        with self._lock:
+            if not self._step.over:
+                for index, tensor in zip(self.plan.roles[task].fetches, tensors, strict=True):
+                    self._results[index] = tensor
+            if not self._traced:
+                self._handle(machine.Succeeded(task))
+
+    def _handle(self, event: machine.Event) -> None:
+        with self._lock:
+            for instruction in self._step.handle(event, time.monotonic()):
+                if isinstance(instruction, machine.Reply):
+                    self._end(instruction.error)
+                elif self._connection.failure is None:
+                    self._instruct(instruction)
+
+    def _instruct(self, instruction: machine.Abort | machine.Suspect) -> None:
+        connection = self._connection
+        workers = tuple(self.plan.roles[task].address for task in instruction.workers)
+        if isinstance(instruction, machine.Suspect):
+            connection.post.send(connection.master, messages.Suspect(workers))
+        elif instruction.wants_answer:
+            connection.post.send(workers, messages.Abort(self._id, self._reply_to))
+            connection.wake_by(self.wake_at)
+        else:
+            connection.post.send(workers, messages.Abort(self._id, None))
+
+    def _end(self, error: errors.OpError | None) -> None:
+        connection = self._connection
+        connection.steps.pop(self._id, None)
+        on_end, self._on_end = self._on_end, None
+        if error is not None:
+            self._error, self._results = error, []
+            connection.post.recall(self._id)
+            if self._reply_to != connection.address:
+                connection.post.send(self._reply_to, messages.Wake())
+        if on_end is not None:
+            on_end()

@@ -1,0 +1,269 @@
+"""The session: a graph on a cluster."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Self
+
+from zrt.analysis.prune import Signature
+from zrt.client import checkpoint, futures, trace
+from zrt.client.callable import SessionCallable
+from zrt.client.fetches import Fetches, name_of
+from zrt.client.graph_source import Addition, GraphSource
+from zrt.client.link import Link
+from zrt.client.run import Run
+from zrt.cluster.connection import connect
+from zrt.cluster.deadline import Deadline
+from zrt.formats.files import PathLike
+from zrt.framework.devices import filter_devices, parse_device
+from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from zrt.framework.graph import Node
+from zrt.proto.config_pb2 import ConfigProto
+from zrt.proto.graph_pb2 import GraphDef, NodeDef
+from zrt.protocol import messages
+
+_RESET_SECONDS = 60.0
+
+
+class DeviceAttributes(NamedTuple):
+    name: str
+    device_type: str
+    memory_limit_bytes: int
+
+
+class Session:
+    """Runs a graph on the cluster at `target`, or on a private one. Any thread may use it.
+
+    `graph` is a `zrt.Graph`, a GraphDef, or anything with `as_graph_def()`. Without one, nothing
+    happens until `create`.
+    """
+
+    def __init__(self, target: str = "", graph: Any = None, config: Any = None) -> None:
+        if not isinstance(target, str):
+            raise InvalidArgumentError(
+                f"A target is a string, such as a cluster's `.target`, not {type(target).__name__}."
+                " Pass a graph as graph=."
+            )
+        if config is not None and not hasattr(config, "operation_timeout_in_ms"):
+            raise InvalidArgumentError(
+                f"config must be a ConfigProto, not {type(config).__name__}."
+            )
+        self._target = target
+        self._config = ConfigProto.FromString(config.SerializeToString() if config else b"")
+        self._timeout = _seconds(self._config.operation_timeout_in_ms)
+        self._life = threading.RLock()
+        self._link: Link | None = None
+        self._source: GraphSource | None = None
+        self._hidden: set[str] = set()
+        self._was_closed = False
+        if graph is not None:
+            self.create(graph)
+
+    # Life cycle
+
+    def create(self, graph: Any, options: Any = None) -> None:
+        """Register the first graph. Allowed again after `close`."""
+        with self._life:
+            if self._link is not None:
+                raise InvalidArgumentError(
+                    "The session is created already. Extend it, or close it."
+                )
+            source = GraphSource(graph)
+            addition, version = source.read()
+            link = Link(self._target, self._config, addition)
+            try:
+                link.extend(addition, self._graph_deadline(options))
+                source.mark_sent(addition, version)
+                self._abandoned = weakref.finalize(self, _close_later, link)
+                self._abandoned.atexit = False
+                self._source, self._hidden, self._link = source, set(), link
+            except BaseException:
+                link.close()
+                raise
+
+    def extend(self, graph: Any, options: Any = None) -> None:
+        """Add nodes: all of them or, after an error, none."""
+        with self._life:
+            if self._link is None:
+                self.create(graph, options)
+                return
+        deadline = self._graph_deadline(options)
+        link = self._open(deadline)
+        if graph is not self._graph():
+            link.extend(GraphSource(graph).read()[0], deadline)
+
+    def close(self) -> None:
+        """Cancel the steps in flight, and free the plans. Variables stay on a shared cluster."""
+        with self._life:
+            link, self._link, self._source = self._link, None, None
+            self._was_closed = True
+        if link is not None:
+            self._abandoned.detach()
+            link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @staticmethod
+    def reset(target: str) -> None:
+        """Drop the variables and queues of the cluster at `target`."""
+        deadline = Deadline.after(_RESET_SECONDS)
+        with connect(target) as connection, connection.call() as call:
+            answer = call.ask_master(messages.Reset(call.id, connection.address), deadline)
+            workers = answer.message.body.workers
+            call.wait({w.address: f"worker {w.task}" for w in workers if w.ready}, deadline)
+
+    # Running
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: Any = None,
+        run_metadata: Any = None,
+        *,
+        timeout: float | None = None,
+    ) -> Any:
+        """Run one step. A tensor ("y:0") gives an array, and an op ("y") gives None.
+
+        Lists, tuples and dicts of them give the same structure. `timeout` is in seconds.
+        """
+        run, finish = self._prepare(fetches, feed_dict, options, run_metadata, timeout)
+        return finish(run, run.wait())
+
+    def submit(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: Any = None,
+        run_metadata: Any = None,
+        *,
+        timeout: float | None = None,
+    ) -> Future[Any]:
+        """Like `run`, but give a future, whose `cancel()` stops the step."""
+        run, finish = self._prepare(fetches, feed_dict, options, run_metadata, timeout)
+        return futures.submit(run, lambda ended: finish(ended, ended.outcome()), self)
+
+    def make_callable(
+        self, fetches: Any, feed_list: Sequence[Any] | None = None
+    ) -> SessionCallable:
+        """Plan a run once, to call it many times. `fetches` may also be a `CallableOptions`."""
+        if hasattr(fetches, "fetch_devices"):
+            return self._callable_from_options(fetches)
+        link, graph = self._open(Deadline.after(self._timeout)), self._graph()
+        flat = Fetches(fetches, graph)
+        if isinstance(feed_list, str) or not isinstance(feed_list, Sequence | None):
+            raise InvalidArgumentError("feed_list must be a list of tensors or names.")
+        feeds = tuple(name_of(feed, graph, "feed") for feed in feed_list or ())
+        signature = Signature(feeds, tuple(flat.tensors), tuple(flat.targets))
+        return SessionCallable(self, link, signature, flat.build, self._timeout)
+
+    def _callable_from_options(self, options: Any) -> SessionCallable:
+        for field in ("feed_devices", "fetch_devices", "tensor_connection"):
+            if getattr(options, field):
+                raise UnimplementedError(f"CallableOptions.{field} is not supported.")
+        timeout = _seconds(options.run_options.timeout_in_ms) or self._timeout
+        signature = Signature(tuple(options.feed), tuple(options.fetch), tuple(options.target))
+        return SessionCallable(self, self._open(Deadline.after(timeout)), signature, list, timeout)
+
+    def _prepare(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None,
+        options: Any,
+        run_metadata: Any,
+        timeout: float | None,
+    ) -> tuple[Run, Callable[[Run, list[Any]], Any]]:
+        if options is not None and not hasattr(options, "timeout_in_ms"):
+            raise InvalidArgumentError(
+                f"options must be a RunOptions, not {type(options).__name__}."
+            )
+        if timeout is None:
+            timeout = (options and _seconds(options.timeout_in_ms)) or self._timeout
+        deadline = Deadline.after(timeout)
+        link, graph = self._open(deadline), self._graph()
+        flat = Fetches(fetches, graph)
+        feed_dict = {} if feed_dict is None else feed_dict
+        if not hasattr(feed_dict, "values"):
+            raise InvalidArgumentError(f"feed_dict must be a dict, not {type(feed_dict).__name__}.")
+        feeds = tuple([name_of(feed, graph, "feed") for feed in feed_dict])
+        plan = link.plan(Signature(feeds, tuple(flat.tensors), tuple(flat.targets)), deadline)
+        traced = run_metadata is not None and options is not None and bool(options.trace_level)
+
+        def finish(run: Run, results: list[Any]) -> Any:
+            if traced:
+                trace.fill_metadata(run_metadata, run.spans)
+            return flat.build(results)
+
+        return Run(plan, list(feed_dict.values()), deadline, traced=traced), finish
+
+    # The cluster and its state
+
+    def list_devices(self) -> list[DeviceAttributes]:
+        deadline = Deadline.after(self._timeout)
+        if self._link is not None:
+            workers = self._open(deadline).connection.roster(deadline).workers
+        else:
+            with Session(self._target, GraphDef(), self._config) as empty:
+                return empty.list_devices()
+        return [
+            DeviceAttributes(name, str(parse_device(name).type), worker.memory_limit)
+            for worker in workers
+            for name in filter_devices(worker.devices, self._config.device_filters)
+        ]
+
+    def save(self, prefix: PathLike) -> None:
+        """Write all variables as a TensorFlow checkpoint."""
+        checkpoint.save(self, prefix)
+
+    def restore(self, prefix: PathLike) -> None:
+        """Set all variables from a TensorFlow checkpoint."""
+        checkpoint.restore(self, prefix)
+
+    def _variables(self) -> list[Node]:
+        deadline = Deadline.after(self._timeout)
+        return self._open(deadline).variables(deadline)
+
+    def _add_hidden(self, nodes: Sequence[NodeDef]) -> None:
+        """Add helper nodes, but for those that were added before."""
+        deadline = Deadline.after(self._timeout)
+        link = self._open(deadline)
+        with link.exclusive(deadline):
+            if new := [node for node in nodes if node.name not in self._hidden]:
+                link.extend(Addition(GraphDef(node=new), {}, {}), deadline)
+                self._hidden.update(node.name for node in new)
+
+    def _graph(self) -> object:
+        source = self._source
+        return source and source.graph
+
+    def _open(self, deadline: Deadline) -> Link:
+        """The link, once the master has every node of the graph."""
+        link, source = self._link, self._source
+        if link is None or source is None:
+            raise FailedPreconditionError(
+                "The session is closed."
+                if self._was_closed
+                else "The session has no graph. Pass graph= to Session, or call create(graph)."
+            )
+        if source.has_grown():
+            link.catch_up(source, deadline)
+        return link
+
+    def _graph_deadline(self, options: Any) -> Deadline:
+        return Deadline.after(self._timeout if options is None else _seconds(options.timeout_in_ms))
+
+
+def _seconds(milliseconds: int) -> float | None:
+    return milliseconds / 1000 if milliseconds > 0 else None
+
+
+def _close_later(link: Link) -> None:
+    """The collector may run on any thread, holding any lock, so a new thread does the closing."""
+    threading.Thread(target=link.close, name="zrt-close").start()

@@ -1,0 +1,50 @@
+"""The start of a local cluster's master process, which is also the parent of its workers."""
+
+from __future__ import annotations
+
+import gc
+import signal
+import sys
+from pathlib import Path
+
+import msgspec
+
+from zrt.cluster.child import announce_ready
+from zrt.cluster.options import Options
+from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
+from zrt.framework.errors import OpError
+from zrt.master.fleet import Fleet
+from zrt.master.service import Master
+from zrt.transport.post import Post
+
+HOST = "local"
+# Graphs are many small objects with no cycles; frequent collections would only slow planning.
+_ALLOCATIONS_A_COLLECTION = 100_000
+
+
+class MasterArguments(msgspec.Struct, frozen=True):
+    folder: str
+    options: Options
+
+
+def main(encoded: bytes) -> None:
+    arguments = msgspec.json.decode(encoded, type=MasterArguments)
+    options = arguments.options
+    # Until this process has threads, a worker is a fork of it: no imports, and shared pages.
+    may_fork = True
+
+    def launch(task: str, inbox: str) -> WorkerProcess:
+        limits = options.threads, options.memory_limit
+        return WorkerProcess(
+            WorkerArguments(arguments.folder, HOST, inbox, task, *limits), fork=may_fork
+        )
+
+    gc.freeze()
+    fleet = Fleet(options.layout(), launch)
+    may_fork = False
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        Master(Post(Path(arguments.folder), HOST), fleet).serve(announce_ready)
+    except OpError as error:
+        sys.exit(error.message)

@@ -1,0 +1,45 @@
+"""The start of a worker process, and its handle in the process that starts it."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import os
+import socket
+from pathlib import Path
+
+import msgspec
+
+from zrt.cluster.child import Child, announce_ready
+from zrt.kernels import parallel
+from zrt.transport import memory
+from zrt.transport.post import Post
+from zrt.worker.service import Worker
+
+
+class WorkerArguments(msgspec.Struct, frozen=True):
+    folder: str
+    host: str
+    inbox: str
+    task: str
+    threads: int | None
+    memory_limit: int | None
+
+
+class WorkerProcess(Child):
+    def __init__(self, arguments: WorkerArguments, *, fork: bool = False) -> None:
+        super().__init__(__name__, msgspec.json.encode(arguments), fork=fork)
+        self.address = f"{arguments.host}/{arguments.inbox}"
+        self.host = socket.gethostname()
+
+
+def main(encoded: bytes) -> None:
+    arguments = msgspec.json.decode(encoded, type=WorkerArguments)
+    faulthandler.enable(all_threads=False)
+    memory.configure(limit=arguments.memory_limit)
+    # A kernel may split its work over every core, since stages seldom all compute at once.
+    parallel.set_threads(arguments.threads or len(os.sched_getaffinity(0)))
+    worker = Worker(Post(Path(arguments.folder), arguments.host), arguments.inbox, arguments.task)
+    gc.freeze()
+    announce_ready()
+    worker.serve()

@@ -1,0 +1,36 @@
+"""From a plan's shares to what each worker is told. A step sends no needless message."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from zrt.analysis.partition import Share
+from zrt.analysis.segments import is_static
+from zrt.framework.graph import Graph, Node
+from zrt.protocol.messages import Role
+from zrt.transport.post import Address
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    for body in (graph.main, *graph.functions.values()):
+        yield from body.nodes.values()
+
+
+def function_tokens(graph: Graph) -> set[str]:
+    return {node.attrs["token"] for node in all_nodes(graph) if "token" in node.attrs}
+
+
+def role_of(task: str, share: Share, addresses: Mapping[str, Address]) -> Role:
+    nodes = share.graph.main.nodes
+    active = {name: node for name, node in nodes.items() if not is_static(node)}
+    can_begin_alone = any(
+        node.op != "_Recv" and active.keys().isdisjoint(node.predecessors())
+        for node in active.values()
+    )
+    waits_for_start = can_begin_alone or not any(node.op == "_Recv" for node in active.values())
+
+    used = {name for node in active.values() for name in node.predecessors()}
+    ends_in_sends = all(node.op == "_Send" or name in used for name, node in active.items())
+    # What a user's function prints must reach the client before the run returns.
+    reports = not (active and ends_in_sends) or bool(share.fetches or function_tokens(share.graph))
+    return Role(task, addresses[task], share.feeds, share.fetches, waits_for_start, reports)

@@ -1,0 +1,267 @@
+"""The master's loop. It keeps sessions, and watches workers and clients. Steps bypass it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from zrt.framework import errors
+from zrt.framework.dtypes import Array
+from zrt.master.fleet import Fleet, Member
+from zrt.master.session import MasterSession
+from zrt.protocol import messages, packing
+from zrt.transport.post import Address, Letter, Post
+
+MAX_SESSIONS = 4096
+GRACE_VARIABLE = "ZRT_ABORT_GRACE_SECONDS"
+_DEFAULT_GRACE_SECONDS = 30.0
+_STOP_SECONDS = 1.0
+_log = logging.getLogger(__name__)
+
+
+class Master:
+    def __init__(self, post: Post, fleet: Fleet) -> None:
+        self._post = post
+        self._fleet = fleet
+        self._inbox = post.inbox(messages.MASTER_INBOX, messages.ToMaster)
+        self._grace = float(os.environ.get(GRACE_VARIABLE, _DEFAULT_GRACE_SECONDS))
+        self._clients: set[Address] = set()
+        self._sessions: dict[int, MasterSession] = {}
+        self._left_behind: dict[str, frozenset[messages.Key]] = {}  # by closed sessions, by task
+        self._suspects: dict[Address, float] = {}  # when each is killed, unless it answers
+        self._killed: set[Address] = set()
+        self._started = False
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            messages.MakePlan: self._make_plan,
+            messages.ListVariables: self._list_variables,
+            messages.ReleasePlan: self._release_plan,
+            messages.CloseSession: lambda message: self._close_session(message.session),
+            messages.Grow: self._grow,
+            messages.Describe: self._describe,
+            messages.Reset: self._reset,
+            messages.Suspect: self._suspect,
+            messages.Answer: self._acquit,
+            messages.Ready: self._worker_ready,
+            messages.Gone: self._gone,
+        }
+
+    def serve(self, on_started: Callable[[], None]) -> None:
+        """Run until interrupted, then stop the workers. Raises if one fails in its first start."""
+        try:
+            for member in self._fleet.members.values():
+                self._follow(member)
+            while not all(member.ready for member in self._fleet.members.values()):
+                self._turn()
+            self._started = True
+            on_started()
+            while True:
+                self._turn()
+        finally:
+            self._stop_workers()
+
+    def _turn(self) -> None:
+        now = time.monotonic()
+        for address, limit in list(self._suspects.items()):
+            if limit <= now:
+                self._kill(address)
+        wait = min(self._suspects.values()) - now if self._suspects else None
+        if (letter := self._inbox.receive(wait)) is None:
+            return
+        message = letter.message
+        if isinstance(message, messages.Request):
+            with self._answering_errors(message):
+                self._greet(message.reply_to)
+                self._handle(letter)
+        else:
+            self._handle(letter)
+        letter.discard()
+
+    def _handle(self, letter: Letter) -> None:
+        if isinstance(letter.message, messages.Extend):
+            self._extend(letter.message, letter.open())
+        else:
+            self._handlers[type(letter.message)](letter.message)
+
+    def _answer(
+        self,
+        request: messages.Request,
+        body: messages.Failure | messages.PlanInfo | messages.Roster | None = None,
+        tensors: Sequence[Array] = (),
+    ) -> None:
+        answer = messages.Answer(request.call, self._inbox.address, body)
+        self._post.send(request.reply_to, answer, tensors)
+
+    @contextlib.contextmanager
+    def _answering_errors(self, request: messages.Request) -> Iterator[None]:
+        try:
+            yield
+            return
+        except errors.OpError as error:
+            failure = messages.Failure.of(error)
+        except MemoryError:
+            failure = messages.Failure.of(
+                errors.ResourceExhaustedError("The master is out of memory.")
+            )
+        except Exception:
+            failure = messages.Failure.of(errors.InternalError(traceback.format_exc()))
+        try:
+            self._answer(request, failure)
+        except errors.OpError as error:
+            _log.warning("Cannot answer %s: %s", request.reply_to, error)
+
+    # Sessions
+
+    def _greet(self, client: Address) -> None:
+        if client not in self._clients:
+            self._post.watch(client, partial(self._tell_self, messages.Gone(client)))
+            self._clients.add(client)
+
+    def _tell_self(self, message: messages.Ready | messages.Gone) -> None:
+        self._post.send(self._inbox.address, message)
+
+    def _queue(
+        self,
+        request: messages.Extend | messages.MakePlan | messages.ListVariables,
+        work: Callable[[MasterSession], None],
+    ) -> None:
+        session = self._sessions.get(request.session)
+        if session is None:
+            raise errors.FailedPreconditionError("The session is closed.")
+
+        def run() -> None:
+            with self._answering_errors(request):
+                work(session)
+
+        session.queue.submit(run)
+
+    def _extend(self, request: messages.Extend, tensors: list[Array]) -> None:
+        if request.version == 0 and request.session not in self._sessions:
+            if len(self._sessions) >= MAX_SESSIONS:
+                raise errors.ResourceExhaustedError(
+                    f"A cluster may have at most {MAX_SESSIONS} open sessions. Close some."
+                )
+            self._sessions[request.session] = MasterSession(
+                request.session, request.reply_to, request.settings, self._fleet, self._post
+            )
+
+        def extend(session: MasterSession) -> None:
+            session.extend(request, tensors)
+            self._answer(request)
+
+        self._queue(request, extend)
+
+    def _make_plan(self, request: messages.MakePlan) -> None:
+        self._queue(request, lambda session: self._answer(request, session.make_plan(request)))
+
+    def _list_variables(self, request: messages.ListVariables) -> None:
+        self._queue(
+            request,
+            lambda session: self._answer(request, None, packing.pack(session.variables(request))),
+        )
+
+    def _release_plan(self, message: messages.ReleasePlan) -> None:
+        if session := self._sessions.get(message.session):
+            session.queue.submit(session.release_plan, message)
+
+    def _close_session(self, number: int) -> None:
+        if (session := self._sessions.pop(number, None)) is None:
+            return
+        for task, keys in {} if session.settings.isolated else session.resources.items():
+            self._left_behind[task] = self._left_behind.get(task, frozenset()) | keys
+        session.queue.submit(session.close)
+        session.queue.shutdown(wait=False)
+
+    # The cluster
+
+    def _roster(self) -> messages.Roster:
+        return messages.Roster(os.getpid(), len(self._sessions), self._fleet.describe())
+
+    def _describe(self, request: messages.Describe) -> None:
+        self._answer(request, self._roster())
+
+    def _grow(self, request: messages.Grow) -> None:
+        for member in self._fleet.grow(request.jobs):
+            self._follow(member)
+        self._answer(request)
+
+    def _reset(self, request: messages.Reset) -> None:
+        self._left_behind.clear()
+        for member in self._fleet.members.values():
+            if not member.ready:
+                member.forget_losses = True
+        self._post.send(self._fleet.ready_addresses(), request)
+        self._answer(request, self._roster())
+
+    # Workers
+
+    def _follow(self, member: Member) -> None:
+        address = member.process.address
+        member.process.follow(
+            partial(self._tell_self, messages.Ready(address)),
+            lambda cause: self._tell_self(messages.Gone(address, cause)),
+        )
+
+    def _worker_ready(self, message: messages.Ready) -> None:
+        if (member := self._fleet.member_at(message.worker)) is None:
+            return
+        if member.restarts and not member.forget_losses:
+            self._post.send(message.worker, self._losses(member))
+        self._fleet.mark_ready(member)
+
+    def _losses(self, member: Member) -> messages.MarkLost:
+        shared = set(self._left_behind.get(member.task, ()))
+        private = {}
+        for number, session in self._sessions.items():
+            private[number] = keys = tuple(session.resources.get(member.task, ()))
+            shared.update(() if session.settings.isolated else keys)
+        return messages.MarkLost(member.last_death.partition("\n")[0], tuple(shared), private)
+
+    def _gone(self, message: messages.Gone) -> None:
+        address, cause = message.address, message.cause
+        if address in self._clients:
+            self._clients.remove(address)
+            for number in [n for n, session in self._sessions.items() if session.client == address]:
+                self._close_session(number)
+        elif (member := self._fleet.member_at(address)) is not None and not member.given_up:
+            if address in self._killed:
+                cause = f"was killed for ignoring an abort for {self._grace:g} s."
+            death = f"Worker {member.task} on {member.process.host} {cause}"
+            if not self._started:
+                raise errors.UnavailableError(death)
+            self._killed.discard(address)
+            self._suspects.pop(address, None)
+            self._fleet.replace(member, death)
+            if not member.given_up:
+                self._follow(member)
+            self._post.send(list(self._clients), messages.Gone(address, member.last_death))
+
+    def _suspect(self, message: messages.Suspect) -> None:
+        for address in message.workers:
+            if address not in self._suspects and self._fleet.member_at(address):
+                self._suspects[address] = time.monotonic() + self._grace
+                self._post.send(address, messages.Describe(0, self._inbox.address))
+
+    def _acquit(self, answer: messages.Answer) -> None:
+        self._suspects.pop(answer.sender, None)
+
+    def _kill(self, address: Address) -> None:
+        del self._suspects[address]
+        if member := self._fleet.member_at(address):
+            self._killed.add(address)
+            member.process.kill()
+
+    def _stop_workers(self) -> None:
+        self._post.send(self._fleet.ready_addresses(), messages.Stop())
+        members = self._fleet.members.values()
+        limit = time.monotonic() + _STOP_SECONDS
+        for member in members:
+            if not (member.ready and member.process.wait(max(limit - time.monotonic(), 0))):
+                member.process.kill()
+        for member in members:
+            member.process.wait(_STOP_SECONDS)

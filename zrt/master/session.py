@@ -1,0 +1,113 @@
+"""One session on the master: its placed graph, and the plans made from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from zrt.analysis.importing import Library, import_graph, merge_library
+from zrt.analysis.place import Devices, place
+from zrt.analysis.planner import make_plan
+from zrt.analysis.prune import Signature
+from zrt.framework import dtypes
+from zrt.framework.devices import filter_devices
+from zrt.framework.dtypes import Array
+from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.graph import Graph, Node
+from zrt.kernels.resources import lasting_key
+from zrt.master import roles
+from zrt.master.fleet import Fleet
+from zrt.proto.graph_pb2 import GraphDef
+from zrt.protocol import messages, packing
+from zrt.protocol.assignment import Assignment
+from zrt.transport.post import Address, Post
+
+_VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+
+
+class _Version(NamedTuple):
+    number: int
+    graph: Graph | None
+    library: Library
+    functions: Mapping[str, bytes]
+
+
+class MasterSession:
+    """Its methods run in order on `queue`, so that planning never holds up the master's loop."""
+
+    def __init__(
+        self, number: int, client: Address, settings: messages.Settings, fleet: Fleet, post: Post
+    ) -> None:
+        self.number = number
+        self.client = client
+        self.settings = settings
+        self.queue = ThreadPoolExecutor(1, "zrt-session")
+        # By task: the variables, queues and tables that its plans name.
+        self.resources: dict[str, frozenset[messages.Key]] = {}
+        self._fleet = fleet
+        self._post = post
+        self._current = self._proposed = _Version(0, None, {}, {})
+        self._workers_of_plan: dict[int, list[Address]] = {}
+
+    def _at(self, version: int) -> _Version:
+        if version == self._proposed.number:
+            self._current = self._proposed
+        return self._current
+
+    def _devices(self) -> Devices:
+        names = filter_devices(self._fleet.devices(), self.settings.device_filters)
+        return Devices(names, soft=self.settings.soft_placement)
+
+    def extend(self, request: messages.Extend, tensors: Sequence[Array]) -> None:
+        base = self._at(request.version)
+        try:
+            graph_def = GraphDef.FromString(tensors[0].tobytes())
+        except DecodeError as error:
+            raise InvalidArgumentError(f"The GraphDef cannot be read: {error}") from None
+        constants = dict(zip(request.constants, tensors[1:], strict=False))
+        pickles = tensors[1 + len(constants) :]
+        functions = {t: data.tobytes() for t, data in zip(request.functions, pickles, strict=True)}
+        graph = import_graph(graph_def, base.graph, base.library, constants)
+        placed = place(graph, self._devices(), base.graph.main.nodes if base.graph else ())
+        library = merge_library(base.library, graph_def)
+        self._proposed = _Version(request.call, placed, library, {**base.functions, **functions})
+
+    def make_plan(self, request: messages.MakePlan) -> messages.PlanInfo:
+        version = self._at(request.version)
+        signature = Signature(request.feeds, request.fetches, request.targets)
+        graph, optimize = version.graph or Graph(), self.settings.optimize
+        plan = make_plan(graph, signature, self._devices(), optimize=optimize)
+        addresses = self._fleet.addresses(plan.shares)
+        self._workers_of_plan[request.call] = list(addresses.values())
+        register = messages.Register(
+            request.call, request.reply_to, self.number, self.settings.isolated
+        )
+        cast = []
+        for task, share in plan.shares.items():
+            keys = set(filter(None, map(lasting_key, roles.all_nodes(share.graph))))
+            self.resources = self.resources | {task: self.resources.get(task, frozenset()) | keys}
+            tokens = roles.function_tokens(share.graph) & version.functions.keys()
+            functions = {token: version.functions[token] for token in tokens}
+            cast.append(role := roles.role_of(task, share, addresses))
+            assignment = Assignment(share.graph, role, addresses, functions, self.settings.compress)
+            self._post.send(role.address, register, packing.pack(assignment))
+        main = plan.graph.main
+        feeds = [
+            messages.FeedInfo(dtypes.name_of(arg.types[0]), arg.attrs["shape"].dims)
+            for arg in map(main.nodes.__getitem__, main.args)
+        ]
+        return messages.PlanInfo(tuple(feeds), tuple(cast))
+
+    def release_plan(self, message: messages.ReleasePlan) -> None:
+        self._post.send(self._workers_of_plan.pop(message.plan, []), message)
+
+    def variables(self, request: messages.ListVariables) -> list[Node]:
+        graph = self._at(request.version).graph or Graph()
+        return [node for node in graph.main.nodes.values() if node.op in _VARIABLE_OPS]
+
+    def close(self) -> None:
+        self._current = self._proposed = _Version(0, None, {}, {})
+        self._post.send(self._fleet.ready_addresses(), messages.CloseSession(self.number))
