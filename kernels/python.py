@@ -7,6 +7,8 @@ import dis
 import functools
 import importlib
 import io
+import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -47,6 +49,14 @@ class Parcel(NamedTuple):
     method: str | None
     path: list[str]
     directory: str
+
+
+def load_code(data: bytes, source: list[str]) -> types.CodeType:
+    """Unpickle code. `source` is for tracebacks, where it is in no file, as in a notebook."""
+    code: types.CodeType = marshal.loads(data)
+    if source:
+        linecache.cache[code.co_filename] = (0, None, source, code.co_filename)
+    return code
 
 
 @kernel(
@@ -264,7 +274,7 @@ def _converted(value: Any, dtype: DType) -> Array:
 def _as_bytes(item: Any) -> bytes:
     if isinstance(item, str | bytes):
         return item.encode() if isinstance(item, str) else bytes(item)
-    raise TypeError(f"it holds a {type(item).__name__}")
+    raise TypeError(f"it holds a value of type {type(item).__name__}")
 
 
 def _references(held: list[Any]) -> int:

@@ -99,6 +99,15 @@ def _add(
     return operation
 
 
+def _have_value(*leaves: Any) -> bool:
+    """Beside an operation or None, a tensor only counts as something to run."""
+    if not any(leaf is None or isinstance(leaf, Operation) for leaf in leaves):
+        return True
+    if not all(leaf is None or isinstance(leaf, Operation | Tensor) for leaf in leaves):
+        raise InvalidArgumentError("A value is returned by only one of the branches.")
+    return False
+
+
 def cond(
     pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], *, name: str | None = None
 ) -> Any:
@@ -117,7 +126,7 @@ def cond(
     def build() -> Any:
         leaves = [nesting.flatten(returned[0], value, whose) for value in returned]
         pairs = list(zip(*leaves, strict=True))
-        has_value = [not any(v is None or isinstance(v, Operation) for v in pair) for pair in pairs]
+        has_value = [_have_value(*pair) for pair in pairs]
         values = [pair for pair, kept in zip(pairs, has_value, strict=True) if kept]
         kinds = [_Kind.of(yes).joined(_Kind.of(no), whose) for yes, no in values]
         results = []

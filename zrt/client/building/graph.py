@@ -49,7 +49,6 @@ class Graph:
         self._function_namer = Namer()
         self._pickles = Pickles()
         self._variables: dict[str, Variable] = {}  # by the name of the handle's node
-        self._at_initialization: dict[Operation, list[Tensor]] = {}
         self._large_operands: dict[tuple[Any, ...], Tensor] = {}
 
     @contextlib.contextmanager

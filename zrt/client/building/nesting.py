@@ -21,7 +21,7 @@ def flatten(like: Any, value: Any, whose: str) -> list[Any]:
         raise InvalidArgumentError(
             cited(f"{whose} differ in structure: {like!r:.200} and {value!r:.200}.")
         )
-    return [leaf for pair in pairs for leaf in flatten(*pair, whose)]
+    return [leaf for model, item in pairs for leaf in flatten(model, item, whose)]
 
 
 def rebuild(like: Any, leaves: Iterator[Any]) -> Any:

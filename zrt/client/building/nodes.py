@@ -90,7 +90,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
     if isinstance(value, Symbolic):
         return value._as_tensor() if dtype is None else cast(value._as_tensor(), dtype)
     if isinstance(value, list | tuple) and graph_of(value):
-        return as_tensor(np.stack([as_tensor(item) for item in value]), dtype)  # type: ignore[call-overload]
+        return as_tensor(np.stack([as_tensor(item) for item in value]), dtype)
     array = as_array(value, dtype)
     if array.nbytes < LARGE_CONSTANT_BYTES or array.dtype.hasobject:
         return add_constant(array)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -11,11 +13,12 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.python import Parcel
+from zrt.kernels.python import Parcel, load_code
 
 _SHARED_ARRAY_BYTES = 64 * 1024
 
@@ -35,6 +38,28 @@ def name_of(function: Any) -> str:
 def _new_token() -> str:
     """Random, so that no token in a graph file can name a function of this process."""
     return f"pyfunc_{os.urandom(12).hex()}"
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: io.BytesIO, array_token: Callable[[Array], str]) -> None:
+        super().__init__(stream)
+        self._array_token = array_token
+        self.parts: list[str] = []
+
+    def persistent_id(self, value: Any) -> str | None:
+        is_plain = type(value) is np.ndarray and not value.dtype.hasobject
+        if not is_plain or value.nbytes < _SHARED_ARRAY_BYTES:
+            return None
+        self.parts.append(self._array_token(value))
+        return self.parts[-1]
+
+    def reducer_override(self, value: Any) -> Any:
+        """cloudpickle drops the file name of code, which a traceback needs."""
+        if not isinstance(value, types.CodeType):
+            return super().reducer_override(value)
+        file = value.co_filename
+        cell_source = [] if os.path.exists(file) else linecache.getlines(file)
+        return load_code, (marshal.dumps(value), cell_source)
 
 
 class Pickles:
@@ -76,25 +101,11 @@ class Pickles:
         return token
 
     def _object_token(self, owner: Any) -> str:
-        import cloudpickle
-
-        if id(owner) in self._objects:
-            return self._objects[id(owner)][1]
-        parts: list[str] = []
-        array_token = self._array_token
-
-        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-            def persistent_id(self, value: Any) -> str | None:
-                if type(value) is not np.ndarray or value.dtype.hasobject:
-                    return None
-                if value.nbytes < _SHARED_ARRAY_BYTES:
-                    return None
-                parts.append(array_token(value))
-                return parts[-1]
-
-        stream = io.BytesIO()
-        Pickler(stream).dump(owner)
-        self._objects[id(owner)] = owner, self._keep(stream.getvalue(), parts)
+        if id(owner) not in self._objects:
+            stream = io.BytesIO()
+            pickler = _Pickler(stream, self._array_token)
+            pickler.dump(owner)
+            self._objects[id(owner)] = owner, self._keep(stream.getvalue(), pickler.parts)
         return self._objects[id(owner)][1]
 
     def _array_token(self, array: Array) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections import namedtuple
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,8 +19,6 @@ from zrt.framework.errors import InvalidArgumentError, suggest
 from zrt.framework.ops import ArgDef, OpDef, group
 from zrt.framework.shapes import Shape
 from zrt.kernels.registry import OPS, RUNTIME_KEYWORDS
-
-_ANNOTATION = re.compile(r"(?P<list>Sequence\[)?(?P<kind>\w+)")
 
 
 def _text(value: Any) -> str:
@@ -47,9 +44,43 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+# TensorFlow's attrs that no kernel declares: the runtime reads them, or they change no result.
+_UNDECLARED = {
+    "shape": "Shape",
+    "max_load_factor": "float",
+    "allowed_devices": "Sequence[str]",
+    **dict.fromkeys(["initial_num_buckets", "parallel_iterations", "preferred_shard"], "int"),
+    **dict.fromkeys(["debug_name", "frame_name", "message"], "str"),
+    **dict.fromkeys(["stack_name", "tensor_array_name", "var_name"], "str"),
+    **dict.fromkeys(["grad_a", "grad_b", "grad_x", "grad_y", "sparse_gradient"], "bool"),
+    **dict.fromkeys(["init", "is_constant", "sorted", "swap_memory"], "bool"),
+    **dict.fromkeys(["use_cudnn_on_gpu", "use_locking", "validate_indices"], "bool"),
+}
+# Keywords of tf.raw_ops that differ from the op's own names. Both are taken.
+_RENAMED = {
+    **{
+        op: {"axis": "reduction_indices"}
+        for op in ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
+    },
+    "ExpandDims": {"axis": "dim"},
+    "Select": {"x": "t", "y": "e"},
+    "Split": {"axis": "split_dim"},
+    "SplitV": {"axis": "split_dim"},
+    "Squeeze": {"axis": "squeeze_dims"},
+    "Where": {"condition": "input"},
+}
+
+
+def converter_for(annotation: str) -> Callable[[Any], Any]:
+    if not annotation.startswith("Sequence["):
+        return _CONVERTERS[annotation]
+    convert = _CONVERTERS[annotation.removeprefix("Sequence[").removesuffix("]")]
+    return lambda items: tuple(map(convert, items))
+
+
 def attr_annotations(op: OpDef) -> dict[str, str]:
     """The type of each attr that the op's signature or its kernel names."""
-    found = {"shape": "Shape"} if op.name.startswith("Placeholder") else {}
+    found = {}
     for arg in (*op.inputs, *op.outputs):
         if arg.fixed_type is None:
             found[arg.type_attr] = "Sequence[DType]" if arg.is_mixed_list else "DType"
@@ -61,23 +92,18 @@ def attr_annotations(op: OpDef) -> dict[str, str]:
 
 def convert_attrs(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
     """The attrs as the IR holds them. None stands for the default."""
-    annotations = attr_annotations(op)
+    annotations = _UNDECLARED | attr_annotations(op)
     attrs = {}
     for key, value in given.items():
         if key not in annotations:
-            if key in _HINTS:
-                continue
-            known = [*(arg.name for arg in op.inputs), *annotations]
+            known = _keywords(op)
             raise InvalidArgumentError(
                 f"There is no argument '{key}'.{suggest(key, known)} It takes: {', '.join(known)}."
             )
         if value is None:
             continue
-        match = _ANNOTATION.match(annotations[key])
-        assert match is not None
-        convert = _CONVERTERS[match["kind"]]
         try:
-            attrs[key] = tuple(map(convert, value)) if match["list"] else convert(value)
+            attrs[key] = converter_for(annotations[key])(value)
         except (TypeError, ValueError) as error:
             raise InvalidArgumentError(
                 f"Attr '{key}' must be {annotations[key]}: {error}"
@@ -85,13 +111,10 @@ def convert_attrs(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
     return attrs
 
 
-# TensorFlow's attrs that cannot change a result here, and that kernels therefore do not declare.
-_HINTS = frozenset(
-    {
-        *("Truncate", "allowed_devices", "debug_name", "grad_a", "grad_b", "grad_x", "grad_y"),
-        *("sorted", "timeout_ms", "use_cudnn_on_gpu", "use_locking", "validate_indices"),
-    }
-)
+def _keywords(op: OpDef) -> list[str]:
+    public = {own: keyword for keyword, own in _RENAMED.get(op.name, {}).items()}
+    attrs = [key for key in op.keywords if key not in RUNTIME_KEYWORDS]
+    return [public.get(key, key) for key in (*(arg.name for arg in op.inputs), *attrs)]
 
 
 def op_names() -> list[str]:
@@ -106,11 +129,11 @@ def function_for(op_name: str) -> Callable[..., Any]:
     def function(*args: Any, name: str | None = None, **arguments: Any) -> Any:
         if args:
             raise TypeError(f"Pass the arguments by keyword: {function.__doc__}")
-        return _call(op, name, arguments)
+        own_names = _RENAMED.get(op_name, {})
+        return _call(op, name, {own_names.get(key, key): v for key, v in arguments.items()})
 
-    keywords = [*(arg.name for arg in op.inputs), *sorted(set(op.keywords) - RUNTIME_KEYWORDS)]
     function.__name__ = function.__qualname__ = op_name
-    function.__doc__ = f"{op_name}({', '.join(f'{keyword}=' for keyword in keywords)})"
+    function.__doc__ = f"{op_name}({', '.join(f'{keyword}=' for keyword in _keywords(op))})"
     return function
 
 
@@ -119,7 +142,9 @@ def _call(op: OpDef, name: str | None, arguments: dict[str, Any]) -> Any:
 
     def build() -> Any:
         if missing := [arg.name for arg in op.inputs if arg.name not in arguments]:
-            raise InvalidArgumentError(f"Input '{missing[0]}' is missing.")
+            raise InvalidArgumentError(
+                f"Input '{missing[0]}' is missing. It takes: {', '.join(_keywords(op))}."
+            )
         values = {arg: _listed(arg, arguments.pop(arg.name)) for arg in op.inputs}
         if op.name == "Const" and arguments.get("dtype") is not None:
             dtype = dtypes.as_dtype(arguments["dtype"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from zrt.client.building import nodes, static
@@ -12,7 +13,6 @@ from zrt.client.building.state import UnsupportedError, cited, on_behalf, settin
 from zrt.client.building.tensor import Operation, Symbolic, Tensor
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
-from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 
 
@@ -40,7 +40,7 @@ class Variable(Symbolic):
         first = (
             nodes.strict_tensor(value, dtype) if nodes.graph_of(value) else constant(value, dtype)
         )
-        self.initial_value = _at_initialization(first)
+        self.initial_value = first
         self.dtype, self._dims, self._weak = first.dtype, first._dims, False
         attrs = {"dtype": self.dtype, "shape": Shape.of(self._dims), "shared_name": OWN_NAME}
         [self.handle] = nodes.add_node("VarHandleOp", (), attrs, name or "Variable").outputs
@@ -119,42 +119,48 @@ class Variable(Symbolic):
     __ilshift__ = __irshift__ = _refuse_in_place
 
 
-def _at_initialization(tensor: Tensor) -> Tensor:
-    """`tensor`, computed from the initial values of the variables that it reads.
+def global_variables_initializer() -> Operation:
+    """An operation that initialises every variable that the default graph has so far.
 
-    They may well be uninitialised, as initializers run together in no order.
+    A variable that starts from others gets their initial values, not what they held before.
     """
-    graph = tensor.graph
-    known = graph._at_initialization
-    if tensor.op._frame is not graph._top:
-        raise InvalidArgumentError("The initial value cannot come from inside a cond or a loop.")
+    variables = dict(default_graph()._variables)
+    outputs: dict[Operation, list[Tensor]] = {}
+    starts: dict[str, Tensor] = {}
+    writes = []
+    with setting(frame=None):
+        for name, variable in variables.items():
+            starts[name] = _with_reads_replaced(variable.initial_value, starts, outputs)
+            if starts[name] is variable.initial_value:
+                writes.append(variable.initializer)
+            else:
+                writes.append(variable.assign(starts[name], read_value=False))
+    return group(writes, name="init")
+
+
+def _with_reads_replaced(
+    tensor: Tensor, values: Mapping[str, Tensor], outputs: dict[Operation, list[Tensor]]
+) -> Tensor:
+    """`tensor`, made anew from `values` wherever it reads a variable. `outputs` is the memo."""
+    operations = tensor.graph._top.operations
     pending = [tensor.op]
     while pending:
         operation = pending[-1]
         node = operation._node
-        sources = [graph._top.operations[source.node] for source in node.inputs]
-        if operation in known:
+        sources = [operations[source.node] for source in node.inputs]
+        if operation in outputs:
             pending.pop()
-        elif (
-            node.op == "ReadVariableOp"
-            and not node.controls
-            and sources[0].name in graph._variables
-        ):
-            known[operation] = [graph._variables[sources[0].name].initial_value]
-        elif node.op == "Merge":  # a loop from a file, whose cycle has no end to walk to
-            known[operation] = operation.outputs
-        elif unseen := [source for source in sources if source not in known]:
+        elif node.op == "ReadVariableOp" and not node.controls and sources[0].name in values:
+            outputs[operation] = [values[sources[0].name]]
+        elif node.op.endswith("Merge"):  # a loop from a file, whose cycle has no end to walk to
+            outputs[operation] = operation.outputs
+        elif unseen := [source for source in sources if source not in outputs]:
             pending += unseen
-        elif all(known[source] is source.outputs for source in sources):
-            known[operation] = operation.outputs
+        elif all(outputs[source] is source.outputs for source in sources):
+            outputs[operation] = operation.outputs
         else:
-            inputs = [known[op][edge.port] for op, edge in zip(sources, node.inputs, strict=True)]
+            inputs = [outputs[op][edge.port] for op, edge in zip(sources, node.inputs, strict=True)]
             with setting(device=node.device):
-                known[operation] = nodes.add_node(node.op, inputs, node.attrs).outputs
-    return known[tensor.op][tensor._output.port]
-
-
-def global_variables_initializer() -> Operation:
-    """An operation that initialises every variable that the default graph has so far."""
-    variables = list(default_graph()._variables.values())
-    return group([variable.initializer for variable in variables], name="init")
+                outputs[operation] = nodes.add_node(node.op, inputs, node.attrs).outputs
+    is_unchanged = outputs[tensor.op] is tensor.op.outputs
+    return tensor if is_unchanged else outputs[tensor.op][tensor._output.port]

@@ -11,7 +11,7 @@ from zrt.client.building.arrays.promotion import operand, probe, promoted
 from zrt.client.building.arrays.shaping import broadcast_to
 from zrt.client.building.arrays.ufuncs import apply, join, part, select
 from zrt.client.building.nodes import as_tensor, build, cast, each
-from zrt.client.building.tensor import Symbolic, Tensor, implements
+from zrt.client.building.tensor import PYTHON_NUMBERS, Symbolic, Tensor, implements
 from zrt.framework import dtypes
 from zrt.framework.dtypes import BOOL, FLOAT64, DType
 
@@ -42,7 +42,11 @@ implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
 def where(condition: Any, *choices: Any) -> Any:
     if not choices:
         return as_tensor(condition).nonzero()
-    yes, no = promoted(*choices)
+    operands = [operand(choice) for choice in choices]
+    like = np.zeros((), np.result_type(*map(promotion.stand_in, operands)))
+    # What becomes of a Python number that does not fit is numpy's to say.
+    fitted = [np.where(True, x, like) if type(x) in PYTHON_NUMBERS else x for x in operands]
+    yes, no = promoted(*fitted)
     return select(as_tensor(condition, BOOL), yes, no)
 
 
@@ -121,6 +125,16 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     finite = np.isfinite(y)
     close = (abs(x - y) <= atol + rtol * abs(y)) & finite | (x == y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any) -> Any:
+    x, y = as_tensor(a1), as_tensor(a2)
+    same = True
+    for left, right in (sizes.sizes_of(x), sizes.sizes_of(y)), (x.ravel(), y.ravel()):
+        m, n = sizes.size(left), sizes.size(right)
+        same = (left[:n] == right[:m]).all() & (m == n) & same
+    return same
 
 
 @implements(np.allclose)

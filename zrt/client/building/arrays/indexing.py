@@ -124,13 +124,11 @@ def _advanced(x: Tensor, items: Sequence[Any]) -> Tensor:
     basic: list[Any] = []
     indices: list[tuple[int, Any]] = []  # each with its place in `basic`
     for item in items:
-        if not isinstance(item, int | Tensor):
+        if isinstance(item, int | Tensor):
+            indices.append((len(basic), item))
+            basic += [_ALL] * _axes_indexed(item)
+        else:
             basic.append(item)
-            continue
-        if _is_mask(item) and item._dims == ():
-            raise unsupported("A scalar boolean among other indices")
-        indices.append((len(basic), item))
-        basic += [_ALL] * (len(item._dims or [None]) if _is_mask(item) else 1)  # type: ignore[union-attr]
     ellipsis = next((at for at, item in enumerate(basic) if item is Ellipsis), len(basic))
     x = _basic(x, basic)
 
@@ -139,7 +137,7 @@ def _advanced(x: Tensor, items: Sequence[Any]) -> Tensor:
     for place, item in indices:
         first = static.axis_in(x._dims, place if place < ellipsis else place - len(basic))
         if _is_mask(item):
-            covered = range(first, first + len(item._dims or [None]))
+            covered = range(first, first + _axes_indexed(item))
             if x._dims is not None:
                 static.merge(item._dims, tuple(x._dims[axis] for axis in covered))
             axes += covered
@@ -152,6 +150,15 @@ def _advanced(x: Tensor, items: Sequence[Any]) -> Tensor:
     places = [at for at, item in enumerate(items) if isinstance(item, int | Tensor)]
     are_adjacent = places[-1] - places[0] < len(places)
     return _gather_points(x, picks, axes, axes[0] if are_adjacent else 0)
+
+
+def _axes_indexed(item: Any) -> int:
+    """A mask of unknown rank is taken for a vector."""
+    if not _is_mask(item) or item._dims is None:
+        return 1
+    if not item._dims:
+        raise unsupported("A scalar boolean among other indices")
+    return len(item._dims)
 
 
 def _wrapped(index: Tensor, count: Any) -> Tensor:

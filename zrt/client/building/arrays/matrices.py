@@ -8,7 +8,7 @@ import numpy as np
 
 from zrt.client.building.arrays import sizes
 from zrt.client.building.arrays.promotion import probe, promoted
-from zrt.client.building.arrays.shaping import broadcast_to, moveaxis, squeeze
+from zrt.client.building.arrays.shaping import broadcast_to, moveaxis, pad, squeeze
 from zrt.client.building.arrays.ufuncs import select
 from zrt.client.building.nodes import as_tensor, build, cast
 from zrt.client.building.tensor import Tensor, implements
@@ -56,7 +56,7 @@ def diag(v: Any, k: int = 0) -> Tensor:
     if len(sizes.known_dims(x)) != 1:
         return diagonal(x, k)
     count = sizes.length(x, 0) + abs(k)
-    by_column = np.pad(x, (max(k, 0), max(-k, 0)))
+    by_column = pad(x, (max(k, 0), max(-k, 0)))
     return select(_offsets(count, count) == k, by_column, 0)
 
 

@@ -195,8 +195,8 @@ def _scan(op: str, a: Any, axis: Any = None, dtype: Any = None) -> Tensor:
     return cast(build(op, summed, np.int32(axis), dims=x._dims), result)
 
 
-cumsum = implements(np.cumsum)(functools.partial(_scan, "Cumsum"))
-cumprod = implements(np.cumprod)(functools.partial(_scan, "Cumprod"))
+cumsum: Reduction = implements(np.cumsum)(functools.partial(_scan, "Cumsum"))
+cumprod: Reduction = implements(np.cumprod)(functools.partial(_scan, "Cumprod"))
 
 
 def _on_first_axis(reduction: Reduction) -> Reduction:

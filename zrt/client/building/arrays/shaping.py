@@ -164,6 +164,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
 def tile(A: Any, reps: Any) -> Tensor:
     counts = list(reps) if isinstance(reps, tuple | list | np.ndarray) else [reps]
     x = at_least(A, len(counts))
+    if x.dtype == np.uint16:  # the one dtype that TensorFlow cannot tile
+        return as_tensor(tile(x.astype(np.int16), reps), x.dtype)
     if x._dims is None:
         return build("Tile", x, vector((sizes.sizes_of(x) * 0 + 1)[: -len(counts)], counts))
     counts = [1] * (len(x._dims) - len(counts)) + counts

@@ -26,10 +26,10 @@ class OpenShape(Tensor):
         item = super().__getitem__(key)
         return _open(item) if isinstance(key, slice) else _weakened(item)
 
-    def __add__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __add__(self, other: Any) -> Tensor:
         return on_behalf("Joining shapes", self.graph, lambda: _open(vector(self, other)))
 
-    def __radd__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __radd__(self, other: Any) -> Tensor:
         return on_behalf("Joining shapes", self.graph, lambda: _open(vector(other, self)))
 
 

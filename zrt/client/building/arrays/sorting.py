@@ -8,6 +8,7 @@ import numpy as np
 
 from zrt.client.building.arrays import sizes
 from zrt.client.building.arrays.indexing import slice_along
+from zrt.client.building.arrays.joining import concatenate
 from zrt.client.building.arrays.promotion import ordered, promoted, widened
 from zrt.client.building.arrays.shaping import along, expand_dims, flip, reshape, squeeze, swapaxes
 from zrt.client.building.arrays.ufuncs import select
@@ -33,7 +34,7 @@ def _order(x: Tensor) -> Tensor:
     inputs = [flip(_key(x), -1), as_tensor(count, INT32)]
     indices = add_node("TopKV2", inputs, {"sorted": True}).outputs[1]
     indices._dims = x._dims
-    return count - 1 - cast(flip(indices, -1), INT64)
+    return as_tensor(count - 1) - cast(flip(indices, -1), INT64)
 
 
 @implements(np.argsort)
@@ -49,6 +50,13 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Ten
     rows = sizes.as_rows(x)
     picked = build("GatherV2", rows, _order(rows), np.int32(1), batch_dims=1)
     return swapaxes(reshape(picked, sizes.shape(x)), axis, -1)
+
+
+@implements(np.unique)
+def unique(ar: Any) -> Tensor:
+    x = sort(ar, None)
+    key = _key(x)
+    return concatenate([x[:1], x[1:][key[1:] != key[:-1]]])
 
 
 @implements(np.median)

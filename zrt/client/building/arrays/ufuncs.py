@@ -28,7 +28,7 @@ _COMPARISONS = {
     np.equal: "Equal",
     np.not_equal: "NotEqual",
 }
-_STRING_OPS = {np.add: "Add", np.equal: "Equal", np.not_equal: "NotEqual"}
+_STRING_OPS: dict[np.ufunc, str] = {np.add: "Add", np.equal: "Equal", np.not_equal: "NotEqual"}
 
 
 def apply(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Any:
