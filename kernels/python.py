@@ -42,7 +42,10 @@ _STATELESS = (
 
 
 class Parcel(NamedTuple):
-    """What a node's token stands for. Objects and their large arrays have tokens of their own."""
+    """What the first word of a node's `token` stands for.
+
+    The other words are the tokens of the pickled object and of its large arrays.
+    """
 
     name: str
     owner: str  # the token of the pickled callable, or of the object whose method is called
@@ -67,7 +70,7 @@ def py_func(
 ) -> list[Array]:
     scope = context.scope
     library = scope.session.get_or_create(ResourceKey("", "PyFunc", ""), _Library)
-    function = library.function(token, scope)
+    function = library.function(token.partition(" ")[0], scope)
     with function.turn.taken(context) if function.turn else contextlib.nullcontext():
         try:
             with np.errstate(**_NUMPY_ERROR_STATE):

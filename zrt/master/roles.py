@@ -17,7 +17,9 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
 
 
 def function_tokens(graph: Graph) -> set[str]:
-    return {node.attrs["token"] for node in all_nodes(graph) if "token" in node.attrs}
+    """A PyFunc's `token` attr lists every pickle that its function is made of."""
+    attrs = (str(node.attrs.get("token", "")) for node in all_nodes(graph))
+    return {token for attr in attrs for token in attr.split()}
 
 
 def role_of(task: str, share: Share, addresses: Mapping[str, Address]) -> Role:

@@ -119,7 +119,7 @@ class Graph:
             nodes = by_name(map(_for_session, body.nodes.values()))
             export_functions({name: Body(nodes, body.args, body.results, body.targets)}, graph_def)
         inner = [node for body in functions.values() for node in body.nodes.values()]
-        tokens = [node.attrs.get("token") for node in built + inner if node.op == "PyFunc"]
+        tokens = [node.attrs["token"] for node in built + inner if node.op == "PyFunc"]
         return Increment(graph_def, constants, self._pickles.needed_by(tokens), since + len(added))
 
     def _define(self, stem: str, body: Body) -> FunctionRef:

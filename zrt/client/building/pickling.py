@@ -35,11 +35,6 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__qualname__", type(function).__qualname__))
 
 
-def _new_token() -> str:
-    """Random, so that no token in a graph file can name a function of this process."""
-    return f"pyfunc_{os.urandom(12).hex()}"
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, stream: io.BytesIO, array_token: Callable[[Array], str]) -> None:
         super().__init__(stream)
@@ -68,51 +63,53 @@ class Pickles:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._data: dict[str, bytes] = {}
-        self._parts: dict[str, list[str]] = {}  # the other tokens that a token's data names
         # By id. Holding the object keeps its id from being used again.
-        self._objects: dict[int, tuple[Any, str]] = {}
+        self._objects: dict[int, tuple[Any, list[str]]] = {}
         self._arrays: dict[int, tuple[Array, str]] = {}
-        self._tokens: dict[tuple[str, str | None], str] = {}
+        self._parcels: dict[tuple[str, str | None], str] = {}
 
     def token_of(self, function: Callable[..., Any]) -> str:
+        """A node's `token` attr: the tokens of its parcel and of all that goes with it."""
         owner, method = _owner_and_method(function)
         with self._lock:
             try:
-                key = self._object_token(owner), method
+                parts = self._object_tokens(owner)
             except Exception as error:
                 raise InvalidArgumentError(
-                    f"Function '{name_of(function)}' cannot be sent to a worker: "
-                    f"{type(error).__name__}: {error}. Open files, locks and connections inside it."
+                    f"Function '{name_of(function)}' cannot be sent to a worker, as pickling it "
+                    f"raised {type(error).__name__}: {error}\n"
+                    "Files, locks and connections must be opened inside the function."
                 ) from error
-            if key not in self._tokens:
+            key = parts[0], method
+            if key not in self._parcels:
                 parcel = Parcel(name_of(function), *key, list(map(str, sys.path)), os.getcwd())
-                self._tokens[key] = self._keep(pickle.dumps(parcel), [parcel.owner])
-            return self._tokens[key]
+                self._parcels[key] = self._keep(pickle.dumps(parcel))
+            return " ".join([self._parcels[key], *parts])
 
-    def needed_by(self, tokens: Iterable[Any]) -> dict[str, bytes]:
-        pending = [token for token in dict.fromkeys(tokens) if token in self._data]
-        for token in pending:
-            pending += self._parts[token]
-        return {token: self._data[token] for token in pending}
+    def needed_by(self, token_attrs: Iterable[str]) -> dict[str, bytes]:
+        tokens = (token for attr in token_attrs for token in attr.split())
+        return {token: self._data[token] for token in tokens if token in self._data}
 
-    def _keep(self, data: bytes, parts: list[str]) -> str:
-        token = _new_token()
-        self._data[token], self._parts[token] = data, parts
+    def _keep(self, data: bytes) -> str:
+        token = os.urandom(12).hex()  # so that no graph file can name a function of this process
+        self._data[token] = data
         return token
 
-    def _object_token(self, owner: Any) -> str:
+    def _object_tokens(self, owner: Any) -> list[str]:
+        """The object's token, then those of its large arrays."""
         if id(owner) not in self._objects:
             stream = io.BytesIO()
             pickler = _Pickler(stream, self._array_token)
             pickler.dump(owner)
-            self._objects[id(owner)] = owner, self._keep(stream.getvalue(), pickler.parts)
+            tokens = [self._keep(stream.getvalue()), *dict.fromkeys(pickler.parts)]
+            self._objects[id(owner)] = owner, tokens
         return self._objects[id(owner)][1]
 
     def _array_token(self, array: Array) -> str:
         _, token = self._arrays.get(id(array), (None, ""))
         data = pickle.dumps(array, pickle.HIGHEST_PROTOCOL)
         if data != self._data.get(token):
-            token = self._keep(data, [])
+            token = self._keep(data)
             self._arrays[id(array)] = array, token
         return token
 

@@ -20,7 +20,7 @@ from zrt.framework.dtypes import BOOL, FLOAT64, INT64
 Rule = Callable[..., Any]
 
 _RULES: dict[np.ufunc, Rule] = {}
-_COMPARISONS = {
+_COMPARISONS: dict[np.ufunc, str] = {
     np.less: "Less",
     np.less_equal: "LessEqual",
     np.greater: "Greater",
