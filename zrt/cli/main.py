@@ -1,0 +1,70 @@
+"""The `zrt` command: its subcommands, and how every failure becomes one message."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import signal
+import sys
+
+import click
+
+from zrt.cli.terminal import printable
+from zrt.framework.errors import OpError
+from zrt.transport import memory
+
+_WITH_ALLOCATOR = "yes (large results are born in shared memory, and move with no copy)"
+_WITHOUT_ALLOCATOR = (
+    "no (a large result is copied once when it leaves its worker; "
+    "reinstall with a C compiler to avoid that)"
+)
+
+
+def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if not asked:
+        return
+    try:
+        version = importlib.metadata.version("zrt-runtime")
+    except importlib.metadata.PackageNotFoundError:
+        version = "(a checkout that is not installed)"
+    allocator = _WITH_ALLOCATOR if memory.has_allocator() else _WITHOUT_ALLOCATOR
+    click.echo(f"zrt {version}\nallocator extension: {allocator}")
+    context.exit()
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and whether the allocator extension is built.",
+)
+def cli() -> None:
+    """Run dataflow graphs on worker processes."""
+
+
+def main() -> None:
+    sys.exit(_exit_status())
+
+
+def _exit_status() -> int:
+    try:
+        return cli.main(prog_name="zrt", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.message = printable(error.message)
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted", 128 + signal.SIGINT)
+    except OpError as error:
+        return _fail(f"{error.code.name}: {error.message}")
+    except MemoryError:
+        return _fail("out of memory")
+    except OSError as error:  # such as a full disk under standard output
+        return _fail(str(error))
+
+
+def _fail(message: str, status: int = 1) -> int:
+    click.echo(f"zrt: {printable(message)}", err=True)
+    return status
