@@ -152,7 +152,7 @@ def diag(diagonal: Array) -> Array:
 @kernel("DiagPart", inputs=["input: T"], outputs=["diagonal: T"])
 def diag_part(value: Array) -> Array:
     half = value.shape[: value.ndim // 2]
-    if not half or value.shape != half * 2:
+    if value.shape != half * 2:
         raise InvalidArgumentError(f"The two halves of {shape_of(value)} must be the same.")
     count = math.prod(half)
     return matrix_diag_part(value.reshape(count, count)).reshape(half)

@@ -31,7 +31,7 @@ def scatter_nd_index(
     check_least_rank(indices, 1, "indices")
     if not shape:
         raise InvalidArgumentError("The tensor to scatter into must have rank 1 or more.")
-    if indices.size == 0 and updates.size == 0:
+    if len(indices) == 0 and updates.size == 0:
         return (np.empty(0, np.intp),), np.empty((0, *shape[1:]), updates.dtype)
     coordinates = indices[:, None] if indices.ndim == 1 else indices
     batch, depth = coordinates.shape[:-1], coordinates.shape[-1]

@@ -40,14 +40,12 @@ def invert_permutation(permutation: Array) -> Array:
 
 @kernel("ReverseV2", inputs=["tensor: T", "axis: Tidx"], outputs=["output: T"])
 def reverse_v2(value: Array, axis: Array) -> Array:
-    if value.ndim == 0 or value.size == 0:
-        return value
     return np.flip(value, vector(axis, "axis"))
 
 
 @kernel("Reverse", inputs=["tensor: T", "dims: bool"], outputs=["output: T"])
 def reverse(value: Array, dims: Array) -> Array:
-    if value.ndim and dims.shape != (value.ndim,):
+    if dims.shape != (value.ndim,):
         raise InvalidArgumentError(
             f"dims must have one entry for each axis of {shape_of(value)}, "
             f"but has {shape_of(dims)}."

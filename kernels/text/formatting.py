@@ -38,7 +38,9 @@ def as_string(
     width: int = -1,
     fill: str = "",
 ) -> Array:
-    dtype = value.dtype
+    dtype, width = value.dtype, max(width, 0)
+    if dtype == STRING:
+        return each(lambda item: item.ljust(width) if fill == "-" else item.rjust(width), value)
     inexact = is_float(dtype) or dtype.kind == "c"
     if not inexact and (scientific or shortest or precision >= 0):
         raise InvalidArgumentError(
@@ -48,11 +50,8 @@ def as_string(
         raise InvalidArgumentError("Attrs 'scientific' and 'shortest' cannot both be set.")
     if fill not in ("", " ", "+", "-", "0", "#"):
         raise InvalidArgumentError(f"Attr 'fill' must be one character of ' +-0#', not {fill!r}.")
-    width = max(width, 0)
     if dtype == BOOL:
         return each(lambda item: b"true" if item else b"false", value)
-    if dtype == STRING:
-        return each(f"%{fill}{width or ''}s".encode().__mod__, value)
     if not inexact:
         flag = "" if dtype.kind == "u" and fill in "+ " else fill
         return each(f"%{flag}{width or ''}d".encode().__mod__, value)

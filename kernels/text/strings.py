@@ -11,8 +11,8 @@ import numpy as np
 
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import INT32, Array
-from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.indexing import axis_in, check_indices, check_rank, scalar, shape_of, vector
+from zrt.framework.errors import InvalidArgumentError, OutOfRangeError
+from zrt.kernels.indexing import check_indices, check_rank, scalar, shape_of, vector
 from zrt.kernels.registry import kernel
 from zrt.kernels.sparse.rows import lengths_of, sparse_layout, splits_of
 from zrt.kernels.text.string_arrays import each, flatten_rows, tensor_of
@@ -39,7 +39,9 @@ def string_join(values: Sequence[Array], *, separator: str = "") -> Array:
 def reduce_join(
     value: Array, axes: Array, *, keep_dims: bool = False, separator: str = ""
 ) -> Array:
-    joined = [axis_in(axis, value.ndim) for axis in axes.ravel().tolist()]
+    if ((axes < -value.ndim) | (axes >= value.ndim)).any():
+        raise OutOfRangeError(f"reduction_indices {axes.tolist()} do not fit {shape_of(value)}.")
+    joined = [axis % value.ndim for axis in axes.ravel().tolist()]
     if len(set(joined)) < len(joined):
         raise InvalidArgumentError(f"reduction_indices {axes.tolist()} names an axis twice.")
     kept = [axis for axis in range(value.ndim) if axis not in joined]
@@ -98,9 +100,12 @@ def substr(value: Array, starts: Array, lengths: Array, *, unit: str = "BYTE") -
         units = re.findall(_CHARACTER, item) if by_character else item
         if not -len(units) <= start <= len(units):
             raise InvalidArgumentError(f"pos {start} is out of range for string {item!r:.80}.")
-        start += len(units) if start < 0 else 0
-        span = slice(start, start + length if length >= 0 else None)
-        return b"".join(units[span]) if isinstance(units, list) else units[span]
+        first = start + len(units) if start < 0 else start
+        if not isinstance(units, list):
+            return item[first : first + length if length >= 0 else None]
+        if start < 0 and length < 0:
+            raise InvalidArgumentError("pos and len cannot both be negative, in characters.")
+        return b"".join(units[first : first + max(length, 0)])
 
     operands = np.broadcast_arrays(value, starts, lengths)
     return tensor_of(map(cut, *(part.ravel().tolist() for part in operands)), operands[0].shape)
@@ -155,9 +160,11 @@ def string_split_v2(value: Array, sep: Array, *, maxsplit: int = -1) -> tuple[Ar
     separator = scalar(sep, "sep")
 
     def split(item: bytes) -> list[bytes]:
-        tokens = item.split(separator or None, maxsplit or -1)
-        # Unlike Python, TensorFlow keeps an empty rest after the last allowed split at spaces.
-        return [*tokens, b""] if not separator and 0 < maxsplit == len(tokens) else tokens
+        if separator:
+            return item.split(separator, maxsplit or -1)
+        tokens = item.split(None, maxsplit) if maxsplit else [item]
+        # Unlike Python, TensorFlow keeps an empty rest after the last allowed split.
+        return [*tokens, b""] if maxsplit == len(tokens) else tokens
 
     return _split_all(value, split)
 

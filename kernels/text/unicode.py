@@ -109,6 +109,10 @@ def unicode_encode(
     invalid = (points < 0) | (points > 0x10FFFF) | ((points >= 0xD800) & (points <= 0xDFFF))
     if errors == "strict" and invalid.any():
         raise InvalidArgumentError(f"{points[invalid][0]} is not a Unicode code point.")
-    text = np.where(invalid, replacement_char, points).astype("<u4").tobytes().decode("utf-32-le")
+    if errors == "ignore":
+        points, splits = points[~invalid], splits_of(~invalid)[splits]
+    else:
+        points = np.where(invalid, replacement_char, points)
+    text = points.astype("<u4").tobytes().decode("utf-32-le")
     edges = itertools.pairwise(splits.tolist())
     return tensor_of((text[start:stop].encode(output_encoding) for start, stop in edges), [rows])
