@@ -26,7 +26,7 @@ _INPUTS = ["params: Tparams", "indices: Tindices"]
 
 def _take(params: Array, indices: Array, axis: int) -> Array:
     if indices.ndim == 0:
-        return params[along(axis, int(indices))].copy()
+        return np.array(params[along(axis, int(indices))], order="C")
     # take() is the quicker, but first copies the whole of an array that is not contiguous.
     return params.take(indices, axis) if params.flags.c_contiguous else params[along(axis, indices)]
 

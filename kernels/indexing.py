@@ -77,7 +77,9 @@ def check_indices(indices: Array, limit: int, name: str = "indices") -> None:
 
 def inside(indices: Array, shape: Sequence[int]) -> Array:
     """Which of the coordinates, held along the last axis, lie within `shape`."""
-    valid: Array = ((indices >= 0) & (indices < np.array(shape, np.int64))).all(axis=-1)
+    valid = np.ones(indices.shape[:-1], bool)
+    for axis, size in enumerate(shape):
+        valid &= (indices[..., axis] >= 0) & (indices[..., axis] < size)
     return valid
 
 

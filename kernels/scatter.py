@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from zrt.kernels.indexing import (
     sizes,
 )
 from zrt.kernels.registry import kernel
+
+_BLOCK = 1 << 15  # elements whose indices fit the cache
 
 
 def scatter_nd_index(
@@ -47,6 +49,31 @@ def scatter_nd_index(
     return tuple(coordinates.reshape(-1, depth).T), updates.reshape(-1, *shape[depth:])
 
 
+def combine_rows(combine: np.ufunc, target: Array, rows: Array, updates: Array) -> None:
+    """`combine.at(target, rows, updates)`, for a contiguous matrix."""
+    # `ufunc.at` is quick only on vectors, so each element gets an index, a block at a time.
+    width = target.shape[1]
+    step = max(_BLOCK // width, 1)
+    for start in range(0, len(rows), step):
+        block = slice(start, start + step)
+        places = rows[block, None] * width + np.arange(width)
+        combine.at(target.reshape(-1), places.ravel(), updates[block].ravel())
+
+
+def _scatter_into(
+    target: Array, indices: Array, updates: Array, combine: np.ufunc | None, policy: str
+) -> Array:
+    if indices.size:  # only the ops on variables take a vector for a column of indices
+        check_least_rank(indices, 2, "indices")
+    index, slices = scatter_nd_index(target.shape, indices, updates, policy)
+    if combine is None:
+        target[index] = slices
+    elif slices.size:
+        rows = np.ravel_multi_index(index, target.shape[: len(index)])
+        combine_rows(combine, target.reshape(-1, slices[0, ...].size), rows, slices)
+    return target
+
+
 @kernel(
     "ScatterNd",
     inputs=["indices: Tindices", "updates: T", "shape: Tindices"],
@@ -55,29 +82,25 @@ def scatter_nd_index(
 def scatter_nd(
     indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str = ""
 ) -> Array:
-    dims = sizes(shape, "shape")
-    index, rows = scatter_nd_index(dims, indices, updates, bad_indices_policy)
-    result = blank(dims, updates.dtype)
-    np.add.at(result, index, rows)
-    return result
+    zeros = blank(sizes(shape, "shape"), updates.dtype)
+    return _scatter_into(zeros, indices, updates, np.add, bad_indices_policy)
 
 
-def _declare_tensor_scatter(name: str, apply: Callable[..., None]) -> None:
+def _declare_tensor_scatter(name: str, combine: np.ufunc | None) -> None:
     @kernel(name, inputs=["tensor: T", "indices: Tindices", "updates: T"], outputs=["output: T"])
     def tensor_scatter(
         tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str = ""
     ) -> Array:
-        index, rows = scatter_nd_index(tensor.shape, indices, updates, bad_indices_policy)
-        result = tensor.copy()
-        apply(result, index, rows)
-        return result
+        return _scatter_into(
+            np.array(tensor, order="C"), indices, updates, combine, bad_indices_policy
+        )
 
 
-_declare_tensor_scatter("TensorScatterUpdate", np.ndarray.__setitem__)
-_declare_tensor_scatter("TensorScatterAdd", np.add.at)
-_declare_tensor_scatter("TensorScatterSub", np.subtract.at)
-_declare_tensor_scatter("TensorScatterMin", np.minimum.at)
-_declare_tensor_scatter("TensorScatterMax", np.maximum.at)
+_declare_tensor_scatter("TensorScatterUpdate", None)
+_declare_tensor_scatter("TensorScatterAdd", np.add)
+_declare_tensor_scatter("TensorScatterSub", np.subtract)
+_declare_tensor_scatter("TensorScatterMin", np.minimum)
+_declare_tensor_scatter("TensorScatterMax", np.maximum)
 
 
 def _check_prefix(data: Array, indices: Array, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zrt.framework.dtypes import BFLOAT16, FLOAT16, INT32, INT64, STRING, Array, DType, is_float
+from zrt.framework.dtypes import BFLOAT16, FLOAT16, INT32, STRING, Array, DType, is_float
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.indexing import (
     axis_in,
@@ -33,7 +33,8 @@ def _sortable(value: Array) -> Array:
 
 @kernel("Where", inputs=["input: T"], outputs=["index: int64"])
 def where(condition: Array) -> Array:
-    return np.argwhere(condition).astype(INT64, order="C")
+    check_least_rank(condition, 1, "input")
+    return np.stack(condition.nonzero(), axis=1)
 
 
 def _smallest(keys: Array, k: int) -> Array:
@@ -92,9 +93,9 @@ def _distinct(value: Array, axis: int, out_idx: DType) -> tuple[Array, Array, Ar
         slices = np.moveaxis(labels.reshape(value.shape), axis, 0)
         rows = slices.reshape(len(slices), math.prod(slices.shape[1:]))
         labels = np.unique(rows, return_inverse=True, axis=0)[1].ravel()
-    _, firsts, ids, counts = np.unique(
-        labels, return_index=True, return_inverse=True, return_counts=True
-    )
+    _, ids, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    firsts = np.full(counts.size, ids.size)  # return_index would force a much slower, stable sort
+    np.minimum.at(firsts, ids, np.arange(ids.size))
     order = firsts.argsort()
     renumbered = np.empty(order.size, out_idx)
     renumbered[order] = np.arange(order.size)

@@ -23,7 +23,7 @@ def slice_(value: Array, begin: Array, size: Array) -> Array:
             f"begin and size must be vectors of length {value.ndim}, "
             f"but have {shape_of(begin)} and {shape_of(size)}."
         )
-    index = []
+    index: list[Any] = []
     for start, count, limit in zip(begin.tolist(), size.tolist(), value.shape, strict=True):
         stop = limit if count == -1 else start + count
         if not 0 <= start <= stop <= limit:
@@ -164,7 +164,7 @@ def split_v(value: Array, size_splits: Array, split_dim: Array, *, num_split: in
     lengths = vector(size_splits, "size_splits")
     if len(lengths) != num_split:
         raise InvalidArgumentError(f"size_splits must hold {num_split} sizes, but is {lengths}.")
-    if lengths.count(-1) == 1:
+    if lengths.count(-1) == 1 and num_split > 1:
         lengths[lengths.index(-1)] = value.shape[axis] - sum(lengths) - 1
     if min(lengths) < 0 or sum(lengths) != value.shape[axis]:
         raise InvalidArgumentError(

@@ -40,7 +40,7 @@ def invert_permutation(permutation: Array) -> Array:
 
 @kernel("ReverseV2", inputs=["tensor: T", "axis: Tidx"], outputs=["output: T"])
 def reverse_v2(value: Array, axis: Array) -> Array:
-    return np.flip(value, vector(axis, "axis"))
+    return np.flip(value, tuple(vector(axis, "axis")))
 
 
 @kernel("Reverse", inputs=["tensor: T", "dims: bool"], outputs=["output: T"])

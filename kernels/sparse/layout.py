@@ -41,7 +41,8 @@ def read_sparse(indices: Array, values: Array, shape: Array) -> tuple[int, ...]:
 def flat_positions(indices: Array, shape: Sequence[int]) -> Array:
     """Where each index falls in the flattened dense tensor."""
     steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return indices @ np.array(steps, INT64)
+    positions: Array = indices @ np.array(steps, INT64)
+    return positions
 
 
 def indices_at(positions: Array, shape: Sequence[int]) -> Array:

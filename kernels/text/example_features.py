@@ -13,7 +13,7 @@ from zrt.framework.dtypes import FLOAT32, INT64, STRING, Array, DType, name_of
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import UNKNOWN_SIZE, Shape
 from zrt.kernels.indexing import blank, shape_of
-from zrt.kernels.sparse.rows import places_of, sparse_layout
+from zrt.kernels.sparse.rows import places_of, sparse_layout, splits_of
 from zrt.kernels.text.string_arrays import flatten_rows
 from zrt.proto.example_pb2 import Example, Feature, FeatureList, SequenceExample
 
@@ -55,13 +55,20 @@ def _rows(features: Sequence[Feature | None], key: str, dtype: DType) -> tuple[A
     return flatten_rows([_values(feature, key, dtype) or () for feature in features], dtype)
 
 
-def ragged_feature(batch: Features, key: str, dtype: DType) -> tuple[Array, Array]:
+def _flat_feature(batch: Features, key: str, dtype: DType) -> tuple[Array, Array]:
     """All the values, and how many each example has."""
     return _rows([features.get(key) for features in batch], key, dtype)
 
 
+def ragged_feature(
+    batch: Features, key: str, dtype: DType, split_type: DType
+) -> tuple[Array, Array]:
+    values, lengths = _flat_feature(batch, key, dtype)
+    return values, splits_of(lengths, split_type)
+
+
 def sparse_feature(batch: Features, key: str, dtype: DType) -> tuple[Array, Array, Array]:
-    values, lengths = ragged_feature(batch, key, dtype)
+    values, lengths = _flat_feature(batch, key, dtype)
     indices, shape = sparse_layout(lengths)
     return indices, values, shape
 
@@ -92,7 +99,7 @@ def _pad(steps: Array, lengths: Array, fill: Array) -> Array:
 def _padded_feature(batch: Features, key: str, dims: tuple[int, ...], fill: Array) -> Array:
     if fill.size != 1:
         raise InvalidArgumentError(f"Feature {key!r} needs one value to pad with, not {fill.size}.")
-    values, lengths = ragged_feature(batch, key, fill.dtype)
+    values, lengths = _flat_feature(batch, key, fill.dtype)
     counts, spare = np.divmod(lengths, math.prod(dims))
     if spare.any():
         raise InvalidArgumentError(
@@ -121,15 +128,22 @@ def dense_feature(batch: Features, key: str, shape: Shape, default: Array) -> Ar
     return _stack(values, lengths, key, dims)
 
 
-def ragged_feature_list(batch: FeatureLists, key: str, dtype: DType) -> tuple[Array, Array, Array]:
+def _flat_feature_list(batch: FeatureLists, key: str, dtype: DType) -> tuple[Array, Array, Array]:
     """All the values, how many steps each example has, and how many values each step has."""
     sequences = [lists[key].feature if key in lists else () for lists in batch]
     values, lengths = _rows([step for steps in sequences for step in steps], key, dtype)
     return values, np.array([len(steps) for steps in sequences], INT64), lengths
 
 
+def ragged_feature_list(
+    batch: FeatureLists, key: str, dtype: DType, split_type: DType
+) -> tuple[Array, Array, Array]:
+    values, steps, lengths = _flat_feature_list(batch, key, dtype)
+    return values, splits_of(steps, split_type), splits_of(lengths, split_type)
+
+
 def sparse_feature_list(batch: FeatureLists, key: str, dtype: DType) -> tuple[Array, Array, Array]:
-    values, steps, lengths = ragged_feature_list(batch, key, dtype)
+    values, steps, lengths = _flat_feature_list(batch, key, dtype)
     outer, outer_shape = sparse_layout(steps)
     rows, places = places_of(lengths)
     shape = np.append(outer_shape, lengths.max(initial=0))
@@ -142,6 +156,6 @@ def dense_feature_list(
     """The steps of each example, padded, and how many it has."""
     if not may_be_missing and not all(key in lists for lists in batch):
         raise InvalidArgumentError(f"Feature list {key!r} is required, but an example lacks it.")
-    values, steps, lengths = ragged_feature_list(batch, key, dtype)
+    values, steps, lengths = _flat_feature_list(batch, key, dtype)
     stacked = _stack(values, lengths, key, _known_sizes(key, shape.dims))
     return _pad(stacked, steps, blank((), dtype)), steps

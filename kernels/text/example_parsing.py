@@ -6,7 +6,7 @@ The older forms differ from the V2 ones only in how they are told the keys.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from zrt.framework.attrs import text_of
 from zrt.framework.dtypes import Array, DType
@@ -14,12 +14,13 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 from zrt.kernels.indexing import check_rank
 from zrt.kernels.registry import kernel
-from zrt.kernels.sparse.rows import splits_of
 from zrt.kernels.text import example_features as read
 from zrt.proto.example_pb2 import Example, SequenceExample
 
 # One entry an output of the op, each a list with one tensor a feature.
 Outputs: TypeAlias = tuple[Sequence[Array], ...]
+# One entry a feature: its key, then the other arguments of the function that reads it.
+Specs: TypeAlias = list[tuple[Any, ...]]
 
 
 def _sparse_outputs(prefix: str, count: str) -> list[str]:
@@ -50,12 +51,13 @@ def _by_output(features: Iterable[Sequence[Array]], count: int) -> Outputs:
     return tuple(zip(*features, strict=True)) or ((),) * count
 
 
-def _check_counts(kind: str, *lists: Sequence[object]) -> None:
-    if len(set(map(len, lists))) > 1:
+def _specs(keys: Sequence[str], *details: Sequence[Any]) -> Specs:
+    if any(len(items) != len(keys) for items in details):
         raise InvalidArgumentError(
-            f"The keys, types, shapes and defaults of the {kind} features must be as many, "
-            f"but number {[len(items) for items in lists]}."
+            f"Features {list(keys)} need one each of their types, shapes and defaults, "
+            f"but have {[len(items) for items in details]}."
         )
+    return list(zip(keys, *details, strict=True))
 
 
 def _sparse(features: Iterable[tuple[Array, Array, Array]], batched: bool) -> Outputs:
@@ -68,66 +70,24 @@ def _dense(features: Iterable[Array], batched: bool) -> list[Array]:
     return [feature if batched else feature[0, ...] for feature in features]
 
 
-def _parse_features(
-    batch: read.Features,
-    batched: bool,
-    sparse_keys: Sequence[str],
-    sparse_types: Sequence[DType],
-    dense_keys: Sequence[str],
-    dense_shapes: Sequence[Shape],
-    defaults: Sequence[Array],
-) -> Outputs:
-    _check_counts("sparse", sparse_keys, sparse_types)
-    _check_counts("dense", dense_keys, dense_shapes, defaults)
-    sparse = zip(sparse_keys, sparse_types, strict=True)
-    dense = zip(dense_keys, dense_shapes, defaults, strict=True)
+def _parse_features(batch: read.Features, batched: bool, sparse: Specs, dense: Specs) -> Outputs:
     return (
         *_sparse((read.sparse_feature(batch, *spec) for spec in sparse), batched),
         _dense((read.dense_feature(batch, *spec) for spec in dense), batched),
     )
 
 
-def _parse_ragged_features(
-    batch: read.Features, keys: Sequence[str], types: Sequence[DType], split_types: Sequence[DType]
-) -> Outputs:
-    _check_counts("ragged", keys, types, split_types)
-    features = (read.ragged_feature(batch, *spec) for spec in zip(keys, types, strict=True))
-    values, lengths = _by_output(features, 2)
-    return values, list(map(splits_of, lengths, split_types))
+def _parse_ragged_features(batch: read.Features, ragged: Specs) -> Outputs:
+    return _by_output((read.ragged_feature(batch, *spec) for spec in ragged), 2)
 
 
-def _parse_feature_lists(
-    batch: read.FeatureLists,
-    batched: bool,
-    sparse_keys: Sequence[str],
-    sparse_types: Sequence[DType],
-    dense_keys: Sequence[str],
-    dense_types: Sequence[DType],
-    dense_shapes: Sequence[Shape],
-    may_be_missing: Sequence[bool],
-) -> Outputs:
-    _check_counts("sparse", sparse_keys, sparse_types)
-    _check_counts("dense", dense_keys, dense_types, dense_shapes, may_be_missing)
-    sparse = zip(sparse_keys, sparse_types, strict=True)
-    dense = zip(dense_keys, dense_types, dense_shapes, may_be_missing, strict=True)
+def _parse_lists(batch: read.FeatureLists, batched: bool, sparse: Specs, dense: Specs) -> Outputs:
     values, lengths = _by_output((read.dense_feature_list(batch, *spec) for spec in dense), 2)
     return (
         *_sparse((read.sparse_feature_list(batch, *spec) for spec in sparse), batched),
         _dense(values, batched),
         _dense(lengths, batched),
     )
-
-
-def _parse_ragged_feature_lists(
-    batch: read.FeatureLists,
-    keys: Sequence[str],
-    types: Sequence[DType],
-    split_types: Sequence[DType],
-) -> Outputs:
-    _check_counts("ragged", keys, types, split_types)
-    features = (read.ragged_feature_list(batch, *spec) for spec in zip(keys, types, strict=True))
-    values, *nested_lengths = _by_output(features, 3)
-    return values, *(list(map(splits_of, lengths, split_types)) for lengths in nested_lengths)
 
 
 def _examples(serialized: Array) -> read.Features:
@@ -173,11 +133,12 @@ def parse_example_v2(
     dense_shapes: Sequence[Shape],
 ) -> Outputs:
     batch = _examples(serialized)
-    sparse = _keys(sparse_keys), sparse_types
-    dense = _keys(dense_keys), dense_shapes, defaults
+    sparse = _specs(_keys(sparse_keys), sparse_types)
+    dense = _specs(_keys(dense_keys), dense_shapes, defaults)
+    ragged = _specs(_keys(ragged_keys), ragged_value_types, ragged_split_types)
     return (
-        *_parse_features(batch, serialized.ndim > 0, *sparse, *dense),
-        *_parse_ragged_features(batch, _keys(ragged_keys), ragged_value_types, ragged_split_types),
+        *_parse_features(batch, serialized.ndim > 0, sparse, dense),
+        *_parse_ragged_features(batch, ragged),
     )
 
 
@@ -203,9 +164,9 @@ def parse_example(
     dense_shapes: Sequence[Shape],
 ) -> Outputs:
     check_rank(serialized, 1, "serialized")
-    sparse = _keys(*sparse_keys), sparse_types
-    dense = _keys(*dense_keys), dense_shapes, defaults
-    return _parse_features(_examples(serialized), True, *sparse, *dense)
+    sparse = _specs(_keys(*sparse_keys), sparse_types)
+    dense = _specs(_keys(*dense_keys), dense_shapes, defaults)
+    return _parse_features(_examples(serialized), True, sparse, dense)
 
 
 @kernel(
@@ -223,9 +184,9 @@ def parse_single_example(
     dense_shapes: Sequence[Shape],
 ) -> Outputs:
     check_rank(serialized, 0, "serialized")
-    return _parse_features(
-        _examples(serialized), False, sparse_keys, sparse_types, dense_keys, dense_shapes, defaults
-    )
+    sparse = _specs(sparse_keys, sparse_types)
+    dense = _specs(dense_keys, dense_shapes, defaults)
+    return _parse_features(_examples(serialized), False, sparse, dense)
 
 
 @kernel(
@@ -280,18 +241,24 @@ def parse_sequence_example_v2(
 ) -> Outputs:
     contexts, lists = _sequence_examples(serialized)
     batched = serialized.ndim > 0
-    sparse = _keys(sparse_keys), context_sparse_types
-    dense = _keys(dense_keys), context_dense_shapes, defaults
-    ragged = _keys(ragged_keys), context_ragged_value_types, context_ragged_split_types
-    sparse_lists = _keys(sparse_list_keys), feature_list_sparse_types
-    dense_lists = _keys(dense_list_keys), feature_list_dense_types, feature_list_dense_shapes
-    ragged_list_types = feature_list_ragged_value_types, feature_list_ragged_split_types
-    optional = may_be_missing.ravel().tolist()
+    sparse = _specs(_keys(sparse_keys), context_sparse_types)
+    dense = _specs(_keys(dense_keys), context_dense_shapes, defaults)
+    ragged = _specs(_keys(ragged_keys), context_ragged_value_types, context_ragged_split_types)
+    sparse_lists = _specs(_keys(sparse_list_keys), feature_list_sparse_types)
+    dense_lists = _specs(
+        _keys(dense_list_keys),
+        feature_list_dense_types,
+        feature_list_dense_shapes,
+        may_be_missing.ravel().tolist(),
+    )
+    ragged_lists = _specs(
+        _keys(ragged_list_keys), feature_list_ragged_value_types, feature_list_ragged_split_types
+    )
     return (
-        *_parse_features(contexts, batched, *sparse, *dense),
-        *_parse_ragged_features(contexts, *ragged),
-        *_parse_feature_lists(lists, batched, *sparse_lists, *dense_lists, optional),
-        *_parse_ragged_feature_lists(lists, _keys(ragged_list_keys), *ragged_list_types),
+        *_parse_features(contexts, batched, sparse, dense),
+        *_parse_ragged_features(contexts, ragged),
+        *_parse_lists(lists, batched, sparse_lists, dense_lists),
+        *_by_output((read.ragged_feature_list(lists, *spec) for spec in ragged_lists), 3),
     )
 
 
@@ -325,14 +292,16 @@ def parse_sequence_example(
 ) -> Outputs:
     contexts, lists = _sequence_examples(serialized)
     batched = serialized.ndim > 0
-    sparse = context_sparse_keys, context_sparse_types
-    dense = context_dense_keys, context_dense_shapes, defaults
-    sparse_lists = feature_list_sparse_keys, feature_list_sparse_types
-    dense_lists = feature_list_dense_keys, feature_list_dense_types, feature_list_dense_shapes
+    sparse = _specs(context_sparse_keys, context_sparse_types)
+    dense = _specs(context_dense_keys, context_dense_shapes, defaults)
+    sparse_lists = _specs(feature_list_sparse_keys, feature_list_sparse_types)
     optional = [key in feature_list_dense_missing_assumed_empty for key in feature_list_dense_keys]
+    dense_lists = _specs(
+        feature_list_dense_keys, feature_list_dense_types, feature_list_dense_shapes, optional
+    )
     return (
-        *_parse_features(contexts, batched, *sparse, *dense),
-        *_parse_feature_lists(lists, batched, *sparse_lists, *dense_lists, optional),
+        *_parse_features(contexts, batched, sparse, dense),
+        *_parse_lists(lists, batched, sparse_lists, dense_lists),
     )
 
 

@@ -108,7 +108,7 @@ def fingerprint64(data: bytes) -> int:
 
 def chain_fingerprints(first: Array, second: Array) -> Array:
     """The fingerprints of pairs, from the uint64 fingerprints of their halves."""
-    merged = (first ^ _MURMUR ^ _mix(second * _MURMUR) * _MURMUR) * _MURMUR
+    merged: Array = (first ^ _MURMUR ^ _mix(second * _MURMUR) * _MURMUR) * _MURMUR
     return _mix(_mix(merged) * _MURMUR)
 
 

@@ -39,6 +39,8 @@ def as_string(
     fill: str = "",
 ) -> Array:
     dtype, width = value.dtype, max(width, 0)
+    if fill not in ("", " ", "+", "-", "0", "#"):
+        raise InvalidArgumentError(f"Attr 'fill' must be one character of ' +-0#', not {fill!r}.")
     if dtype == STRING:
         return each(lambda item: item.ljust(width) if fill == "-" else item.rjust(width), value)
     inexact = is_float(dtype) or dtype.kind == "c"
@@ -48,8 +50,6 @@ def as_string(
         )
     if scientific and shortest:
         raise InvalidArgumentError("Attrs 'scientific' and 'shortest' cannot both be set.")
-    if fill not in ("", " ", "+", "-", "0", "#"):
-        raise InvalidArgumentError(f"Attr 'fill' must be one character of ' +-0#', not {fill!r}.")
     if dtype == BOOL:
         return each(lambda item: b"true" if item else b"false", value)
     if not inexact:
@@ -86,9 +86,9 @@ def summarize_tensor(value: Any, edge_items: int, depth: int = 0) -> str:
     """A tensor as `tf.print` shows it: `edge_items` at each end of an axis, or all if negative."""
     if not isinstance(value, np.ndarray | np.generic):
         return "<opaque>"
-    if value.ndim == 0:
-        return _element_text(value[()])
     tensor = np.asarray(value)
+    if tensor.ndim == 0:
+        return _element_text(tensor[()])
     count = len(tensor)
     cut = 0 <= 2 * edge_items < count
     shown = [*range(edge_items), None, *range(count - edge_items, count)] if cut else range(count)

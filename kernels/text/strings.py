@@ -61,7 +61,7 @@ def unsorted_segment_join(
     value: Array, ids: Array, num_segments: Array, *, separator: str = ""
 ) -> Array:
     count = scalar(num_segments, "num_segments")
-    if count < 0 or value.shape[: ids.ndim] != ids.shape:
+    if count < 0 or not ids.ndim or value.shape[: ids.ndim] != ids.shape:
         raise InvalidArgumentError(
             f"segment_ids of {shape_of(ids)} cannot sort {shape_of(value)} into {count} segments."
         )

@@ -1,0 +1,82 @@
+"""Write docs/ops.md, the list of supported ops, from the registry."""
+
+import argparse
+import sys
+import textwrap
+from pathlib import Path
+
+from zrt.framework.ops import OpDef
+from zrt.kernels import OPS
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
+
+# The modules and packages under zrt.kernels that make up each family. The longest match wins.
+FAMILIES = {
+    "Graph structure and control flow": "structure python",
+    "Elementwise math": "math",
+    "Reductions, scans and segments": "math.reductions math.segments",
+    "Matrix products, linear algebra and FFT": "math.products math.einsum math.linalg math.fourier",
+    "Shapes and constants": "shapes math.sequences",
+    "Slicing, joining and rearranging": "slicing joining padding transposing space_to_batch",
+    "Gather, scatter and diagonals": "gather scatter diagonals",
+    "Searching and sorting": "searching",
+    "Neural networks": "nn",
+    "Images and audio": "nn.color nn.resize nn.suppression nn.audio",
+    "Strings and hashing": "text",
+    "Parsing": "text.decoding text.example_parsing",
+    "Sparse and ragged tensors": "sparse",
+    "Variables and checkpoints": "resources variables variable_slices checkpoint",
+    "Optimizers": "optimizers optimizing",
+    "Queues": "queues",
+    "Lookup tables": "tables table_files",
+    "Tensor arrays, lists, stacks and optionals": "tensor_arrays tensor_lists stacks variants",
+    "Random numbers": "sampling",
+    "Checks, printing and summaries": "debugging faults summaries",
+}
+
+INTRODUCTION = """\
+# Supported ops
+
+<!-- Written by tools/generate_op_reference.py; do not edit. -->
+
+zrt runs these {count} ops. Their inputs, outputs and attrs are TensorFlow's, and each can be built
+with `zrt.raw_ops`. A graph may hold other ops too: only a run that needs one is refused, with an
+`UnimplementedError` that lists all that it lacks.
+"""
+
+
+def family_of(op: OpDef) -> str:
+    module = op.kernel.__module__.removeprefix("zrt.kernels.") if op.kernel else "structure"
+    matches = [
+        (len(name), family)
+        for family, names in FAMILIES.items()
+        for name in names.split()
+        if f"{module}.".startswith(f"{name}.")
+    ]
+    if not matches:
+        sys.exit(f"{op.name} is in no family. Add {module!r} to FAMILIES in {Path(__file__).name}.")
+    return max(matches)[1]
+
+
+def render() -> str:
+    members: dict[str, list[str]] = {family: [] for family in FAMILIES}
+    for name in sorted(OPS):
+        if not name.startswith("_"):  # those are the planner's own
+            members[family_of(OPS[name])].append(name)
+    sections = [INTRODUCTION.format(count=sum(map(len, members.values())))]
+    for family, names in members.items():
+        sections.append(f"## {family}\n\n{textwrap.fill(', '.join(names), 100)}\n")
+    return "\n".join(sections)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="fail if the page is out of date")
+    if not parser.parse_args().check:
+        PAGE.write_text(render())
+    elif not PAGE.exists() or PAGE.read_text() != render():
+        sys.exit("docs/ops.md is out of date. Run tools/generate_op_reference.py.")
+
+
+if __name__ == "__main__":
+    main()
