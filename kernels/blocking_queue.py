@@ -103,6 +103,8 @@ class Queue:
 
     def stop_enqueues(self, cancel_pending: bool) -> None:
         with self._lock:
+            if self.is_closed and not cancel_pending:
+                raise CancelledError(f"Queue {self.name} is already closed.")
             self.is_closed = True
             self._cancels_enqueues |= cancel_pending
             _wake_first(self._producers, self._consumers)

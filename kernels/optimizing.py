@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from zrt.framework.dtypes import Array
-from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.errors import InternalError, InvalidArgumentError
 from zrt.kernels.blocks import BLOCK_BYTES, map_blocks
 from zrt.kernels.context import Context, Memory
 from zrt.kernels.indexing import check_indices, check_rank
@@ -88,7 +88,8 @@ def _update(
     def step(parts: Sequence[Array], gradient_part: Array) -> None:
         rule(*parts, *before, gradient_part, *after, **attrs)
 
-    variables = [find_variable(handle, context) for handle in handles]
+    # InternalError is what TensorFlow gives here for a resource variable that is uninitialised.
+    variables = [find_variable(handle, context, InternalError) for handle in handles]
     if len(set(variables)) < len(variables):
         raise InvalidArgumentError("A variable cannot serve as its own optimizer slot.")
     with contextlib.ExitStack() as locks:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -161,7 +160,7 @@ def dequeue(
     handle: Handle, *, component_types: Sequence[DType], timeout_ms: int = -1, context: Context
 ) -> Element:
     queue = _find_typed(handle, component_types, timeout_ms, context)
-    return queue.take(1, 1, operator.itemgetter(0), context)
+    return queue.take(1, 1, lambda taken: taken[0], context)
 
 
 def _column(items: Sequence[Any], shape: Shape, dtype: DType) -> Array:
@@ -172,7 +171,7 @@ def _column(items: Sequence[Any], shape: Shape, dtype: DType) -> Array:
         return elements.stacked(len(items), list(enumerate(items)), dims, dtype)
     batch = blank((len(items), *dims), dtype)
     for index, item in enumerate(items):
-        batch[(index, *map(slice, item.shape))] = item
+        batch[index, ...][tuple(slice(size) for size in item.shape)] = item
     return batch
 
 

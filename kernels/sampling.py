@@ -8,15 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from zrt.framework.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
+from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.context import Context, ResourceKey
 from zrt.kernels.elements import length_in
 from zrt.kernels.indexing import check_rank, scalar, sizes, vector
-from zrt.kernels.math.precision import FLOATS, HALVES, INTEGERS, require
+from zrt.kernels.math.precision import FLOATS, INTEGERS, require
 from zrt.kernels.registry import kernel
 from zrt.kernels.seeds import generator_of, seeded_generator
 from zrt.kernels.variables import VariableHandle, check_dtype, find_variable
@@ -31,6 +30,7 @@ _OUTPUT = ["output: dtype"]
 _PHILOX = np.int32(1)
 _STATE_WORDS = 3  # of a tf.random.Generator: a counter of two, and a key
 _COUNTS_PER_SAMPLE = 256
+_STEPS_OF_HALVES = {FLOAT16: 1 << 10, BFLOAT16: 1 << 7}
 _TRUNCATION = 2  # standard deviations
 
 
@@ -60,8 +60,7 @@ def _drawn_as(dtype: DType) -> Any:
 
 def _uniform(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     values: Array = generator.random(shape, _drawn_as(dtype))
-    if dtype in HALVES:  # rounding to nearest could give 1
-        steps = 1 << ml_dtypes.finfo(dtype).nmant
+    if steps := _STEPS_OF_HALVES.get(dtype):  # rounding to nearest could give 1
         values = np.floor(values * steps) / steps
     return values.astype(dtype, copy=False)
 

@@ -243,8 +243,8 @@ def _concatenated(
 ) -> tuple[Array, Array]:
     """An empty slot is as long as the other elements, if they agree, else as `leading_dims`."""
     items = dict(tensors.slots.items())
-    held = tensors.element_shape
-    rest = merge_shapes(_except_first(held), _except_first(element_shape))
+    held = merge_shapes(tensors.element_shape, element_shape)
+    rest = _except_first(held)
     count = tensors.slots.length
     if len(items) < count:
         dims = elements.known_dims(rest, (item.shape[1:] for item in items.values()))

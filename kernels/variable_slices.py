@@ -63,8 +63,9 @@ def _declare_scatter(name: str, combine: Combine | None) -> None:
     ) -> None:
         variable = find_variable(handle, context)
         check_dtype(handle, handle.value_dtype, updates.dtype)
-        if combine is _divide and updates.dtype.kind in "iu" and not updates.all():
-            raise InvalidArgumentError("Integer division by zero.")
+        allows_zero = combine is not _divide or (handle.is_ref and updates.dtype.kind not in "iu")
+        if not (allows_zero or updates.all()):
+            raise InvalidArgumentError("Division by zero: updates must not contain 0.")
         with variable.lock:
             context.check()
             shape = variable.value.shape
