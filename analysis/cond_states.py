@@ -127,3 +127,8 @@ def _merged(output: Output, states: list[CondState]) -> CondState:
         return join_merge(*live) if len(live) == 2 else _unknown(output)
     except InvalidArgumentError:
         return _unknown(output)
+
+
+def both_live(first: CondState, second: CondState) -> bool:
+    """Whether one run can meet both states."""
+    return _joined(Output(""), [first, second]) != DEAD

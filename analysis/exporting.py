@@ -24,7 +24,8 @@ def export_graph(graph: Graph) -> graph_pb2.GraphDef:
 def export_nodes(nodes: Iterable[Node], graph_def: graph_pb2.GraphDef) -> None:
     for node in nodes:
         if node.op == "_Arg":
-            node = node._replace(op="Placeholder", attrs={"dtype": node.types[0]})
+            attrs = {"dtype": node.types[0], "shape": node.attrs.get("shape")}
+            node = node._replace(op="Placeholder", attrs=attrs)
         _fill(graph_def.node.add(), node, _top_level_name, node.controls)
 
 
