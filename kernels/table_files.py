@@ -13,7 +13,7 @@ from zrt.formats import files
 from zrt.framework import dtypes
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import Array, DType
-from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.errors import InvalidArgumentError, OutOfRangeError
 from zrt.kernels import resources
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import scalar
@@ -30,6 +30,8 @@ def _read_lines(path: Path, count: int) -> list[bytes]:
             file.seek(0)
         wanted = itertools.islice(file, None if count == -1 else count)
         lines = [line.rstrip(b"\r\n") for line in wanted]
+    if not lines and count == -1:
+        raise OutOfRangeError(f"'{path}' is empty.")
     if len(lines) < count:
         raise InvalidArgumentError(f"'{path}' has {len(lines)} lines, but vocab_size is {count}.")
     if b"" in lines:

@@ -245,6 +245,9 @@ def _concatenated(
     items = dict(tensors.slots.items())
     held = merge_shapes(tensors.element_shape, element_shape)
     rest = _except_first(held)
+    if not tensors.element_shape.is_known:
+        for item in items.values():
+            elements.check_element_shape(held, item.shape)
     count = tensors.slots.length
     if len(items) < count:
         dims = elements.known_dims(rest, (item.shape[1:] for item in items.values()))

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.kernels.state.steps import Step
+from zrt.framework import errors
+from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+
+COUNT = 40_000
+
+
+def test_seed_repeats_across_sessions_but_not_across_runs():
+    def two_runs(**seeds):
+        step = Step()
+        return [tuple(step.next_step().RandomUniform([4], dtype=FLOAT64, **seeds)) for _ in "ab"]
+
+    first, second = two_runs(seed=7)
+    assert first != second
+    assert two_runs(seed=7) == [first, second] != two_runs(seed2=7)
+    assert two_runs() != two_runs()
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16, FLOAT32, FLOAT64])
+@pytest.mark.parametrize(
+    ("op", "low", "high", "mean", "deviation"),
+    [
+        ("RandomUniform", 0, 1, 0.5, 12**-0.5),
+        ("RandomStandardNormal", -9, 9, 0, 1),
+        ("TruncatedNormal", -2, 2, 0, 0.8796),
+    ],
+)
+def test_distribution(op, low, high, mean, deviation, dtype):
+    values = getattr(Step(), op)([2, COUNT // 2], dtype=dtype, seed=1)
+    assert (values.dtype, values.shape) == (dtype, (2, COUNT // 2))
+    values = values.astype(float)
+    assert low <= values.min() < values.max() < high
+    assert_allclose([values.mean(), values.std()], [mean, deviation], atol=0.02)
+
+
+def test_stateless_values_depend_on_the_seed_alone():
+    def draw(seed):
+        step = Step()
+        key, counter = step.StatelessRandomGetKeyCounter(seed)
+        return tuple(step.StatelessRandomNormalV2([3], key, counter, 1))
+
+    seeds = [[1, 2], [2, 1], [0, 0], [-1, 0], [1, 2]]
+    assert len(set(map(draw, seeds))) == len(seeds) - 1
+
+
+def test_integers_fill_a_half_open_range():
+    assert set(Step().RandomUniformInt([200], -1, 2, seed=1)) == {-1, 0, 1}
+    with pytest.raises(errors.InvalidArgumentError):
+        Step().RandomUniformInt([1], 2, 2)
+
+
+def test_shuffle_keeps_rows_whole():
+    rows = np.arange(40).reshape(20, 2)
+    shuffled = Step().RandomShuffle(rows, seed=1).tolist()
+    assert shuffled != sorted(shuffled) == rows.tolist()
+
+
+def test_multinomial_follows_each_row():
+    logits = [[np.log(3), -np.inf, 0], [-np.inf, 500, -np.inf]]
+    samples = Step().Multinomial(logits, COUNT, seed=1)
+    shares = [np.bincount(row, minlength=3) / COUNT for row in samples]
+    assert_allclose(shares, [[0.75, 0, 0.25], [0, 1, 0]], rtol=0.03)
+
+
+@pytest.mark.parametrize("op", ["RandomGamma", "RandomPoissonV2"])
+def test_parameter_is_the_mean(op):
+    assert_allclose(getattr(Step(), op)([COUNT], [0.5, 9], seed=1).mean(0), [0.5, 9], rtol=0.03)
+
+
+def test_generator_state_is_read_then_advanced():
+    step = Step()
+    state = step.variable(np.array([1, 2, 3]))
+    assert_array_equal(step.RngReadAndSkip(state, 1, np.uint64(2)), [1, 2, 3])
+    assert_array_equal(step.read(state), [513, 2, 3])
