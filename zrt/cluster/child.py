@@ -20,8 +20,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
-import zrt
-
 _READY = b"\0zrt is ready\0"
 _TAIL_BYTES = 4096
 _DRAIN_SECONDS = 0.2
@@ -67,7 +65,7 @@ class Child:
             if fork:
                 self.pid = os.fork() or _live_forked(module, lifeline, stderr)
             else:
-                root = str(Path(zrt.__file__).parent.parent)
+                root = str(Path(__file__).parents[2])
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-c", _BOOTSTRAP, root, module, str(lifeline)],
                     stdin=subprocess.DEVNULL,
