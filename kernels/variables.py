@@ -50,12 +50,18 @@ class Variable:
 
         The caller holds the lock and no reference to the value, and ends with `commit`.
         """
-        # A sender holds its reference until the buffer counts as lent, hence this order.
-        unshared = sys.getrefcount(self.value) == _SOLE_HOLDER
+        # Asking `is_lent` drops the references of finished sends. It is asked again after the
+        # count, because a send in between could have come and gone, leaving only a peer's hold.
+        unshared = self._is_sole_holder() or (
+            not memory.is_lent(self.value) and self._is_sole_holder()
+        )
         old = np.asarray(self.value)
         if unshared and old.flags.owndata and old.flags.carray and not memory.is_lent(old):
             return old, old
         return old, np.empty(old.shape, old.dtype)
+
+    def _is_sole_holder(self) -> bool:
+        return sys.getrefcount(self.value) == _SOLE_HOLDER
 
     def editable(self, memory: Memory) -> Array:
         """The value in a C-ordered array that no one else sees. Otherwise as `buffers`."""
