@@ -33,6 +33,7 @@ _BUILTINS = {
     "choose": markers.choose,
     "now": time.time_ns,
     "snapshot": snapshot,
+    "scalar_truth": markers.scalar_truth,
     "truth": markers.truth,
 }
 
@@ -105,7 +106,8 @@ class Generator:
         function.write("while not context.aborted:")
         function.depth += 1
         (verdict,) = self._inline(function, cond, args)
-        function.write(f"if not truth({verdict}): return [{', '.join(args)}]", node)
+        truth = markers.truth_rule(node).__name__
+        function.write(f"if not {truth}({verdict}): return [{', '.join(args)}]", node)
         results = self._inline(function, body, args)
         if changed := [(arg, new) for arg, new in zip(args, results, strict=True) if arg != new]:
             targets, values = (", ".join(side) for side in zip(*changed, strict=True))
@@ -242,7 +244,9 @@ class Generator:
             then, otherwise = (
                 self._branch(node.attrs[f"{k}_branch"].name) for k in ("then", "else")
             )
-            chosen = f"({then} if truth({inputs[0]}) else {otherwise})"
+            chosen = (
+                f"({then} if {markers.truth_rule(node).__name__}({inputs[0]}) else {otherwise})"
+            )
             return _call(chosen, ["frame", "context", *inputs[1:]])
         if node.op == "Case":
             branches = [self._branch(branch.name) for branch in node.attrs["branches"]]

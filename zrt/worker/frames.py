@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from zrt.framework.graph import Node
-from zrt.worker.markers import DEAD, alive, choose, truth
+from zrt.worker.markers import DEAD, alive, choose, truth_rule
 from zrt.worker.program import Block, Unit
 
 if TYPE_CHECKING:
@@ -89,6 +89,7 @@ class Frame:
             return
         selector = values.pop(0)
         is_if = unit.node.op == "If"
+        truth = truth_rule(unit.node)
         chosen = int(not truth(selector)) if is_if else choose(selector, len(unit.blocks))
         then = partial(self._yield, unit)
         Frame(self._execution, unit.blocks[chosen], self.turns, then).start(values)
@@ -98,7 +99,7 @@ class Frame:
         Frame(self._execution, unit.blocks[0], (*self.turns, turn), then).start(values)
 
     def _turn(self, unit: Unit, turn: int, values: list[Any], verdict: list[Any]) -> None:
-        if truth(verdict[0]):
+        if truth_rule(unit.node)(verdict[0]):
             then = partial(self._test, unit, turn + 1)
             Frame(self._execution, unit.blocks[1], (*self.turns, turn), then).start(values)
         else:

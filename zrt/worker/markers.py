@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import numpy as np
 
+from zrt.analysis.bodies import SCALAR_PREDICATE_ATTR
 from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.graph import Node
 
 
 class _Dead:
@@ -21,6 +23,15 @@ DEAD: Final = _Dead()
 def truth(predicate: Any) -> bool:
     """As in TensorFlow: a scalar is true unless zero or empty, any other if it has elements."""
     return bool(predicate.size if predicate.ndim else predicate)
+
+
+def scalar_truth(predicate: Any) -> bool:
+    return bool(_scalar(predicate, "predicate") if predicate.ndim else predicate)
+
+
+def truth_rule(node: Node) -> Callable[[Any], bool]:
+    """How an If or While tests its predicate."""
+    return scalar_truth if SCALAR_PREDICATE_ATTR in node.attrs else truth
 
 
 def _scalar(value: Any, what: str) -> Any:
