@@ -80,4 +80,15 @@ def _export(graph: Graph, original: Graph) -> GraphDef:
     holders = tuple(name for name in graph.main.targets if name not in original.main.nodes)
     for name in original.main.targets:
         nodes.setdefault(name, Node(name, "NoOp", controls=holders))
-    return export_graph(replace(graph, main=Body(nodes)))
+    functions = {name: _self_contained(body) for name, body in graph.functions.items()}
+    return export_graph(replace(graph, main=_self_contained(Body(nodes)), functions=functions))
+
+
+def _self_contained(body: Body) -> Body:
+    """TensorFlow refuses a node that is colocated with one in another body, or in none."""
+    nodes = dict(body.nodes)
+    for node in body.nodes.values():
+        if entries := node.attrs.get("_class"):
+            kept = tuple(entry for entry in entries if str(entry).removeprefix("loc:@") in nodes)
+            nodes[node.name] = node._replace(attrs={**node.attrs, "_class": kept or None})
+    return replace(body, nodes=nodes)

@@ -12,7 +12,7 @@ _MAX_DEPTH = 3
 
 
 def random_program(random, devices=("",)):
-    """A graph that takes `FEEDS` int32 scalars. It sets its variables first, and reads them last."""
+    """A graph of `FEEDS` int32 scalars. It sets its variables and ends by reading them."""
     sketch = Sketch(pick_device=lambda: random.choice(devices))
     values = [sketch.arg(name=f"x{i}") for i in range(FEEDS)]
     variables = [sketch.variable("a"), sketch.variable("b"), sketch.variable("r", "VariableV2")]

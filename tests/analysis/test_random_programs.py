@@ -1,0 +1,95 @@
+"""Random programs give what the plain interpreter gives, however they are planned and placed."""
+
+import collections
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import zrt
+from tests.analysis.interpreter import Interpreter
+from tests.analysis.random_programs import FEEDS, random_program
+from tests.analysis.sketch import lowered
+from zrt.analysis.exporting import export_graph
+from zrt.analysis.races import find_races
+from zrt.kernels.context import Context, Scope, Store
+from zrt.worker.frames import Frame
+from zrt.worker.program import Program
+
+EFFECTS = ["Assign", "AssignAdd", "AssignVariableOp", "AssignAddVariableOp"]
+RANDOMS = st.randoms(use_true_random=True)
+
+
+def examples(count):
+    return settings(max_examples=count, derandomize=True, deadline=None, phases=[Phase.generate])
+
+
+def random_feeds(random):
+    return [np.int32(random.randint(-20, 20)) for _ in range(FEEDS)]
+
+
+@examples(40)
+@given(RANDOMS)
+def test_the_passes_keep_results_and_effects(random):
+    graph, feeds = random_program(random), random_feeds(random)
+    before, after = Interpreter(), Interpreter()
+    assert after.run(lowered(graph), feeds) == before.run(graph, feeds)
+    assert [after.ran[op] for op in EFFECTS] == [before.ran[op] for op in EFFECTS]
+    assert find_races(graph) == []
+
+
+@examples(30)
+@given(RANDOMS)
+def test_placement_changes_no_result(shared_cluster, random):
+    graph = random_program(random, [f"/task:{task}" for task in range(3)])
+    zrt.Session.reset(shared_cluster.target)
+    with zrt.Session(shared_cluster.target, export_graph(graph)) as session:
+        for _ in range(3):
+            feeds = random_feeds(random)
+            feed_dict = {f"{arg}:0": feed for arg, feed in zip(graph.main.args, feeds, strict=True)}
+            results = session.run(list(map(str, graph.main.results)), feed_dict, timeout=60)
+            assert results == Interpreter().run(graph, feeds)
+
+
+class OneThread:
+    """The part of a step that a program with no transfers needs."""
+
+    def __init__(self):
+        self.context = Context(Scope(Store(), Store()))
+        self.lock = threading.Lock()
+        self.queue = collections.deque()
+
+    def schedule(self, node, work):
+        self.queue.append(work)
+
+    def may_block(self):
+        pass
+
+    def run(self, program, feeds):
+        results = []
+        Frame(self, program.main, (), results.extend).start(feeds)
+        while self.queue:
+            self.queue.popleft()()
+        return results
+
+
+def check_generated_code(safe):
+    @examples(20)
+    @given(RANDOMS)
+    def check(random):
+        graph, feeds = random_program(random), random_feeds(random)
+        results = OneThread().run(Program(lowered(graph), safe=safe), feeds)
+        assert results == Interpreter().run(graph, feeds), "stale read"
+
+    check()
+
+
+def test_with_the_safety_cuts_no_read_is_stale():
+    check_generated_code(safe=True)
+
+
+def test_without_them_some_read_is():
+    with pytest.raises(AssertionError, match="stale read"):
+        check_generated_code(safe=False)
