@@ -35,7 +35,7 @@ class Link:
         self._cluster: LocalCluster | None = None
         self._jobs = {}
         if not target:
-            self._jobs = _jobs_named(first.device_names(), {})
+            self._jobs = jobs_named(first.device_names(), {})
             self._cluster = LocalCluster(jobs=self._jobs, device_count=config.device_count)
         try:
             self.connection = connect(self._cluster.target if self._cluster else target)
@@ -96,7 +96,7 @@ class Link:
                         source.mark_sent(addition, version)
 
     def _grow(self, addition: Addition, deadline: Deadline) -> None:
-        jobs = _jobs_named(addition.device_names(), self._jobs)
+        jobs = jobs_named(addition.device_names(), self._jobs)
         if jobs != self._jobs:
             with self.connection.call() as call:
                 call.ask_master(messages.Grow(call.id, self.connection.address, jobs), deadline)
@@ -163,7 +163,7 @@ def _notify(connection: Connection, message: messages.Message) -> None:
         connection.post.send(connection.master, message)
 
 
-def _jobs_named(devices: Iterable[str], jobs: dict[str, int]) -> dict[str, int]:
+def jobs_named(devices: Iterable[str], jobs: dict[str, int]) -> dict[str, int]:
     """`jobs`, grown until each of these devices has a task. What cannot be, placement reports."""
     specs = []
     for name in sorted(devices):
