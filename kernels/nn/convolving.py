@@ -15,7 +15,7 @@ from zrt.kernels.nn.tiles import Tile, cut, spans
 from zrt.kernels.nn.windows import Window, output_shape, taps
 from zrt.kernels.parallel import for_each, threads
 
-TILE_BYTES = 1 << 19
+TILE_BYTES = 1 << 21  # smaller tiles gain less from the cache than they lose to handing over the GIL
 MAX_SCRATCH_BYTES = 1 << 23
 # BLAS packs the filters anew for every product, which costs about as much as 15 pixels do.
 MIN_TILE_PIXELS = 384
