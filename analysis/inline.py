@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from zrt.analysis.bodies import (
     SWITCH_OPS,
@@ -16,8 +15,9 @@ from zrt.analysis.bodies import (
     unique,
     witness,
 )
-from zrt.analysis.calls import CALL_OPS, checked_functions, function_attrs
-from zrt.framework.graph import Body, FunctionRef, Graph, Namer, Node, Output, topological_order
+from zrt.analysis.calls import CALL_OPS, checked_functions
+from zrt.analysis.specialize import specialized
+from zrt.framework.graph import Body, Graph, Namer, Node, Output, topological_order
 
 # These are live, or may be, although something that they wait for is dead.
 _REVIVING_OPS = frozenset({"ControlTrigger", "Merge"})
@@ -31,7 +31,7 @@ def inline_calls(graph: Graph) -> Graph:
     if not flat:
         return replace(graph, functions={})
     library = Library({})
-    main = _with_own_functions(pruned(_flattened(graph.main, flat)), flat, library)
+    main = specialized(pruned(_flattened(graph.main, flat)), flat, library)
     return replace(graph, main=main, functions=library.functions)
 
 
@@ -46,20 +46,6 @@ def _flattened(body: Body, flat: Mapping[str, Body]) -> Body:
         else:
             inliner.nodes[node.name] = node
     return replace(body, nodes=inliner.nodes, results=inliner.resolve(body.results))
-
-
-def _with_own_functions(body: Body, flat: Mapping[str, Body], library: Library) -> Body:
-    def copied(value: Any) -> FunctionRef | tuple[Any, ...]:
-        if isinstance(value, tuple):
-            return tuple(map(copied, value))
-        return library.add(value.name, _with_own_functions(flat[value.name], flat, library))
-
-    nodes = dict(body.nodes)
-    for node in body.nodes.values():
-        if keys := function_attrs(node):
-            attrs = {**node.attrs, **{key: copied(node.attrs[key]) for key in keys}}
-            nodes[node.name] = node._replace(op=node.op.removeprefix("Stateless"), attrs=attrs)
-    return replace(body, nodes=nodes)
 
 
 def _has_switches(body: Body) -> bool:

@@ -86,6 +86,30 @@ def test_each_function_has_one_user(s):
     assert [len(all_nodes(inlined, op)) for op in ("If", "Case", "Neg")] == [3, 1, 6]
 
 
+def test_unused_outputs_of_a_branch_are_not_computed(s):
+    f = s.inner()
+    x = f.arg()
+    function = f.define("f", [f.Square(x), f.Neg(x)])
+    node = s.If(s.x, s.x, then_branch=function, else_branch=function, Tout=INT * 2)
+    graph = s.graph([s.Abs(node._replace(port=1)), node._replace(port=1)])
+    assert run_both(graph, 3) == [3, -3]
+    assert not all_nodes(inline_calls(graph), "Square")
+
+
+def test_only_the_loop_variables_that_matter_are_updated(s):
+    test, turn = s.inner(), s.inner()
+    count, total, step, unused = (turn.arg() for _ in range(4))
+    updates = [turn.Sub(count, turn.const(1)), turn.AddV2(total, step), turn.Mul(step, count)]
+    loop = s.While(
+        *[s.x] * 4,
+        cond=test.define("test", [test.arg() for _ in range(4)][:1]),
+        body=turn.define("turn", [*updates, turn.Square(unused)]),
+    )
+    graph = s.graph([loop._replace(port=1)])
+    assert run_both(graph, 3) == [3 + 3 + 9 + 18]
+    assert not all_nodes(inline_calls(graph), "Square")
+
+
 def tower(s, height, calls_a_level):
     function = define(s, "f0", lambda f, x: f.Neg(x))
     for level in range(1, height):
