@@ -15,7 +15,9 @@ from zrt.kernels.nn.tiles import Tile, cut, spans
 from zrt.kernels.nn.windows import Window, output_shape, taps
 from zrt.kernels.parallel import for_each, threads
 
-TILE_BYTES = 1 << 21  # smaller tiles gain less from the cache than they lose to handing over the GIL
+TILE_BYTES = (
+    1 << 21
+)  # smaller tiles gain less from the cache than they lose to handing over the GIL
 MAX_SCRATCH_BYTES = 1 << 23
 # BLAS packs the filters anew for every product, which costs about as much as 15 pixels do.
 MIN_TILE_PIXELS = 384
@@ -83,7 +85,9 @@ def _depthwise(
     if result.shape[-1] > images.shape[-1]:
         images = images.repeat(result.shape[-1] // images.shape[-1], axis=-1)
     matrix = filters.reshape(-1, 1, filters.shape[-1])
-    copied = 1 if window[-1].stride == 1 else len(matrix)
+    # Strided patches are copied, and a very long row would make `repeated` as large as they are.
+    in_place = window[-1].stride == 1 and window[-1].places * matrix.nbytes <= MAX_SCRATCH_BYTES
+    copied = 1 if in_place else len(matrix)
     wanted = math.ceil(result.nbytes * (1 + copied) / TILE_BYTES)
     tiles = cut(len(images), window, share_count(wanted, result.size * len(matrix) * EINSUM_COST))
     # With the filters repeated along a row, einsum's inner loop spans the row, not one pixel.

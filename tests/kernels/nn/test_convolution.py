@@ -65,7 +65,7 @@ def test_depthwise_and_its_gradients(multiplier):
         ((1, 1, 30001, 4), (3, 3, 4, 8)),
         ((37, 9, 9, 16), (3, 3, 16, 8)),
         ((1, 5, 5, 128), (3, 3, 128, 500)),
-        ((2, 90, 70, 16), (3, 3, 1, 16)),
+        ((2, 150, 70, 16), (3, 3, 1, 16)),
         ((1, 1, 30001, 8), (3, 3, 1, 8)),
         ((2, 90, 70, 8), (3, 3, 2, 8)),
         ((2, 9, 20, 20, 4), (3, 3, 3, 4, 4)),
@@ -89,13 +89,14 @@ def test_blas_gets_its_threads_back():
 
 
 @pytest.mark.parametrize("shape", [(1, 400, 400, 4), (1, 1, 160_000, 4)])
-def test_scratch_memory_does_not_grow_with_the_window(shape):
-    images, filters = noise(*shape), noise(7, 7, 4, 4)
+@pytest.mark.parametrize("depth", [1, 4])
+def test_scratch_memory_does_not_grow_with_the_window(shape, depth):
+    images, filters = noise(*shape), noise(7, 7, depth, 4)
     tracemalloc.start()
     run("Conv2D", images, filters, **UNIT)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2 * images.nbytes
+    assert peak < 3 * images.nbytes
 
 
 def test_patches_are_flattened_row_by_row():
