@@ -8,6 +8,7 @@ from zrt.master.step import (
     LINGER_SECONDS,
     Abandoned,
     Abort,
+    Died,
     Failed,
     Halted,
     Reply,
@@ -76,11 +77,26 @@ def test_an_abandoned_step_waits_for_no_one():
 def test_several_roots_are_listed_with_their_ends_and_a_death_first():
     step = Step([A, B], [A, B])
     step.handle(Failed(A, errors.InternalError("x" * (1 << 20) + "the end")), 0)
-    ((error,),) = step.handle(Failed(B, errors.UnavailableError("died")), 0)
+    ((error,),) = step.handle(Died(B, errors.UnavailableError("died")), 0)
     assert isinstance(error, errors.UnavailableError)
     assert error.message.startswith("2 root errors:\n(1) UNAVAILABLE: died\n(2) INTERNAL: xx")
     assert error.message.endswith("the end")
     assert len(error.message) < 10_000
+
+
+def test_a_death_outlives_an_earlier_report_of_a_missing_tensor():
+    step, death = Step([A, B], [B]), errors.UnavailableError("killed by SIGKILL")
+    assert step.handle(Failed(B, errors.UnavailableError("gone")), 0) == [Abort(frozenset([A]))]
+    assert step.handle(Tick(), 1) == []
+    assert step.handle(Died(A, death), 1) == [Reply(death)]
+
+
+@pytest.mark.parametrize(("deadline", "end"), [(None, 2), (0.5, 0.6)])
+def test_a_missing_tensor_is_the_error_if_no_death_explains_it(deadline, end):
+    step, gone = Step([A], [A], deadline), errors.UnavailableError("gone")
+    step.handle(Failed(A, gone), 0)
+    assert step.wake_at == end
+    assert step.handle(Tick(), end) == [Reply(gone)]
 
 
 ANSWERS = {

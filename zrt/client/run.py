@@ -171,12 +171,13 @@ class Run:
             self.spans += report.spans
             self._handle(machine.Succeeded(report.task))
         elif stream := sys.stderr if report.to_stderr else sys.stdout:
-            stream.write(report.text.decode(errors="replace"))
+            with contextlib.suppress(OSError, ValueError):  # a closed stream fails no step
+                stream.write(report.text.decode(errors="replace"))
 
     def on_death(self, worker: Address, cause: str) -> None:
         for task, role in self.plan.roles.items():
             if role.address == worker:
-                self._handle(machine.Failed(task, errors.UnavailableError(cause)))
+                self._handle(machine.Died(task, errors.UnavailableError(cause)))
 
     def on_tick(self) -> None:
         self._handle(machine.Tick())
@@ -210,6 +211,8 @@ class Run:
         workers = tuple(self.plan.roles[task].address for task in instruction.workers)
         if isinstance(instruction, machine.Suspect):
             connection.post.send(connection.master, messages.Suspect(workers))
+            # If they wake up, they must not keep results for this step.
+            connection.post.send(workers, messages.Abort(self._id, None))
         elif instruction.wants_answer:
             connection.post.send(workers, messages.Abort(self._id, self._reply_to))
             connection.wake_by(self.wake_at)

@@ -14,6 +14,8 @@ from zrt.framework.errors import OpError
 
 # After an abort, the others have this long to report roots of their own and what they were doing.
 LINGER_SECONDS = 0.1
+# A peer may miss a dead worker before the master has said how it died. That news gets this long.
+DEATH_NEWS_SECONDS = 2.0
 _LONGEST_LISTED_ROOT = 8192
 
 Task: TypeAlias = str
@@ -24,8 +26,13 @@ class Succeeded(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """A root error: the worker's own, or its death."""
+    """A root error; or with UNAVAILABLE, the first sign that some process is gone."""
 
+    worker: Task
+    error: OpError
+
+
+class Died(NamedTuple):
     worker: Task
     error: OpError
 
@@ -62,7 +69,7 @@ class Reply(NamedTuple):
     error: OpError | None = None
 
 
-Event: TypeAlias = Succeeded | Failed | Halted | Abandoned | Tick
+Event: TypeAlias = Succeeded | Failed | Died | Halted | Abandoned | Tick
 Instruction: TypeAlias = Abort | Suspect | Reply
 
 
@@ -79,6 +86,7 @@ class Step:
         self._awaited = set(reporters)
         self._timeout = timeout
         self._roots: dict[Task, OpError] = {}
+        self._symptom: OpError | None = None
         self._pending: dict[Task, tuple[str, ...]] = {}
         self._aborted = False
         self.over = False
@@ -98,21 +106,26 @@ class Step:
         self._silent.discard(event.worker)
         if isinstance(event, Succeeded):
             self._awaited.discard(event.worker)
-        elif isinstance(event, Failed):
-            self._roots.setdefault(event.worker, event.error)
-        else:
+        elif isinstance(event, Halted):
             self._pending[event.worker] = event.pending
+        elif isinstance(event, Failed) and event.error.code == errors.Code.UNAVAILABLE:
+            self._symptom = self._symptom or event.error
+        else:
+            self._roots.setdefault(event.worker, event.error)
+        if self._symptom and not self._roots:
+            return [] if self._aborted else self._abort(now, DEATH_NEWS_SECONDS)
         # Even past the deadline: the step has had its effects, so its results must not be lost.
         if not self._awaited and not self._roots:
             self._silent.clear()
             return self._end(None)
-        if not self._silent:
+        # With a symptom, the others were told to stop a while ago.
+        if not self._silent or self._symptom:
             return self._end(self._verdict())
         return self._abort(now) if self._roots and not self._aborted else []
 
-    def _abort(self, now: float) -> list[Instruction]:
+    def _abort(self, now: float, patience: float = LINGER_SECONDS) -> list[Instruction]:
         self._aborted = True
-        self.wake_at = now + LINGER_SECONDS
+        self.wake_at = min(now + patience, max(self.wake_at, now) + LINGER_SECONDS)
         return [Abort(frozenset(self._silent))]
 
     def _end(self, error: OpError | None) -> list[Instruction]:
@@ -123,6 +136,8 @@ class Step:
     def _verdict(self) -> OpError:
         if self._roots:
             return _combine([self._roots[worker] for worker in sorted(self._roots)])
+        if self._symptom:
+            return self._symptom
         lines = {worker: "; ".join(nodes) for worker, nodes in self._pending.items() if nodes}
         lines |= dict.fromkeys(self._silent, "does not answer (stopped, or stuck holding the GIL)")
         listing = "".join(f"\n  {worker}: {lines[worker]}" for worker in sorted(lines))
