@@ -18,7 +18,7 @@ import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -72,13 +72,26 @@ def py_func(
     library = scope.session.get_or_create(ResourceKey("", "PyFunc", ""), _Library)
     function = library.function(token.partition(" ")[0], scope)
     with function.turn.taken(context) if function.turn else contextlib.nullcontext():
+        worker = os.getpid()
         try:
             with np.errstate(**_NUMPY_ERROR_STATE):
                 results = [function.call(*map(_read_only, inputs))]
         except BaseException as error:
+            if os.getpid() != worker:
+                _end_forked_child(error)
             raise _reported(f"Function '{function.name}' raised", error) from None
+        if os.getpid() != worker:
+            _end_forked_child(SystemExit())
         # Still this call's turn: the next may rewrite a buffer that has yet to be copied.
         return _outputs(results, Tout, function.name, inputs)
+
+
+def _end_forked_child(cause: BaseException) -> NoReturn:
+    """A child that the function forked has left it, and must not go on as a second worker."""
+    code = (cause.code or 0) if isinstance(cause, SystemExit) else cause
+    if not isinstance(code, int):
+        traceback.print_exception(cause)
+    os._exit(code if isinstance(code, int) else 1)
 
 
 class _Turn:

@@ -31,6 +31,8 @@ def submit(run: Run, finish: Callable[[Run], Any], owner: object) -> Future[Any]
             future.set_exception(error.with_traceback(None))
         except InvalidStateError:
             pass
+        except Exception as error:
+            future.set_exception(error)
 
     def on_end() -> None:
         try:

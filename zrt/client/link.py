@@ -59,6 +59,7 @@ class Link:
     @contextlib.contextmanager
     def exclusive(self, deadline: Deadline) -> Iterator[None]:
         """Extensions take turns."""
+        self.connection.check()  # after a fork, the lock may belong to a thread that is not there
         remaining = deadline.remaining()
         try:
             if not self._extending.acquire(timeout=-1 if remaining is None else remaining):
@@ -120,12 +121,15 @@ class Link:
         connection = self.connection
         with connection.call() as call:
             release = messages.ReleasePlan(self.number, call.id)
+            workers: dict[str, str] = {}
             try:
                 where = call.id, connection.address, self.number, self._version
                 info = call.ask_master(messages.MakePlan(*where, *signature), deadline).message.body
-                call.wait({role.address: f"worker {role.task}" for role in info.roles}, deadline)
+                workers = {role.address: f"worker {role.task}" for role in info.roles}
+                call.wait(workers, deadline)
             except BaseException:
                 _notify(connection, release)
+                _notify(connection, messages.Suspect(tuple(workers.keys() - call.letters.keys())))
                 raise
         plan = Plan(
             connection, self.number, call.id, signature, info, compress=self._settings.compress

@@ -10,6 +10,8 @@ import contextlib
 import fcntl
 import importlib
 import os
+import re
+import resource
 import select
 import signal
 import subprocess
@@ -20,8 +22,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
+from zrt.cluster import descriptors
+
 _READY = b"\0zrt is ready\0"
+_NOTE = re.compile(rb"\0zrt notes ([^\0]*)\0")
+_NOTE_BYTES = 4000  # a pipe keeps a write of this size in one piece
 _TAIL_BYTES = 4096
+_DESCRIPTORS_WANTED = 65_536  # a worker has about eight for each client
 _DRAIN_SECONDS = 0.2
 _STDERR = 2
 
@@ -34,8 +41,6 @@ del sys.path[0]
 from zrt.cluster.child import live
 live(sys.argv[2], int(sys.argv[3]))
 """
-
-_parent_ends: set[int] = set()
 
 
 class Child:
@@ -52,12 +57,13 @@ class Child:
         environment: Mapping[str, str] | None = None,
         fork: bool = False,
     ) -> None:
+        descriptors.fill_standard()
         lifeline, self._lifeline = os.pipe()
         self._stderr, stderr = os.pipe()
-        _parent_ends.update((self._lifeline, self._stderr))
+        descriptors.keep_from_forks(self._lifeline, self._stderr)
         self._tail = b""
         self._ended = threading.Event()
-        self._reaping = threading.Lock()
+        self._reaping = threading.RLock()  # a finalizer may signal from any thread
         self._process: subprocess.Popen[bytes] | None = None
         try:
             # The arguments go down the lifeline, so that keys never show in a command line.
@@ -76,7 +82,7 @@ class Child:
                 )
                 self.pid = self._process.pid
         except BaseException:
-            _close(self._lifeline, self._stderr)
+            descriptors.close(self._lifeline, self._stderr)
             raise
         finally:
             os.close(lifeline)
@@ -108,11 +114,12 @@ class Child:
                 is_ready, chunk = True, self._tail + chunk.replace(_READY, b"")
                 self._tail = b""
                 on_ready()
-            self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
-            if is_ready:  # what a failed start wrote is in its error
+            self._tail = (self._tail + _NOTE.sub(rb"\1", chunk))[-_TAIL_BYTES:]
+            # What a failed start wrote is in its error. With no stderr, 2 may be any file.
+            if is_ready and sys.__stderr__ is not None and (chunk := _NOTE.sub(b"", chunk)):
                 with contextlib.suppress(OSError):
                     os.write(_STDERR, chunk)
-        _close(self._stderr)
+        descriptors.close(self._stderr)
 
     def _reap(self, relay: threading.Thread, on_exit: Callable[[str], None]) -> None:
         code: int | None = None
@@ -127,7 +134,7 @@ class Child:
                 code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
             if self._process is not None:
                 self._process.returncode = code or 0
-            _close(self._lifeline)
+            descriptors.close(self._lifeline)
             relay.join(_DRAIN_SECONDS)
             self._ended.set()
         on_exit(self._cause(code))
@@ -146,6 +153,13 @@ def announce_ready() -> None:
     os.write(_STDERR, _READY)
 
 
+def note_stderr(text: str) -> None:
+    """Make text that reached the user some other way a part of this process's last stderr."""
+    data = text.encode(errors="replace").replace(b"\0", b"")
+    with contextlib.suppress(OSError):
+        os.write(_STDERR, b"\0zrt notes %b\0" % data[-_NOTE_BYTES:])
+
+
 def live(module: str, lifeline: int) -> NoReturn:
     """The child's side."""
     code = 1
@@ -159,6 +173,7 @@ def live(module: str, lifeline: int) -> NoReturn:
         parent_is_gone = select.poll()
         parent_is_gone.register(lifeline)
         if not parent_is_gone.poll(0):
+            _shed_inheritance()
             importlib.import_module(module).main(arguments)
             code = 0
     except SystemExit as stop:
@@ -168,8 +183,24 @@ def live(module: str, lifeline: int) -> NoReturn:
     except BaseException:
         traceback.print_exc()
     finally:
-        sys.stderr.flush()
-        os._exit(code)
+        try:
+            sys.stderr.flush()
+        finally:
+            os._exit(code)
+
+
+def _shed_inheritance() -> None:
+    """Be the same process, whatever the parent had set up, and whether forked or not."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS_WANTED)), hard))
+    descriptors.fill_standard()
+    if sys.stdout is None:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
 
 
 def _live_forked(module: str, lifeline: int, stderr: int) -> NoReturn:
@@ -177,13 +208,3 @@ def _live_forked(module: str, lifeline: int, stderr: int) -> NoReturn:
     os.dup2(stderr, _STDERR)
     os.close(stderr)
     live(module, lifeline)
-
-
-def _close(*descriptors: int) -> None:
-    for descriptor in descriptors:
-        if descriptor in _parent_ends:
-            _parent_ends.discard(descriptor)
-            os.close(descriptor)
-
-
-os.register_at_fork(after_in_child=lambda: _close(*_parent_ends))

@@ -9,6 +9,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from zrt.cluster import descriptors
+
 _PREFIX = "zrt-sockets-"
 _LONGEST_PARENT = 50  # a socket's whole path may have 107 bytes
 
@@ -21,15 +23,17 @@ class SocketFolder:
         if len(os.fsencode(parent)) > _LONGEST_PARENT:
             parent = Path("/tmp")
         _remove_stale(parent)
+        descriptors.fill_standard()
         # It takes its real name only once locked, or another start could remove it in between.
         draft = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}", dir=parent))
         self._lock = os.open(draft, os.O_RDONLY)
+        descriptors.keep_from_forks(self._lock)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self.path = draft.rename(parent / draft.name[1:])
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
-        os.close(self._lock)
+        descriptors.close(self._lock)
 
 
 def _remove_stale(parent: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.cluster.child import Child, announce_ready
+from zrt.cluster.child import Child, announce_ready, note_stderr
 from zrt.kernels import parallel
 from zrt.transport import memory
 from zrt.transport.post import Post
@@ -42,4 +42,4 @@ def main(encoded: bytes) -> None:
     worker = Worker(Post(Path(arguments.folder), arguments.host), arguments.inbox, arguments.task)
     gc.freeze()
     announce_ready()
-    worker.serve()
+    worker.serve(note_stderr)

@@ -13,14 +13,13 @@ from typing import Any
 
 from zrt.framework import errors
 from zrt.framework.dtypes import Array
-from zrt.master.fleet import Fleet, Member
+from zrt.master.fleet import START_TIMEOUT_SECONDS, Fleet, Member
 from zrt.master.session import MasterSession
 from zrt.protocol import messages, packing
+from zrt.protocol.grace import grace_seconds
 from zrt.transport.post import Address, Letter, Post
 
 MAX_SESSIONS = 4096
-GRACE_VARIABLE = "ZRT_ABORT_GRACE_SECONDS"
-_DEFAULT_GRACE_SECONDS = 30.0
 _STOP_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ class Master:
         self._post = post
         self._fleet = fleet
         self._inbox = post.inbox(messages.MASTER_INBOX, messages.ToMaster)
-        self._grace = float(os.environ.get(GRACE_VARIABLE, _DEFAULT_GRACE_SECONDS))
+        self._grace = grace_seconds()
         self._clients: set[Address] = set()
         self._sessions: dict[int, MasterSession] = {}
         self._left_behind: dict[str, frozenset[messages.Key]] = {}  # by closed sessions, by task
@@ -61,7 +60,12 @@ class Master:
             self._started = True
             on_started()
             while True:
-                self._turn()
+                try:
+                    self._turn()
+                except errors.CancelledError:  # the inbox is closed
+                    raise
+                except Exception:
+                    _log.exception("The master could not handle a message")
         finally:
             self._stop_workers()
 
@@ -202,6 +206,7 @@ class Master:
 
     def _follow(self, member: Member) -> None:
         address = member.process.address
+        self._suspects[address] = time.monotonic() + START_TIMEOUT_SECONDS
         member.process.follow(
             partial(self._tell_self, messages.Ready(address)),
             lambda cause: self._tell_self(messages.Gone(address, cause)),
@@ -210,6 +215,7 @@ class Master:
     def _worker_ready(self, message: messages.Ready) -> None:
         if (member := self._fleet.member_at(message.worker)) is None:
             return
+        self._suspects.pop(message.worker, None)
         if member.restarts and not member.forget_losses:
             self._post.send(message.worker, self._losses(member))
         self._fleet.mark_ready(member)
@@ -230,7 +236,12 @@ class Master:
                 self._close_session(number)
         elif (member := self._fleet.member_at(address)) is not None and not member.given_up:
             if address in self._killed:
-                cause = f"was killed for ignoring an abort for {self._grace:g} s."
+                offence = (
+                    f"ignored an abort for {self._grace:g} s"
+                    if member.ready
+                    else f"did not start within {START_TIMEOUT_SECONDS:g} s"
+                )
+                cause = f"{offence}, so it {cause}"
             death = f"Worker {member.task} on {member.process.host} {cause}"
             if not self._started:
                 raise errors.UnavailableError(death)
@@ -243,7 +254,8 @@ class Master:
 
     def _suspect(self, message: messages.Suspect) -> None:
         for address in message.workers:
-            if address not in self._suspects and self._fleet.member_at(address):
+            member = self._fleet.member_at(address)
+            if member and member.ready and address not in self._suspects:
                 self._suspects[address] = time.monotonic() + self._grace
                 self._post.send(address, messages.Describe(0, self._inbox.address))
 

@@ -25,9 +25,11 @@ from zrt.worker.frames import Frame, Turns
 from zrt.worker.markers import DEAD
 from zrt.worker.program import Program
 from zrt.worker.scheduler import Scheduler
+from zrt.worker.stragglers import Stragglers
 
 MAX_SPANS = 1_000_000
 _PENDING_NODES_NAMED = 8
+_LATE_SECONDS = 0.1  # past the deadline, by when the client has stopped waiting for results
 _ABSENT = object()
 
 
@@ -36,6 +38,7 @@ class Host(Protocol):
 
     post: Post
     scheduler: Scheduler
+    stragglers: Stragglers
 
     def retire(self, step: int, *, failed: bool) -> None: ...
 
@@ -67,6 +70,14 @@ class Execution:
         output.redirect(self._print)
         self._host.scheduler.step_aside()
 
+    def has_waited(self) -> None:
+        """Code that held the GIL, or a stopped worker, goes on before the abort can be read."""
+        deadline, is_local = self.header.deadline, self._host.post.is_local
+        if deadline and deadline + _LATE_SECONDS < time.monotonic():
+            if is_local(self.header.reply_to):
+                self.context.abort()
+            self.context.check()
+
     def _attempt(self, node: Node | None, work: Callable[[], None]) -> None:
         if self._over:
             return
@@ -77,15 +88,18 @@ class Execution:
         except StepAbortedError:
             pass
         except BaseException as error:
-            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-            self.fail(self._explain(error, self._program.module.node_at(frames) or node))
+            self.fail(self._explain(error, node))
         finally:
             self._threads.discard(thread)
             output.restore()
 
     def _explain(self, error: BaseException, node: Node | None) -> errors.OpError:
+        frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+        node = self._program.module.node_at(frames) or node
         if isinstance(error, MemoryError) and (refusal := memory.last_refusal()):
             error = errors.ResourceExhaustedError(refusal)
+        elif isinstance(error.__context__, MemoryError) and (refusal := memory.last_refusal()):
+            error = errors.ResourceExhaustedError(f"{refusal}\n{error}")
         return blame(node or Node("results", "fetch", device=self.role.task), error)
 
     # Transfers
@@ -182,6 +196,8 @@ class Execution:
             self._arrived.clear()
             self._expected.clear()
         self.context.abort()
+        if was_running and self._threads:
+            self._host.stragglers.watch(self._threads)
         return was_running
 
     def pending(self) -> tuple[str, ...]:

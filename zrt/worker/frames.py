@@ -68,6 +68,8 @@ class Frame:
         if unit.blocking:
             execution.may_block()
         unit.code(self, execution.context, self._slots)  # type: ignore[misc]
+        if unit.blocking:
+            execution.has_waited()
         self._done(unit)
 
     def _received(self, unit: Unit, value: Any) -> None:

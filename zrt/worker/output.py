@@ -35,13 +35,18 @@ _destination = _Destination()
 class _Stream:
     """Stands in for a standard stream. Text goes, a line at a time, where its thread says."""
 
-    def __init__(self, original: TextIO, to_stderr: bool) -> None:
+    def __init__(
+        self, original: TextIO, to_stderr: bool, note: Callable[[str], None] | None = None
+    ) -> None:
+        self._note = note
         self._original = original
         self._to_stderr = to_stderr
 
     def write(self, text: str) -> int:
         if _destination.forward is None:
             return self._original.write(text)
+        if self._note is not None:
+            self._note(text)
         unsent = _destination.unsent[self._to_stderr] = _destination.unsent[self._to_stderr] + text
         if "\n" in text or len(unsent) > _MOST_BUFFERED:
             _destination.flush(self._to_stderr)
@@ -55,9 +60,12 @@ class _Stream:
         return getattr(self._original, name)
 
 
-def capture() -> None:
-    """Take over the standard streams, and remember warnings, however logging is configured."""
-    sys.stdout, sys.stderr = _Stream(sys.stdout, False), _Stream(sys.stderr, True)
+def capture(note_stderr: Callable[[str], None]) -> None:
+    """Take over the standard streams, and remember warnings, however logging is configured.
+
+    `note_stderr` gets what is forwarded from stderr, at once, in case the worker is about to die.
+    """
+    sys.stdout, sys.stderr = _Stream(sys.stdout, False), _Stream(sys.stderr, True, note_stderr)
     make_record, show_warning = logging.getLogRecordFactory(), warnings.showwarning
 
     def remember_record(*args: Any, **kwargs: Any) -> logging.LogRecord:

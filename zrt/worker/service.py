@@ -24,6 +24,7 @@ from zrt.worker import output
 from zrt.worker.execution import Execution
 from zrt.worker.program import Program
 from zrt.worker.scheduler import Scheduler
+from zrt.worker.stragglers import Stragglers
 
 # Peers go on sending until they too hear of an abort. Their tensors must not restart the step.
 _FAILED_STEPS_REMEMBERED = 16_384
@@ -50,6 +51,7 @@ class Worker:
         self._inbox = post.inbox(name, messages.ToWorker)
         most_running = max(_LEAST_RUNNING_TASKS, 2 * len(os.sched_getaffinity(0)))
         self.scheduler = Scheduler(self._receive, _prepare_thread, most_running)
+        self.stragglers = Stragglers()
         self._shared = Store()
         self._sessions: dict[int, _Session] = {}
         self._lost_by_session: dict[int, dict[ResourceKey, str]] = {}
@@ -69,8 +71,8 @@ class Worker:
             messages.Stop: self._stop,
         }
 
-    def serve(self) -> NoReturn:
-        output.capture()
+    def serve(self, note_stderr: Callable[[str], None]) -> NoReturn:
+        output.capture(note_stderr)
         os.register_at_fork(after_in_child=lambda: output.redirect(None))
         self.scheduler.run()
 
@@ -79,8 +81,22 @@ class Worker:
         if letter is not None:
             try:
                 self._handlers[type(letter.message)](letter.message, letter)
+            except Exception as error:
+                self._report(letter.message, error)
             finally:
                 letter.discard()
+
+    def _report(self, message: messages.Message, error: Exception) -> None:
+        """A message could not be handled. Whoever waits for its outcome must hear of it."""
+        failure = blame(Node("message", type(message).__name__, device=self._task), error)
+        if isinstance(message, messages.Request):
+            self._answer(message, messages.Failure.of(failure))
+        elif not isinstance(message, messages.Start | messages.Deliver):
+            raise error
+        elif (execution := self._steps.get(message.header.step)) is not None:
+            execution.fail(failure)
+        else:
+            self._refuse(message.header, failure)
 
     # Steps
 
@@ -235,12 +251,14 @@ class Worker:
 
     def _stop(self, message: messages.Stop, _: Letter) -> None:
         """Give back all memory that no client holds, since one held block pins its whole file."""
-        for number in list(self._sessions):
-            self._close_session(messages.CloseSession(number))
-        self._shared.clear()
-        self.post.close()
-        sys.stdout.flush()
-        os._exit(0)
+        try:
+            for number in list(self._sessions):
+                self._close_session(messages.CloseSession(number))
+            self._shared.clear()
+            self.post.close()
+            sys.stdout.flush()
+        finally:
+            os._exit(0)
 
 
 def _prepare_thread() -> None:
