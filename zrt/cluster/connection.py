@@ -9,10 +9,13 @@ import logging
 import math
 import os
 import queue
+import re
 import secrets
+import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Protocol, Self
 
 from zrt.cluster.deadline import Deadline
@@ -22,6 +25,7 @@ from zrt.protocol import messages
 from zrt.transport.post import Address, Letter
 
 _DESCRIBE_SECONDS = 30.0
+_DYING_SECONDS, _DYING_POLL_SECONDS = 2.0, 0.005
 _log = logging.getLogger(__name__)
 
 
@@ -121,8 +125,16 @@ class Connection:
         return roster
 
     def pids(self) -> dict[str, int]:
-        roster = self.roster(Deadline.after(_DESCRIBE_SECONDS))
-        return {"master": roster.master_pid} | {w.task: w.pid for w in roster.workers if w.pid}
+        """A worker of this host that has just been killed is waited for, and not listed."""
+        deadline = Deadline.after(_DESCRIBE_SECONDS)
+        patience = time.monotonic() + _DYING_SECONDS
+        while True:
+            roster = self.roster(deadline)
+            workers = [worker for worker in roster.workers if worker.pid]
+            dying = (self.post.is_local(w.address) and _is_dying(w.pid) for w in workers)
+            if time.monotonic() > patience or not any(dying):
+                return {"master": roster.master_pid} | {w.task: w.pid for w in workers if w.pid}
+            time.sleep(_DYING_POLL_SECONDS)
 
     def wake_by(self, moment: float) -> None:
         """See that the steps' `on_tick` is called at `moment`."""
@@ -202,6 +214,17 @@ class Connection:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+
+def _is_dying(pid: int | None) -> bool:
+    """Whether the process has ended, or has a signal pending that will end it."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return Path("/proc/self").exists()
+    masks = re.findall(r"^(?:Sig|Shd)Pnd:\s+(\w+)", status, re.MULTILINE)
+    fatal = 1 << signal.SIGKILL - 1 | 1 << signal.SIGTERM - 1
+    return "(zombie)" in status or any(int(mask, 16) & fatal for mask in masks)
 
 
 _open: set[Connection] = set()
