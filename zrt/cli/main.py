@@ -8,6 +8,8 @@ import sys
 
 import click
 
+from zrt.cli.inspect import inspect
+from zrt.cli.run import run
 from zrt.cli.terminal import printable
 from zrt.framework.errors import OpError
 from zrt.transport import memory
@@ -17,6 +19,11 @@ _WITHOUT_ALLOCATOR = (
     "no (a large result is copied once when it leaves its worker; "
     "reinstall with a C compiler to avoid that)"
 )
+# The advice that errors give to Python programs, and what it is on the command line.
+_WAYS_OUT = {
+    "Set allow_soft_placement=True": "Pass --soft-placement",
+    "Pass tags=": "Pass --tag for each of ",
+}
 
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -44,7 +51,13 @@ def cli() -> None:
     """Run dataflow graphs on worker processes."""
 
 
+cli.add_command(run)
+cli.add_command(inspect)
+
+
 def main() -> None:
+    # Unwinding removes a file that is half written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(_exit_status())
 
 
@@ -52,17 +65,23 @@ def _exit_status() -> int:
     try:
         return cli.main(prog_name="zrt", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.message = printable(error.message)
         error.show()
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted", 128 + signal.SIGINT)
     except OpError as error:
-        return _fail(f"{error.code.name}: {error.message}")
+        message = error.message
+        for in_python, here in _WAYS_OUT.items():
+            message = message.replace(in_python, here)
+        return _fail(f"{error.code.name}: {message}")
     except MemoryError:
         return _fail("out of memory")
     except OSError as error:  # such as a full disk under standard output
         return _fail(str(error))
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        return _fail(f"INTERNAL: {error!r}. To see where, set PYTHONDEVMODE=1.")
 
 
 def _fail(message: str, status: int = 1) -> int:

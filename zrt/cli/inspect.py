@@ -1,0 +1,153 @@
+"""`zrt inspect`. It plans in this process, and starts no other."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import click
+
+from zrt.analysis import ends, planner, rendering
+from zrt.analysis.place import Devices, place
+from zrt.analysis.prune import Signature, prune, unsupported_ops
+from zrt.analysis.races import MAX_RACES, find_races
+from zrt.cli.model import Model, model_options, short_name, step_of
+from zrt.cli.terminal import print_lines
+from zrt.formats.files import listing
+from zrt.framework.devices import DeviceSpec
+from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.framework.graph import Graph, Output
+from zrt.worker.program import Program
+
+_FIRST_PASS = "place"
+_PARTITION, _SEGMENTS = "partition", "segments"
+
+
+@click.command()
+@model_options
+@click.option(
+    "--feed",
+    "feeds",
+    multiple=True,
+    metavar="NAME",
+    help="A tensor to take as fed, besides the inputs. Repeatable.",
+)
+@click.option("--plan", is_flag=True, help="Show what each worker would run.")
+@click.option(
+    "--after", metavar="PASS", help="Show the plan after this pass, such as prune or partition."
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "python", "dot"]),
+    help="Show the plan as text, as the generated Python, or for Graphviz.",
+)
+def inspect(
+    path: str,
+    fetches: Sequence[str],
+    signature: str | None,
+    tags: Sequence[str],
+    workers: int | None,
+    soft_placement: bool,
+    feeds: Sequence[str],
+    plan: bool,
+    after: str | None,
+    form: str | None,
+) -> None:
+    """Describe MODEL, or its plan, without running it."""
+    if form == "python" and after not in (None, _SEGMENTS):
+        raise click.UsageError("Python is generated after the last pass: leave out --after.")
+    model = Model(path, signature, tags)
+    # A run's own --feed options will do, since only their names count.
+    fed = [model.feed(name) for name in (*model.inputs, *(f.partition("=")[0] for f in feeds))]
+    if not (plan or after or form):
+        print_lines(_overview(model, fed, fetches))
+        return
+    names = [
+        str(DeviceSpec(job, 0, task, "CPU", 0))
+        for job, count in model.jobs(workers).items()
+        for task in range(count)
+    ]
+    step = _fully_fed(model, fed, model.fetches(fetches).values())
+    after = after or _SEGMENTS
+    graphs = _graphs_after(after, model.graph, step, Devices(names, soft=soft_placement))
+    if form == "python":
+        print_lines(_generated_code(graphs))
+    else:
+        render = rendering.as_dot if form == "dot" else rendering.as_text
+        print_lines(render(rendering.listings(graphs, segmented=after == _SEGMENTS)))
+
+
+def _fully_fed(model: Model, fed: Sequence[Output], fetches: Iterable[str]) -> Signature:
+    names = list(fetches)
+    return step_of([*fed, *ends.unfed_inputs(model.graph, step_of(fed, names))], names)
+
+
+def _graphs_after(wanted: str, graph: Graph, step: Signature, devices: Devices) -> dict[str, Graph]:
+    placed = place(graph, devices)
+    if wanted == _FIRST_PASS:
+        return {"": placed}
+    if wanted in (_PARTITION, _SEGMENTS):
+        shares = planner.make_plan(placed, step, devices).shares
+        return {task: share.graph for task, share in shares.items()}
+    passes = [_FIRST_PASS]
+    for name, rewritten in planner.stages(placed, step, devices):
+        if name == wanted:
+            return {"": rewritten}
+        passes.append(name)
+    known = ", ".join([*passes, _PARTITION, _SEGMENTS])
+    raise InvalidArgumentError(f"There is no pass '{wanted}'. The passes, in order: {known}.")
+
+
+def _generated_code(graphs: Mapping[str, Graph]) -> Iterator[str]:
+    for task, graph in graphs.items():
+        program = Program(graph)
+        yield from (f"# {task}", "", *program.module.listing().split("\n"), "")
+
+
+def _overview(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> Iterator[str]:
+    graph = model.graph
+    bodies = [graph.main, *graph.functions.values()]
+    for name, signature in model.stored.signatures.items():
+        yield from _section(
+            f"Signature {name}",
+            [f"input {key}: {port}" for key, port in signature.inputs.items()]
+            + [f"output {key}: {port}" for key, port in signature.outputs.items()],
+        )
+    if not model.stored.signatures:
+        inputs = [Output(node.name) for node in ends.inputs_of(graph.main)]
+        for title, tensors in (("Inputs", inputs), ("Outputs", ends.outputs_of(graph.main))):
+            yield from _section(title, [f"{short_name(t)}: {model.describe(t)}" for t in tensors])
+    counts = collections.Counter(
+        node.op for body in bodies for node in body.nodes.values() if node.op != "_Arg"
+    )
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    yield from _section(f"Ops ({counts.total():,} nodes)", [f"{op}: {n:,}" for op, n in ranked])
+    yield from _section(
+        "Unsupported ops",
+        [
+            f"{op}: {listing([node.name for node in nodes], most=3)}"
+            for op, nodes in unsupported_ops(bodies).items()
+        ],
+    )
+    yield from _races(model, fed, fetches)
+
+
+def _races(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> Iterator[str]:
+    main = model.graph.main
+    if fetches or model.signature:
+        title, wanted = "Races", list(model.fetches(fetches).values())
+    else:
+        title, wanted = "Races, if one step ran the whole graph", list(ends.all_work(main))
+    if not wanted or not ends.variables_of(main):
+        return _section("Races", [])
+    try:
+        races = find_races(prune(model.graph, _fully_fed(model, fed, wanted)))
+    except (UnimplementedError, InvalidArgumentError) as error:
+        return _section(title, [f"not checked: {error.message}"])
+    return _section(title, [*map(str, races), *["..."] * (len(races) >= MAX_RACES)])
+
+
+def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
+    yield f"{title}:" if lines else f"{title}: none"
+    yield from (f"  {line}" for line in lines)
