@@ -1,6 +1,6 @@
 """zrt runs dataflow graphs on worker processes."""
 
-from zrt import errors, raw_ops
+from zrt import eager, errors, raw_ops
 from zrt.client.building.control import cond, while_loop
 from zrt.client.building.graph import Graph, control_dependencies, device, load_graph
 from zrt.client.building.py_func import py_func
@@ -30,6 +30,7 @@ __all__ = [
     "constant",
     "control_dependencies",
     "device",
+    "eager",
     "errors",
     "global_variables_initializer",
     "group",

@@ -111,6 +111,11 @@ def convert_attrs(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
     return attrs
 
 
+def with_own_names(op: OpDef, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    own_names = _RENAMED.get(op.name, {})
+    return {own_names.get(key, key): value for key, value in arguments.items()}
+
+
 def _keywords(op: OpDef) -> list[str]:
     public = {own: keyword for keyword, own in _RENAMED.get(op.name, {}).items()}
     attrs = [key for key in op.keywords if key not in RUNTIME_KEYWORDS]
@@ -129,8 +134,7 @@ def function_for(op_name: str) -> Callable[..., Any]:
     def function(*args: Any, name: str | None = None, **arguments: Any) -> Any:
         if args:
             raise TypeError(f"Pass the arguments by keyword: {function.__doc__}")
-        own_names = _RENAMED.get(op_name, {})
-        return _call(op, name, {own_names.get(key, key): v for key, v in arguments.items()})
+        return _call(op, name, with_own_names(op, arguments))
 
     function.__name__ = function.__qualname__ = op_name
     function.__doc__ = f"{op_name}({', '.join(f'{keyword}=' for keyword in _keywords(op))})"
