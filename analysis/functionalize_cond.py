@@ -29,7 +29,11 @@ def functionalize_conds(graph: Graph) -> Graph:
 
 
 def _functionalize(body: Body, library: Library, depth: int = 0) -> Body:
-    if depth == MAX_COND_DEPTH or not any(node.op == "Merge" for node in body.nodes.values()):
+    ops = [node.op for node in body.nodes.values()]
+    # An If starts after all its inputs and gives its outputs together, so it could keep a queue op
+    # waiting for the very one that it holds back.
+    could_deadlock = sum(op.startswith("Queue") for op in ops) > 1
+    if depth == MAX_COND_DEPTH or "Merge" not in ops or could_deadlock:
         return body
     namer = Namer(body.nodes)
     nodes = dict(body.nodes)

@@ -89,8 +89,11 @@ class _Loop:
             for node in topological_order(nodes | stubs)
             if node.name not in stubs and node.op != "Exit"
         ]
+        self._origins: dict[Output, Output] = {}
         for node in (*self._order, *self._exits):
             self._check_inputs(node)
+            if node.op == "Identity":
+                self._origins[Output(node.name)] = self._origin(node.inputs[0])
         self._switches = {
             node.name: node
             for node in self._order
@@ -162,9 +165,7 @@ class _Loop:
                 raise _refusal(node, f"uses the value_index of the loop's Merge '{source.node}'")
 
     def _origin(self, source: Output) -> Output:
-        while (node := self._nodes[source.node]).op == "Identity":
-            source = node.inputs[0]
-        return source
+        return self._origins.get(source, source)
 
     def _part_of(self, source: Output) -> _Part:
         part = self._parts[source.node]

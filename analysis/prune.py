@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from zrt.analysis.bodies import pruned_function
 from zrt.analysis.validate import UNSUPPORTED_ATTR, is_supported
 from zrt.framework import dtypes
 from zrt.framework.errors import (
@@ -16,7 +17,6 @@ from zrt.framework.errors import (
 )
 from zrt.framework.graph import Body, Graph, Namer, Node, Output, argument, reachable_functions
 from zrt.framework.shapes import ANY_SHAPE, Shape
-from zrt.kernels import OPS
 
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
 _NAMES_SHOWN = 10
@@ -66,7 +66,7 @@ def prune(graph: Graph, signature: Signature) -> Graph:
     ordered = {name: kept[name] for name in (*args, *nodes) if name in kept}
     main = Body(ordered, args, results, targets)
     functions = reachable_functions(main, graph.functions)
-    _refuse_unsupported([main, *map(_needed_part, functions.values())])
+    _refuse_unsupported([main, *map(pruned_function, functions.values())])
     _refuse_unfed(main)
     return dataclasses.replace(graph, main=main, functions=functions)
 
@@ -108,17 +108,6 @@ def find_tensor(nodes: Mapping[str, Node], name: str, role: str) -> Output:
             node.name,
         )
     return output
-
-
-def _needed_part(function: Body) -> Body:
-    wanted = function.roots()
-    wanted += [n.name for n in function.nodes.values() if n.op in OPS and OPS[n.op].stateful]
-    needed: dict[str, Node] = {}
-    for name in wanted:
-        if name not in needed:
-            needed[name] = function.nodes[name]
-            wanted.extend(needed[name].predecessors())
-    return Body(needed)
 
 
 def unsupported_ops(bodies: Sequence[Body]) -> dict[str, list[Node]]:

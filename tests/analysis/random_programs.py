@@ -4,11 +4,15 @@ Values are int32 scalars. A *token*, always zero, is threaded through every vari
 program has one right answer.
 """
 
+from dataclasses import replace
+
 from tests.analysis.sketch import Sketch
 from zrt.framework import dtypes
+from zrt.framework.graph import Output
 
 FEEDS = 3
 _MAX_DEPTH = 3
+_FORWARDING_OPS = ["Enter", "Exit", "Identity", "NextIteration"]
 
 
 def random_program(random, devices=("",)):
@@ -21,6 +25,56 @@ def random_program(random, devices=("",)):
         scope.update(variable, "Assign")
     results = [scope.block(), scope.block()]
     return sketch.graph(results + [scope.read(variable) for variable in variables])
+
+
+def random_tangle(random, devices=("",)):
+    """Switches, Merges, triggers and control edges at random. Its results may be dead."""
+    sketch = Sketch(pick_device=lambda: random.choice(devices))
+    values = [sketch.arg(name=f"x{i}") for i in range(FEEDS)]
+    zero, total = sketch.const(0), sketch.variable("total")
+    predicates = [sketch.Less(value, zero) for value in values[:2]]
+    effects = [sketch.AssignVariableOp(total, zero)]
+
+    def recent():
+        return random.choice(values[-6:])
+
+    for _ in range(random.randint(3, 25)):
+        after = [recent()] if random.random() < 0.1 else []
+        match random.randrange(12):
+            case 0 | 1:
+                values += sketch.switch(recent(), random.choice(predicates), after=after)
+            case 2 | 3 | 4:
+                sides = sketch.switch(recent(), random.choice(predicates))
+                values += [sketch.Mul(side, random.choice([side, recent()])) for side in sides]
+                values.append(sketch.Merge(*values[-2:], after=after))
+            case 5 | 6:
+                merge = sketch.Merge(*(recent() for _ in range(random.randint(1, 3))), after=after)
+                values.append(merge._replace(port=int(random.random() < 0.2)))
+            case 7:
+                predicates.append(sketch.Less(recent(), zero, after=after))
+            case 8:
+                effects.append(sketch.AssignAddVariableOp(total, recent(), after=effects[:1]))
+            case 9:
+                values.append(sketch.const(1, after=[sketch.ControlTrigger(after=[recent()])]))
+            case _:
+                values.append(sketch.Sub(recent(), recent(), after=after))
+    outcome = sketch.read(total, after=[sketch.ControlTrigger(after=effects)])
+    return sketch.graph([outcome, recent()], [recent()])
+
+
+def damaged(graph, random):
+    """The graph with a few edges moved and ops swapped, but with its types intact."""
+    nodes = dict(graph.main.nodes)
+    plain = [name for name, node in nodes.items() if node.types[:1] == (dtypes.INT32,)]
+    for name in random.sample([name for name in plain if nodes[name].inputs], 2):
+        node, other = nodes[name], random.choice(plain)
+        if node.op in _FORWARDING_OPS and random.random() < 0.7:
+            nodes[name] = node._replace(op=random.choice(_FORWARDING_OPS))
+        elif random.random() < 0.5 and graph.main.type_of(node.inputs[0]) == dtypes.INT32:
+            nodes[name] = node._replace(inputs=(Output(other), *node.inputs[1:]))
+        else:
+            nodes[name] = node._replace(controls=(other,))
+    return replace(graph, main=replace(graph.main, nodes=nodes))
 
 
 class _Scope:
@@ -119,7 +173,6 @@ class _Scope:
                 true.block()
                 result = self.value()
         self.follow(sketch.ControlTrigger(after=[sketch.Identity(b.token) for b in taken]))
-        # A trigger fires even in an untaken branch; whatever uses the token does not.
         return result
 
     def frame(self):

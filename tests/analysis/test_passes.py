@@ -74,6 +74,15 @@ def test_a_switch_needs_a_scalar_predicate_after_the_passes_too(cluster, s, devi
                 session.run(str(fetch), {"x:0": np.int32([2]), "p:0": [False]}, timeout=30)
 
 
+def test_a_cond_does_not_hold_back_what_its_own_input_waits_for(cluster, s):
+    types = (dtypes.INT32,)
+    queue = s.FIFOQueueV2(component_types=types)
+    sent = s.QueueEnqueueV2(queue, s.cond(s.p, s.x, s.Neg, s.Square))
+    received = s.cond(s.p, s.QueueDequeueV2(queue, component_types=types), s.Square, s.Neg)
+    with zrt.Session(cluster.target, graph_def_of(s)) as session:
+        assert session.run([str(received), sent.node], {"x:0": 3, "p:0": True}, timeout=30)[0] == 9
+
+
 @pytest.mark.parametrize("device", ["/task:0", "/task:1"])
 def test_an_endless_loop_ends_at_its_deadline(cluster, s, device):
     s.pick_device = lambda: "/task:0"

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import zrt
 from tests.analysis.interpreter import Interpreter
-from tests.analysis.random_programs import FEEDS, random_program
-from tests.analysis.sketch import lowered
+from tests.analysis.random_programs import FEEDS, damaged, random_program, random_tangle
+from tests.analysis.sketch import all_nodes, lowered
 from zrt.analysis.exporting import export_graph
+from zrt.analysis.frames import FRAME_OPS
 from zrt.analysis.races import find_races
 from zrt.kernels.context import Context, Scope, Store
 from zrt.worker.frames import Frame
@@ -40,17 +41,47 @@ def test_the_passes_keep_results_and_effects(random):
     assert find_races(graph) == []
 
 
-@examples(30)
+def outcome(run, *args):
+    try:
+        return run(*args)
+    except zrt.errors.InvalidArgumentError:
+        return "dead"
+
+
+@examples(300)
 @given(RANDOMS)
-def test_placement_changes_no_result(shared_cluster, random):
-    graph = random_program(random, [f"/task:{task}" for task in range(3)])
+def test_the_passes_keep_what_a_tangle_of_switches_does(random):
+    graph = random_tangle(random)
+    rewritten = lowered(graph)
+    for feeds in (random_feeds(random) for _ in range(4)):
+        expected = outcome(Interpreter().run, graph, feeds)
+        assert outcome(Interpreter().run, rewritten, feeds) == expected
+
+
+@examples(60)
+@given(RANDOMS)
+def test_damaged_control_flow_is_rewritten_or_refused_by_name(random):
+    try:
+        rewritten = lowered(damaged(random_program(random), random))
+    except (zrt.errors.InvalidArgumentError, zrt.errors.UnimplementedError) as error:
+        assert error.node in error.message
+    else:
+        assert not any(node.op in FRAME_OPS for node in all_nodes(rewritten))
+
+
+@pytest.mark.parametrize("generate", [random_program, random_tangle])
+@examples(25)
+@given(random=RANDOMS)
+def test_placement_changes_no_result(shared_cluster, generate, random):
+    graph = generate(random, [f"/task:{task}" for task in range(3)])
+    wanted = [list(map(str, graph.main.results)), list(graph.main.targets)]
     zrt.Session.reset(shared_cluster.target)
     with zrt.Session(shared_cluster.target, export_graph(graph)) as session:
         for _ in range(3):
             feeds = random_feeds(random)
             feed_dict = {f"{arg}:0": feed for arg, feed in zip(graph.main.args, feeds, strict=True)}
-            results = session.run(list(map(str, graph.main.results)), feed_dict, timeout=60)
-            assert results == Interpreter().run(graph, feeds)
+            results = outcome(lambda f: session.run(wanted, f, timeout=60)[0], feed_dict)
+            assert results == outcome(Interpreter().run, graph, feeds)
 
 
 class OneThread:
