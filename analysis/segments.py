@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from zrt.analysis.resource_safety import Access, access_of
-from zrt.framework import dtypes
 from zrt.framework.graph import Body, Node, topological_order
 from zrt.kernels import OPS
+from zrt.kernels.resources import lasting_key
 
 _MAX_SEGMENT_NODES = 2000
 _ANCESTORS_REMEMBERED = 64
@@ -38,9 +38,9 @@ def is_static(node: Node) -> bool:
     """Whether the node's value is fixed before any step: a constant, or a named handle."""
     if node.inputs or node.controls:
         return False
-    op = OPS[node.op]
-    is_handle = node.types == (dtypes.RESOURCE,) and op.kernel and "context" not in op.keywords
-    return node.op == "Const" or bool(is_handle)
+    if node.op == "Const":
+        return True
+    return lasting_key(node) is not None and "context" not in OPS[node.op].keywords
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ with zrt.Graph().as_default() as graph:
         total = full.sum()
 metadata = zrt.RunMetadata()
 with zrt.Session(graph=graph) as session:
-    print(session.run(total, None, zrt.RunOptions(trace_level=3), metadata))
+    print(int(session.run(total, None, zrt.RunOptions(trace_level=3), metadata)))
 spans = [s for device in metadata.step_stats.dev_stats for s in device.node_stats]
 print(*[s.transfer.copies for s in spans if s.transfer.bytes == 4 << 20])
 print(zrt.__file__)
@@ -50,4 +50,4 @@ def test_a_wheel_works_with_or_without_a_compiler(tmp_path, has_compiler):
     environment = os.environ | {"PYTHONPATH": str(site)}
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=site, env=environment)
     copies = "0" if has_compiler else "1"
-    assert printed.decode().split() == ["2097152.0", copies, str(site / "zrt" / "__init__.py")]
+    assert printed.decode().split() == ["2097152", copies, str(site / "zrt" / "__init__.py")]

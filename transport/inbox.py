@@ -17,6 +17,9 @@ from zrt.transport import frames, memory
 from zrt.transport.letter import Letter
 
 _SPIN_SECONDS = 300e-6
+# A yield that takes this long gave the core to a busy process, which a sleeper would preempt.
+_CROWDED_SECONDS = 1e-3
+_NO_SPIN_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 3600.0
 _LOAN_CHECKS = 4
 _EVENTS, _READABLE, _NO_WAIT = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT)
@@ -41,6 +44,7 @@ class Inbox:
         self._reading = threading.RLock()
         self._closing = threading.RLock()
         self._closed = False
+        self._crowded_until = 0.0
         self._wake = os.eventfd(0, os.EFD_CLOEXEC)
         self._poller = select.poll()
         self._poller.register(socket.fileno(), select.POLLIN)
@@ -53,7 +57,7 @@ class Inbox:
         """
         now = time.monotonic()
         deadline = math.inf if timeout is None else now + timeout
-        spin_until = min(now + _SPIN_SECONDS, deadline) if spin else 0.0
+        spin_until = min(now + _SPIN_SECONDS, deadline) if spin and now > self._crowded_until else 0
         with self._reading:
             while not self._closed:
                 # The socket's descriptor signals only changes, so ask the socket before waiting.
@@ -88,6 +92,8 @@ class Inbox:
             if poll(0):
                 return True
             os.sched_yield()
+            if time.monotonic() > now + _CROWDED_SECONDS:
+                self._crowded_until = now + _NO_SPIN_SECONDS
         if now >= deadline:
             return False
         self._loans.collect(_LOAN_CHECKS)
