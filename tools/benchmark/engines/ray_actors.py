@@ -1,0 +1,43 @@
+"""Ray actors. References are passed on, so arrays go through the object store, not the client."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import ray
+
+from tools.benchmark import stages
+from tools.benchmark.engines.tasks import Stage, Start, TaskEngine
+
+
+@ray.remote(num_cpus=1)
+class Worker:
+    def run(self, stage: str, *arguments: Any) -> Any:
+        """A stage goes by name, so that no step pays for pickling a function."""
+        return getattr(stages, stage)(*arguments)
+
+
+class RayActors(TaskEngine):
+    def __init__(self, workers: int, life: ExitStack) -> None:
+        ray.init(
+            address="local", num_cpus=workers, include_dashboard=False, logging_level=logging.ERROR
+        )
+        life.callback(ray.shutdown)
+        self._actors = [Worker.remote() for _ in range(workers)]
+        ray.get([actor.run.remote("forget") for actor in self._actors])
+        super().__init__(workers, life)
+
+    def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Any:
+        return ray.get(self._actors[worker].run.remote(function.__name__, *arguments))
+
+    def route(self, route: Sequence[Stage], in_flight: int = 1) -> Start:
+        calls = [(self._actors[worker].run, function.__name__) for worker, function in route]
+
+        def start(*arguments: Any) -> Callable[[], Any]:
+            for method, stage in calls:
+                arguments = (method.remote(stage, *arguments),)
+            return partial(ray.get, arguments[0])
+
+        return start

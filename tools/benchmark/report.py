@@ -1,0 +1,128 @@
+"""Markdown tables of one or several runs."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from tools.benchmark.engines import ENGINES
+from tools.benchmark.results import Cell, Run, median_cell
+from tools.benchmark.rows import Row, all_rows
+from tools.benchmark.targets import MISS, Target, judge
+
+_SCALES = {
+    "seconds": [(1, " s"), (1e-3, " ms"), (1e-6, " µs")],
+    "bytes": [(2**30, " GiB"), (2**20, " MiB"), (2**10, " KiB")],
+    "share": [(0.01, "%")],
+    "count": [(1, "")],
+}
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def quantity(value: float, unit: str) -> str:
+    scales = _SCALES[unit]
+    scale, suffix = next((pair for pair in scales if value >= pair[0]), scales[-1])
+    return _three_digits(value / scale) + suffix
+
+
+def show(cell: Cell | None, unit: str) -> str:
+    if cell is None:
+        return ""
+    return cell.failure if cell.value is None else quantity(cell.value, unit)
+
+
+def measured(runs: Sequence[Run], *groups: str) -> list[Row]:
+    rows = all_rows(runs[0].shrink).values()
+    return [r for r in rows if r.group in groups and any(r.name in run.cells for run in runs)]
+
+
+def figures(
+    runs: Sequence[Run], rows: Sequence[Row], heading: str, engines: Iterable[str] = ENGINES
+) -> str:
+    shown = [e for e in engines if any(median_cell(runs, row.name, e) for row in rows)]
+    return _table(
+        [heading, *(ENGINES[engine].title for engine in shown)],
+        [[r.title, *(show(median_cell(runs, r.name, e), r.unit) for e in shown)] for r in rows],
+    )
+
+
+def verdicts(runs: Sequence[Run], rows: Sequence[Row]) -> str:
+    lines = []
+    for row in rows:
+        for target in row.targets:
+            outcome, figure = judge(target, row.name, runs)
+            reached = "" if figure is None else _target_figure(figure, target, row)
+            shown = f"**{outcome}**" if outcome == MISS else outcome
+            lines.append([row.title, _aim(target, row), reached, shown])
+    return _table(["Work", "Target", "Measured", "Verdict"], lines)
+
+
+def losses(runs: Sequence[Run], rows: Sequence[Row]) -> str:
+    lines = []
+    for row in rows:
+        ours = median_cell(runs, row.name, "zrt")
+        if ours is None:
+            continue
+        better = [
+            f"{entry.title} ({show(cell, row.unit)})"
+            for engine, entry in ENGINES.items()
+            if (cell := median_cell(runs, row.name, engine)) and _cost(cell) < _cost(ours)
+        ]
+        if better:
+            lines.append([row.title, show(ours, row.unit), ", ".join(better)])
+    return _table(["Work", "zrt", "Ahead of it"], lines)
+
+
+def machine(runs: Sequence[Run]) -> str:
+    return _table(["Part", "Description"], [list(item) for item in runs[0].machine.items()])
+
+
+def sections(runs: Sequence[Run]) -> dict[str, str]:
+    """Every table, by the name of its marker in the docs. A table with no rows is empty."""
+    judged = measured(runs, "targets", "scaling")
+    return {
+        "machine": machine(runs),
+        "figures": figures(runs, measured(runs, "targets"), "Work"),
+        "scaling": figures(runs, measured(runs, "scaling"), "Work"),
+        "sizes": figures(runs, measured(runs, "sizes"), "Size"),
+        "workers": figures(runs, measured(runs, "workers"), "Workers"),
+        "losses": losses(runs, judged),
+        "targets": verdicts(runs, judged),
+    }
+
+
+def _cost(cell: Cell) -> float:
+    return math.inf if cell.value is None else cell.value
+
+
+def _aim(target: Target, row: Row) -> str:
+    limit = _target_figure(target.limit, target, row)
+    if target.row:
+        rival = all_rows()[target.row].title
+        rival = f'"{rival}"'
+    elif len(target.peers) == 1:
+        rival = ENGINES[target.peers[0]].title
+    elif target.peers:
+        rival = "the best peer with workers"
+    else:
+        return f"at most {limit}"
+    return f"{limit} faster than {rival}" if target.is_speedup else f"within {limit} of {rival}"
+
+
+def _target_figure(figure: float, target: Target, row: Row) -> str:
+    if target.peers or target.row:
+        return _three_digits(figure) + TIMES
+    return quantity(figure, row.unit)
+
+
+def _three_digits(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{round(number, 3):.3g}"
+
+
+def _table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    if not lines:
+        return ""
+    rule = "|" + "---|" * len(heading)
+    return "\n".join([_line(heading), rule, *map(_line, lines)])
+
+
+def _line(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cells) + " |"

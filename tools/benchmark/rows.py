@@ -1,0 +1,275 @@
+"""Every row: its work, its engines and its targets. Rows run in this order."""
+
+import importlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from tools.benchmark import measures, models, workloads
+from tools.benchmark.engines import CLUSTERS, ENGINES, PEER_CLUSTERS
+from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
+from tools.benchmark.targets import Target, at_most, faster, within
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
+SWEPT_WORKERS = (1, 2, 4, 8, 16)
+GROUPS = ("targets", "scaling", "sizes", "workers")
+
+_ALL = tuple(ENGINES)
+_ZRT = ("zrt",)
+
+
+class Row(NamedTuple):
+    """`fresh` asks for a cluster that no earlier row has left memory in."""
+
+    name: str
+    title: str
+    measure: Measure
+    targets: tuple[Target, ...] = ()
+    engines: tuple[str, ...] = _ALL
+    unit: str = "seconds"
+    workers: int = 2
+    fresh: bool = False
+    model: str | None = None
+    group: str = "targets"
+
+
+def all_rows(shrink: int = 1) -> dict[str, Row]:
+    """`shrink` divides every size and count."""
+    rows = [
+        *_small_rows(shrink),
+        *_large_rows(shrink),
+        *_function_rows(shrink),
+        *_model_rows(),
+        *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
+        *_sweep_rows(shrink),
+    ]
+    return {row.name: row for row in rows}
+
+
+def size_name(size: int) -> str:
+    unit, name = max(pair for pair in [(KIB, "KiB"), (MIB, "MiB"), (GIB, "GiB")] if pair[0] <= size)
+    return f"{size // unit} {name}"
+
+
+def _small_rows(shrink: int) -> Iterator[Row]:
+    yield Row(
+        "start",
+        "Start to first result, two workers",
+        measures.start_time,
+        (faster(2, "dask"),),
+        _without(CLUSTERS, "ray-compiled"),
+    )
+    yield Row(
+        "idle-memory",
+        "Memory of an idle cluster and its client (PSS)",
+        measures.idle_memory,
+        (within(1, "dask"),),
+        CLUSTERS,
+        "bytes",
+    )
+    yield Row(
+        "idle-cpu",
+        "CPU of an idle cluster, of one core",
+        measures.idle_cpu,
+        (at_most(0.001),),
+        CLUSTERS,
+        "share",
+    )
+    yield Row(
+        "scalar-run",
+        "Scalar step through A and B, `run`",
+        step_time(workloads.relay),
+        (faster(4, "tf-grpc"), faster(4, "ray")),
+        _without(_ALL, "ray-compiled"),
+    )
+    yield Row(
+        "scalar-callable",
+        "Scalar step through A and B, prepared",
+        step_time(partial(workloads.relay, prepared=True)),
+        (faster(1.25, "ray-compiled"),),
+        ("zrt", "tf-grpc", "ray-compiled", "tf-local"),
+    )
+    yield Row(
+        "scalar-chain",
+        "1,000 chained scalar ops",
+        step_time(workloads.scalar_chain, max(1000 // shrink, 2)),
+        (faster(2, "tf-grpc"),),
+    )
+    yield Row(
+        "scalar-loop",
+        "Scalar loop of 10,000 iterations",
+        step_time(workloads.scalar_loop, 10_000 // shrink),
+        (faster(5, "tf-grpc"),),
+    )
+
+
+def _large_rows(shrink: int) -> Iterator[Row]:
+    mib, gib = MIB // shrink, GIB // shrink
+    yield Row(
+        "fill-1gib-memory",
+        "1 GiB filled on A, reduced on B: peak memory",
+        peak_memory(workloads.fill_reduce, gib),
+        (at_most(1.2 * gib),),
+        _without(_ALL, "pool"),
+        "bytes",
+    )
+    yield Row(
+        "fill-1gib",
+        "1 GiB filled on A, reduced on B",
+        step_time(workloads.fill_reduce, gib, once=("pool",)),
+        (faster(8, "tf-grpc"), faster(4, "ray"), faster(4, "dask"), within(1.15, "numpy")),
+    )
+    for count in (64, 1):
+        yield Row(
+            f"fill-{count}mib",
+            f"{count} MiB filled on A, reduced on B",
+            step_time(workloads.fill_reduce, count * mib),
+            (faster(3, *PEER_CLUSTERS),),
+        )
+    yield Row(
+        "fill-new-sizes",
+        "The same with a new size every step, 1 to 64 MiB",
+        step_time(workloads.fill_reduce_new_sizes, mib, 64 * mib),
+        (faster(3, *PEER_CLUSTERS),),
+    )
+    yield Row(
+        "feed",
+        "Feed 256 MiB and reduce it",
+        step_time(workloads.feed_reduce, 256 * mib, once=("pool",)),
+        (within(1.3, "numpy"),),
+    )
+    yield Row(
+        "fetch",
+        "Fill 256 MiB and fetch it",
+        step_time(workloads.fill_fetch, 256 * mib, once=("pool",)),
+        (within(1.3, "numpy"),),
+    )
+    yield Row(
+        "parameter-server",
+        "Parameter-server step, 100 MB variable",
+        step_time(workloads.parameter_server, 100_000_000 // shrink, once=("pool",)),
+        (faster(5, "tf-grpc"),),
+    )
+    yield Row(
+        "pipeline",
+        "Two Python stages over 64 MiB arrays, an array",
+        step_time(workloads.pipeline, 64 * mib, once=("pool",)),
+        (faster(10, "pool"), faster(2, "ray")),
+        _without(_ALL, "tf-grpc", "tf-local"),
+    )
+    yield Row(
+        "pipeline-copies",
+        "Copies between those stages, by the trace",
+        partial(_zrt_only, "copies_between_stages", 64 * mib),
+        (at_most(0),),
+        _ZRT,
+        "count",
+    )
+    yield Row(
+        "elementwise-memory",
+        "8 elementwise ops on 256 MiB: peak memory",
+        peak_memory(workloads.elementwise, 256 * mib),
+        (at_most(1.2 * 256 * mib),),
+        ("zrt", "tf-local", "numpy"),
+        "bytes",
+        fresh=True,
+    )
+    yield Row(
+        "elementwise",
+        "8 elementwise ops on 256 MiB",
+        step_time(workloads.elementwise, 256 * mib, once=("pool",)),
+        (faster(2, "numpy"),),
+    )
+
+
+def _function_rows(shrink: int) -> Iterator[Row]:
+    measure = step_time(partial(_zrt_only, "python_functions"), 3_000_000 // shrink)
+    title = "Two pure-Python functions on"
+    two_workers = (faster(1.7, row="python-1"),)
+    yield Row("python-2", f"{title} two workers", measure, two_workers, _ZRT)
+    yield Row("python-1", f"{title} one worker", measure, engines=_ZRT, workers=1)
+
+
+def _model_rows() -> Iterator[Row]:
+    for name, model in models.MODELS.items():
+        for batch in model.batches:
+            yield Row(
+                f"{name}-{batch}",
+                f"{model.title}, batch {batch}",
+                partial(_model_time, name, batch),
+                (within(1.3 if name in ("mlp", "transformer") else 2.5, "tf-local"),),
+                ("zrt", "tf-local"),
+                workers=1,
+                model=name,
+            )
+
+
+def _scaling_rows(shrink: int) -> Iterator[Row]:
+    create_and_run = partial(_zrt_only, "create_and_run")
+    for shape, what, small in [
+        ("deep", "nodes in a chain", 10_000),
+        ("wide", "nodes side by side", 10_000),
+        ("conds", "conds in a row", 1000),
+        ("variables", "variable updates in a row", 1000),
+    ]:
+        for count, targets in [(small, ()), (10 * small, (within(12, row=f"{shape}-{small}"),))]:
+            yield Row(
+                f"{shape}-{count}",
+                f"Create, plan and run {count:,} {what}",
+                step_time(create_and_run, shape, max(count // shrink, 2)),
+                targets,
+                _ZRT,
+            )
+    for shape in ("deep", "wide"):
+        yield Row(
+            f"{shape}-deadline",
+            f"Worst delay of another session's deadline, beside 100,000 nodes ({shape})",
+            partial(_zrt_only, "deadline_lateness", shape, max(100_000 // shrink, 2)),
+            (at_most(0.1),),
+            _ZRT,
+        )
+    yield Row(
+        "loop-memory",
+        "Memory growth in a loop of 100,000 iterations across A and B",
+        partial(_zrt_only, "loop_memory", 100_000 // shrink),
+        (at_most(4 * MIB),),
+        _ZRT,
+        "bytes",
+        fresh=True,
+    )
+
+
+def _sweep_rows(shrink: int) -> Iterator[Row]:
+    for size in SWEPT_SIZES:
+        engines = (*CLUSTERS, "numpy")
+        yield Row(
+            "size-" + size_name(size).replace(" ", "").lower(),
+            size_name(size),
+            step_time(workloads.fill_reduce, size // shrink),
+            engines=engines if size < GIB else _without(engines, "pool"),
+            group="sizes",
+        )
+    for count in SWEPT_WORKERS:
+        yield Row(
+            f"workers-{count}",
+            str(count),
+            step_time(partial(workloads.relay, prepared=True), count),
+            engines=CLUSTERS,
+            workers=max(SWEPT_WORKERS),
+            group="workers",
+        )
+
+
+def _model_time(name: str, batch: int, bench: Bench) -> float:
+    files = models.graph_file(bench.cache, name), models.samples_file(bench.cache, name, batch)
+    return step_time(workloads.model, *files)(bench)
+
+
+def _zrt_only(function: str, *arguments: Any) -> Any:
+    """Imported late, so that zrt adds nothing to a peer's memory."""
+    return getattr(importlib.import_module("tools.benchmark.zrt_only"), function)(*arguments)
+
+
+def _without(engines: tuple[str, ...], *left_out: str) -> tuple[str, ...]:
+    return tuple(name for name in engines if name not in left_out)

@@ -1,0 +1,62 @@
+"""What zrt aims at, and whether runs have met it."""
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tools.benchmark.results import MISSING, Run
+
+PASS, MISS, OPEN = "pass", "miss", "not judged"
+
+
+class Target(NamedTuple):
+    """zrt against the best of `peers`, against itself on `row`, or with neither, a plain bound."""
+
+    limit: float
+    is_speedup: bool = False
+    peers: tuple[str, ...] = ()
+    row: str | None = None
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    figure: float | None = None
+
+
+def faster(times: float, *peers: str, row: str | None = None) -> Target:
+    return Target(times, True, peers, row)
+
+
+def within(times: float, *peers: str, row: str | None = None) -> Target:
+    return Target(times, False, peers, row)
+
+
+def at_most(bound: float) -> Target:
+    return Target(bound)
+
+
+def judge(target: Target, row: str, runs: Sequence[Run]) -> Verdict:
+    """The figure is the median over the runs of this row. To pass, it must hold in each."""
+    verdicts = [_judge_run(target, row, run) for run in runs if run.cell(row, "zrt")]
+    outcomes = {verdict.outcome for verdict in verdicts}
+    figures = [verdict.figure for verdict in verdicts if verdict.figure is not None]
+    outcome = MISS if MISS in outcomes else PASS if outcomes == {PASS} else OPEN
+    return Verdict(outcome, statistics.median(figures) if figures else None)
+
+
+def _judge_run(target: Target, row: str, run: Run) -> Verdict:
+    figure = run.cells[row]["zrt"].value
+    if figure is None:
+        return Verdict(MISS)
+    rivals = [run.cell(target.row, "zrt")] if target.row else []
+    rivals += [run.cell(row, peer) for peer in target.peers]
+    if rivals:
+        values = [cell.value for cell in rivals if cell and cell.value is not None]
+        if not values:
+            return Verdict(OPEN)
+        figure = min(values) / figure if target.is_speedup else figure / min(values)
+    if figure < target.limit if target.is_speedup else figure > target.limit:
+        return Verdict(MISS, figure)
+    # A peer that was not tried might have been the best.
+    all_tried = all(cell and cell.failure != MISSING for cell in rivals)
+    return Verdict(PASS if all_tried else OPEN, figure)
