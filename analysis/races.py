@@ -16,7 +16,7 @@ from zrt.analysis.resource_safety import Access, access_of
 from zrt.framework import dtypes
 from zrt.framework.graph import Body, Graph, Node, Output, topological_order
 from zrt.kernels.context import ResourceKey
-from zrt.kernels.resources import lasting_key
+from zrt.kernels.state.resources import lasting_key
 
 MAX_RACES = 100
 _VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})

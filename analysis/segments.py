@@ -15,7 +15,7 @@ from typing import NamedTuple
 from zrt.analysis.resource_safety import Access, access_of
 from zrt.framework.graph import Body, Node, topological_order
 from zrt.kernels import OPS
-from zrt.kernels.resources import lasting_key
+from zrt.kernels.state.resources import lasting_key
 
 _MAX_SEGMENT_NODES = 2000
 _ANCESTORS_REMEMBERED = 64

@@ -10,6 +10,7 @@ import numpy as np
 
 from zrt.framework.dtypes import INT64, Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.arrays.transposing import invert_permutation
 from zrt.kernels.indexing import (
     axis_in,
     check_coordinates,
@@ -22,7 +23,6 @@ from zrt.kernels.indexing import (
     vector,
 )
 from zrt.kernels.registry import kernel
-from zrt.kernels.transposing import invert_permutation
 
 SPARSE_OUTPUTS = ["output_indices: int64", "output_values: T", "output_shape: int64"]
 

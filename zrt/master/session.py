@@ -17,7 +17,7 @@ from zrt.framework.devices import filter_devices
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Graph, Node
-from zrt.kernels.resources import lasting_key
+from zrt.kernels.state.resources import lasting_key
 from zrt.master import roles
 from zrt.master.fleet import Fleet
 from zrt.proto.graph_pb2 import GraphDef

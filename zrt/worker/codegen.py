@@ -13,8 +13,8 @@ from zrt.framework.graph import Body, Node, Output
 from zrt.framework.ops import group
 from zrt.kernels import OPS
 from zrt.kernels.invoke import as_tensor, bound_keywords, invoke
+from zrt.kernels.state.variables import snapshot
 from zrt.kernels.structure import identity
-from zrt.kernels.variables import snapshot
 from zrt.worker import markers
 from zrt.worker.source import Function, Module
 

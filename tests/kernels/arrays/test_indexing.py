@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.kernels.arrays.support import case, check, run, tensor
-from zrt.kernels.gather import gather_axis, gather_nd
+from zrt.kernels.arrays.gather import gather_axis, gather_nd
 
 M = [[1, 2, 3], [4, 5, 6]]
 NAN = float("nan")

@@ -13,7 +13,7 @@ from tests.kernels.state.steps import Step
 from zrt.framework import errors
 from zrt.framework.dtypes import INT32, STRING
 from zrt.framework.shapes import ANY_SHAPE, Shape
-from zrt.kernels.persistent import Vector
+from zrt.kernels.state.persistent import Vector
 
 INTS = {"element_dtype": INT32}
 POSITIONS = st.sampled_from([0, 1, 31, 32, 33, 1023, 1024, 1025, 40_000]) | st.integers(0, 70)

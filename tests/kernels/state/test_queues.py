@@ -11,7 +11,7 @@ from zrt.framework import errors
 from zrt.framework.dtypes import INT32
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import Context, StepAbortedError
-from zrt.kernels.resources import lasting_key
+from zrt.kernels.state.resources import lasting_key
 
 TYPES = {"component_types": (INT32,)}
 SCALARS = {**TYPES, "shapes": (Shape(()),)}

@@ -5,7 +5,7 @@ from tests.kernels.state.steps import Step, make_node
 from zrt.framework import errors
 from zrt.framework.dtypes import INT32, INT64, STRING
 from zrt.framework.shapes import Shape
-from zrt.kernels.resources import lasting_key
+from zrt.kernels.state.resources import lasting_key
 
 WORDS = {"key_dtype": STRING, "value_dtype": INT32}
 

@@ -12,8 +12,8 @@ from zrt.framework import errors
 from zrt.framework.dtypes import FLOAT32, INT32
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels.context import PrivateMemory, StepAbortedError
-from zrt.kernels.resources import ANONYMOUS_NAME, lasting_key
-from zrt.kernels.variables import snapshot
+from zrt.kernels.state.resources import ANONYMOUS_NAME, lasting_key
+from zrt.kernels.state.variables import snapshot
 
 UPDATES = {
     "add": lambda step, v: step.AssignAddVariableOp(v, [1.0, 1.0]),

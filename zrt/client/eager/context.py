@@ -19,7 +19,7 @@ from zrt.cluster.deadline import NEVER
 from zrt.framework.devices import filter_devices
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
 from zrt.framework.graph import Node
-from zrt.kernels.resources import ANONYMOUS_NAME
+from zrt.kernels.state.resources import ANONYMOUS_NAME
 from zrt.proto.graph_pb2 import GraphDef, NodeDef
 
 

@@ -19,12 +19,12 @@ import numpy as np
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.shapes import ANY_SHAPE, Shape
-from zrt.kernels import resources
 from zrt.kernels.blocks import map_blocks
 from zrt.kernels.context import Context, Memory
 from zrt.kernels.indexing import blank
 from zrt.kernels.registry import OPS, Kernel, declare, kernel
-from zrt.kernels.resources import Handle, Lifetime
+from zrt.kernels.state import resources
+from zrt.kernels.state.resources import Handle, Lifetime
 
 _SOLE_HOLDER = 2  # references: the variable's, and the argument of `getrefcount`
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels import elements, resources
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import scalar
 from zrt.kernels.registry import kernel
-from zrt.kernels.resources import Handle
+from zrt.kernels.state import elements, resources
+from zrt.kernels.state.resources import Handle
 
 
 @dataclass(eq=False)

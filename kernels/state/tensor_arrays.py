@@ -15,12 +15,12 @@ import numpy as np
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import ANY_SHAPE, Shape
-from zrt.kernels import elements, resources
 from zrt.kernels.context import Context
-from zrt.kernels.elements import length_in, merge_shapes
 from zrt.kernels.indexing import blank, scalar, vector
 from zrt.kernels.registry import Kernel, kernel
-from zrt.kernels.resources import Handle
+from zrt.kernels.state import elements, resources
+from zrt.kernels.state.elements import length_in, merge_shapes
+from zrt.kernels.state.resources import Handle
 
 _FLOW = np.float32(0)
 _FLOW_IN = "flow_in: float32"

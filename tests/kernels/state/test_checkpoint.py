@@ -6,8 +6,8 @@ import pytest
 from tests.formats import samples
 from zrt.framework import errors
 from zrt.framework.dtypes import FLOAT64, INT32
-from zrt.kernels import checkpoint
 from zrt.kernels.context import Context, Scope, StepAbortedError, Store
+from zrt.kernels.state import checkpoint
 
 
 def text(value):

@@ -15,8 +15,8 @@ from zrt.kernels.blocks import BLOCK_BYTES, map_blocks
 from zrt.kernels.context import Context, Memory
 from zrt.kernels.indexing import check_indices, check_rank
 from zrt.kernels.registry import Kernel
-from zrt.kernels.variable_slices import distinct_rounds
-from zrt.kernels.variables import (
+from zrt.kernels.state.variable_slices import distinct_rounds
+from zrt.kernels.state.variables import (
     Variable,
     VariableHandle,
     check_dtype,

@@ -8,7 +8,7 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.gather import ignores_bad_indices
+from zrt.kernels.arrays.gather import ignores_bad_indices
 from zrt.kernels.indexing import (
     blank,
     check_coordinates,

@@ -12,11 +12,11 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
-from zrt.kernels import elements, resources
 from zrt.kernels.context import Memory, ResourceKey
 from zrt.kernels.indexing import blank
 from zrt.kernels.registry import kernel
-from zrt.kernels.resources import Handle, Lifetime, Opaque
+from zrt.kernels.state import elements, resources
+from zrt.kernels.state.resources import Handle, Lifetime, Opaque
 
 Kind = TypeVar("Kind", bound="Variant")
 

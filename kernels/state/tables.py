@@ -13,10 +13,10 @@ import numpy as np
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.shapes import Shape
-from zrt.kernels import resources
 from zrt.kernels.context import Context
 from zrt.kernels.registry import kernel
-from zrt.kernels.resources import Handle, handle_kernel
+from zrt.kernels.state import resources
+from zrt.kernels.state.resources import Handle, handle_kernel
 
 _SCALAR = Shape(())
 _HANDLE = "table_handle"

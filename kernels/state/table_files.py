@@ -14,10 +14,10 @@ from zrt.framework import dtypes
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, OutOfRangeError
-from zrt.kernels import resources
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import scalar
-from zrt.kernels.tables import Table, initialize
+from zrt.kernels.state import resources
+from zrt.kernels.state.tables import Table, initialize
 
 _WHOLE_LINE = -2
 _LINE_NUMBER = -1

@@ -13,7 +13,7 @@ from zrt.framework.dtypes import DType
 from zrt.framework.errors import CancelledError, OutOfRangeError
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import Context
-from zrt.kernels.seeds import seeded_generator
+from zrt.kernels.state.seeds import seeded_generator
 
 Element: TypeAlias = Sequence[Any]  # one tensor a component
 Result = TypeVar("Result")

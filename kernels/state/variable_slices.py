@@ -10,13 +10,13 @@ import numpy as np
 
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.arrays.gather import gather_axis, gather_nd
+from zrt.kernels.arrays.scatter import scatter_nd_index
+from zrt.kernels.arrays.slicing import strided_index
 from zrt.kernels.context import Context
-from zrt.kernels.gather import gather_axis, gather_nd
 from zrt.kernels.indexing import check_indices, shape_of
 from zrt.kernels.registry import kernel
-from zrt.kernels.scatter import scatter_nd_index
-from zrt.kernels.slicing import strided_index
-from zrt.kernels.variables import VariableHandle, check_dtype, find_variable, update_kernel
+from zrt.kernels.state.variables import VariableHandle, check_dtype, find_variable, update_kernel
 
 Combine: TypeAlias = Callable[[Array, Array], Array]
 

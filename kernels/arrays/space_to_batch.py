@@ -8,8 +8,8 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.kernels.arrays.padding import pad_with, read_margins
 from zrt.kernels.indexing import blank, check_least_rank, check_rank, shape_of, vector
-from zrt.kernels.padding import pad_with, read_margins
 from zrt.kernels.registry import kernel
 
 

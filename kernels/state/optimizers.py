@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.optimizing import optimizer
+from zrt.kernels.state.optimizing import optimizer
 
 # Parameters are `Any`: arrays for variables and gradients, and scalars of either kind.
 

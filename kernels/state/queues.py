@@ -12,12 +12,12 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import Shape
-from zrt.kernels import elements, resources
-from zrt.kernels.blocking_queue import Element, Queue, QueueSpec
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import blank
 from zrt.kernels.registry import kernel
-from zrt.kernels.resources import Handle, Lifetime, handle_kernel
+from zrt.kernels.state import elements, resources
+from zrt.kernels.state.blocking_queue import Element, Queue, QueueSpec
+from zrt.kernels.state.resources import Handle, Lifetime, handle_kernel
 
 _COMPONENTS_IN = "components: list(Tcomponents)"
 _COMPONENTS_OUT = "components: list(component_types)"

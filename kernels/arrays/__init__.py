@@ -1,0 +1,1 @@
+"""Rearranging, slicing and searching tensors of any dtype."""

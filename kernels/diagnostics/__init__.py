@@ -1,0 +1,1 @@
+"""Ops that check, print or summarise values, and ops that fail on request."""

@@ -1,0 +1,1 @@
+"""Variables, optimizers, queues, tables, containers and random numbers."""
