@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from zrt.analysis.liveness import SWITCH_OPS
 from zrt.analysis.resource_safety import Access, access_of
 from zrt.framework import dtypes
 from zrt.framework.graph import (
@@ -21,7 +22,6 @@ from zrt.framework.graph import (
 from zrt.kernels import OPS
 
 MAX_NESTING = 50
-SWITCH_OPS = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 # On an If or While made from Switches, which refuse any predicate but a scalar.
 SCALAR_PREDICATE_ATTR = "_scalar_predicate"
 

@@ -14,7 +14,7 @@ from zrt.kernels import OPS
 
 _SELECTING_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _LOOP_OPS = frozenset({"While", "StatelessWhile"})
-_REF_OPS = frozenset(
+REF_OPS = frozenset(
     name for name, op in OPS.items() if any(arg.is_ref for arg in (*op.inputs, *op.outputs))
 )
 
@@ -48,7 +48,7 @@ class _Summary(NamedTuple):
 
 def handle_inputs(node: Node, body: Body) -> list[Output]:
     """The inputs that the node uses as resources, rather than for their values."""
-    if node.op in _REF_OPS and is_supported(node):
+    if node.op in REF_OPS and is_supported(node):
         takes_ref = [arg.is_ref for arg in per_port(OPS[node.op].inputs, node.attrs)]
         return [
             s for s, ref in zip(node.inputs, takes_ref, strict=True) if ref or _is_resource(s, body)
@@ -57,7 +57,7 @@ def handle_inputs(node: Node, body: Body) -> list[Output]:
 
 
 def handle_outputs(node: Node) -> list[Output]:
-    if node.op in _REF_OPS and is_supported(node):
+    if node.op in REF_OPS and is_supported(node):
         gives_ref = [arg.is_ref for arg in per_port(OPS[node.op].outputs, node.attrs)]
     elif dtypes.RESOURCE in node.types:
         gives_ref = [False] * len(node.types)

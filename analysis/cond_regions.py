@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from zrt.analysis.colocation import Groups
 from zrt.analysis.cond_states import Condition, StateMap
 from zrt.framework.graph import Body, Node, Output, topological_order
 
@@ -72,7 +73,7 @@ class _Finder:
         self._body = body
         self._order = order
         self._states = StateMap(order)
-        self._parents: dict[str, str] = {}  # a union-find forest over the members of regions
+        self._groups = Groups()  # the members of each region
         self._sides: dict[str, Condition] = {}  # the outermost condition on each node of a branch
         self._spoiled: list[str] = []  # members of regions that have no If form
         used = {source for node in order for source in node.inputs}.union(body.results)
@@ -88,7 +89,7 @@ class _Finder:
         spoiled = set(map(self._root, self._spoiled))
         regions: dict[str, Region] = {}
         for node in self._order:
-            if node.name not in self._parents or (root := self._root(node.name)) in spoiled:
+            if node.name not in self._groups or (root := self._root(node.name)) in spoiled:
                 continue
             region = regions.get(root) or regions.setdefault(root, Region())
             for source in node.inputs:
@@ -131,16 +132,12 @@ class _Finder:
             self._spoiled.append(node.name)
 
     def _join(self, node: Node) -> None:
-        self._parents[node.name] = node.name
+        self._groups.join(node.name, node.name)
         for name in filter(self._is_inside, node.predecessors()):
-            self._parents[self._root(node.name)] = self._root(name)
+            self._groups.join(name, node.name)
 
     def _root(self, name: str) -> str:
-        parents = self._parents
-        while parents[name] != name:
-            parents[name] = parents[parents[name]]
-            name = parents[name]
-        return name
+        return str(self._groups.find(name))
 
 
 def _strong_components(needs: Mapping[str, list[str]]) -> Iterator[list[str]]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from zrt.analysis.bodies import (
-    SWITCH_OPS,
     Library,
     identity,
     is_stateful,
@@ -16,6 +15,7 @@ from zrt.analysis.bodies import (
     witness,
 )
 from zrt.analysis.calls import CALL_OPS, checked_functions
+from zrt.analysis.liveness import SWITCH_OPS
 from zrt.analysis.specialize import specialized
 from zrt.framework.graph import Body, Graph, Namer, Node, Output, topological_order
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from zrt.analysis.bodies import Library, rewrite_bodies, unique, witness
+from zrt.analysis.colocation import REF_OPS
 from zrt.analysis.resource_safety import REF_FORWARDING_OPS
 from zrt.analysis.validate import is_supported
 from zrt.framework import dtypes
@@ -17,14 +18,11 @@ from zrt.framework.graph import Body, Graph, Namer, Node, Output, topological_or
 from zrt.framework.ops import per_port
 from zrt.kernels import OPS
 
-_REF_OPS = frozenset(
-    name for name, op in OPS.items() if any(arg.is_ref for arg in (*op.inputs, *op.outputs))
-)
 _ALWAYS_READY_OPS = frozenset({"Const", "Variable", "VariableV2", "_Arg"})
 
 
 def lower_refs(graph: Graph) -> Graph:
-    return rewrite_bodies(graph, _REF_OPS, _lower)
+    return rewrite_bodies(graph, REF_OPS, _lower)
 
 
 def _lower(body: Body, library: Library) -> Body:
@@ -39,7 +37,7 @@ def _lower(body: Body, library: Library) -> Body:
 
 
 def _has_refs(node: Node) -> bool:
-    return node.op in _REF_OPS and is_supported(node)
+    return node.op in REF_OPS and is_supported(node)
 
 
 def _ref_inputs(node: Node) -> list[bool]:
@@ -71,7 +69,7 @@ class _Lowering:
         self.nodes[node.name] = node._replace(types=tuple(types))
 
     def read_inputs(self, node: Node) -> None:
-        if node.op not in _REF_OPS and self._homes.keys().isdisjoint(node.inputs):
+        if node.op not in REF_OPS and self._homes.keys().isdisjoint(node.inputs):
             return
         ports = list(zip(node.inputs, _ref_inputs(node), strict=True))
         for source, is_ref in ports:

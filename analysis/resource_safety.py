@@ -102,7 +102,7 @@ def incompatible_pairs(
             upstream |= 0 if _is_back_edge(nodes[name], node) else writers[name]
         access = accesses.get(node.name)
         if access in (Access.READ, Access.MODIFY):
-            pairs.extend((source, index[node.name]) for source in set_bits(upstream))
+            pairs.extend((source, index[node.name]) for source in _set_bits(upstream))
         if access in (Access.WRITE, Access.MODIFY):
             upstream |= 1 << index[node.name]
         writers[node.name] = upstream
@@ -113,6 +113,6 @@ def _is_back_edge(source: Node, destination: Node) -> bool:
     return source.op.endswith("NextIteration") and destination.op.endswith("Merge")
 
 
-def set_bits(mask: int) -> Iterator[int]:
+def _set_bits(mask: int) -> Iterator[int]:
     """The positions of the ones in `mask`, lowest first."""
     return (position for position, bit in enumerate(reversed(f"{mask:b}")) if bit == "1")
