@@ -7,6 +7,7 @@ import zrt
 from tests.analysis.sketch import Sketch
 from tests.analysis.test_functionalize_while import Counting
 from zrt.analysis import passes
+from zrt.analysis.bodies import MAX_NESTING
 from zrt.analysis.exporting import export_graph
 from zrt.framework import dtypes
 from zrt.framework.graph import Graph
@@ -94,3 +95,17 @@ def test_an_endless_loop_ends_at_its_deadline(cluster, s, device):
         with pytest.raises(zrt.errors.DeadlineExceededError):
             session.run("y:0", {"p:0": True}, timeout=0.3)
         assert not session.run("y:0", {"p:0": False})
+
+
+@pytest.mark.parametrize("device", ["/task:0", "/task:1"])
+def test_loops_nested_to_the_limit_run(cluster, s, device):
+    s.pick_device = lambda: "/task:0"
+    loops = [Counting(s, s.x)]
+    while len(loops) < MAX_NESTING:
+        i = loops[-1].i
+        loops.append(Counting(s, s.const(1, after=[i]), start=s.const(0, after=[i])))
+    done = s.Neg(loops[-1].i, device=device)
+    for loop in reversed(loops):
+        done = loop.close(after=[done])
+    with zrt.Session(cluster.target, graph_def_of(s)) as session:
+        assert session.run(str(done), {"x:0": 2}, timeout=60) == 2

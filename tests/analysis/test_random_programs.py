@@ -1,7 +1,6 @@
 """Random programs give what the plain interpreter gives, however they are planned and placed."""
 
-import collections
-import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -84,26 +83,15 @@ def test_placement_changes_no_result(shared_cluster, generate, random):
             assert results == outcome(Interpreter().run, graph, feeds)
 
 
-class OneThread:
-    """The part of a step that a program with no transfers needs."""
-
-    def __init__(self):
-        self.context = Context(Scope(Store(), Store()))
-        self.lock = threading.Lock()
-        self.queue = collections.deque()
-
-    def schedule(self, node, work):
-        self.queue.append(work)
-
-    def may_block(self):
-        pass
-
-    def run(self, program, feeds):
-        results = []
-        Frame(self, program.main, (), results.extend).start(feeds)
-        while self.queue:
-            self.queue.popleft()()
-        return results
+def run_in_this_thread(program, feeds):
+    """`program` has no transfers, so all it needs of a step is a queue."""
+    queue, results = [], []
+    step = mock.MagicMock(context=Context(Scope(Store(), Store())))
+    step.schedule = lambda node, work: queue.append(work)
+    Frame(step, program.main, (), results.extend).start(feeds)
+    for work in queue:
+        work()
+    return results
 
 
 def check_generated_code(safe):
@@ -111,7 +99,7 @@ def check_generated_code(safe):
     @given(RANDOMS)
     def check(random):
         graph, feeds = random_program(random), random_feeds(random)
-        results = OneThread().run(Program(lowered(graph), safe=safe), feeds)
+        results = run_in_this_thread(Program(lowered(graph), safe=safe), feeds)
         assert results == Interpreter().run(graph, feeds), "stale read"
 
     check()
