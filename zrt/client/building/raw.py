@@ -62,6 +62,8 @@ _RENAMED = {
         op: {"axis": "reduction_indices"}
         for op in ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
     },
+    "Delay": {"in_": "in"},
+    "Error": {"in_": "in"},
     "ExpandDims": {"axis": "dim"},
     "Select": {"x": "t", "y": "e"},
     "Split": {"axis": "split_dim"},
@@ -91,7 +93,7 @@ def attr_annotations(op: OpDef) -> dict[str, str]:
 
 
 def convert_attrs(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The attrs as the IR holds them. None stands for the default."""
+    """The attrs as the IR holds them. None stands for the default, or an unknown shape."""
     annotations = _UNDECLARED | attr_annotations(op)
     attrs = {}
     for key, value in given.items():
@@ -100,7 +102,7 @@ def convert_attrs(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
             raise InvalidArgumentError(
                 f"There is no argument '{key}'.{suggest(key, known)} It takes: {', '.join(known)}."
             )
-        if value is None:
+        if value is None and (key in op.defaults or annotations[key] != "Shape"):
             continue
         try:
             attrs[key] = converter_for(annotations[key])(value)
