@@ -32,7 +32,7 @@ def ops(made):
 
 def test_constants_are_folded_and_twins_merged_unless_optimisation_is_off():
     nodes = [
-        placeholder("x"),
+        placeholder("x", shape=[1, 1]),
         const("two", 2),
         node("four", "Square", "two"),
         node("a", "MatMul", "x", "four"),
@@ -133,9 +133,8 @@ def test_a_segment_has_one_set_of_blocking_ancestors_and_no_incompatible_pair(pr
         assert all(len({blockers[n.name] for n in segment.nodes}) == 1 for segment in segments)
 
         owner = {n.name: i for i, segment in enumerate(segments) for n in segment.nodes}
-        by_id = list(body.nodes)
         for first, second in incompatible_pairs(share.graph):
-            assert owner[by_id[first]] != owner[by_id[second]]
+            assert owner[first] != owner[second]
 
 
 @SEEDED
