@@ -145,8 +145,7 @@ def test_a_graph_survives_export_and_import(program):
 
 
 def test_a_very_deep_graph_needs_no_recursion():
-    chain = [node(f"n{i + 1}", "Identity", f"n{i}", f"^n{i}") for i in range(5000)]
-    (share,) = plan(
-        [placeholder("n0"), *reversed(chain)], ["n5000:0"], feeds=["n0:0"]
-    ).shares.values()
-    assert sum(len(s.nodes) for s in Cutter({}).cut(share.graph.main)) >= 4999
+    chain = [node(f"n{i + 1}", "Neg", f"n{i}", f"^n{i}") for i in range(5000)]
+    made = plan([placeholder("n0"), *reversed(chain)], ["n5000:0"], feeds=["n0:0"])
+    (share,) = made.shares.values()
+    assert sum(len(s.nodes) for s in Cutter({}).cut(share.graph.main)) == 5000
