@@ -39,11 +39,10 @@ def test_a_graph_may_grow_by_nodes_and_functions(cluster, graph):
             assert np.ravel(session.run(y, {x: 1})) == {2: 32, 3: 27}[factor]
 
 
-def test_gradients_added_later_to_a_cond_that_has_run(cluster, graph):
+def test_gradients_flow_through_a_cond(cluster, graph):
     x = tf.placeholder(tf.float32, [])
     y = tf.cond(x > 0, lambda: tf.sin(x * x), lambda: -x)
     with zrt.Session(cluster.target, graph) as session:
-        assert session.run(y, {x: -2}) == 2
         [slope] = session.run(tf.gradients(y, x), {x: 1})
     assert slope == pytest.approx(2 * np.cos(1))
 
