@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from zrt.analysis.prune import PLACEHOLDER_OPS, Signature, prune
-from zrt.analysis.resource_safety import Access, access_of
 from zrt.analysis.validate import is_supported
 from zrt.formats.confinement import WRITING_OPS
 from zrt.framework import dtypes
@@ -14,6 +14,7 @@ from zrt.kernels import OPS
 
 _VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 _SAVER_OPS = WRITING_OPS | {"Restore", "RestoreSlice", "RestoreV2"}
+_GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
 # The nodes that come with every variable, by the names that TensorFlow and zrt give them.
 _INITIALIZER = "Assign"
 _COMPANIONS = (
@@ -38,10 +39,10 @@ def variables_of(body: Body) -> list[Node]:
 
 
 def outputs_of(body: Body) -> list[Output]:
-    """The tensors of nodes that nothing reads; updates and constants only for want of others."""
+    """The tensors of nodes that nothing reads; constants and training only for want of others."""
     read = {source.node for node in body.nodes.values() for source in node.inputs}
     last = [node for node in _top_level_work(body) if node.name not in read and _tensors(node)]
-    computed = [node for node in last if node.inputs and not _is_update(node)]
+    computed = [node for node in last if node.inputs and not _is_training(node)]
     return [tensor for node in computed or last for tensor in _tensors(node)]
 
 
@@ -76,9 +77,9 @@ def _tensors(node: Node) -> list[Output]:
     return [Output(node.name, port) for port, t in enumerate(types) if not dtypes.is_opaque(t)]
 
 
-def _is_update(node: Node) -> bool:
+def _is_training(node: Node) -> bool:
     takes_ref = is_supported(node) and any(arg.is_ref for arg in OPS[node.op].inputs)
-    return takes_ref or access_of(node) is Access.WRITE
+    return takes_ref or bool(_GRADIENT_SCOPE.search(node.name))
 
 
 def _top_level_work(body: Body) -> Iterator[Node]:

@@ -14,6 +14,7 @@ import numpy as np
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import STRING, Array
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.framework.text import printable
 from zrt.kernels.context import Context, ResourceKey
 from zrt.kernels.indexing import scalar
 from zrt.kernels.registry import kernel
@@ -29,7 +30,8 @@ _LOG_LEVELS = {
 
 
 def _readable(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
+    """A graph's text must not steer the terminal."""
+    return printable(data.decode(errors="backslashreplace"))
 
 
 def _show(value: Any, edge_items: int) -> str:
@@ -81,7 +83,7 @@ def print_v2(value: Array, *, output_stream: str = "stderr", end: str = "\n") ->
     if output_stream in _LOG_LEVELS:
         _log.log(_LOG_LEVELS[output_stream], "%s", text)
     elif output_stream in ("stdout", "stderr"):
-        print(text + end, end="", file=getattr(sys, output_stream), flush=True)
+        print(text + printable(end), end="", file=getattr(sys, output_stream), flush=True)
     else:
         raise UnimplementedError(
             f"Attr 'output_stream' is {output_stream!r}, but a graph may print only to stdout, "

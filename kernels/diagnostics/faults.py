@@ -7,6 +7,7 @@ import threading
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InternalError
+from zrt.framework.text import printable
 from zrt.kernels.context import Context
 from zrt.kernels.registry import kernel
 
@@ -16,7 +17,7 @@ _log = logging.getLogger(__name__)
 @kernel("Error", inputs=["in: T"], outputs=["out: T"], stateful=True)
 def error(value: Array, *, message: str, log_error: bool = False) -> Array:
     if log_error:
-        _log.error("ErrorOp: %s", message)
+        _log.error("ErrorOp: %s", printable(message))
     raise InternalError(message)
 
 

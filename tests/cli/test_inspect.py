@@ -37,7 +37,9 @@ def test_the_overview_has_inputs_outputs_counts_and_unsupported_ops(command):
 
 def test_a_saved_model_shows_its_signatures_and_plan(command):
     samples.write_saved_model(Path("model"), samples.meta_graph())
-    assert "Signature serving_default:\n  input x: float32" in command("inspect", "model").out
+    out = command("inspect", "model").out
+    assert "Signature serving_default:\n  input x: float32" in out
+    assert out.endswith("Races in grow: none\nRaces in serving_default: none\n")
     assert "Mul(" in command("inspect", "model", "--plan").out
 
 

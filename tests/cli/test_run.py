@@ -142,6 +142,15 @@ def test_bad_input_gives_one_message(command, arguments, text):
     assert sorted(os.listdir()) == before
 
 
+def test_what_a_graph_prints_and_returns_is_escaped(tmp_path):
+    with saved_as(tmp_path / "g.pb"):
+        text = zrt.constant("\x1b[2J")
+        with zrt.control_dependencies([zrt.raw_ops.PrintV2(input=text, end="\x07\n")]):
+            named("y", text)
+    with start("run", tmp_path / "g.pb", stdout=subprocess.PIPE) as process:
+        assert process.communicate() == ("y: string, shape []\n  b'\\x1b[2J'\n", "\\x1b[2J\\x07\n")
+
+
 def write_endless(path):
     with saved_as(path):
         started = zrt.raw_ops.PrintV2(input="started")

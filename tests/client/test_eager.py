@@ -190,6 +190,8 @@ def test_variables_keep_their_values_while_old_plans_are_dropped(context, monkey
     assert len(context._runner._callables) <= 3
     with pytest.raises(errors.InvalidArgumentError, match="ReadVariableOp"):
         first.numpy()
+    with pytest.raises(errors.InvalidArgumentError, match="ReadVariableOp"):
+        context.execute("Neg", [first])
 
 
 def test_a_named_variable_is_the_one_that_sessions_see(cluster, context):

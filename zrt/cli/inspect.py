@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
@@ -11,11 +11,11 @@ from zrt.analysis import ends, planner, rendering
 from zrt.analysis.place import Devices, place
 from zrt.analysis.prune import Signature, prune, unsupported_ops
 from zrt.analysis.races import MAX_RACES, find_races
-from zrt.cli.model import Model, model_options, short_name, step_of
+from zrt.cli.model import Model, model_options, short_name, step_of, tensors_by_key
 from zrt.cli.terminal import print_lines
 from zrt.formats.files import listing
 from zrt.framework.devices import DeviceSpec
-from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.framework.errors import InvalidArgumentError, OpError
 from zrt.framework.graph import Graph, Output
 from zrt.worker.program import Program
 
@@ -68,7 +68,7 @@ def inspect(
         for job, count in model.jobs(workers).items()
         for task in range(count)
     ]
-    step = _fully_fed(model, fed, model.fetches(fetches).values())
+    step = _fully_fed(model.graph, step_of(fed, model.fetches(fetches).values()))
     after = after or _SEGMENTS
     graphs = _graphs_after(after, model.graph, step, Devices(names, soft=soft_placement))
     if form == "python":
@@ -78,9 +78,8 @@ def inspect(
         print_lines(render(rendering.listings(graphs, segmented=after == _SEGMENTS)))
 
 
-def _fully_fed(model: Model, fed: Sequence[Output], fetches: Iterable[str]) -> Signature:
-    names = list(fetches)
-    return step_of([*fed, *ends.unfed_inputs(model.graph, step_of(fed, names))], names)
+def _fully_fed(graph: Graph, step: Signature) -> Signature:
+    return step._replace(feeds=(*step.feeds, *map(str, ends.unfed_inputs(graph, step))))
 
 
 def _graphs_after(wanted: str, graph: Graph, step: Signature, devices: Devices) -> dict[str, Graph]:
@@ -130,22 +129,36 @@ def _overview(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> It
             for op, nodes in unsupported_ops(bodies).items()
         ],
     )
-    yield from _races(model, fed, fetches)
+    steps = _steps(model, fed, fetches)
+    if not ends.variables_of(graph.main):
+        yield from _section("Races", [])
+        return
+    for title, step in steps.items():
+        yield from _section(title, _races(graph, step))
 
 
-def _races(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> Iterator[str]:
-    main = model.graph.main
-    if fetches or model.signature:
-        title, wanted = "Races", list(model.fetches(fetches).values())
-    else:
-        title, wanted = "Races, if one step ran the whole graph", list(ends.all_work(main))
-    if not wanted or not ends.variables_of(main):
-        return _section("Races", [])
+def _steps(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> dict[str, Signature]:
+    """The steps to check for races, by title."""
+    if fetches:
+        return {"Races": step_of(fed, model.fetches(fetches).values())}
+    steps = {
+        f"Races in {name}": step_of(
+            tensors_by_key(signature.inputs).values(), tensors_by_key(signature.outputs).values()
+        )
+        for name, signature in model.stored.signatures.items()
+    }
+    title = "Races, if one step ran the whole graph"
+    return steps or {title: step_of(fed, ends.all_work(model.graph.main))}
+
+
+def _races(graph: Graph, step: Signature) -> list[str]:
+    if not step.fetches and not step.targets:
+        return []
     try:
-        races = find_races(prune(model.graph, _fully_fed(model, fed, wanted)))
-    except (UnimplementedError, InvalidArgumentError) as error:
-        return _section(title, [f"not checked: {error.message}"])
-    return _section(title, [*map(str, races), *["..."] * (len(races) >= MAX_RACES)])
+        races = find_races(prune(graph, _fully_fed(graph, step)))
+    except OpError as error:
+        return [f"not checked: {error.message}"]
+    return [*map(str, races), *["..."] * (len(races) >= MAX_RACES)]
 
 
 def _section(title: str, lines: Sequence[str]) -> Iterator[str]:

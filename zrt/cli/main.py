@@ -10,8 +10,8 @@ import click
 
 from zrt.cli.inspect import inspect
 from zrt.cli.run import run
-from zrt.cli.terminal import printable
 from zrt.framework.errors import OpError
+from zrt.framework.text import printable
 from zrt.transport import memory
 
 _WITH_ALLOCATOR = "yes (large results are born in shared memory, and move with no copy)"

@@ -64,8 +64,8 @@ class Model:
         self.stored = open_model(path, tags or None)
         self.graph = import_graph(self.stored.graph_def)
         self.signature = _choose(self.stored.signatures, signature)
-        self.inputs = _tensors_by_key(self.signature.inputs) if self.signature else {}
-        self._outputs = _tensors_by_key(self.signature.outputs) if self.signature else {}
+        self.inputs = tensors_by_key(self.signature.inputs) if self.signature else {}
+        self._outputs = tensors_by_key(self.signature.outputs) if self.signature else {}
 
     def feed(self, name: str) -> Output:
         return find_tensor(self.graph.main.nodes, self._in_graph(name, self.inputs, "Feed"), "Feed")
@@ -131,7 +131,7 @@ def short_name(tensor: Output) -> str:
     return str(tensor) if tensor.port else tensor.node
 
 
-def step_of(feeds: Iterable[Output], fetches: Iterable[str]) -> Signature:
+def step_of(feeds: Iterable[Output | str], fetches: Iterable[str]) -> Signature:
     names = list(fetches)
     return Signature(
         tuple(dict.fromkeys(map(str, feeds))),
@@ -148,7 +148,7 @@ def _choose(
     return next(iter(known.values())) if len(known) == 1 else known.get(_DEFAULT_SIGNATURE)
 
 
-def _tensors_by_key(ports: Mapping[str, signatures.Port]) -> dict[str, str]:
+def tensors_by_key(ports: Mapping[str, signatures.Port]) -> dict[str, str]:
     """The parts of a sparse or ragged value are key/0, key/1 and so on."""
     found = {}
     for key, port in ports.items():

@@ -13,7 +13,7 @@ from zrt.client.eager.handle import Handle
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, UnimplementedError, suggest
-from zrt.framework.ops import ArgDef, OpDef, group
+from zrt.framework.ops import ArgDef, OpDef, group, per_port
 from zrt.kernels.registry import OPS, RUNTIME_KEYWORDS
 from zrt.transport import memory
 from zrt.transport.copying import copy_into
@@ -43,7 +43,7 @@ def make_call(op_name: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> 
         call = Call(op, handles, attrs, op.output_types(attrs))
     except (InvalidArgumentError, ValueError, TypeError, OverflowError) as error:
         raise InvalidArgumentError(f"{op_name}: {error}") from None
-    _refuse_graph_only(call)
+    _refuse_what_cannot_run(call)
     return call
 
 
@@ -51,8 +51,11 @@ def makes_resource(call: Call) -> bool:
     return call.types == (dtypes.RESOURCE,) and not call.inputs
 
 
-def _refuse_graph_only(call: Call) -> None:
+def _refuse_what_cannot_run(call: Call) -> None:
     op = call.op
+    taken = (arg.fixed_type for arg in per_port(op.inputs, call.attrs))
+    if any(h._resource and t is None for h, t in zip(call.inputs, taken, strict=True)):
+        raise InvalidArgumentError(f"{op.name} takes no resource. Read it, as by ReadVariableOp.")
     has_ref = any(arg.is_ref for arg in (*op.inputs, *op.outputs))
     stays_on_worker = any(map(dtypes.is_opaque, call.types)) and not makes_resource(call)
     if op.kernel is None or has_ref or stays_on_worker:
