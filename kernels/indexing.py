@@ -35,6 +35,13 @@ def scalar(value: Array, name: str) -> Any:
     return value.item()
 
 
+def length_in(value: Array, name: str, least: int = 0) -> int:
+    length: int = scalar(value, name)
+    if length < least:
+        raise InvalidArgumentError(f"{name} must be at least {least}, but is {length}.")
+    return length
+
+
 def vector(value: Array, name: str) -> list[Any]:
     check_rank(value, 1, name)
     items: list[Any] = value.tolist()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 Item = TypeVar("Item")
 
@@ -17,14 +19,20 @@ Item = TypeVar("Item")
 _SHARES_PER_THREAD = 4
 
 _threads = 1
-_pool: ThreadPoolExecutor
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(_threads - 1, 1), "zrt-kernel")
 
 
 def set_threads(count: int) -> None:
     """Let a kernel use `count` threads, its caller included. None starts before it is needed."""
-    global _threads, _pool
+    global _threads
     _threads = max(count, 1)
-    _pool = ThreadPoolExecutor(max(count - 1, 1), "zrt-kernel")
+    _pool.cache_clear()
 
 
 def threads() -> int:
@@ -44,7 +52,7 @@ def for_each(function: Callable[[Item], object], items: Iterable[Item]) -> None:
     nobody, and `function` may itself call `for_each`.
     """
     calls = deque(partial(function, item) for item in items)
-    helpers = [_pool.submit(_drain, calls) for _ in range(min(_threads, len(calls)) - 1)]
+    helpers = [_pool().submit(_drain, calls) for _ in range(min(_threads, len(calls)) - 1)]
     try:
         _drain(calls)
     finally:
@@ -70,5 +78,4 @@ def _take(calls: deque[partial[object]]) -> partial[object] | None:
         return None
 
 
-set_threads(1)
-os.register_at_fork(after_in_child=lambda: set_threads(_threads))
+os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -11,6 +11,7 @@ one. A 0-d numeric tensor may be a numpy scalar, both coming in and going out.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 OPS: dict[str, OpDef] = {}
 RUNTIME_KEYWORDS = frozenset({"context", "node", "device"})
+
+_parse = functools.cache(ArgDef.parse)  # most ops share their specs, and every process pays
 
 
 def declare(
@@ -38,7 +41,7 @@ def declare(
         code = function.__code__
         keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         defaults = function.__kwdefaults__ or {}
-    signature = tuple(map(ArgDef.parse, inputs)), tuple(map(ArgDef.parse, outputs))
+    signature = tuple(map(_parse, inputs)), tuple(map(_parse, outputs))
     for name in names:
         if name in OPS:
             raise ValueError(f"op {name} is declared twice")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from zrt.kernels.indexing import (
     shape_of,
     sizes,
 )
+from zrt.kernels.math.precision import FLOATS
 from zrt.kernels.registry import kernel
 
 _BLOCK = 1 << 15  # elements whose indices fit the cache
@@ -42,6 +44,8 @@ def scatter_nd_index(
             f"indices ({shape_of(indices)}) and updates ({shape_of(updates)}) do not fit shape "
             f"{list(shape)}: updates needs indices.shape[:-1] + shape[indices.shape[-1]:]."
         )
+    if indices.ndim == 1:  # TensorFlow checks a vector as a column, but uses only its first index
+        coordinates, updates = coordinates[:1], updates[:1]
     if ignores_bad_indices(bad_indices_policy):
         valid = inside(coordinates, shape[:depth])
         return tuple(coordinates[valid].T), updates[valid]
@@ -50,27 +54,36 @@ def scatter_nd_index(
 
 
 def combine_rows(combine: np.ufunc, target: Array, rows: Array, updates: Array) -> None:
-    """`combine.at(target, rows, updates)`, for a contiguous matrix."""
+    """`combine.at(target, rows, updates)`, for a contiguous target and a vector of rows."""
     # `ufunc.at` is quick only on vectors, so each element gets an index, a block at a time.
-    width = target.shape[1]
-    step = max(_BLOCK // width, 1)
-    for start in range(0, len(rows), step):
+    width = math.prod(target.shape[1:])
+    step = max(_BLOCK // max(width, 1), 1)
+    for start in range(0, len(rows) if width else 0, step):
         block = slice(start, start + step)
-        places = rows[block, None] * width + np.arange(width)
+        places = rows[block, None].astype(np.intp, copy=False) * width + np.arange(width)
         combine.at(target.reshape(-1), places.ravel(), updates[block].ravel())
+
+
+def effective_updates(combine: object, updates: Array) -> Array:
+    """Scattering a minimum or a maximum passes over the NaNs among the updates."""
+    if combine not in (np.minimum, np.maximum) or updates.dtype not in FLOATS:
+        return updates
+    neutral = np.array(np.inf if combine is np.minimum else -np.inf, updates.dtype)
+    return np.where(np.isnan(updates), neutral, updates)
 
 
 def _scatter_into(
     target: Array, indices: Array, updates: Array, combine: np.ufunc | None, policy: str
 ) -> Array:
-    if indices.size:  # only the ops on variables take a vector for a column of indices
+    if indices.size:  # only the ops on variables take a vector of indices
         check_least_rank(indices, 2, "indices")
     index, slices = scatter_nd_index(target.shape, indices, updates, policy)
     if combine is None:
         target[index] = slices
     elif slices.size:
         rows = np.ravel_multi_index(index, target.shape[: len(index)])
-        combine_rows(combine, target.reshape(-1, slices[0, ...].size), rows, slices)
+        slices = effective_updates(combine, slices)
+        combine_rows(combine, target.reshape(-1, *slices.shape[1:]), rows, slices)
     return target
 
 

@@ -15,13 +15,14 @@ from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.indexing import scalar, shape_of
 from zrt.kernels.registry import kernel
-from zrt.proto.summary_pb2 import HistogramProto, Summary
 
 _LARGEST = sys.float_info.max
 
 
 @kernel("ScalarSummary", inputs=["tags: string", "values: T"], outputs=["summary: string"])
 def scalar_summary(tags: Array, values: Array) -> bytes:
+    from zrt.proto.summary_pb2 import Summary
+
     if tags.shape != values.shape:
         raise InvalidArgumentError(f"tags has {shape_of(tags)}, but values has {shape_of(values)}.")
     summary = Summary()
@@ -42,6 +43,8 @@ def _bucket_limits() -> Array:
 
 @kernel("HistogramSummary", inputs=["tag: string", "values: T"], outputs=["summary: string"])
 def histogram_summary(tag: Array, values: Array) -> bytes:
+    from zrt.proto.summary_pb2 import HistogramProto, Summary
+
     name = scalar(tag, "tag")
     numbers = values.ravel().astype(np.float64)
     if not np.isfinite(numbers).all():
@@ -67,6 +70,8 @@ def histogram_summary(tag: Array, values: Array) -> bytes:
     outputs=["summary: string"],
 )
 def tensor_summary_v2(tag: Array, value: Array, metadata: Array) -> bytes:
+    from zrt.proto.summary_pb2 import Summary
+
     entry = Summary.Value(
         tag=scalar(tag, "tag"),
         tensor=tensor_proto.from_array(value),
@@ -77,6 +82,8 @@ def tensor_summary_v2(tag: Array, value: Array, metadata: Array) -> bytes:
 
 @kernel("MergeSummary", inputs=["inputs: N * string"], outputs=["summary: string"])
 def merge_summary(summaries: Sequence[Array]) -> bytes:
+    from zrt.proto.summary_pb2 import Summary
+
     items = [item for summary in summaries for item in summary.flat]
     try:
         tags = [value.tag for item in items for value in Summary.FromString(item).value]

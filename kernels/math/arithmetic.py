@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from zrt.framework.dtypes import VARIANT, Array
-from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.errors import InternalError, InvalidArgumentError, OpError
 from zrt.kernels.math.elementwise import binary, define, same_shapes, unary, widened
 from zrt.kernels.math.precision import (
     COMPLEXES,
@@ -26,9 +26,9 @@ from zrt.kernels.registry import kernel
 _LONG = 4096  # elements
 
 
-def _check_divisor(x: Any, y: Any) -> None:
+def _check_divisor(x: Any, y: Any, error: type[OpError] = InvalidArgumentError) -> None:
     if not (y.all() if y.ndim else y) and x.size:
-        raise InvalidArgumentError("Integer division by zero.")
+        raise error("Integer division by zero.")
 
 
 def _floor_div_integers(x: Any, y: Any, out: Any = None) -> Any:
@@ -41,13 +41,28 @@ def _floor_mod_integers(x: Any, y: Any, out: Any = None) -> Any:
     return x % y
 
 
-def _truncate_mod_integers(x: Any, y: Any, out: Any = None) -> Any:
+def _mod_integers(x: Any, y: Any, out: Any = None) -> Any:
     _check_divisor(x, y)
     return np.fmod(x, y, out=out)
 
 
-def _truncate_div_integers(x: Any, y: Any, out: Any = None) -> Any:
-    return (x - _truncate_mod_integers(x, y)) // y
+def _div_integers(x: Any, y: Any, out: Any = None) -> Any:
+    return (x - _mod_integers(x, y)) // y
+
+
+def divide(x: Any, y: Any) -> Any:
+    """As the Div op: integers round towards zero."""
+    return _div_integers(x, y) if x.dtype in INTEGERS else x / y
+
+
+def _truncating(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """TensorFlow gives a zero divisor another status code in its two Truncate ops."""
+
+    def checked(x: Any, y: Any, out: Any = None) -> Any:
+        _check_divisor(x, y, InternalError)
+        return formula(x, y, out)
+
+    return checked
 
 
 def _floor_div(x: Any, y: Any, out: Any = None) -> Any:
@@ -144,10 +159,11 @@ def _population_count(x: Any, out: Any = None) -> Any:
 binary("Add AddV2", {NUMBERS | STRINGS: np.add})
 binary("Sub", {NUMBERS: np.subtract})
 binary("Mul", {NUMBERS: np.multiply})
-binary("Div RealDiv", {INEXACT: np.divide, INTEGERS: _truncate_div_integers})
-binary("TruncateDiv", {FLOATS: _truncate_div, INTEGERS: _truncate_div_integers})
+binary("Div RealDiv", {INEXACT: np.divide, INTEGERS: _div_integers})
+binary("TruncateDiv", {FLOATS: _truncate_div, INTEGERS: _truncating(_div_integers)})
 binary("FloorDiv", {FLOATS: _floor_div, INTEGERS: _floor_div_integers})
-binary("Mod TruncateMod", {FLOATS: np.fmod, INTEGERS: _truncate_mod_integers})
+binary("Mod", {FLOATS: np.fmod, INTEGERS: _mod_integers})
+binary("TruncateMod", {FLOATS: np.fmod, INTEGERS: _truncating(_mod_integers)})
 binary("FloorMod", {**widened(FLOATS, _floor_mod), INTEGERS: _floor_mod_integers})
 binary("DivNoNan", widened(INEXACT, _div_no_nan))
 binary("MulNoNan", widened(INEXACT, _mul_no_nan))

@@ -21,7 +21,7 @@ Label = str | int
 Dims = tuple[int, ...]
 
 _ELLIPSIS = "..."
-_TERM = re.compile(r"([^.,>-]*)(\.\.\.)?([^.,>-]*)")
+_TERM = r"([^.,>-]*)(\.\.\.)?([^.,>-]*)"
 
 
 class _Operand(NamedTuple):
@@ -40,7 +40,7 @@ class _Plan(NamedTuple):
 
 
 def _labels(term: str, rank: int | None, ellipsis_rank: int = 0) -> list[Label]:
-    match = _TERM.fullmatch(term)
+    match = re.fullmatch(_TERM, term)
     if match is None:
         raise InvalidArgumentError(f"'{term}' is not a valid term of an equation.")
     before, ellipsis, after = match.groups()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +9,11 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.arrays.scatter import combine_rows
+from zrt.kernels.indexing import check_indices, length_in
+from zrt.kernels.math.arithmetic import divide
 from zrt.kernels.math.precision import (
     FLOATS,
-    INTEGERS,
     NUMBERS,
     REALS,
     finite_extremes,
@@ -20,7 +21,6 @@ from zrt.kernels.math.precision import (
     require,
     widen,
 )
-from zrt.kernels.math.stages import BLOCK
 from zrt.kernels.registry import declare, kernel
 
 # Reduces rows of data, whose ids are valid, into a number of segments.
@@ -33,13 +33,7 @@ _SPARSE = ["data: T", "indices: Tidx", "segment_ids: Tsegmentids"]
 def _combine(ufunc: np.ufunc, initial: Any, data: Array, ids: Array, count: int) -> Array:
     data = widen(data)
     result = np.full((count, *data.shape[1:]), initial, data.dtype)
-    # `ufunc.at` is quick only on vectors, so each element gets an index, a block at a time.
-    width = math.prod(data.shape[1:])
-    step = max(BLOCK // max(width, 1), 1)
-    for start in range(0, len(ids) if width else 0, step):
-        rows = slice(start, start + step)
-        places = ids[rows, None].astype(np.intp) * width + np.arange(width)
-        ufunc.at(result.reshape(-1), places.reshape(-1), data[rows].reshape(-1))
+    combine_rows(ufunc, result, ids, data)
     return result
 
 
@@ -71,9 +65,7 @@ def _min(data: Array, ids: Array, count: int) -> Array:
 def _mean(data: Array, ids: Array, count: int) -> Any:
     total = _sum(data, ids, count)
     divisor = np.maximum(_row_counts(data, ids, count), 1).astype(total.dtype)
-    return (
-        (total - np.fmod(total, divisor)) // divisor if data.dtype in INTEGERS else total / divisor
-    )
+    return divide(total, divisor)
 
 
 def _sqrt_n(data: Array, ids: Array, count: int) -> Any:
@@ -94,18 +86,6 @@ def _zero_if_empty(ufunc: np.ufunc) -> Reducer:
     return reduce
 
 
-def _size(name: str, value: Array) -> int:
-    if value.ndim or value < 0:
-        raise InvalidArgumentError(f"{name} must be a scalar and not negative, but is {value}.")
-    return int(value)
-
-
-def _check_range(name: str, indices: Array, limit: int) -> None:
-    if indices.size and not 0 <= indices.min() <= indices.max() < limit:
-        wrong = indices[(indices < 0) | (indices >= limit)][0]
-        raise InvalidArgumentError(f"{name} holds {wrong}, which is outside [0, {limit}).")
-
-
 def _check_one_id_a_row(data: Array, ids: Array) -> None:
     if ids.ndim != 1 or data.shape[:1] != ids.shape:
         raise InvalidArgumentError(
@@ -120,14 +100,14 @@ def _reduce_sorted(reducer: Reducer, data: Array, ids: Array, count: int | None 
         raise InvalidArgumentError("segment_ids must be sorted.")
     if count is None:
         count = max(int(ids[-1]) + 1, 0) if ids.size else 0
-    _check_range("segment_ids", ids, count)
+    check_indices(ids, count, "segment_ids")
     return narrow(reducer(data, ids, count), data.dtype)
 
 
 def _rows(name: str, data: Array, indices: Array) -> Array:
     if not data.ndim or indices.ndim != 1:
         raise InvalidArgumentError(f"The data must have rows, and {name} must be a vector.")
-    _check_range(name, indices, len(data))
+    check_indices(indices, len(data), name)
     return data.take(indices, axis=0)
 
 
@@ -140,7 +120,7 @@ def _declare_sorted(name: str, reducer: Reducer) -> None:
 
 def _declare_unsorted(name: str, reducer: Reducer) -> None:
     def run(data: Array, ids: Array, num_segments: Array) -> Any:
-        count = _size("num_segments", num_segments)
+        count = length_in(num_segments, "num_segments")
         if data.shape[: ids.ndim] != ids.shape:
             raise InvalidArgumentError(
                 f"The data's shape {list(data.shape)} must start with the ids', {list(ids.shape)}."
@@ -148,7 +128,7 @@ def _declare_unsorted(name: str, reducer: Reducer) -> None:
         data, ids = data.reshape(ids.size, *data.shape[ids.ndim :]), ids.reshape(-1)
         if not (kept := ids >= 0).all():
             data, ids = data[kept], ids[kept]
-        _check_range("segment_ids", ids, count)
+        check_indices(ids, count, "segment_ids")
         return narrow(reducer(data, ids, count), data.dtype)
 
     inputs = ["data: T", "segment_ids: Tindices", "num_segments: Tnumsegments"]
@@ -162,14 +142,14 @@ def _declare_sparse(name: str, reducer: Reducer, power: float) -> None:
         return _reduce_sorted(reducer, _rows("indices", data, indices), ids)
 
     def run_sized(data: Array, indices: Array, ids: Array, num_segments: Array) -> Any:
-        count = _size("num_segments", num_segments)
+        count = length_in(num_segments, "num_segments")
         return _reduce_sorted(reducer, _rows("indices", data, indices), ids, count)
 
     def gradient(grad: Array, indices: Array, ids: Array, output_dim0: Array) -> Any:
-        count = _size("output_dim0", output_dim0)
+        count = length_in(output_dim0, "output_dim0")
         shares = widen(_rows("segment_ids", grad, ids))
         _check_one_id_a_row(shares, indices)
-        _check_range("indices", indices, count)
+        check_indices(indices, count, "indices")
         shares /= _row_counts(grad, ids, len(grad))[ids] ** power
         return narrow(_sum(shares, indices, count), grad.dtype)
 
@@ -217,7 +197,7 @@ def _check_weights(values: Array, weights: Array) -> None:
 @kernel("Bincount", inputs=["arr: int32", "size: int32", "weights: T"], outputs=["bins: T"])
 def bincount(values: Array, size: Array, weights: Array) -> Any:
     _check_weights(values, weights)
-    return _count_rows(values.reshape(1, -1), _size("size", size), weights)[0]
+    return _count_rows(values.reshape(1, -1), length_in(size, "size"), weights)[0]
 
 
 @kernel("DenseBincount", inputs=["input: Tidx", "size: Tidx", "weights: T"], outputs=_OUTPUT)
@@ -229,5 +209,5 @@ def dense_bincount(
     _check_weights(values, weights)
     if binary_output:
         weights = np.empty(0, weights.dtype)
-    counts = _count_rows(np.atleast_2d(values), _size("size", size), weights)
+    counts = _count_rows(np.atleast_2d(values), length_in(size, "size"), weights)
     return (np.minimum(counts, 1) if binary_output else counts)[... if values.ndim == 2 else 0]

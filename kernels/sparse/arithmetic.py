@@ -10,6 +10,7 @@ import numpy as np
 from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.indexing import axis_in, check_coordinates, check_rank, shape_of
+from zrt.kernels.math.arithmetic import divide
 from zrt.kernels.registry import kernel
 from zrt.kernels.sparse.layout import SPARSE_OUTPUTS, flat_positions, indices_at, read_sparse
 
@@ -109,15 +110,6 @@ def sparse_add(
     return indices_at(positions[kept], dims), sums[kept], a_shape
 
 
-def _divide(dividends: Array, divisors: Array) -> Array:
-    if dividends.dtype.kind not in "iu":
-        return dividends / divisors
-    if not divisors.all():
-        raise InvalidArgumentError("Integer division by zero.")
-    quotients: Array = (dividends - np.fmod(dividends, divisors)) // divisors
-    return quotients
-
-
 def _declare_cwise(name: str, apply: Callable[[Array, Array], Array]) -> None:
     @kernel(name, inputs=[*_SP_INPUTS, "dense: T"], outputs=["output: T"])
     def cwise(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
@@ -127,7 +119,7 @@ def _declare_cwise(name: str, apply: Callable[[Array, Array], Array]) -> None:
 
 _declare_cwise("SparseDenseCwiseAdd", np.add)
 _declare_cwise("SparseDenseCwiseMul", np.multiply)
-_declare_cwise("SparseDenseCwiseDiv", _divide)
+_declare_cwise("SparseDenseCwiseDiv", divide)
 
 
 def _declare_reduction(name: str, combine: np.ufunc) -> None:

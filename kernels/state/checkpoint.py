@@ -6,18 +6,20 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zrt.formats import confinement, files
-from zrt.formats.checkpoint_reader import Checkpoint, exists, open_checkpoint
-from zrt.formats.checkpoint_writer import Saved, merge_checkpoints, write_checkpoint
-from zrt.formats.slices import Slice
+from zrt.formats import confinement
 from zrt.framework.attrs import bytes_of, text_of
 from zrt.framework.dtypes import STRING, Array, DType, name_of
 from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
 from zrt.kernels.context import Context
 from zrt.kernels.registry import kernel
+
+if TYPE_CHECKING:
+    from zrt.formats.checkpoint_reader import Checkpoint
+    from zrt.formats.slices import Slice
 
 _TENSOR_LIST = ["prefix: string", "tensor_names: string", "shape_and_slices: string"]
 
@@ -29,10 +31,14 @@ def _texts(tensor: Array, role: str, count: int) -> list[str]:
 
 
 def _path(tensor: Array) -> Path:
-    return files.as_path(_texts(tensor, "The path", 1)[0])
+    from zrt.formats.files import as_path
+
+    return as_path(_texts(tensor, "The path", 1)[0])
 
 
 def _names_and_parts(names: Array, specs: Array, count: int) -> list[tuple[str, Slice | None]]:
+    from zrt.formats.slices import Slice
+
     parts = map(Slice.parse, _texts(specs, "shape_and_slices", count))
     return list(zip(_texts(names, "tensor_names", count), parts, strict=True))
 
@@ -51,6 +57,8 @@ def _read(checkpoint: Checkpoint, name: str, part: Slice | None, dtype: DType) -
 def restore(
     prefix: Array, names: Array, specs: Array, *, dtypes: Sequence[DType], context: Context
 ) -> list[Array]:
+    from zrt.formats.checkpoint_reader import open_checkpoint
+
     wanted = _names_and_parts(names, specs, len(dtypes))
     tensors = []
     with open_checkpoint(_path(prefix)) as checkpoint:
@@ -84,6 +92,8 @@ def restore_whole(pattern: Array, name: Array, *, dt: DType, context: Context) -
 
 @kernel("SaveV2", inputs=[*_TENSOR_LIST, "tensors: list(dtypes)"], blocking=True)
 def save(prefix: Array, names: Array, specs: Array, tensors: Sequence[Array]) -> None:
+    from zrt.formats.checkpoint_writer import Saved, write_checkpoint
+
     places = _names_and_parts(names, specs, len(tensors))
     saved = zip(places, map(np.asarray, tensors), strict=True)
     write_checkpoint(_path(prefix), [Saved(name, array, part) for (name, part), array in saved])
@@ -101,7 +111,11 @@ def merge(
     delete_old_dirs: bool = True,
     allow_missing_files: bool = False,
 ) -> None:
-    sources = [files.as_path(prefix) for prefix in prefixes.flat]
+    from zrt.formats.checkpoint_reader import exists
+    from zrt.formats.checkpoint_writer import merge_checkpoints
+    from zrt.formats.files import as_path
+
+    sources = [as_path(prefix) for prefix in prefixes.flat]
     present = [source for source in sources if not allow_missing_files or exists(source)]
     merge_checkpoints(present, _path(destination))
     if delete_old_dirs:

@@ -12,14 +12,7 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
-from zrt.kernels.indexing import blank, scalar, vector
-
-
-def length_in(value: Array, name: str, least: int = 0) -> int:
-    length: int = scalar(value, name)
-    if length < least:
-        raise InvalidArgumentError(f"{name} must be at least {least}, but is {length}.")
-    return length
+from zrt.kernels.indexing import blank, vector
 
 
 def check_element_dtype(held: DType, used: DType) -> None:

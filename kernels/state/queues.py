@@ -13,11 +13,11 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import Context
-from zrt.kernels.indexing import blank
+from zrt.kernels.indexing import blank, length_in
 from zrt.kernels.registry import kernel
 from zrt.kernels.state import elements, resources
 from zrt.kernels.state.blocking_queue import Element, Queue, QueueSpec
-from zrt.kernels.state.resources import Handle, Lifetime, handle_kernel
+from zrt.kernels.state.resources import Handle, handle_kernel
 
 _COMPONENTS_IN = "components: list(Tcomponents)"
 _COMPONENTS_OUT = "components: list(component_types)"
@@ -115,9 +115,11 @@ def shuffle_queue(
 
 
 def _find(handle: Handle, context: Context) -> Queue:
-    is_shared = resources.checked(handle).lifetime is Lifetime.CLUSTER
-    remedy = "Call Session.reset" if is_shared else "Open a new session"
-    resources.refuse_if_lost(handle, context, "Queue", f"{remedy} to start with an empty one.")
+    remedy = (
+        "To start with an empty one, call Session.reset, "
+        "or open a new session if this one's state is isolated."
+    )
+    resources.refuse_if_lost(resources.checked(handle), context, "Queue", remedy)
     return resources.find(handle, context, Queue)
 
 
@@ -183,7 +185,7 @@ def _batch(spec: QueueSpec, taken: Sequence[Element]) -> list[Array]:
 
 
 def _dequeue_batch(queue: Queue, n: Array, may_be_short: bool, context: Context) -> list[Array]:
-    count = elements.length_in(n, "The number of elements")
+    count = length_in(n, "The number of elements")
     if not queue.spec.shapes:
         raise InvalidArgumentError(f"Queue {queue.name} needs shapes to give batches.")
     if count == 0:

@@ -13,10 +13,9 @@ import numpy as np
 from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.context import Context, ResourceKey
-from zrt.kernels.indexing import check_rank, scalar, sizes, vector
+from zrt.kernels.indexing import check_rank, length_in, scalar, sizes, vector
 from zrt.kernels.math.precision import FLOATS, INTEGERS, require
 from zrt.kernels.registry import kernel
-from zrt.kernels.state.elements import length_in
 from zrt.kernels.state.seeds import generator_of, seeded_generator
 from zrt.kernels.state.variables import VariableHandle, check_dtype, find_variable
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from zrt.formats import files
 from zrt.framework import dtypes
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import Array, DType
@@ -25,7 +24,9 @@ _LINE_NUMBER = -1
 
 def _read_lines(path: Path, count: int) -> list[bytes]:
     """The first `count` lines, or all if it is -1, without line ends or a byte-order mark."""
-    with files.open_regular(path) as file, files.typed_errors("read", path):
+    from zrt.formats.files import open_regular, typed_errors
+
+    with open_regular(path) as file, typed_errors("read", path):
         if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
             file.seek(0)
         wanted = itertools.islice(file, None if count == -1 else count)
@@ -74,6 +75,8 @@ def initialize_from_file(
     context: Context,
 ) -> None:
     spec = resources.find(handle, context, Table).spec
+    from zrt.formats.files import as_path
+
     separator = bytes_of(delimiter)
     if len(separator) != 1:
         raise InvalidArgumentError(f"Attr 'delimiter' must be one character, not {delimiter!r}.")
@@ -81,7 +84,7 @@ def initialize_from_file(
         raise InvalidArgumentError(
             "Attrs 'key_index' and 'value_index' must be at least -2, and 'vocab_size' at least -1."
         )
-    path = files.as_path(scalar(filename, "filename"))
+    path = as_path(scalar(filename, "filename"))
     lines = _read_lines(path, vocab_size)
     keys = _column(lines, key_index, spec.key_dtype, separator, offset, path)
     values = _column(lines, value_index, spec.value_dtype, separator, offset, path)

@@ -16,10 +16,10 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels.context import Context
-from zrt.kernels.indexing import blank, scalar, vector
+from zrt.kernels.indexing import blank, length_in, scalar, vector
 from zrt.kernels.registry import Kernel, kernel
 from zrt.kernels.state import elements, resources
-from zrt.kernels.state.elements import length_in, merge_shapes
+from zrt.kernels.state.elements import merge_shapes
 from zrt.kernels.state.resources import Handle
 
 _FLOW = np.float32(0)

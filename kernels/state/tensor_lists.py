@@ -12,10 +12,10 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
-from zrt.kernels.indexing import blank, scalar, vector
+from zrt.kernels.indexing import blank, length_in, scalar, vector
 from zrt.kernels.registry import kernel
 from zrt.kernels.state import elements
-from zrt.kernels.state.elements import length_in, merge_shapes, partial_shape
+from zrt.kernels.state.elements import merge_shapes, partial_shape
 from zrt.kernels.state.persistent import Vector
 from zrt.kernels.state.variants import Variant, add_items, expect, filler
 

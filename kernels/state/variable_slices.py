@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.arrays.gather import gather_axis, gather_nd
-from zrt.kernels.arrays.scatter import scatter_nd_index
+from zrt.kernels.arrays.scatter import combine_rows, effective_updates, scatter_nd_index
 from zrt.kernels.arrays.slicing import strided_index
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import check_indices, shape_of
+from zrt.kernels.math.arithmetic import divide
 from zrt.kernels.registry import kernel
 from zrt.kernels.state.variables import VariableHandle, check_dtype, find_variable, update_kernel
 
@@ -39,17 +40,12 @@ def distinct_rounds(indices: Array) -> Iterator[Array]:
         start += size
 
 
-def _divide(dividend: Array, divisor: Array) -> Any:
-    if divisor.dtype.kind in "iu":
-        return (dividend - np.fmod(dividend, divisor)) // divisor  # towards zero
-    return dividend / divisor
-
-
-def _combine_rows(target: Array, indices: Array, rows: Array, combine: Combine | None) -> None:
+def _update_rows(target: Array, indices: Array, rows: Array, combine: Combine | None) -> None:
+    rows = effective_updates(combine, rows)
     if combine is None:
         target[indices] = rows
     elif isinstance(combine, np.ufunc) and math.prod(target.shape[1:]) < _WIDE_ROW:
-        combine.at(target, indices, rows)
+        combine_rows(combine, target, indices, rows)
     else:
         for positions in distinct_rounds(indices):
             chosen = indices[positions]
@@ -63,7 +59,7 @@ def _declare_scatter(name: str, combine: Combine | None) -> None:
     ) -> None:
         variable = find_variable(handle, context)
         check_dtype(handle, handle.value_dtype, updates.dtype)
-        allows_zero = combine is not _divide or (handle.is_ref and updates.dtype.kind not in "iu")
+        allows_zero = combine is not divide or (handle.is_ref and updates.dtype.kind not in "iu")
         if not (allows_zero or updates.all()):
             raise InvalidArgumentError("Division by zero: updates must not contain 0.")
         with variable.lock:
@@ -79,7 +75,7 @@ def _declare_scatter(name: str, combine: Combine | None) -> None:
             dims = (indices.size, *shape[1:])
             rows = updates.reshape(dims) if updates.ndim else np.broadcast_to(updates, dims)
             target = variable.editable(context.scope.memory)
-            _combine_rows(target, np.ravel(indices), rows, combine)
+            _update_rows(target, np.ravel(indices), rows, combine)
             variable.commit(target)
 
 
@@ -102,7 +98,7 @@ def _declare_scatter_nd(name: str, combine: Combine | None) -> None:
             if rows.size:
                 flat = np.asarray(np.ravel_multi_index(index, shape[: len(index)]))
                 target = variable.editable(context.scope.memory)
-                _combine_rows(target.reshape(-1, *rows.shape[1:]), flat, rows, combine)
+                _update_rows(target.reshape(-1, *rows.shape[1:]), flat, rows, combine)
                 variable.commit(target)
 
 
@@ -117,7 +113,7 @@ for _name, _combine in _COMBINERS.items():
     _declare_scatter(_name, _combine)
     _declare_scatter_nd(_name, _combine)
 _declare_scatter("Mul", np.multiply)
-_declare_scatter("Div", _divide)
+_declare_scatter("Div", divide)
 
 
 @update_kernel("StridedSliceAssign", ["begin: Index", "end: Index", "strides: Index", "value: T"])

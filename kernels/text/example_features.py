@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -15,11 +15,13 @@ from zrt.framework.shapes import UNKNOWN_SIZE, Shape
 from zrt.kernels.indexing import blank, shape_of
 from zrt.kernels.sparse.rows import places_of, sparse_layout, splits_of
 from zrt.kernels.text.string_arrays import flatten_rows
-from zrt.proto.example_pb2 import Example, Feature, FeatureList, SequenceExample
 
-Record = TypeVar("Record", Example, SequenceExample)
-Features: TypeAlias = Sequence[Mapping[str, Feature]]  # one map an example
-FeatureLists: TypeAlias = Sequence[Mapping[str, FeatureList]]
+if TYPE_CHECKING:
+    from zrt.proto.example_pb2 import Example, Feature, FeatureList, SequenceExample
+
+Record = TypeVar("Record", "Example", "SequenceExample")
+Features: TypeAlias = "Sequence[Mapping[str, Feature]]"  # one map an example
+FeatureLists: TypeAlias = "Sequence[Mapping[str, FeatureList]]"
 
 _FIELDS = {STRING: "bytes_list", FLOAT32: "float_list", INT64: "int64_list"}
 

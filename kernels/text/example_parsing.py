@@ -15,7 +15,6 @@ from zrt.framework.shapes import Shape
 from zrt.kernels.indexing import check_rank
 from zrt.kernels.registry import kernel
 from zrt.kernels.text import example_features as read
-from zrt.proto.example_pb2 import Example, SequenceExample
 
 # One entry an output of the op, each a list with one tensor a feature.
 Outputs: TypeAlias = tuple[Sequence[Array], ...]
@@ -91,10 +90,14 @@ def _parse_lists(batch: read.FeatureLists, batched: bool, sparse: Specs, dense: 
 
 
 def _examples(serialized: Array) -> read.Features:
+    from zrt.proto.example_pb2 import Example
+
     return [record.features.feature for record in read.parse_records(Example, serialized)]
 
 
 def _sequence_examples(serialized: Array) -> tuple[read.Features, read.FeatureLists]:
+    from zrt.proto.example_pb2 import SequenceExample
+
     records = read.parse_records(SequenceExample, serialized)
     return (
         [record.context.feature for record in records],

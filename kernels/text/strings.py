@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import re
 from collections.abc import Callable, Sequence
 
@@ -71,8 +72,9 @@ def unsorted_segment_join(
     owners = (ids.reshape(-1, 1).astype(np.intp) * width + np.arange(width)).ravel()
     items = value.ravel()[owners.argsort(kind="stable")].tolist()
     edges = itertools.pairwise(splits_of(np.bincount(owners, minlength=count * width)).tolist())
-    glue = bytes_of(separator)
-    return tensor_of((glue.join(items[start:stop]) for start, stop in edges), (count, *inner))
+    # TensorFlow writes no separator until it has written something.
+    groups = (itertools.dropwhile(operator.not_, items[start:stop]) for start, stop in edges)
+    return tensor_of(map(bytes_of(separator).join, groups), (count, *inner))
 
 
 def _counts_characters(unit: str) -> bool:

@@ -66,8 +66,8 @@ def test_results(op, inputs, attrs, want):
         ("Cumsum", [GRID, i32([0])], "scalar"),
         ("SegmentSum", [ROWS, i32([1, 0, 1])], "sorted"),
         ("SegmentSum", [ROWS, i32([0])], "each row"),
-        ("UnsortedSegmentSum", [ROWS, i32([0, 2, 0]), i32(2)], r"2, which is outside \[0, 2\)"),
-        ("SparseSegmentSum", [ROWS, i32([-1]), i32([0])], "-1, which is outside"),
+        ("UnsortedSegmentSum", [ROWS, i32([0, 2, 0]), i32(2)], r"2 is not in \[0, 2\)"),
+        ("SparseSegmentSum", [ROWS, i32([-1]), i32([0])], "-1 is not in"),
         ("Bincount", [i32([-1]), i32(2), f32([])], "negative"),
     ],
 )
