@@ -138,6 +138,8 @@ class _Importer:
             call = graph_pb2.NameAttrList(name=op, attr=protos)
             attrs = self._call_attrs(call) | {k: v for k, v in attrs.items() if k == "_class"}
             op = "StatefulPartitionedCall"
+        elif op[:1] == "_" and op in OPS and OPS[op].kernel is not None:
+            attrs[validate.UNSUPPORTED_ATTR] = "only zrt's own passes may make it"
         elif op == "Placeholder" and self._is_vague(attrs.get("shape", ANY_SHAPE)):
             attrs["shape"] = ANY_SHAPE
         return Node(node_def.name, op, attrs=attrs, device=node_def.device, origin=origin)

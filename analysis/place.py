@@ -7,6 +7,7 @@ from collections.abc import Container, Hashable, Mapping, Sequence
 
 from zrt.analysis.colocation import group_by_resource, handle_inputs, handle_outputs
 from zrt.analysis.spread import spread
+from zrt.analysis.validate import is_supported
 from zrt.framework import dtypes
 from zrt.framework.devices import DeviceSpec, parse_device, task_of
 from zrt.framework.errors import InvalidArgumentError, OpError, UnimplementedError
@@ -58,7 +59,7 @@ def place(graph: Graph, devices: Devices, settled: Container[str] = ()) -> Graph
     groups = group_by_resource(graph.main, graph.functions)
     colocated: set[str] = set()
     for node in nodes.values():
-        for entry in node.attrs.get("_class", ()):
+        for entry in node.attrs.get("_class", ()) if is_supported(node) else ():
             if (other := str(entry).removeprefix("loc:@")) in nodes and other != node.name:
                 groups.join(other, node.name)
                 colocated.update((other, node.name))

@@ -19,9 +19,7 @@ from zrt.framework.graph import Graph
 from zrt.kernels import OPS
 
 # The ops without a kernel that generated code carries out itself.
-_BUILT_IN_OPS = frozenset(
-    {"_Arg", "Switch", "_SwitchN", "Merge", "ControlTrigger", "If", "Case", "While"}
-)
+_BUILT_IN_OPS = frozenset({"Switch", "_SwitchN", "Merge", "ControlTrigger", "If", "Case", "While"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +37,7 @@ def stages(
         "lower-refs": lower_refs,
         "functionalize-loops": functionalize_loops,
         "functionalize-conds": functionalize_conds,
-        "inline": inline_calls,
+        "inline": lambda graph: _runnable(inline_calls(graph)),
         "place-bodies": functools.partial(place_bodies, devices=devices),
         "simplify": simplify if optimize else lambda graph: graph,
     }
@@ -53,12 +51,14 @@ def make_plan(
 ) -> Plan:
     for _, rewritten in stages(graph, signature, devices, optimize=optimize):
         graph = rewritten
-    _check_runnable(graph)
     return Plan(graph, partition(graph))
 
 
-def _check_runnable(graph: Graph) -> None:
+def _runnable(graph: Graph) -> Graph:
     for body in (graph.main, *graph.functions.values()):
+        args = set(body.args)
         for node in body.nodes.values():
-            if OPS[node.op].kernel is None and node.op not in _BUILT_IN_OPS:
+            is_built_in = node.op in _BUILT_IN_OPS or node.name in args
+            if OPS[node.op].kernel is None and not is_built_in:
                 raise UnimplementedError(f"Node {node.describe()} cannot run here.", node.name)
+    return graph

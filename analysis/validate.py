@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Mapping
+from numbers import Real
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError, OpError, suggest
 from zrt.framework.graph import Node, Output, topological_order
-from zrt.framework.ops import MAX_LIST_LENGTH, per_port
+from zrt.framework.ops import MAX_LIST_LENGTH, OpDef, per_port
 from zrt.kernels import OPS
 
 # Set on a node that zrt could read but cannot run; its value says why.
 UNSUPPORTED_ATTR = "_unsupported"
+
+_ATTR_KINDS: dict[str, type] = {"_class": tuple, "container": str, "shared_name": str}
+_KINDS_BY_DEFAULT: dict[type, type] = {bool: int, int: int, float: Real, str: str, tuple: tuple}
 
 _PART = r"[A-Za-z0-9.][A-Za-z0-9_./-]*"
 _NAME = rf"{_PART}(?:>{_PART})*"
@@ -97,6 +101,7 @@ def _typed(node: Node, nodes: dict[str, Node], typed: set[str]) -> Node:
     given = [_type_of(source, nodes[source.node], source.node in typed) for source in node.inputs]
     attrs = op.complete(node.attrs, given)
     op.check_inputs(attrs, given)
+    _check_attr_kinds(node, op)
     if any(arg.is_ref for arg in op.inputs):
         _check_refs(node._replace(attrs=attrs), nodes)
     if dtypes.INVALID in given:
@@ -110,6 +115,16 @@ def _typed(node: Node, nodes: dict[str, Node], typed: set[str]) -> Node:
         if attrs.setdefault("dtype", value.dtype) != value.dtype:
             raise InvalidArgumentError("Attrs 'dtype' and 'value' disagree on the type.")
     return node._replace(attrs=attrs, types=op.output_types(attrs))
+
+
+def _check_attr_kinds(node: Node, op: OpDef) -> None:
+    """Of the attrs that the passes read, and of those whose default shows what they hold."""
+    for key, value in node.attrs.items():
+        kind = _ATTR_KINDS.get(key) or _KINDS_BY_DEFAULT.get(type(op.defaults.get(key)), object)
+        if value is not None and not isinstance(value, kind):
+            raise InvalidArgumentError(f"Attr '{key}' has the wrong type: {value!r}.")
+    if op.kernel is not None and any(node.function_names()):
+        raise InvalidArgumentError("It has a function attr, but calls no function.")
 
 
 def _type_of(source: Output, producer: Node, is_typed: bool) -> DType:

@@ -145,6 +145,8 @@ def test_an_extension_that_timed_out_leaves_no_trace():
         ([const("a", 1), const("i", 1, np.int32), node("b", "Add", "a", "i")], "type int32"),
         ([const("a", 1), node("b", "Add", "a")], "takes 2 inputs"),
         ([const("a", 1), const("a", 2)], "used twice"),
+        ([const("a", 1), node("b", "MatMul", "a", "a", transpose_a="no")], "'transpose_a' has"),
+        ([node("a", "NoOp", _class=3)], "'_class' has the wrong type"),
         ([const("a", 1, device="task 1")], "Malformed device"),
     ],
 )
