@@ -144,8 +144,9 @@ class _Importer:
             attrs["shape"] = ANY_SHAPE
         return Node(node_def.name, op, attrs=attrs, device=node_def.device, origin=origin)
 
-    def _is_vague(self, shape: Shape) -> bool:
-        return shape == Shape(()) and self._producer <= _LAST_PRODUCER_WITH_VAGUE_SCALARS
+    def _is_vague(self, shape: object) -> bool:
+        is_scalar = isinstance(shape, Shape) and shape.dims == ()
+        return is_scalar and self._producer <= _LAST_PRODUCER_WITH_VAGUE_SCALARS
 
     def _bindings(self, call: graph_pb2.NameAttrList) -> Bindings:
         return {

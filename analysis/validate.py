@@ -112,7 +112,8 @@ def _typed(node: Node, nodes: dict[str, Node], typed: set[str]) -> Node:
         value = attrs.get("value")
         if not isinstance(value, np.ndarray):
             raise InvalidArgumentError("Attr 'value' must hold a tensor.")
-        if attrs.setdefault("dtype", value.dtype) != value.dtype:
+        dtype = attrs.setdefault("dtype", value.dtype)
+        if not dtypes.is_dtype(dtype) or dtype != value.dtype:
             raise InvalidArgumentError("Attrs 'dtype' and 'value' disagree on the type.")
     return node._replace(attrs=attrs, types=op.output_types(attrs))
 
