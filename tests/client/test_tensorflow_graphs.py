@@ -42,8 +42,9 @@ def test_a_graph_may_grow_by_nodes_and_functions(cluster, graph):
 def test_gradients_flow_through_a_cond(cluster, graph):
     x = tf.placeholder(tf.float32, [])
     y = tf.cond(x > 0, lambda: tf.sin(x * x), lambda: -x)
+    gradients = tf.gradients(y, x)
     with zrt.Session(cluster.target, graph) as session:
-        [slope] = session.run(tf.gradients(y, x), {x: 1})
+        [slope] = session.run(gradients, {x: 1})
     assert slope == pytest.approx(2 * np.cos(1))
 
 
