@@ -74,8 +74,8 @@ class GraphSource:
         return Addition(graph_def, {}, {}), version
 
     def mark_sent(self, addition: Addition, version: int) -> None:
-        self._version = version
         if self.graph is None:
             self._given = GraphDef()
         elif not isinstance(self.graph, Graph):
             self._sent.update(node.name for node in addition.graph_def.node)
+        self._version = version

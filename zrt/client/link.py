@@ -7,7 +7,8 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from zrt.analysis.prune import Signature
@@ -52,6 +53,7 @@ class Link:
             bool(config.rpc_options.compression_algorithm or config.rpc_options.compression_level),
         )
         self._version = 0
+        self._unmarked: Callable[[], None] | None = None
         self._extending = threading.RLock()
         self._plans: collections.OrderedDict[Signature, Plan] = collections.OrderedDict()
         self.closed = False
@@ -69,7 +71,9 @@ class Link:
             with contextlib.suppress(RuntimeError):  # not held: timed out, or interrupted
                 self._extending.release()
 
-    def extend(self, addition: Addition, deadline: Deadline) -> None:
+    def extend(
+        self, addition: Addition, deadline: Deadline, mark_sent: Callable[[], None] | None = None
+    ) -> None:
         connection = self.connection
         pickles = map(packing.as_tensor, addition.functions.values())
         tensors = [packing.as_tensor(addition.serialize()), *addition.constants.values(), *pickles]
@@ -82,19 +86,21 @@ class Link:
             )
             connection.post.send(connection.master, request, tensors)
             call.wait_for_master(deadline)
-            self._version = call.id
+            self._version, self._unmarked = call.id, mark_sent or self._unmarked
 
     def catch_up(self, source: GraphSource, deadline: Deadline) -> None:
         """Send the nodes that the graph has gained."""
         with self.exclusive(deadline):
+            self._mark_sent()  # again, in case Ctrl-C cut it short
             if source.has_grown():
                 addition, version = source.read()
-                before = self._version
-                try:
-                    self.extend(addition, deadline)
-                finally:
-                    if self._version != before:
-                        source.mark_sent(addition, version)
+                self.extend(addition, deadline, partial(source.mark_sent, addition, version))
+                self._mark_sent()
+
+    def _mark_sent(self) -> None:
+        if self._unmarked is not None:
+            self._unmarked()
+            self._unmarked = None
 
     def _grow(self, addition: Addition, deadline: Deadline) -> None:
         jobs = jobs_named(addition.device_names(), self._jobs)

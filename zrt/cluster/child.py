@@ -42,6 +42,9 @@ from zrt.cluster.child import live
 live(sys.argv[2], int(sys.argv[3]))
 """
 
+# A fork by user code keeps this end, so it dies with its process group. A forked Child drops it.
+_own_lifelines: list[int] = []
+
 
 class Child:
     """Runs `main(arguments)` of a module in a process session of its own, out of Ctrl-C's reach.
@@ -167,6 +170,7 @@ def live(module: str, lifeline: int) -> NoReturn:
         with open(lifeline, "rb", closefd=False) as pipe:
             arguments = pipe.readline()
         os.set_inheritable(lifeline, False)
+        _own_lifelines.append(lifeline)
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
@@ -205,6 +209,8 @@ def _shed_inheritance() -> None:
 
 def _live_forked(module: str, lifeline: int, stderr: int) -> NoReturn:
     os.setsid()
+    while _own_lifelines:
+        os.close(_own_lifelines.pop())
     os.dup2(stderr, _STDERR)
     os.close(stderr)
     live(module, lifeline)

@@ -10,8 +10,11 @@ import tempfile
 from pathlib import Path
 
 from zrt.cluster import descriptors
+from zrt.framework.errors import FailedPreconditionError
+from zrt.transport import frames
 
 _PREFIX = "zrt-sockets-"
+_VERSION_FILE = "protocol-version"
 _LONGEST_PARENT = 50  # a socket's whole path may have 107 bytes
 
 
@@ -29,11 +32,22 @@ class SocketFolder:
         self._lock = os.open(draft, os.O_RDONLY)
         descriptors.keep_from_forks(self._lock)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
+        (draft / _VERSION_FILE).write_text(str(frames.VERSION))
         self.path = draft.rename(parent / draft.name[1:])
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         descriptors.close(self._lock)
+
+
+def check_version(folder: Path) -> None:
+    """The cluster would drop the messages of another version, and never answer."""
+    with contextlib.suppress(OSError):
+        if (version := (folder / _VERSION_FILE).read_text()) != str(frames.VERSION):
+            raise FailedPreconditionError(
+                f"The cluster in {folder} has protocol version {version}, and this process has "
+                f"{frames.VERSION}. Use the same release of zrt for both."
+            )
 
 
 def _remove_stale(parent: Path) -> None:

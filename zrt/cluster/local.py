@@ -21,6 +21,7 @@ from zrt.cluster.options import Options, check_options
 from zrt.framework.errors import CancelledError, UnavailableError, UnimplementedError
 from zrt.master.fleet import START_TIMEOUT_SECONDS
 from zrt.protocol.grace import grace_seconds
+from zrt.transport import memory
 
 _STOP_SECONDS = 3.0
 
@@ -64,6 +65,7 @@ class LocalCluster:
 
     def close(self) -> None:
         self._master.stop()
+        memory.trim()  # a worker that had to be killed left its memory pinned by our results
 
     def __enter__(self) -> Self:
         return self

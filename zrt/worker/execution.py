@@ -203,6 +203,7 @@ class Execution:
     def pending(self) -> tuple[str, ...]:
         """The nodes that are running now, and the tensors that the step waits for."""
         stacks = sys._current_frames()
+        del stacks[threading.get_ident()]  # a cycle, which would keep every thread's tensors
         running = [
             self._program.module.node_at(traceback.walk_stack(stacks[thread]))
             for thread in list(self._threads)
