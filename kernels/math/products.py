@@ -8,6 +8,7 @@ import numpy as np
 
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.blas import multiply
 from zrt.kernels.math.precision import NUMBERS, narrow, require, widen
 from zrt.kernels.registry import kernel
 
@@ -22,9 +23,9 @@ def matmul(a: Array, b: Array) -> Any:
     dtype = a.dtype
     a, b = widen(a), widen(b)
     if a.ndim > 2 and b.ndim == 2 and a.size:
-        product = (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
+        product = multiply(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[-1])
     else:
-        product = a @ b
+        product = multiply(a, b)
     return narrow(product, dtype)
 
 

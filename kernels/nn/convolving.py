@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from zrt.framework.dtypes import Array
-from zrt.kernels.nn.blas import for_each_product
+from zrt.kernels.blas import MIN_THREAD_WORK, for_each_product, spans
 from zrt.kernels.nn.epilogue import ALL, NO_EPILOGUE, Epilogue
-from zrt.kernels.nn.tiles import Tile, cut, spans
+from zrt.kernels.nn.tiles import Tile, cut
 from zrt.kernels.nn.windows import Window, output_shape, taps
 from zrt.kernels.parallel import for_each, threads
 
@@ -21,7 +21,6 @@ TILE_BYTES = (
 MAX_SCRATCH_BYTES = 1 << 23
 # BLAS packs the filters anew for every product, which costs about as much as 15 pixels do.
 MIN_TILE_PIXELS = 384
-MIN_THREAD_WORK = 1 << 22
 EINSUM_COST = 8  # of a multiplication, against BLAS
 
 

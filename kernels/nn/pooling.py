@@ -11,9 +11,9 @@ import numpy as np
 
 from zrt.framework.dtypes import INT64, Array, DType, is_float
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.blas import spans
 from zrt.kernels.math.precision import widen
 from zrt.kernels.nn.operands import check_rank, check_shape, sizes_in
-from zrt.kernels.nn.tiles import spans
 from zrt.kernels.nn.windows import Axis, Layout, Motion, Window, output_shape, taps
 from zrt.kernels.parallel import for_each
 from zrt.kernels.registry import kernel

@@ -8,9 +8,9 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.blas import spans
 from zrt.kernels.math.precision import widen
 from zrt.kernels.nn.operands import check_rank, check_shape, scalar
-from zrt.kernels.nn.tiles import spans
 from zrt.kernels.parallel import for_each
 from zrt.kernels.registry import kernel
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from zrt.framework.dtypes import Array
+from zrt.kernels.blas import spans
 from zrt.kernels.nn.windows import Index, Window
 
 
@@ -47,12 +48,6 @@ class Tile(NamedTuple):
         if region.flags.c_contiguous:  # the same view, at a tenth of the cost
             return np.ndarray(shape, region.dtype, region, 0, strides)
         return as_strided(region, shape, strides)
-
-
-def spans(length: int, count: int) -> list[slice]:
-    """`range(length)` in `count` even parts, or fewer if it is short."""
-    count = max(1, min(count, length))
-    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
 @functools.lru_cache(maxsize=256)

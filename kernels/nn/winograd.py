@@ -12,10 +12,10 @@ import math
 import numpy as np
 
 from zrt.framework.dtypes import Array, DType
-from zrt.kernels.nn.blas import for_each_product
+from zrt.kernels.blas import for_each_product, spans
 from zrt.kernels.nn.convolving import TILE_BYTES, convolve, share_count
 from zrt.kernels.nn.epilogue import Epilogue
-from zrt.kernels.nn.tiles import Tile, cut, spans
+from zrt.kernels.nn.tiles import Tile, cut
 from zrt.kernels.nn.windows import Window, output_shape
 
 _FILTER, _OUT, _IN = 3, 4, 6
