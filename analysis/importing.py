@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zrt.analysis import validate
+from zrt.formats.confinement import CONFINE_OP, REFUSE_OP
 from zrt.framework import attrs as attr_values
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
@@ -28,6 +29,8 @@ ORIGIN_ATTR = "_origin"
 
 _LAST_PRODUCER_WITH_VAGUE_SCALARS = 21
 _KEPT_PRIVATE_ATTRS = frozenset({"_class", ORIGIN_ATTR})
+# These come in a GraphDef, from loading a model. They can only make a run fail.
+_CONFINING_OPS = frozenset({CONFINE_OP, REFUSE_OP})
 
 Bindings = Mapping[str, graph_pb2.AttrValue]
 Library = Mapping[str, graph_pb2.FunctionDef]
@@ -138,7 +141,7 @@ class _Importer:
             call = graph_pb2.NameAttrList(name=op, attr=protos)
             attrs = self._call_attrs(call) | {k: v for k, v in attrs.items() if k == "_class"}
             op = "StatefulPartitionedCall"
-        elif op[:1] == "_" and op in OPS and OPS[op].kernel is not None:
+        elif op[:1] == "_" and op in OPS and OPS[op].kernel and op not in _CONFINING_OPS:
             attrs[validate.UNSUPPORTED_ATTR] = "only zrt's own passes may make it"
         elif op == "Placeholder" and self._is_vague(attrs.get("shape", ANY_SHAPE)):
             attrs["shape"] = ANY_SHAPE
