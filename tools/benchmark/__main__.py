@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from tools.benchmark import isolation, machine, report, results, runner
+from tools.benchmark import isolation, machine, pages, report, results, runner
 from tools.benchmark.engines import ENGINES
 from tools.benchmark.results import Run
 from tools.benchmark.rows import GROUPS, Row, all_rows
@@ -25,6 +25,15 @@ def main() -> int:
         for row in all_rows().values():
             print(f"{row.name:20} {row.group:8} {row.title}")
         return 0
+    if saved := options.show or options.write_docs:
+        try:
+            runs = [results.load(path) for path in saved]
+            if options.write_docs:
+                pages.write(runs, isolation.ROOT)
+        except (OSError, results.NotARunError, pages.PageError) as error:
+            parser.error(str(error))
+        _print_tables(runs)
+        return 0
     rows = all_rows(options.shrink).values()
     for pattern in options.only:
         if not any(_matches(row, pattern) for row in rows):
@@ -33,7 +42,7 @@ def main() -> int:
     isolation.leave_the_network()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the engines are ended
     run = _run(chosen, options)
-    print("\n\n".join(filter(None, report.sections([run]).values())))
+    _print_tables([run])
     return int(_has_faults(run))
 
 
@@ -57,7 +66,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", type=float, default=120, metavar="S", help="for one engine on one row")
     add("--out", type=Path, metavar="JSON", help="default: a new file in the cache folder")
     add("--cache", type=Path, default=cache, help="for models and logs (default: %(default)s)")
+    from_saved = parser.add_mutually_exclusive_group().add_argument
+    saved = {"nargs": "+", "type": Path, "metavar": "JSON"}
+    from_saved("--show", **saved, help="measure nothing, and print the tables of saved runs")
+    from_saved("--write-docs", **saved, help="also put them, with charts, in the docs and README")
     return parser
+
+
+def _print_tables(runs: list[Run]) -> None:
+    print("\n\n".join(filter(None, report.sections(runs).values())))
 
 
 def _matches(row: Row, pattern: str) -> bool:
@@ -71,7 +88,7 @@ def _run(rows: list[Row], options: argparse.Namespace) -> Run:
         folder.mkdir(parents=True, exist_ok=True)
     seconds = _QUICK_SECONDS_A_ROW if options.quick else _SECONDS_A_ROW
     settings = runner.Settings(seconds, options.timeout, options.shrink, cache)
-    runner.export_models(rows, cache)
+    runner.export_models([row for row in rows if set(row.engines) & set(options.engines)], cache)
     run = Run(machine.describe(), options.shrink, {})
     start = time.monotonic()
     for engine in options.engines:

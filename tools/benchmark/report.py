@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tools.benchmark.engines import ENGINES
 from tools.benchmark.results import Cell, Run, median_cell
-from tools.benchmark.rows import Row, all_rows
+from tools.benchmark.rows import GROUPS, Row, all_rows
 from tools.benchmark.targets import MISS, Target, judge
 
 _SCALES = {
@@ -72,7 +72,9 @@ def losses(runs: Sequence[Run], rows: Sequence[Row]) -> str:
 
 
 def machine(runs: Sequence[Run]) -> str:
-    return _table(["Part", "Description"], [list(item) for item in runs[0].machine.items()])
+    counts = {group: sum(bool(measured([run], group)) for run in runs) for group in GROUPS}
+    run_counts = ", ".join(f"{count} of {group}" for group, count in counts.items() if count)
+    return _table(["Part", "Description"], [*runs[0].machine.items(), ("Runs", run_counts)])
 
 
 def sections(runs: Sequence[Run]) -> dict[str, str]:

@@ -9,6 +9,10 @@ from typing import NamedTuple
 MISSING, REFUSED, CRASHED, TIMED_OUT, WRONG = "missing", "refused", "crashed", "timed out", "wrong"
 
 
+class NotARunError(Exception):
+    pass
+
+
 class Cell(NamedTuple):
     """One engine on one row: a value, or else a failure and its cause."""
 
@@ -34,12 +38,15 @@ class Run(NamedTuple):
 
 
 def load(path: Path) -> Run:
-    saved = json.loads(path.read_text())
-    cells = {
-        row: {engine: Cell(**cell) for engine, cell in by_engine.items()}
-        for row, by_engine in saved["cells"].items()
-    }
-    return Run(saved["machine"], saved["shrink"], cells)
+    try:
+        saved = json.loads(path.read_text())
+        cells = {
+            row: {engine: Cell(**cell) for engine, cell in by_engine.items()}
+            for row, by_engine in saved["cells"].items()
+        }
+        return Run(saved["machine"], saved["shrink"], cells)
+    except (ValueError, KeyError, TypeError) as error:
+        raise NotARunError(f"{path} is not a saved run ({error!r}).") from None
 
 
 def median_cell(runs: Sequence[Run], row: str, engine: str) -> Cell | None:

@@ -20,7 +20,7 @@ _ZRT = ("zrt",)
 
 
 class Row(NamedTuple):
-    """`fresh` asks for a cluster that no earlier row has left memory in."""
+    """`fresh` asks for a cluster with no memory left by earlier rows. `swept` is a chart's x."""
 
     name: str
     title: str
@@ -32,6 +32,7 @@ class Row(NamedTuple):
     fresh: bool = False
     model: str | None = None
     group: str = "targets"
+    swept: int = 0
 
 
 def all_rows(shrink: int = 1) -> dict[str, Row]:
@@ -249,6 +250,7 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
             step_time(workloads.fill_reduce, size // shrink),
             engines=engines if size < GIB else _without(engines, "pool"),
             group="sizes",
+            swept=size,
         )
     for count in SWEPT_WORKERS:
         yield Row(
@@ -258,6 +260,7 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
             engines=CLUSTERS,
             workers=max(SWEPT_WORKERS),
             group="workers",
+            swept=count,
         )
 
 

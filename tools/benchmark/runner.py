@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import select
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ def export_models(rows: Sequence[Row], cache: Path) -> None:
     wanted = {row.model for row in rows if row.model}
     absent = sorted(name for name in wanted if not models.graph_file(cache, name).exists())
     if absent and importlib.util.find_spec("tensorflow"):
+        print(f"Exporting {', '.join(absent)} to {cache}.", file=sys.stderr)
         with (
             open(cache / "export.log", "w") as log,
             run_module("models", [str(cache), *absent], log) as family,

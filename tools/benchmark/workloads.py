@@ -150,7 +150,7 @@ def pipeline(engine: Engine, size: int) -> Work:
             item[-1] = value + index
         return Case((items,), expect([2 * item[-1] for item in items]))
 
-    return Work(engine.pipeline(), map(case, values()), _ITEMS_A_ROUND)
+    return Work(engine.pipeline(size), map(case, values()), _ITEMS_A_ROUND)
 
 
 def model(engine: Engine, graph_file: Path, samples_file: Path) -> Work:

@@ -82,8 +82,8 @@ class Engine:
         """step(goal): B computes the `gradient` of A's weights, and A subtracts it."""
         raise NotImplementedError
 
-    def pipeline(self) -> Step:
-        """step(arrays): `scale` on A, then `reduce` on B, with `IN_FLIGHT` arrays under way."""
+    def pipeline(self, size: int) -> Step:
+        """step(arrays): `scale` on A, then `reduce` on B, with `IN_FLIGHT` of `size` under way."""
         raise NotImplementedError
 
     def model(self, graph_file: Path) -> Step:

@@ -25,7 +25,7 @@ class Dask(TaskEngine):
         self._workers = sorted(self._client.nthreads())
         super().__init__(workers, life)
 
-    def route(self, route: Sequence[Stage], in_flight: int = 1) -> Start:
+    def route(self, route: Sequence[Stage]) -> Start:
         def start(*arguments: Any) -> Callable[[], Any]:
             inputs = [self._scatter_array(value, route[0][0]) for value in arguments]
             for worker, function in route:

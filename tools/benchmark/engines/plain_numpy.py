@@ -12,7 +12,7 @@ from tools.benchmark.stages import Array
 
 
 class Numpy(TaskEngine):
-    def route(self, route: Sequence[Stage], in_flight: int = 1) -> Start:
+    def route(self, route: Sequence[Stage]) -> Start:
         def start(*arguments: Any) -> Callable[[], Any]:
             for _, function in route:
                 arguments = (function(*arguments),)

@@ -15,7 +15,7 @@ class ProcessPool(TaskEngine):
             pool.submit(int).result()  # it forks on first use, which must precede the large arrays
         super().__init__(workers, life)
 
-    def route(self, route: Sequence[Stage], in_flight: int = 1) -> Start:
+    def route(self, route: Sequence[Stage]) -> Start:
         (first_worker, first_function), *rest = route
 
         def start(*arguments: Any) -> Callable[[], Any]:

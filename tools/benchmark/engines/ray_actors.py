@@ -19,20 +19,25 @@ class Worker:
         return getattr(stages, stage)(*arguments)
 
 
+def start_actors(count: int) -> list[Any]:
+    actors = [Worker.remote() for _ in range(count)]
+    ray.get([actor.run.remote("forget") for actor in actors])
+    return actors
+
+
 class RayActors(TaskEngine):
     def __init__(self, workers: int, life: ExitStack) -> None:
         ray.init(
             address="local", num_cpus=workers, include_dashboard=False, logging_level=logging.ERROR
         )
         life.callback(ray.shutdown)
-        self._actors = [Worker.remote() for _ in range(workers)]
-        ray.get([actor.run.remote("forget") for actor in self._actors])
+        self._actors = start_actors(workers)
         super().__init__(workers, life)
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Any:
         return ray.get(self._actors[worker].run.remote(function.__name__, *arguments))
 
-    def route(self, route: Sequence[Stage], in_flight: int = 1) -> Start:
+    def route(self, route: Sequence[Stage]) -> Start:
         calls = [(self._actors[worker].run, function.__name__) for worker, function in route]
 
         def start(*arguments: Any) -> Callable[[], Any]:

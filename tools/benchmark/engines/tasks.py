@@ -14,9 +14,13 @@ Start = Callable[..., Callable[[], Any]]
 
 
 class TaskEngine(Engine):
-    def route(self, route: Sequence[Stage], in_flight: int = 1) -> Start:
+    def route(self, route: Sequence[Stage]) -> Start:
         """start(*arguments) passes them through the stages, and gives a function that waits."""
         raise NotImplementedError
+
+    def streaming_route(self, route: Sequence[Stage], size: int) -> Start:
+        """The same, for `IN_FLIGHT` arrays of `size` bytes at once."""
+        return self.route(route)
 
     def call(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Any:
         """One call that is not timed."""
@@ -50,8 +54,8 @@ class TaskEngine(Engine):
             (A, stages.read_weights), (B, stages.gradient_of_pair), (A, stages.apply_gradient)
         )
 
-    def pipeline(self) -> Step:
-        start = self.route([(A, stages.scale), (B, stages.reduce)], IN_FLIGHT)
+    def pipeline(self, size: int) -> Step:
+        start = self.streaming_route([(A, stages.scale), (B, stages.reduce)], size)
 
         def step(items: Sequence[Array]) -> list[Any]:
             waits: collections.deque[Callable[[], Any]] = collections.deque()

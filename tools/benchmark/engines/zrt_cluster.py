@@ -79,7 +79,7 @@ class Zrt(Engine):
         step = session.make_callable([last, update], [goal])
         return lambda value: step(value)[0]
 
-    def pipeline(self) -> Step:
+    def pipeline(self, size: int) -> Step:
         session, x, y = self.two_stages()
         step = session.make_callable(y, [x])
 

@@ -1,0 +1,124 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tools.benchmark import pages, report, results, timing, workloads
+from tools.benchmark.engines import started
+from tools.benchmark.isolation import ROOT
+from tools.benchmark.results import MISSING, REFUSED, TIMED_OUT, Cell, Run
+from tools.benchmark.rows import GROUPS, all_rows
+from tools.benchmark.targets import MISS, OPEN, PASS, at_most, faster, judge, within
+
+SHRINK = 4096
+
+
+def benchmark(folder, *arguments):
+    probe = "unshare --net --map-root-user true && PATH=$PATH:/usr/sbin:/sbin command -v ip"
+    if subprocess.run(probe, shell=True, capture_output=True).returncode:
+        pytest.skip("no network namespace can be set up here")
+    options = ["--quick", f"--shrink={SHRINK}", f"--cache={folder}", f"--out={folder}/run.json"]
+    command = [sys.executable, "-m", "tools.benchmark", *options, *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    return done, results.load(folder / "run.json")
+
+
+def run_of(row="row", machine="one", **cells):
+    by_engine = {name: c if isinstance(c, Cell) else Cell(c) for name, c in cells.items()}
+    return Run({"Processor": machine}, 1, {row: by_engine})
+
+
+def test_zrt_and_numpy_do_their_rows(tmp_path):
+    rows = [row for row in all_rows().values() if not row.model and row.group != "workers"]
+    names = [row.name for row in rows]
+    done, run = benchmark(tmp_path, "--engines", "zrt", "numpy", "--only", *names)
+    assert done.returncode == 0, done.stderr
+    for row in rows:
+        assert set(run.cells[row.name]) == {"zrt", "numpy"} & set(row.engines)
+        assert all(cell.value is not None for cell in run.cells[row.name].values())
+        assert row.title in done.stdout
+
+
+def test_a_row_that_times_out_is_shown_and_the_next_is_tried(tmp_path):
+    done, run = benchmark(tmp_path, "--engines=zrt", "--timeout=0.001", "--only", "feed", "fetch")
+    assert [cells["zrt"].failure for cells in run.cells.values()] == [TIMED_OUT, TIMED_OUT]
+    assert done.returncode == 1
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        workloads.elementwise,
+        workloads.feed_reduce,
+        workloads.fill_fetch,
+        workloads.fill_reduce,
+        workloads.parameter_server,
+        workloads.pipeline,
+        workloads.scalar_chain,
+        workloads.scalar_loop,
+    ],
+)
+def test_a_reused_result_is_caught(workload):
+    with started("numpy", 2) as engine:
+        work = workload(engine, 64)
+        arguments, check = next(work.cases)
+        first = work.step(*arguments)
+        check(first)
+        with pytest.raises(workloads.WrongResultError):
+            timing.time_step(work._replace(step=lambda *_: first))
+
+
+def test_a_result_of_another_shape_is_caught():
+    with pytest.raises(workloads.WrongResultError):
+        workloads.expect(np.ones(3))(np.float32(1))
+
+
+@pytest.mark.parametrize(
+    ("target", "runs", "verdict"),
+    [
+        (faster(4, "ray"), [run_of(zrt=1, ray=ray) for ray in (4, 5, 9)], (PASS, 5)),
+        (faster(4, "ray"), [run_of(zrt=1, ray=ray) for ray in (3, 5, 9)], (MISS, 5)),
+        (faster(4, "ray"), [run_of(zrt=1, ray=5), run_of("other", zrt=1)], (PASS, 5)),
+        (faster(4, "ray"), [run_of(zrt=1, ray=Cell(None, REFUSED))], (OPEN, None)),
+        (faster(4, "ray"), [run_of(zrt=Cell(None, TIMED_OUT), ray=5)], (MISS, None)),
+        (faster(3, "ray", "dask"), [run_of(zrt=1, ray=9, dask=2)], (MISS, 2)),
+        (faster(3, "ray", "dask"), [run_of(zrt=1, ray=9, dask=Cell(None, REFUSED))], (PASS, 9)),
+        (faster(3, "ray", "dask"), [run_of(zrt=1, ray=9, dask=Cell(None, MISSING))], (OPEN, 9)),
+        (within(1.3, "numpy"), [run_of(zrt=3, numpy=2)], (MISS, 1.5)),
+        (at_most(0), [run_of(zrt=0)], (PASS, 0)),
+    ],
+)
+def test_verdicts(target, runs, verdict):
+    assert judge(target, "row", runs) == verdict
+
+
+def test_losses_name_only_the_engines_ahead():
+    run = run_of("feed", zrt=2, ray=3, numpy=1, dask=Cell(None, REFUSED))
+    assert report.sections([run])["losses"].endswith("| 2 s | numpy (1 s) |")
+
+
+def test_runs_of_different_machines_are_not_merged(tmp_path):
+    with pytest.raises(pages.PageError, match="differ"):
+        pages.write([run_of(zrt=1), run_of(machine="two", zrt=1)], tmp_path)
+
+
+def test_the_docs_get_every_table_and_chart(tmp_path):
+    pytest.importorskip("matplotlib")
+    (tmp_path / "docs").mkdir()
+    shutil.copy(ROOT / "docs/benchmarks.md", tmp_path / "docs")
+    readme = tmp_path / "README.md"
+    readme.write_text("before\n<!-- benchmark -->\nstale\n<!-- /benchmark -->\nafter\n")
+    cells = {
+        name: {engine: Cell(7 if engine == "zrt" else 3) for engine in row.engines}
+        for name, row in all_rows().items()
+    }
+    run = Run({"Processor": "abacus"}, 1, cells)
+    pages.write([run], tmp_path)
+    page, text = (tmp_path / "docs/benchmarks.md").read_text(), readme.read_text()
+    assert all(table in page for table in report.sections([run]).values())
+    assert all(row.title in page for row in report.measured([run], *GROUPS))
+    assert text.startswith("before\n") and text.endswith("\nafter\n")
+    assert "| 7 s |" in text and "stale" not in text
+    assert len(list(tmp_path.glob("docs/*.svg"))) == 3
