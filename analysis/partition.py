@@ -98,6 +98,7 @@ class _Splitter:
         self.senders: dict[Task, set[Task]] = {}  # from whom each worker receives
         self._tasks: dict[str, list[Task]] = {}
         self._moved: dict[Output, tuple[Task, Output]] = {}
+        self._sends: dict[tuple[Task, Output | str], Node] = {}
         self._received: dict[tuple[Task, Output | str, Task], str] = {}
         for arg, task in arg_homes.items():
             self._put(task, body.nodes[arg])
@@ -163,10 +164,16 @@ class _Splitter:
             is_data = isinstance(what, Output)
             source = self.nodes[home][what.node if isinstance(what, Output) else what]
             types = (source.types[what.port],) if isinstance(what, Output) else ()
-            attrs = {"T": types, "edge": next(self._whole.edges), "source": str(what)}
-            send = Node(self._namer.fresh(f"{source.name}/send"), "_Send", device=source.device)
-            edges = {"inputs" if is_data else "controls": (what,)}
-            self._put(home, send._replace(attrs={**attrs, "to": task}, **edges))  # type: ignore[arg-type]
+            # One node sends to all who need it, so that it crosses to another host only once.
+            if (send := self._sends.get((home, what))) is None:
+                attrs = {"T": types, "edge": next(self._whole.edges), "source": str(what), "to": ()}
+                send = Node(self._namer.fresh(f"{source.name}/send"), "_Send", device=source.device)
+                edges = {"inputs" if is_data else "controls": (what,)}
+                send = send._replace(attrs=attrs, **edges)  # type: ignore[arg-type]
+            send = send._replace(attrs={**send.attrs, "to": (*send.attrs["to"], task)})
+            self._sends[home, what] = send
+            self._put(home, send)
+            attrs = {key: value for key, value in send.attrs.items() if key != "to"}
             attrs |= {"from": home, "maybe_dead": original in self._dead}
             name = self._namer.fresh(f"{source.name}/recv")
             receive = Node(name, "_Recv", attrs=attrs, types=types, device=task)

@@ -129,18 +129,19 @@ def _box(name: str, label: str, content: list[str]) -> list[str]:
 
 
 def _edges(parts: Sequence[Listing], ids: Mapping[tuple[int, str], str]) -> Iterator[str]:
-    ends: dict[str, dict[int, str]] = {"_Send": {}, "_Recv": {}}
+    ends: dict[str, list[tuple[int, str]]] = {"_Send": [], "_Recv": []}
     for index, part in enumerate(parts):
         for node in part.body.nodes.values():
             if part.task and node.op in ends:
-                ends[node.op][node.attrs["edge"]] = ids[index, node.name]
+                ends[node.op].append((node.attrs["edge"], ids[index, node.name]))
             for position, name in enumerate(node.predecessors()):
                 tasks = _task(part, part.body.nodes[name]), _task(part, node)
                 styles = ["style=dashed"] * (position >= len(node.inputs))
                 styles += [_TRANSFER_STYLE] * (all(tasks) and tasks[0] != tasks[1])
                 yield f"{ids[index, name]} -> {ids[index, node.name]} [{', '.join(styles)}];"
-    for edge, sender in ends["_Send"].items():
-        yield f"{sender} -> {ends['_Recv'][edge]} [{_TRANSFER_STYLE}];"
+    senders = dict(ends["_Send"])
+    for edge, receiver in ends["_Recv"]:
+        yield f"{senders[edge]} -> {receiver} [{_TRANSFER_STYLE}];"
 
 
 def _quoted(*lines: str) -> str:

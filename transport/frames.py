@@ -4,6 +4,7 @@
 
 The body is one element, so a relay can take it as `msgspec.Raw` and send it on undecoded. Each
 tensor is `Dense`, `Strings` or `Shared`. The ticket names the loan that covers the shared ones.
+In its place, a `Loss` says why a relay could not pass the tensors on.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 import numpy as np
 
-from zrt.framework import dtypes
+from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.transport.holds import Place
@@ -50,6 +51,15 @@ class Shared(msgspec.Struct, tag=2, array_like=True, gc=False):
 
     def view(self, block: Array) -> Array:
         return np.ndarray(self.shape, _DTYPES[self.dtype], block, self.offset, self.strides)
+
+
+class Loss(msgspec.Struct, frozen=True, gc=False):
+    code: errors.Code
+    message: str
+
+    @classmethod
+    def of(cls, error: errors.OpError) -> Loss:
+        return cls(error.code, error.message)
 
 
 Entry: TypeAlias = Dense | Strings | Shared
@@ -103,7 +113,7 @@ def _check_size(size: int) -> None:
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def encode(message: object, entries: list[Entry], ticket: Ticket | None) -> bytes:
+def encode(message: object, entries: list[Entry], ticket: Ticket | Loss | None) -> bytes:
     frame = _encode((VERSION, message, entries, ticket))
     if len(frame) > MOST_FRAME_BYTES:
         _check_size(len(frame))
@@ -112,10 +122,10 @@ def encode(message: object, entries: list[Entry], ticket: Ticket | None) -> byte
 
 class Decoder:
     def __init__(self, message_type: Any) -> None:
-        layout = GenericAlias(tuple, (_ThisVersion, message_type, list[Entry], Ticket | None))
-        self._decode = msgspec.msgpack.Decoder(layout).decode
+        layout = _ThisVersion, message_type, list[Entry], Ticket | Loss | None
+        self._decode = msgspec.msgpack.Decoder(GenericAlias(tuple, layout)).decode
 
-    def decode(self, frame: bytes) -> tuple[Any, list[Any], Ticket | None]:
+    def decode(self, frame: bytes) -> tuple[Any, list[Any], Ticket | Loss | None]:
         """The body, the tensors and the ticket. Shared tensors are left as their descriptors."""
         try:
             _, message, tensors, ticket = self._decode(frame)

@@ -70,6 +70,10 @@ class Inbox:
                     return None
         raise CancelledError(f"The inbox {self.address} is closed.")
 
+    def fileno(self) -> int:
+        """Becomes readable when a letter comes, provided that `receive` last gave None."""
+        return self._socket.fileno()
+
     def close(self) -> None:
         with self._closing:
             if self._closed:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from zrt.framework.dtypes import Array
-from zrt.framework.errors import DataLossError, ResourceExhaustedError, UnavailableError
+from zrt.framework.errors import DataLossError, ResourceExhaustedError, UnavailableError, from_code
 from zrt.transport import linux, memory
 from zrt.transport.copying import copy_into
-from zrt.transport.frames import Shared
+from zrt.transport.frames import Loss, Shared
 from zrt.transport.loans import Ticket
 
 _MOST_MAPPED_RESULTS = 10_000  # Each takes up to three of the kernel's 65,530 mappings.
@@ -20,11 +20,11 @@ _MOST_WASTE = 4  # A result may pin a block this many times its size.
 class Letter:
     __slots__ = ("__weakref__", "_tensors", "_ticket", "message")
 
-    def __init__(self, message: Any, tensors: list[Any], ticket: Ticket | None) -> None:
+    def __init__(self, message: Any, tensors: list[Any], ticket: Ticket | Loss | None) -> None:
         self.message = message
         self._tensors = tensors
         self._ticket = ticket
-        if ticket is not None:
+        if type(ticket) is Ticket:
             memory.current().claims.add(ticket, self)
 
     def open(self, *, private: bool = False) -> list[Array]:
@@ -34,13 +34,15 @@ class Letter:
         """
         tensors, self._tensors = self._tensors, []
         if self._ticket is not None:
+            if isinstance(self._ticket, Loss):
+                raise from_code(self._ticket.code, self._ticket.message)
             return self._open_shared(tensors, self._ticket, private)
         return [np.asarray(tensor).copy() for tensor in tensors] if private else tensors
 
     def discard(self) -> None:
         """End the sender's loan at once. Dropping the letter ends it within a second or two."""
         self._tensors = []
-        if self._ticket is not None:
+        if type(self._ticket) is Ticket:
             memory.current().claims.redeem(self._ticket)
             self._ticket = None
 

@@ -1,4 +1,4 @@
-"""How much more memory this process can take before the kernel kills something."""
+"""How much memory this process has, and how much more it can take before the kernel kills."""
 
 from __future__ import annotations
 
@@ -19,6 +19,12 @@ _CGROUP_FILES = {
     ),
 }
 _NO_LIMIT = 1 << 60
+
+
+def resident_memory() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().rss
 
 
 def available_memory(root: Path = Path("/")) -> float:

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import os
+import secrets
 import socket
 import threading
 import weakref
@@ -19,14 +20,14 @@ import zmq
 
 from zrt.framework import errors
 from zrt.framework.dtypes import Array
-from zrt.transport import frames, linux, memory
+from zrt.transport import frames, linux, memory, remote
 from zrt.transport.copying import copy_into
 from zrt.transport.inbox import Inbox
 from zrt.transport.letter import Letter
 from zrt.transport.lifelines import Lifelines
 from zrt.transport.memory import SHARED_FROM_BYTES
 
-__all__ = ["Address", "Inbox", "Letter", "Post", "Shipment"]
+__all__ = ["Address", "Inbox", "Letter", "Post", "Shipment", "host_of"]
 
 Address: TypeAlias = str
 
@@ -35,6 +36,10 @@ _LONGEST_SOCKET_PATH = 107
 _LINGER_MILLISECONDS = 300
 _MOST_SOCKETS = 16_384
 _NO_WAIT = int(zmq.DONTWAIT)
+
+
+def host_of(address: Address) -> str:
+    return address.partition("/")[0]
 
 
 class Shipment(msgspec.Struct, frozen=True, gc=False):
@@ -67,6 +72,9 @@ class _Channel:
                 pusher.close(linger)
 
 
+_ABROAD = _Channel()  # Stands for every inbox on another host.
+
+
 class Post:
     """A process's inboxes and its connections to others'. Any thread may use it."""
 
@@ -78,6 +86,9 @@ class Post:
         self._closing = threading.RLock()
         self._channels: dict[Address, _Channel] = {}
         self._inboxes: dict[str, Inbox] = {}
+        self._name = secrets.token_hex(6)
+        self._gateway = self.address_of(remote.GATEWAY_INBOX)
+        self._remote_watches: remote.RemoteWatches | None = None
         self._closed = False
         self._inherited = False
         with _typed_errors():
@@ -131,6 +142,9 @@ class Post:
             channels = [known.get(to) or self._connect(to)]
         else:
             channels = [known.get(address) or self._connect(address) for address in to]
+        if _ABROAD in channels:
+            addresses = [to] if isinstance(to, str) else to
+            return self._send_abroad(addresses, message, tensors, tag, settle, compress)
         entries: list[frames.Entry] = []
         shipments = []
         lent: list[Array] = []
@@ -160,14 +174,27 @@ class Post:
                 channel.send(frame)
         return shipments
 
+    def send_loss(self, to: Sequence[Address], message: msgspec.Raw, loss: frames.Loss) -> None:
+        """Pass a message on within this host without its tensors. Opening it raises the cause."""
+        for address in to:
+            self._connect(address).send(frames.encode(message, [], loss))
+
     def recall(self, tag: Hashable) -> None:
         """Give up the loans of the unopened messages that were sent with this tag."""
         if self._memory.loans.by_slot:
             self._memory.loans.cancel(lambda loan: loan.tag == (self, tag))
+        if self._gateway in self._channels:
+            self.send(self._gateway, remote.Recall(self._name, hash(tag)))
 
     def watch(self, address: Address, on_gone: Callable[[], None]) -> None:
-        """Call `on_gone` once, on the post's thread, when that inbox is closed, dead or absent."""
+        """Call `on_gone` once, on the post's thread, when that inbox is closed, dead or absent.
+
+        An inbox on another host is also gone when the link to that host is.
+        """
         self._refuse_if_inherited()
+        if not self.is_local(address):
+            self._watch_abroad(address, on_gone)
+            return
         path = self._path_of(address)
 
         def clean_up_and_tell() -> None:
@@ -192,6 +219,8 @@ class Post:
                 channel.close(_LINGER_MILLISECONDS)
             for inbox in list(self._inboxes.values()):
                 inbox.close()
+            if self._remote_watches is not None:
+                self._remote_watches.thread.join()
             self._context.destroy(linger=0)
             # Only now, so that the last messages are out before anyone hears that we are gone.
             self._lifelines.close()
@@ -201,9 +230,34 @@ class Post:
             self._channels.clear()
         memory.trim()
 
+    def _send_abroad(
+        self,
+        to: Sequence[Address],
+        message: msgspec.Struct | msgspec.Raw,
+        tensors: Sequence[Array],
+        tag: Hashable,
+        settle: bool,
+        compress: bool,
+    ) -> list[Shipment]:
+        if near := list(filter(self.is_local, to)):
+            self.send(near, message, tensors, tag=tag, settle=settle)
+        far = [address for address in to if not self.is_local(address)]
+        mark = None if tag is None else hash(tag)
+        forward = remote.Forward(self._name, far, remote.as_body(message), mark, compress)
+        shipments = self.send(self._gateway, forward, tensors, tag=tag, settle=settle)
+        return [Shipment(sent.nbytes, "tcp", sent.copies + 1) for sent in shipments]
+
+    def _watch_abroad(self, address: Address, on_gone: Callable[[], None]) -> None:
+        with self._lock:
+            if (watches := self._remote_watches) is None:
+                inbox = self.inbox(f"watches-{self._name}", remote.Vanished)
+                watches = remote.RemoteWatches(inbox, self._lifelines.call_soon)
+                self._remote_watches = watches
+                self.watch(self._gateway, watches.lose_gateway)
+        watches.add(address, on_gone)
+        self.send(self._gateway, remote.Watch(address, watches.address))
+
     def _path_of(self, address: Address) -> str:
-        if not self.is_local(address):
-            raise errors.UnimplementedError(f"There is no route to {address}, on another host.")
         name = address.removeprefix(self._prefix)
         if name in ("", ".", "..") or "/" in name or name.endswith(_LIFELINE_SUFFIX):
             raise errors.InvalidArgumentError(f"{name!r} cannot name an inbox.")
@@ -217,6 +271,8 @@ class Post:
     def _connect(self, address: Address) -> _Channel:
         """The channel to an inbox. If the inbox is not there, one that drops everything."""
         self._refuse_if_inherited()
+        if not self.is_local(address):
+            return _ABROAD
         path = self._path_of(address)
         with self._lock, _typed_errors():
             channel = self._channels.get(address) or _Channel()

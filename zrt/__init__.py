@@ -11,6 +11,7 @@ from zrt.client.saved_model import load_saved_model
 from zrt.client.session import Session
 from zrt.client.trace import write_trace
 from zrt.cluster.local import LocalCluster
+from zrt.cluster.on_ray import RayCluster
 from zrt.proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
 from zrt.proto.graph_pb2 import GraphDef
 from zrt.transport.memory import shared_empty
@@ -22,6 +23,7 @@ __all__ = [
     "Graph",
     "GraphDef",
     "LocalCluster",
+    "RayCluster",
     "RunMetadata",
     "RunOptions",
     "Session",

@@ -110,10 +110,11 @@ def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
         homes = [task for task, share in made.shares.items() if name in share.graph.main.nodes]
         assert homes == [task_of(made.graph.main.nodes[name].device)]
     placed = [(t, n) for t, share in made.shares.items() for n in share.graph.main.nodes.values()]
-    sends = [(n.attrs["edge"], t, n.attrs["to"]) for t, n in placed if n.op == "_Send"]
+    senders = [(t, n.attrs) for t, n in placed if n.op == "_Send"]
+    sends = [(attrs["edge"], t, to) for t, attrs in senders for to in attrs["to"]]
     receives = [(n.attrs["edge"], n.attrs["from"], t) for t, n in placed if n.op == "_Recv"]
     assert sorted(sends) == sorted(receives)
-    assert len({edge for edge, *_ in sends}) == len(sends)
+    assert len({edge for edge, *_ in sends}) == len(senders)
 
 
 @SEEDED

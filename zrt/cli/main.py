@@ -10,6 +10,8 @@ import click
 
 from zrt.cli.inspect import inspect
 from zrt.cli.run import run
+from zrt.cli.serve import serve
+from zrt.cli.status import status
 from zrt.framework.errors import OpError
 from zrt.framework.text import printable
 from zrt.transport import memory
@@ -53,6 +55,8 @@ def cli() -> None:
 
 cli.add_command(run)
 cli.add_command(inspect)
+cli.add_command(serve)
+cli.add_command(status)
 
 
 def main() -> None:
@@ -84,6 +88,6 @@ def _exit_status() -> int:
         return _fail(f"INTERNAL: {error!r}. To see where, set PYTHONDEVMODE=1.")
 
 
-def _fail(message: str, status: int = 1) -> int:
+def _fail(message: str, code: int = 1) -> int:
     click.echo(f"zrt: {printable(message)}", err=True)
-    return status
+    return code

@@ -84,7 +84,8 @@ class Link:
             request = messages.Extend(
                 call.id, connection.address, self.number, self._version, self._settings, *names
             )
-            connection.post.send(connection.master, request, tensors)
+            compress = self._settings.compress
+            connection.post.send(connection.master, request, tensors, compress=compress)
             call.wait_for_master(deadline)
             self._version, self._unmarked = call.id, mark_sent or self._unmarked
 

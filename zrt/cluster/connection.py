@@ -78,7 +78,8 @@ class Connection:
 
     def __init__(self, target: str) -> None:
         self.target = target
-        self.post, self.master = open_route(target)
+        self._route = open_route(target)
+        self.post, self.master = self._route.post, self._route.master
         self.deaths: dict[Address, str] = {}
         self.failure: errors.OpError | None = None
         self.steps: dict[int, Listener] = {}
@@ -96,7 +97,7 @@ class Connection:
             self.address = self._inbox.address
             self.post.watch(self.master, self._master_gone)
         except BaseException:
-            self.post.close()
+            self._route.close()
             raise
         self._thread = threading.Thread(target=self._listen, name="zrt-client", daemon=True)
         self._thread.start()
@@ -187,7 +188,7 @@ class Connection:
             call.arrivals.put(None)
 
     def _master_gone(self) -> None:
-        self._fail(errors.UnavailableError(f"The master at {self.target} has stopped or is gone."))
+        self._fail(self._route.why_gone())
 
     def _fail(self, error: errors.OpError) -> None:
         self.failure = self.failure or error
@@ -205,7 +206,7 @@ class Connection:
 
     def _close(self) -> None:
         self._fail(errors.CancelledError("The connection to the cluster was closed."))
-        self.post.close()
+        self._route.close()
         if threading.current_thread() is not self._thread:
             self._thread.join()
 

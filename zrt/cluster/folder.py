@@ -13,6 +13,9 @@ from zrt.cluster import descriptors
 from zrt.framework.errors import FailedPreconditionError
 from zrt.transport import frames
 
+LOCAL_HOST = "local"  # names the only host of a cluster that has one
+ACCESS_FILE = "access.json"  # is there if the host has a gateway
+
 _PREFIX = "zrt-sockets-"
 _VERSION_FILE = "protocol-version"
 _LONGEST_PARENT = 50  # a socket's whole path may have 107 bytes

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from zrt.cluster.child import announce_ready
+from zrt.cluster.folder import LOCAL_HOST
 from zrt.cluster.options import Options
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
 from zrt.framework.errors import OpError
@@ -17,7 +18,6 @@ from zrt.master.fleet import Fleet
 from zrt.master.service import Master
 from zrt.transport.post import Post
 
-HOST = "local"
 # Graphs are many small objects with no cycles; frequent collections would only slow planning.
 _ALLOCATIONS_A_COLLECTION = 100_000
 
@@ -36,7 +36,7 @@ def main(encoded: bytes) -> None:
     def launch(task: str, inbox: str) -> WorkerProcess:
         limits = options.threads, options.memory_limit
         return WorkerProcess(
-            WorkerArguments(arguments.folder, HOST, inbox, task, *limits), fork=may_fork
+            WorkerArguments(arguments.folder, LOCAL_HOST, inbox, task, *limits), fork=may_fork
         )
 
     gc.freeze()
@@ -45,6 +45,6 @@ def main(encoded: bytes) -> None:
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        Master(Post(Path(arguments.folder), HOST), fleet).serve(announce_ready)
+        Master(Post(Path(arguments.folder), LOCAL_HOST), fleet).serve(announce_ready)
     except OpError as error:
         sys.exit(error.message)

@@ -78,13 +78,13 @@ def listing(names: list[str], most: int = 8) -> str:
 
 
 @contextlib.contextmanager
-def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
+def write_atomically(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
     final = as_path(path)
     draft = final.parent / f".{final.name[:64]}.{secrets.token_hex(4)}.part"
     with typed_errors("write", final):
         try:
-            with draft.open("xb") as file:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -68,9 +68,13 @@ class Member:
 
 
 class Fleet:
-    """Changed only by the master's loop. Planning threads read it, and wait on it."""
+    """Changed only by the master's loop. Planning threads read it, and wait on it.
 
-    def __init__(self, layout: Layout, launch: Launcher) -> None:
+    `queued` workers may wait any time for a host, and get their lasting address once they have one.
+    """
+
+    def __init__(self, layout: Layout, launch: Launcher, *, queued: bool = False) -> None:
+        self.queued = queued
         self._layout = layout
         self._launch = launch
         self._changed = threading.Condition()

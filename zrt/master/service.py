@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from zrt.master.fleet import START_TIMEOUT_SECONDS, Fleet, Member
 from zrt.master.session import MasterSession
 from zrt.protocol import messages, packing
 from zrt.protocol.grace import grace_seconds
+from zrt.transport.machine import resident_memory
 from zrt.transport.post import Address, Letter, Post
 
 MAX_SESSIONS = 4096
@@ -48,6 +50,7 @@ class Master:
             messages.Answer: self._acquit,
             messages.Ready: self._worker_ready,
             messages.Gone: self._gone,
+            messages.Stop: lambda _: sys.exit(),
         }
 
     def serve(self, on_started: Callable[[], None]) -> None:
@@ -184,7 +187,8 @@ class Master:
     # The cluster
 
     def _roster(self) -> messages.Roster:
-        return messages.Roster(os.getpid(), len(self._sessions), self._fleet.describe())
+        workers = self._fleet.describe()
+        return messages.Roster(os.getpid(), len(self._sessions), workers, resident_memory())
 
     def _describe(self, request: messages.Describe) -> None:
         self._answer(request, self._roster())
@@ -205,11 +209,12 @@ class Master:
     # Workers
 
     def _follow(self, member: Member) -> None:
-        address = member.process.address
-        self._suspects[address] = time.monotonic() + START_TIMEOUT_SECONDS
-        member.process.follow(
-            partial(self._tell_self, messages.Ready(address)),
-            lambda cause: self._tell_self(messages.Gone(address, cause)),
+        process = member.process
+        if not self._fleet.queued:
+            self._suspects[process.address] = time.monotonic() + START_TIMEOUT_SECONDS
+        process.follow(
+            lambda: self._tell_self(messages.Ready(process.address)),
+            lambda cause: self._tell_self(messages.Gone(process.address, cause)),
         )
 
     def _worker_ready(self, message: messages.Ready) -> None:

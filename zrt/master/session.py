@@ -23,7 +23,7 @@ from zrt.master.fleet import Fleet
 from zrt.proto.graph_pb2 import GraphDef
 from zrt.protocol import messages, packing
 from zrt.protocol.assignment import Assignment
-from zrt.transport.post import Address, Post
+from zrt.transport.post import Address, Post, host_of
 
 _VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 
@@ -86,6 +86,8 @@ class MasterSession:
             request.call, request.reply_to, self.number, self.settings.isolated
         )
         cast = []
+        # The workers of another host get one message, so that a constant crosses to it once.
+        batches: dict[str, dict[Address, Assignment]] = {}
         for task, share in plan.shares.items():
             keys = set(filter(None, map(lasting_key, roles.all_nodes(share.graph))))
             self.resources = self.resources | {task: self.resources.get(task, frozenset()) | keys}
@@ -93,7 +95,11 @@ class MasterSession:
             functions = {token: version.functions[token] for token in tokens}
             cast.append(role := roles.role_of(task, share, addresses))
             assignment = Assignment(share.graph, role, addresses, functions, self.settings.compress)
-            self._post.send(role.address, register, packing.pack(assignment))
+            batch = role.address if self._post.is_local(role.address) else host_of(role.address)
+            batches.setdefault(batch, {})[role.address] = assignment
+        for assignments in batches.values():
+            tensors = packing.pack(assignments)
+            self._post.send(list(assignments), register, tensors, compress=self.settings.compress)
         main = plan.graph.main
         feeds = [
             messages.FeedInfo(dtypes.name_of(arg.types[0]), arg.attrs["shape"].dims)

@@ -96,7 +96,7 @@ class Reset(Request, frozen=True):
 
 
 class Register(Request, frozen=True):
-    """Install plan `call` on a worker. Tensors: a packed `Assignment`."""
+    """Install plan `call` on a worker. Tensors: a packed dict of `Assignment`s by address."""
 
     session: int
     isolated: bool
@@ -138,6 +138,7 @@ class Roster(Message, frozen=True):
     master_pid: int
     sessions: int
     workers: tuple[WorkerInfo, ...]
+    resident_bytes: int
 
 
 class Load(Message, frozen=True):
@@ -147,6 +148,7 @@ class Load(Message, frozen=True):
     plans: int
     resources: int
     shared_bytes: int
+    resident_bytes: int
 
 
 class Answer(Message, frozen=True):
@@ -306,6 +308,7 @@ ToMaster: TypeAlias = (
     | Suspect
     | Ready
     | Gone
+    | Stop
 )
 ToWorker: TypeAlias = (
     Start

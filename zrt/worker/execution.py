@@ -114,15 +114,18 @@ class Execution:
         else:
             cargo, tensors = Cargo.TENSOR, (value,)
         attrs, header, assignment = node.attrs, self.header, self._assignment
-        began = time.time_ns() if header.traced else 0
-        shipments = self._host.post.send(
-            assignment.peers[attrs["to"]],
-            messages.Deliver(header, attrs["edge"], turns, cargo),
-            tensors,
-            compress=assignment.compress,
-        )
-        if header.traced:
-            self._record_transfers([attrs["source"]] * len(tensors), attrs["to"], began, shipments)
+        post, peers = self._host.post, assignment.peers
+        message = messages.Deliver(header, attrs["edge"], turns, cargo)
+        if not header.traced:
+            addresses = [peers[task] for task in attrs["to"]]
+            post.send(addresses, message, tensors, compress=assignment.compress)
+            return
+        for is_local in (True, False):  # The two routes are recorded apart.
+            if tasks := [task for task in attrs["to"] if post.is_local(peers[task]) is is_local]:
+                began, addresses = time.time_ns(), [peers[task] for task in tasks]
+                shipments = post.send(addresses, message, tensors, compress=assignment.compress)
+                names = [attrs["source"]] * len(tensors)
+                self._record_transfers(names, ", ".join(tasks), began, shipments)
 
     def deliver(self, message: messages.Deliver, tensors: list[Array]) -> None:
         cargo = message.cargo

@@ -19,6 +19,7 @@ from zrt.kernels.invoke import blame
 from zrt.protocol import messages, packing
 from zrt.protocol.assignment import Assignment
 from zrt.transport import memory
+from zrt.transport.machine import resident_memory
 from zrt.transport.post import Letter, Post
 from zrt.worker import output
 from zrt.worker.execution import Execution
@@ -180,7 +181,7 @@ class Worker:
         def install() -> None:
             self.scheduler.step_aside()
             try:
-                assignment: Assignment = packing.unpack(tensors)
+                assignment: Assignment = packing.unpack(tensors)[self._inbox.address]
                 plan.session.functions.update(assignment.functions)
                 plan.programs[False] = Program(assignment.graph)
                 plan.assignment = assignment
@@ -231,7 +232,7 @@ class Worker:
         scopes = [session.scope for session in self._sessions.values()]
         stores = {self._shared, *(s.cluster for s in scopes), *(s.session for s in scopes)}
         counts = len(self._steps), len(self._plans), sum(map(len, stores))
-        self._answer(message, messages.Load(*counts, shared_bytes=sum(memory.usage())))
+        self._answer(message, messages.Load(*counts, sum(memory.usage()), resident_memory()))
 
     def _reset(self, message: messages.Reset, _: Letter) -> None:
         self._shared.clear()
@@ -252,6 +253,8 @@ class Worker:
     def _stop(self, message: messages.Stop, _: Letter) -> None:
         """Give back all memory that no client holds, since one held block pins its whole file."""
         try:
+            for execution in list(self._steps.values()):
+                execution.fail(errors.UnavailableError("The cluster was stopped."))
             for number in list(self._sessions):
                 self._close_session(messages.CloseSession(number))
             self._shared.clear()

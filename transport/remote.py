@@ -1,0 +1,95 @@
+"""What a post says to its host's gateway, which carries all that is for other hosts."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import msgspec
+
+from zrt.framework.errors import CancelledError
+from zrt.transport.inbox import Inbox
+
+GATEWAY_INBOX = "gateway"
+
+
+class Order(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Forward(Order, frozen=True):
+    """A message on its way. Its tensors travel beside it."""
+
+    sender: str
+    to: list[str]
+    body: msgspec.Raw
+    tag: int | None = None
+    compress: bool = False
+
+
+class Recall(Order, frozen=True):
+    """Send no more of the tensors of these messages."""
+
+    sender: str
+    tag: int
+
+
+class Watch(Order, frozen=True):
+    address: str
+    reply_to: str
+
+
+class Vanished(Order, frozen=True):
+    """The answer to `Watch`."""
+
+    address: str
+
+
+class Quit(Order, frozen=True):
+    pass
+
+
+ToGateway: TypeAlias = Forward | Recall | Watch | Vanished | Quit
+
+
+def as_body(message: msgspec.Struct | msgspec.Raw) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.msgpack.encode(message))
+
+
+class RemoteWatches:
+    """A post's watches on other hosts' inboxes. The gateway reports to `inbox`."""
+
+    def __init__(self, inbox: Inbox, call_soon: Callable[[Callable[[], None]], Any]) -> None:
+        self.address = inbox.address
+        self._call_soon = call_soon
+        self._lock = threading.Lock()
+        self._callbacks: dict[str, list[Callable[[], None]]] = {}
+        self._has_gateway = True
+        self.thread = threading.Thread(
+            target=self._listen, args=[inbox], name="zrt-watches", daemon=True
+        )
+        self.thread.start()
+
+    def add(self, address: str, on_gone: Callable[[], None]) -> None:
+        with self._lock:
+            self._callbacks.setdefault(address, []).append(on_gone)
+        if not self._has_gateway:
+            self._fire(address)
+
+    def lose_gateway(self) -> None:
+        self._has_gateway = False
+        for address in list(self._callbacks):
+            self._fire(address)
+
+    def _fire(self, address: str) -> None:
+        with self._lock:
+            callbacks = self._callbacks.pop(address, [])
+        for callback in callbacks:
+            self._call_soon(callback)
+
+    def _listen(self, inbox: Inbox) -> None:
+        with contextlib.suppress(CancelledError):
+            while letter := inbox.receive():
+                self._fire(letter.message.address)

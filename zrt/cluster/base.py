@@ -1,0 +1,50 @@
+"""What all clusters have: a socket folder on this host, and child processes that serve in it."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Self
+
+from zrt.cluster.connection import connect
+from zrt.cluster.keeper import Keeper, Part
+from zrt.framework.errors import CancelledError, UnavailableError, UnimplementedError
+from zrt.protocol.grace import grace_seconds
+from zrt.transport import memory
+
+
+class Cluster:
+    def __init__(
+        self, *parts: Part, on_end: Callable[[str, str], object] = lambda name, cause: None
+    ) -> None:
+        if sys.platform != "linux":
+            raise UnimplementedError(f"zrt runs only on Linux, and this is {sys.platform}.")
+        grace_seconds()
+        self._keeper = Keeper(on_end)
+        weakref.finalize(self, self._keeper.stop)
+        try:
+            for part in parts:
+                self.target = f"ipc://{self._keeper.start(part)}"
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def pids(self) -> dict[str, int]:
+        """The process ids of "master" and of each task, as they are now. Empty once over."""
+        try:
+            with connect(self.target) as connection:
+                return connection.pids()
+        except (UnavailableError, CancelledError):
+            return {}
+
+    def close(self) -> None:
+        self._keeper.stop()
+        memory.trim()  # a worker that had to be killed left its memory pinned by our results
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

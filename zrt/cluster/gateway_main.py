@@ -1,0 +1,88 @@
+"""The start of a host's gateway process. It says where it listens in the folder's access file."""
+
+from __future__ import annotations
+
+import gc
+import os
+import socket
+import sys
+from pathlib import Path
+
+import msgspec
+
+from zrt.cluster.access import Access
+from zrt.cluster.child import Child, announce_ready
+from zrt.cluster.folder import ACCESS_FILE, LOCAL_HOST
+from zrt.cluster.keeper import Part, refuse_to_start
+from zrt.framework.errors import OpError
+from zrt.transport.gateway import Gateway, peer_name
+from zrt.transport.network import Keys, Network, join_endpoint, split_endpoint
+from zrt.transport.post import Address, Post, host_of
+
+REGISTRY_INBOX = "hosts"
+# ZeroMQ allocates several buffers for each piece. By default glibc would map and unmap them all.
+HEAP_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+
+
+class GatewayArguments(msgspec.Struct, frozen=True):
+    folder: str
+    keys: Keys
+    listen: str | None  # for clients
+    ip: str | None  # at which the cluster's other hosts reach this one, if there are any
+    registry: Address | None  # who keeps the list of hosts, unless that is on this one
+
+
+class Joined(msgspec.Struct, tag=True):
+    host: str
+
+
+class Lost(msgspec.Struct, tag=True):
+    host: str
+    witness: str
+    reason: str
+
+
+def gateway(
+    keys: Keys, *, listen: str | None = None, ip: str | None = None, registry: Address | None = None
+) -> Part:
+    def spawn(folder: Path) -> Child:
+        arguments = GatewayArguments(str(folder), keys, listen, ip, registry)
+        environment = {**HEAP_SETTINGS, **os.environ, "OMP_NUM_THREADS": "1"}
+        return Child(__name__, msgspec.json.encode(arguments), environment=environment)
+
+    return Part("gateway", spawn)
+
+
+def main(encoded: bytes) -> None:
+    arguments = msgspec.json.decode(encoded, type=GatewayArguments)
+    network, folder = Network(arguments.keys), Path(arguments.folder)
+    host, endpoint = LOCAL_HOST, ""
+    try:
+        if arguments.ip:
+            endpoint = _listen(network, join_endpoint(arguments.ip, 0))
+            host = peer_name(endpoint)
+        if arguments.listen:
+            endpoint = _listen(network, arguments.listen)
+    except OpError as error:
+        refuse_to_start(folder, error)
+    post = Post(folder, host)
+    registry = arguments.registry or post.address_of(REGISTRY_INBOX)
+
+    def report(lost: str, error: OpError) -> None:
+        if lost == host_of(registry):
+            sys.exit(f"The master's host cannot be reached: {error.message}.")
+        post.send(registry, Lost(lost, host, error.message))
+
+    relay = Gateway(post, network, report)
+    Access(endpoint, host, arguments.keys).write(folder / ACCESS_FILE)
+    post.send(registry, Joined(host))
+    gc.freeze()
+    announce_ready()
+    relay.run()
+
+
+def _listen(network: Network, endpoint: str) -> str:
+    """Gives the endpoint that others dial."""
+    name = split_endpoint(endpoint)[0]
+    is_wildcard = name in ("0.0.0.0", "::")
+    return join_endpoint(socket.gethostname() if is_wildcard else name, network.listen(endpoint))
