@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -50,6 +51,7 @@ class MasterSession:
         self._fleet = fleet
         self._post = post
         self._current = self._proposed = _Version(0, None, {}, {})
+        self._borrows_memory = False
         self._workers_of_plan: dict[int, list[Address]] = {}
 
     def _at(self, version: int) -> _Version:
@@ -68,6 +70,7 @@ class MasterSession:
         except DecodeError as error:
             raise InvalidArgumentError(f"The GraphDef cannot be read: {error}") from None
         constants = dict(zip(request.constants, tensors[1:], strict=False))
+        self._borrows_memory |= bool(constants)
         pickles = tensors[1 + len(constants) :]
         functions = {t: data.tobytes() for t, data in zip(request.functions, pickles, strict=True)}
         graph = import_graph(graph_def, base.graph, base.library, constants)
@@ -117,3 +120,5 @@ class MasterSession:
     def close(self) -> None:
         self._current = self._proposed = _Version(0, None, {}, {})
         self._post.send(self._fleet.ready_addresses(), messages.CloseSession(self.number))
+        if self._borrows_memory:
+            gc.collect()  # planning leaves cycles, and an idle master would never get round to them
