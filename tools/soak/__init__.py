@@ -1,0 +1,1 @@
+"""A seeded soak test: `python -m tools.soak --help`."""

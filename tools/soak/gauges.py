@@ -1,0 +1,61 @@
+"""What a set of processes takes up."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+MIB = 1 << 20
+
+
+class Reading(NamedTuple):
+    private_mib: float
+    shared_mib: float
+    descriptors: float
+    threads: float
+
+
+# Pools and caches fill and drain with the load, so a reading may rise by this much and be flat.
+_NOISE = Reading(private_mib=48, shared_mib=96, descriptors=24, threads=12)
+
+
+def shared_bytes(pids: Iterable[int]) -> int:
+    """The memory under the arenas that these processes have open."""
+    sizes = {}
+    for pid in pids:
+        for link in Path(f"/proc/{pid}/fd").glob("*"):
+            with contextlib.suppress(OSError):
+                if "zrt-arena" in link.readlink().name:
+                    status = link.stat()
+                    sizes[status.st_ino] = status.st_blocks * 512
+    return sum(sizes.values())
+
+
+def read(pids: Sequence[int]) -> Reading:
+    processes = list(map(psutil.Process, pids))
+    memories = [process.memory_info() for process in processes]
+    return Reading(
+        sum(memory.rss - memory.shared for memory in memories) / MIB,
+        shared_bytes(pids) / MIB,
+        sum(process.num_fds() for process in processes),
+        sum(process.num_threads() for process in processes),
+    )
+
+
+def quarters(readings: Sequence[Reading]) -> list[Reading]:
+    """The medians of each quarter of a run."""
+    count = len(readings)
+    parts = (readings[count * i // 4 : count * (i + 1) // 4] for i in range(4))
+    return [Reading(*map(statistics.median, zip(*part, strict=True))) for part in parts]
+
+
+def growing(readings: Sequence[Reading]) -> list[str]:
+    """The gauges that rose from the second quarter, which is past the warm-up, to the last."""
+    _, early, _, late = quarters(readings)
+    rows = zip(Reading._fields, early, late, _NOISE, strict=True)
+    return [name for name, before, after, noise in rows if after > before + noise]
