@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from zrt.framework.dtypes import Array
 from zrt.kernels.registry import declare, kernel
 
@@ -81,3 +83,9 @@ def identity_n(values: Sequence[Any]) -> Sequence[Any]:
 @kernel("PlaceholderWithDefault", inputs=["input: dtype"], outputs=["output: dtype"])
 def placeholder_with_default(default: Array) -> Array:
     return default
+
+
+@kernel("DeviceIndex", outputs=["index: int32"], stateful=True)
+def device_index(*, device_names: Sequence[str]) -> np.int32:
+    """Which branch of a Case suits this device: the last, if none is meant for it."""
+    return np.int32([*device_names, "CPU"].index("CPU"))

@@ -14,14 +14,14 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
 FAMILIES = {
     "Graph structure and control flow": "structure python",
     "Elementwise math": "math",
-    "Reductions, scans and segments": "math.reductions math.segments",
+    "Reductions, scans, segments and histograms": "math.reductions math.segments math.counting",
     "Matrix products, linear algebra and FFT": "math.products math.einsum math.linalg math.fourier",
     "Shapes and constants": "arrays.shapes math.sequences",
     "Slicing, joining and rearranging": "arrays",
     "Gather, scatter and diagonals": "arrays.gather arrays.scatter arrays.diagonals",
     "Searching and sorting": "arrays.searching",
     "Neural networks": "nn",
-    "Images and audio": "nn.color nn.resize nn.suppression nn.audio",
+    "Images and audio": "nn.color nn.resize nn.suppression nn.audio math.resampling",
     "Strings and hashing": "text",
     "Parsing": "text.decoding text.example_parsing",
     "Sparse and ragged tensors": "sparse",
@@ -32,7 +32,7 @@ FAMILIES = {
     "Tensor arrays, lists, stacks and optionals": (
         "state.tensor_arrays state.tensor_lists state.stacks state.variants"
     ),
-    "Random numbers": "state.sampling",
+    "Random numbers": "state.sampling state.generators",
     "Checks, printing and summaries": "diagnostics",
 }
 

@@ -80,7 +80,7 @@ def matrix_diag_part_v2(value: Array, k: Array, fill: Array) -> Array:
     return matrix_diag_part_v3(value, k, fill, align="LEFT_LEFT")
 
 
-@kernel("MatrixDiagPart", inputs=["input: T"], outputs=["diagonal: T"])
+@kernel("MatrixDiagPart", "BatchMatrixDiagPart", inputs=["input: T"], outputs=["diagonal: T"])
 def matrix_diag_part(value: Array) -> Array:
     check_least_rank(value, 2, "input")
     return value.diagonal(0, -2, -1).copy()
@@ -98,7 +98,9 @@ def matrix_set_diag_v2(value: Array, diagonal: Array, k: Array) -> Array:
     return matrix_set_diag_v3(value, diagonal, k, align="LEFT_LEFT")
 
 
-@kernel("MatrixSetDiag", inputs=["input: T", "diagonal: T"], outputs=["output: T"])
+@kernel(
+    "MatrixSetDiag", "BatchMatrixSetDiag", inputs=["input: T", "diagonal: T"], outputs=["output: T"]
+)
 def matrix_set_diag(value: Array, diagonal: Array) -> Array:
     return matrix_set_diag_v3(value, diagonal, _MAIN)
 
@@ -138,7 +140,7 @@ def matrix_diag_v2(
     return matrix_diag_v3(diagonal, k, num_rows, num_cols, fill, align="LEFT_LEFT")
 
 
-@kernel("MatrixDiag", inputs=["diagonal: T"], outputs=["output: T"])
+@kernel("MatrixDiag", "BatchMatrixDiag", inputs=["diagonal: T"], outputs=["output: T"])
 def matrix_diag(diagonal: Array) -> Array:
     return matrix_diag_v3(diagonal, _MAIN, _INFERRED, _INFERRED, blank((), diagonal.dtype))
 
@@ -158,6 +160,11 @@ def diag_part(value: Array) -> Array:
     return matrix_diag_part(value.reshape(count, count)).reshape(half)
 
 
+@kernel(
+    "BatchMatrixBandPart",
+    inputs=["input: T", "num_lower: int64", "num_upper: int64"],
+    outputs=["band: T"],
+)
 @kernel(
     "MatrixBandPart",
     inputs=["input: T", "num_lower: Tindex", "num_upper: Tindex"],

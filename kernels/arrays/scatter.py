@@ -15,6 +15,7 @@ from zrt.kernels.indexing import (
     check_coordinates,
     check_indices,
     check_least_rank,
+    check_rank,
     inside,
     shape_of,
     sizes,
@@ -99,8 +100,8 @@ def scatter_nd(
     return _scatter_into(zeros, indices, updates, np.add, bad_indices_policy)
 
 
-def _declare_tensor_scatter(name: str, combine: np.ufunc | None) -> None:
-    @kernel(name, inputs=["tensor: T", "indices: Tindices", "updates: T"], outputs=["output: T"])
+def _declare_tensor_scatter(name: str, combine: np.ufunc | None, first: str = "tensor") -> None:
+    @kernel(name, inputs=[f"{first}: T", "indices: Tindices", "updates: T"], outputs=["output: T"])
     def tensor_scatter(
         tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str = ""
     ) -> Array:
@@ -111,9 +112,31 @@ def _declare_tensor_scatter(name: str, combine: np.ufunc | None) -> None:
 
 _declare_tensor_scatter("TensorScatterUpdate", None)
 _declare_tensor_scatter("TensorScatterAdd", np.add)
+_declare_tensor_scatter("ScatterNdNonAliasingAdd", np.add, "input")
 _declare_tensor_scatter("TensorScatterSub", np.subtract)
 _declare_tensor_scatter("TensorScatterMin", np.minimum)
 _declare_tensor_scatter("TensorScatterMax", np.maximum)
+
+
+def _declare_inplace(name: str, combine: np.ufunc | None) -> None:
+    """Tensors never change here, so only the output has the new rows."""
+
+    @kernel(name, inputs=["x: T", "i: int32", "v: T"], outputs=["y: T"])
+    def inplace(tensor: Array, rows: Array, updates: Array) -> Array:
+        check_rank(rows, 1, "i")
+        check_least_rank(tensor, 1, "x")
+        wrapped = rows[:, None] % max(len(tensor), 1)
+        return _scatter_into(np.array(tensor, order="C"), wrapped, updates, combine, "")
+
+
+_declare_inplace("InplaceUpdate", None)
+_declare_inplace("InplaceAdd", np.add)
+_declare_inplace("InplaceSub", np.subtract)
+
+
+@kernel("DeepCopy", inputs=["x: T"], outputs=["y: T"], stateful=True)
+def deep_copy(value: Array) -> Array:
+    return value.copy()
 
 
 def _check_prefix(data: Array, indices: Array, name: str) -> None:

@@ -16,12 +16,15 @@ from zrt.kernels.registry import kernel
 def _declare_transforms(suffix: str, rank: int) -> None:
     axes = tuple(range(-rank, 0))
     on_complex: dict[str, Any] = {"inputs": ["input: Tcomplex"], "outputs": ["output: Tcomplex"]}
+    legacy: dict[str, Any] = {"inputs": ["input: complex64"], "outputs": ["output: complex64"]}
 
+    @kernel(f"BatchFFT{suffix}", **legacy, heavy=True)
     @kernel(f"FFT{suffix}", **on_complex, heavy=True)
     def fft(x: Array) -> Array:
         _check_spectrum(x, rank)
         return np.fft.fftn(x, axes=axes) if x.size else x
 
+    @kernel(f"BatchIFFT{suffix}", **legacy, heavy=True)
     @kernel(f"IFFT{suffix}", **on_complex, heavy=True)
     def inverse_fft(x: Array) -> Array:
         _check_spectrum(x, rank)

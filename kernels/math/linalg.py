@@ -1,4 +1,7 @@
-"""Decompositions, inverses and solutions of stacks of matrices."""
+"""Decompositions, inverses and solutions of stacks of matrices.
+
+The `Batch` names are those of graphs from 2016.
+"""
 
 from __future__ import annotations
 
@@ -46,12 +49,12 @@ def _cholesky(x: Array) -> Array:
         return np.tril(np.full_like(x, np.nan))
 
 
-@kernel("Cholesky", outputs=_OUTPUT, **_ONE_MATRIX)
+@kernel("Cholesky", "BatchCholesky", outputs=_OUTPUT, **_ONE_MATRIX)
 def cholesky(x: Array) -> Any:
     return narrow(_cholesky(_matrices(x, square=True)), x.dtype)
 
 
-@kernel("MatrixInverse", outputs=_OUTPUT, **_ONE_MATRIX)
+@kernel("MatrixInverse", "BatchMatrixInverse", outputs=_OUTPUT, **_ONE_MATRIX)
 def matrix_inverse(x: Array, *, adjoint: bool = False) -> Any:
     wide = _matrices(x, square=True)
     if np.isnan(wide).any():
@@ -60,7 +63,7 @@ def matrix_inverse(x: Array, *, adjoint: bool = False) -> Any:
     return narrow(_adjoint(inverse) if adjoint else inverse, x.dtype)
 
 
-@kernel("MatrixDeterminant", outputs=_OUTPUT, **_ONE_MATRIX)
+@kernel("MatrixDeterminant", "BatchMatrixDeterminant", outputs=_OUTPUT, **_ONE_MATRIX)
 def matrix_determinant(x: Array) -> Any:
     return narrow(np.linalg.det(_matrices(x, square=True)), x.dtype)
 
@@ -70,7 +73,7 @@ def log_matrix_determinant(x: Array) -> tuple[Any, ...]:
     return tuple(narrow(part, x.dtype) for part in np.linalg.slogdet(_matrices(x, square=True)))
 
 
-@kernel("MatrixSolve", outputs=_OUTPUT, **_SYSTEM)
+@kernel("MatrixSolve", "BatchMatrixSolve", outputs=_OUTPUT, **_SYSTEM)
 def matrix_solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Any:
     wide = _matrices(matrix, square=True)
     _check_rhs(matrix, rhs)
@@ -79,7 +82,7 @@ def matrix_solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Any:
     return narrow(np.linalg.solve(_adjoint(wide) if adjoint else wide, widen(rhs)), rhs.dtype)
 
 
-@kernel("MatrixTriangularSolve", outputs=_OUTPUT, **_SYSTEM)
+@kernel("MatrixTriangularSolve", "BatchMatrixTriangularSolve", outputs=_OUTPUT, **_SYSTEM)
 def matrix_triangular_solve(
     matrix: Array, rhs: Array, *, lower: bool = True, adjoint: bool = False
 ) -> Any:
@@ -98,6 +101,7 @@ def matrix_triangular_solve(
 
 @kernel(
     "MatrixSolveLs",
+    "BatchMatrixSolveLs",
     inputs=["matrix: T", "rhs: T", "l2_regularizer: float64"],
     outputs=_OUTPUT,
     heavy=True,
@@ -124,7 +128,7 @@ def qr(x: Array, *, full_matrices: bool = False) -> tuple[Any, ...]:
     return tuple(narrow(factor, x.dtype) for factor in factors)
 
 
-@kernel("Svd", outputs=["s: T", "u: T", "v: T"], **_ONE_MATRIX)
+@kernel("Svd", "BatchSvd", outputs=["s: T", "u: T", "v: T"], **_ONE_MATRIX)
 def svd(x: Array, *, compute_uv: bool = True, full_matrices: bool = False) -> tuple[Any, ...]:
     if not compute_uv:
         return narrow(np.linalg.svdvals(_matrices(x)), x.dtype), _omitted(x), _omitted(x)
@@ -132,7 +136,7 @@ def svd(x: Array, *, compute_uv: bool = True, full_matrices: bool = False) -> tu
     return tuple(narrow(part, x.dtype) for part in (s, u, _adjoint(v_adjoint)))
 
 
-@kernel("SelfAdjointEigV2", outputs=["e: T", "v: T"], **_ONE_MATRIX)
+@kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2", outputs=["e: T", "v: T"], **_ONE_MATRIX)
 def self_adjoint_eig(x: Array, *, compute_v: bool = True) -> tuple[Any, ...]:
     wide = _matrices(x, square=True)
     if not compute_v:

@@ -19,6 +19,7 @@ FLOATS: Types = HALVES | {dtypes.FLOAT32, dtypes.FLOAT64}
 COMPLEXES: Types = frozenset({dtypes.COMPLEX64, dtypes.COMPLEX128})
 SIGNED: Types = frozenset(np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 INTEGERS: Types = SIGNED | {np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+UINT64: DType = np.dtype(np.uint64)
 BOOLS: Types = frozenset({dtypes.BOOL})
 STRINGS: Types = frozenset({dtypes.STRING})
 INEXACT = FLOATS | COMPLEXES

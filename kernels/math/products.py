@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zrt.framework.dtypes import Array, DType
+from zrt.framework.dtypes import FLOAT32, Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.blas import multiply
 from zrt.kernels.math.precision import NUMBERS, narrow, require, widen
@@ -50,6 +50,15 @@ def mat_mul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool 
             f"The inputs must be matrices: {_shape_text(a)} {_shape_text(b)}"
         )
     return _product(a, b, transpose_a, transpose_b)
+
+
+@kernel("SparseMatMul", inputs=["a: Ta", "b: Tb"], outputs=["product: float32"], heavy=True)
+def sparse_mat_mul(
+    a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Any:
+    """The operands are dense. That they hold many zeros is only a hint."""
+    a, b = narrow(a, FLOAT32), narrow(b, FLOAT32)
+    return mat_mul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 @kernel("BatchMatMulV2", inputs=["x: T", "y: T"], outputs=["output: T"], heavy=True)

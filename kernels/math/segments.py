@@ -1,4 +1,4 @@
-"""Reductions over the rows that share an id, and counting."""
+"""Reductions over the rows that share an id."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from zrt.kernels.math.precision import (
     require,
     widen,
 )
-from zrt.kernels.registry import declare, kernel
+from zrt.kernels.registry import declare
 
 # Reduces rows of data, whose ids are valid, into a number of segments.
 Reducer = Callable[[Array, Array, int], Array]
@@ -172,42 +172,3 @@ _declare_unsorted("UnsortedSegmentMin", _min)
 _declare_sparse("SparseSegmentSum", _sum, power=0)
 _declare_sparse("SparseSegmentMean", _mean, power=1)
 _declare_sparse("SparseSegmentSqrtN", _sqrt_n, power=0.5)
-
-
-def _count_rows(values: Array, bins: int, weights: Array) -> Any:
-    """A histogram of each row. Empty weights count as ones, and values too big are left out."""
-    if values.size and values.min() < 0:
-        raise InvalidArgumentError("The values to count must not be negative.")
-    kept = values < bins
-    places = (values + bins * np.arange(len(values))[:, None])[kept]
-    if weights.size:
-        totals = _sum(weights.reshape(values.shape)[kept], places, len(values) * bins)
-    else:
-        totals = np.bincount(places, minlength=len(values) * bins)
-    return narrow(totals, weights.dtype).reshape(len(values), bins)
-
-
-def _check_weights(values: Array, weights: Array) -> None:
-    if weights.size and weights.shape != values.shape:
-        raise InvalidArgumentError(
-            f"weights must be empty or of shape {list(values.shape)}, not {list(weights.shape)}."
-        )
-
-
-@kernel("Bincount", inputs=["arr: int32", "size: int32", "weights: T"], outputs=["bins: T"])
-def bincount(values: Array, size: Array, weights: Array) -> Any:
-    _check_weights(values, weights)
-    return _count_rows(values.reshape(1, -1), length_in(size, "size"), weights)[0]
-
-
-@kernel("DenseBincount", inputs=["input: Tidx", "size: Tidx", "weights: T"], outputs=_OUTPUT)
-def dense_bincount(
-    values: Array, size: Array, weights: Array, *, binary_output: bool = False
-) -> Any:
-    if values.ndim > 2:
-        raise InvalidArgumentError(f"The input must have rank 2 or less, not {values.ndim}.")
-    _check_weights(values, weights)
-    if binary_output:
-        weights = np.empty(0, weights.dtype)
-    counts = _count_rows(np.atleast_2d(values), length_in(size, "size"), weights)
-    return (np.minimum(counts, 1) if binary_output else counts)[... if values.ndim == 2 else 0]

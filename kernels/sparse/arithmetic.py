@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.indexing import axis_in, check_coordinates, check_rank, shape_of
+from zrt.kernels.indexing import axis_in, check_rank, shape_of
 from zrt.kernels.math.arithmetic import divide
+from zrt.kernels.math.precision import FLOATS, narrow, require, widen
 from zrt.kernels.registry import kernel
-from zrt.kernels.sparse.layout import SPARSE_OUTPUTS, flat_positions, indices_at, read_sparse
+from zrt.kernels.sparse.layout import (
+    SPARSE_OUTPUTS,
+    flat_positions,
+    indices_at,
+    read_in_bounds,
+    sparse_reorder,
+)
 
 _REDUCE_INPUTS = [
     "input_indices: int64",
@@ -20,13 +28,19 @@ _REDUCE_INPUTS = [
     "input_shape: int64",
     "reduction_axes: int32",
 ]
+_PAIR_INPUTS = [
+    *("a_indices: int64", "a_values: T", "a_shape: int64"),
+    *("b_indices: int64", "b_values: T", "b_shape: int64"),
+]
 _SP_INPUTS = ["sp_indices: int64", "sp_values: T", "sp_shape: int64"]
 
 
-def _read_in_bounds(indices: Array, values: Array, shape: Array) -> tuple[int, ...]:
-    dims = read_sparse(indices, values, shape)
-    check_coordinates(indices, dims)
-    return dims
+def _read_pair(a: Sequence[Array], b: Sequence[Array]) -> tuple[tuple[int, ...], Array, Array]:
+    """The shape that two sparse tensors share, and the flat positions of each."""
+    dims, other = read_in_bounds(*a), read_in_bounds(*b)
+    if dims != other:
+        raise InvalidArgumentError(f"Shapes {list(dims)} and {list(other)} must be the same.")
+    return dims, flat_positions(a[0], dims), flat_positions(b[0], dims)
 
 
 def _combine(combine: np.ufunc, keys: Array, values: Array) -> tuple[Array, Array]:
@@ -53,7 +67,7 @@ def sparse_tensor_dense_mat_mul(
 ) -> Array:
     from scipy.sparse import coo_array
 
-    dims = _read_in_bounds(indices, values, shape)
+    dims = read_in_bounds(indices, values, shape)
     if adjoint_a:
         indices, values, dims = indices[:, ::-1], values.conj(), dims[::-1]
     if adjoint_b:
@@ -73,7 +87,7 @@ def sparse_tensor_dense_mat_mul(
     outputs=["output: T"],
 )
 def sparse_tensor_dense_add(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
-    dims = _read_in_bounds(indices, values, shape)
+    dims = read_in_bounds(indices, values, shape)
     if dims != dense.shape:
         raise InvalidArgumentError(f"Cannot add shape {list(dims)} to {shape_of(dense)}.")
     total = dense.flatten()
@@ -83,37 +97,52 @@ def sparse_tensor_dense_add(indices: Array, values: Array, shape: Array, dense: 
 
 @kernel(
     "SparseAdd",
-    inputs=[
-        *("a_indices: int64", "a_values: T", "a_shape: int64"),
-        *("b_indices: int64", "b_values: T", "b_shape: int64"),
-        "thresh: Treal",
-    ],
+    inputs=[*_PAIR_INPUTS, "thresh: Treal"],
     outputs=["sum_indices: int64", "sum_values: T", "sum_shape: int64"],
 )
-def sparse_add(
-    a_indices: Array,
-    a_values: Array,
-    a_shape: Array,
-    b_indices: Array,
-    b_values: Array,
-    b_shape: Array,
-    thresh: Array,
-) -> tuple[Array, Array, Array]:
+def sparse_add(*operands: Array) -> tuple[Array, Array, Array]:
+    _, a_values, a_shape, _, b_values, _, thresh = operands
     check_rank(thresh, 0, "thresh")
-    dims = _read_in_bounds(a_indices, a_values, a_shape)
-    if dims != _read_in_bounds(b_indices, b_values, b_shape):
-        raise InvalidArgumentError(f"Cannot add shape {list(dims)} to shape {b_shape.tolist()}.")
-    left, right = flat_positions(a_indices, dims), flat_positions(b_indices, dims)
+    dims, left, right = _read_pair(operands[:3], operands[3:6])
     positions, sums = _combine(np.add, np.append(left, right), np.append(a_values, b_values))
     # The threshold drops only sums, never a value that one side holds alone.
     kept = (abs(sums) >= thresh) | ~(np.isin(positions, left) & np.isin(positions, right))
     return indices_at(positions[kept], dims), sums[kept], a_shape
 
 
+def _declare_extreme(name: str, choose: np.ufunc) -> None:
+    @kernel(name, inputs=_PAIR_INPUTS, outputs=SPARSE_OUTPUTS[:2])
+    def extreme(*operands: Array) -> tuple[Array, Array]:
+        _, a_values, _, _, b_values, _ = operands
+        dims, left, right = _read_pair(operands[:3], operands[3:])
+        positions = np.union1d(left, right)
+        sides = np.zeros((2, positions.size), a_values.dtype)
+        sides[0, positions.searchsorted(left)] = a_values
+        sides[1, positions.searchsorted(right)] = b_values
+        return indices_at(positions, dims), choose(*sides)
+
+
+_declare_extreme("SparseSparseMaximum", np.maximum)
+_declare_extreme("SparseSparseMinimum", np.minimum)
+
+
+@kernel("SparseSoftmax", inputs=_SP_INPUTS, outputs=["output: T"])
+def sparse_softmax(indices: Array, values: Array, shape: Array) -> Any:
+    """Over the values that each innermost row holds. They come back in row-major order."""
+    require(values.dtype, FLOATS)
+    if shape.size < 2:
+        raise InvalidArgumentError(f"The input must have rank 2 or more, not shape {shape}.")
+    indices, logits = sparse_reorder(indices, widen(values), shape)
+    is_first = np.diff(indices[:, :-1], axis=0, prepend=-1).any(axis=1)
+    starts, rows = np.flatnonzero(is_first), is_first.cumsum() - 1
+    shifted = np.exp(logits - np.maximum.reduceat(logits, starts)[rows])
+    return narrow(shifted / np.add.reduceat(shifted, starts)[rows], values.dtype)
+
+
 def _declare_cwise(name: str, apply: Callable[[Array, Array], Array]) -> None:
     @kernel(name, inputs=[*_SP_INPUTS, "dense: T"], outputs=["output: T"])
     def cwise(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
-        dims = _read_in_bounds(indices, values, shape)
+        dims = read_in_bounds(indices, values, shape)
         return apply(values, np.broadcast_to(dense, dims)[tuple(indices.T)])
 
 
@@ -126,7 +155,7 @@ def _declare_reduction(name: str, combine: np.ufunc) -> None:
     def reduce(
         indices: Array, values: Array, shape: Array, axes: Array, keep_dims: bool
     ) -> tuple[Array, Array, Sequence[int]]:
-        dims = _read_in_bounds(indices, values, shape)
+        dims = read_in_bounds(indices, values, shape)
         gone = {axis_in(axis, len(dims)) for axis in axes.ravel().tolist()}
         kept = [axis for axis in range(len(dims)) if axis not in gone]
         left = [dims[axis] for axis in kept]

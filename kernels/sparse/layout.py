@@ -38,11 +38,26 @@ def read_sparse(indices: Array, values: Array, shape: Array) -> tuple[int, ...]:
     return dims
 
 
+def read_in_bounds(indices: Array, values: Array, shape: Array) -> tuple[int, ...]:
+    dims = read_sparse(indices, values, shape)
+    check_coordinates(indices, dims)
+    return dims
+
+
 def flat_positions(indices: Array, shape: Sequence[int]) -> Array:
     """Where each index falls in the flattened dense tensor."""
     steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     positions: Array = indices @ np.array(steps, INT64)
     return positions
+
+
+def check_order(indices: Array, positions: Array) -> None:
+    if (misplaced := np.flatnonzero(positions[1:] <= positions[:-1])).size:
+        first = misplaced[0] + 1
+        raise InvalidArgumentError(
+            f"indices[{first}] = {indices[first].tolist()} is repeated or out of order. "
+            "SparseReorder sorts indices."
+        )
 
 
 def indices_at(positions: Array, shape: Sequence[int]) -> Array:
@@ -70,15 +85,10 @@ def sparse_to_dense(
         indices = indices.reshape(-1, 1)
     if values.ndim == 0:
         values = np.broadcast_to(values, len(indices))
-    dims = read_sparse(indices, values, shape)
-    check_coordinates(indices, dims)
+    dims = read_in_bounds(indices, values, shape)
     positions = flat_positions(indices, dims)
-    if validate_indices and (misplaced := np.flatnonzero(positions[1:] <= positions[:-1])).size:
-        first = misplaced[0] + 1
-        raise InvalidArgumentError(
-            f"indices[{first}] = {indices[first].tolist()} is repeated or out of order. "
-            "SparseReorder sorts indices."
-        )
+    if validate_indices:
+        check_order(indices, positions)
     dense = np.full(math.prod(dims), default)
     dense[positions] = values
     return dense.reshape(dims)

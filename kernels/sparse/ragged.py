@@ -22,7 +22,7 @@ from zrt.kernels.sparse.layout import fill_empty_rows, indices_at
 from zrt.kernels.sparse.rows import lengths_of, places_of, splits_of
 
 
-def _nested_lengths(nested_splits: Sequence[Array], values: Array) -> list[Array]:
+def nested_lengths_of(nested_splits: Sequence[Array], values: Array) -> list[Array]:
     """The row lengths of each ragged axis, outermost first."""
     check_least_rank(values, 1, "The values")
     totals = [*(splits.size - 1 for splits in nested_splits[1:]), len(values)]
@@ -82,7 +82,7 @@ def ragged_tensor_to_tensor(
     row_partition_types: Sequence[str],
 ) -> Array:
     nested_splits = _as_splits(partitions, row_partition_types)
-    coordinates, outer = _dense_layout(_nested_lengths(nested_splits, values))
+    coordinates, outer = _dense_layout(nested_lengths_of(nested_splits, values))
     dims = [*outer, *values.shape[1:]]
     asked = vector(shape, "shape") if shape.ndim else [-1] * len(dims)
     if len(asked) == len(dims):
@@ -106,7 +106,7 @@ def ragged_tensor_to_tensor(
 def ragged_tensor_to_sparse(
     nested_splits: Sequence[Array], values: Array
 ) -> tuple[Array, Array, Array]:
-    coordinates, outer = _dense_layout(_nested_lengths(nested_splits, values))
+    coordinates, outer = _dense_layout(nested_lengths_of(nested_splits, values))
     within = indices_at(np.arange(values.size), values.shape)
     indices = np.hstack([coordinates[within[:, 0]], within[:, 1:]])
     return indices, values.ravel(), np.array([*outer, *values.shape[1:]], INT64)
@@ -128,7 +128,7 @@ def ragged_gather(
         raise InvalidArgumentError(
             f"Attr 'OUTPUT_RAGGED_RANK' does not suit indices of {shape_of(indices)}."
         )
-    nested_lengths = _nested_lengths(nested_splits, values)
+    nested_lengths = nested_lengths_of(nested_splits, values)
     check_indices(indices, nested_lengths[0].size)
     gathered = [
         np.full(indices.shape[:axis], indices.shape[axis]) for axis in range(1, indices.ndim)

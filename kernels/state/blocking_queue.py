@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import itertools
 import threading
@@ -13,6 +14,7 @@ from zrt.framework.dtypes import DType
 from zrt.framework.errors import CancelledError, OutOfRangeError
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import Context
+from zrt.kernels.indexing import scalar
 from zrt.kernels.state.seeds import seeded_generator
 
 Element: TypeAlias = Sequence[Any]  # one tensor a component
@@ -26,6 +28,7 @@ class QueueSpec(NamedTuple):
     pads: bool = False
     seeds: tuple[int, int] | None = None  # only a queue that shuffles has them
     min_after_dequeue: int = 0
+    by_priority: bool = False  # the element whose first component is least leaves first
 
 
 class _Waiter(NamedTuple):
@@ -65,7 +68,7 @@ class Queue:
                     raise CancelledError(f"Queue {self.name} is closed.")
                 if self._producers[0] is waiter:
                     room = self._room(len(elements) - done)
-                    self._elements.extend(elements[done : done + room])
+                    self._add(elements[done : done + room])
                     done += room
                     if done == len(elements):
                         return
@@ -116,6 +119,13 @@ class Queue:
             self._elements.clear()
             _wake_first(self._producers, self._consumers)
 
+    def _add(self, elements: Sequence[Element]) -> None:
+        if self.spec.by_priority:
+            for element in elements:
+                bisect.insort(self._elements, element, key=_priority)
+        else:
+            self._elements.extend(elements)
+
     def _room(self, wanted: int) -> int:
         if self.spec.capacity < 0:
             return wanted
@@ -145,6 +155,11 @@ class Queue:
             finally:
                 line.remove(waiter)
                 _wake_first(self._producers, self._consumers)
+
+
+def _priority(element: Element) -> int:
+    priority: int = scalar(element[0], "The priority")
+    return priority
 
 
 def _wake_first(*lines: deque[_Waiter]) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +13,29 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
+from zrt.kernels.context import Memory
 from zrt.kernels.indexing import blank, vector
+
+
+class VariantVector:
+    """A vector of variants. It can only be measured, and cut into its elements."""
+
+    __slots__ = ("items", "shape")
+    dtype = dtypes.VARIANT
+    ndim = 1
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self.items = tuple(items)
+        self.shape = (len(self.items),)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items)
+
+    def retained(self, memory: Memory) -> VariantVector:
+        return VariantVector(item.retained(memory) for item in self.items)
 
 
 def check_element_dtype(held: DType, used: DType) -> None:
@@ -85,6 +108,9 @@ def stacked(
     count: int, items: Sequence[tuple[int, Any]], dims: tuple[int, ...], dtype: DType
 ) -> Array:
     """`count` rows of shape `dims`: each of `items` at its index, and zeros elsewhere."""
+    if dtype == dtypes.VARIANT and not dims and len(items) == count:
+        ordered = sorted(items, key=operator.itemgetter(0))
+        return cast(Array, VariantVector(item for _, item in ordered))
     if dtypes.is_opaque(dtype):
         raise UnimplementedError(f"Only scalars of type {dtypes.name_of(dtype)} are supported.")
     result = (np.empty if len(items) == count else blank)((count, *dims), dtype)

@@ -1,4 +1,4 @@
-"""Queue ops: FIFO, padding FIFO and random-shuffle, in their resource and ref forms."""
+"""Queue ops: FIFO, padding FIFO, priority and random-shuffle, in their resource and ref forms."""
 
 from __future__ import annotations
 
@@ -58,38 +58,32 @@ def _open(
     return handle
 
 
-@kernel("FIFOQueue", outputs=["handle: Ref(string)"], stateful=True)
-@kernel("FIFOQueueV2", outputs=["handle: resource"], stateful=True)
-def fifo_queue(
-    *,
-    component_types: Sequence[DType],
-    shapes: Sequence[Shape] = (),
-    capacity: int = -1,
-    container: str = "",
-    shared_name: str = "",
-    node: str,
-    device: str,
-    context: Context,
-) -> Handle:
-    spec = QueueSpec(tuple(component_types), tuple(shapes), capacity)
-    return _open(spec, container, shared_name, node, device, context)
+def _declare_queue(op: str, pads: bool = False, by_priority: bool = False) -> None:
+    @kernel(op, outputs=["handle: Ref(string)"], stateful=True)
+    @kernel(f"{op}V2", outputs=["handle: resource"], stateful=True)
+    def queue(
+        *,
+        component_types: Sequence[DType] = (),
+        shapes: Sequence[Shape] = (),
+        capacity: int = -1,
+        container: str = "",
+        shared_name: str = "",
+        node: str,
+        device: str,
+        context: Context,
+    ) -> Handle:
+        if by_priority:  # the attrs leave out the first component, which is the priority
+            component_types = (dtypes.INT64, *component_types)
+            shapes = (Shape(()), *shapes) if shapes else ()
+        spec = QueueSpec(
+            tuple(component_types), tuple(shapes), capacity, pads, by_priority=by_priority
+        )
+        return _open(spec, container, shared_name, node, device, context)
 
 
-@kernel("PaddingFIFOQueue", outputs=["handle: Ref(string)"], stateful=True)
-@kernel("PaddingFIFOQueueV2", outputs=["handle: resource"], stateful=True)
-def padding_queue(
-    *,
-    component_types: Sequence[DType],
-    shapes: Sequence[Shape] = (),
-    capacity: int = -1,
-    container: str = "",
-    shared_name: str = "",
-    node: str,
-    device: str,
-    context: Context,
-) -> Handle:
-    spec = QueueSpec(tuple(component_types), tuple(shapes), capacity, pads=True)
-    return _open(spec, container, shared_name, node, device, context)
+_declare_queue("FIFOQueue")
+_declare_queue("PaddingFIFOQueue", pads=True)
+_declare_queue("PriorityQueue", by_priority=True)
 
 
 @kernel("RandomShuffleQueue", outputs=["handle: Ref(string)"], stateful=True)

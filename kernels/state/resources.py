@@ -27,6 +27,7 @@ _NAMING_OPS = frozenset({"VarHandleOp"}) | {
         "Variable",
         "FIFOQueue",
         "PaddingFIFOQueue",
+        "PriorityQueue",
         "RandomShuffleQueue",
         "HashTable",
         "MutableHashTable",

@@ -5,7 +5,7 @@ A stateful op keeps its stream in the session, so a seed gives each new session 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,21 +14,18 @@ from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, Arr
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.context import Context, ResourceKey
 from zrt.kernels.indexing import check_rank, length_in, scalar, sizes, vector
-from zrt.kernels.math.precision import FLOATS, INTEGERS, require
+from zrt.kernels.math.precision import FLOATS, INTEGERS, UINT64, require
 from zrt.kernels.registry import kernel
 from zrt.kernels.state.seeds import generator_of, seeded_generator
-from zrt.kernels.state.variables import VariableHandle, check_dtype, find_variable
 
 Generator: TypeAlias = "np.random.Generator"  # quoted: numpy imports `random` on first use
 Sampler: TypeAlias = Callable[[Generator, tuple[int, ...], DType], Array]
 
-_UINT64: DType = np.dtype(np.uint64)
 _SEED = "seed: Tseed"
 _KEY = ["key: uint64", "counter: uint64", "alg: int32"]
+_BOUNDS = ["minvals: dtype", "maxvals: dtype"]
 _OUTPUT = ["output: dtype"]
 _PHILOX = np.int32(1)
-_STATE_WORDS = 3  # of a tf.random.Generator: a counter of two, and a key
-_COUNTS_PER_SAMPLE = 256
 _STEPS_OF_HALVES = {FLOAT16: 1 << 10, BFLOAT16: 1 << 7}
 _TRUNCATION = 2  # standard deviations
 
@@ -57,29 +54,29 @@ def _drawn_as(dtype: DType) -> Any:
     return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
-def _uniform(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+def draw_uniform(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     values: Array = generator.random(shape, _drawn_as(dtype))
     if steps := _STEPS_OF_HALVES.get(dtype):  # rounding to nearest could give 1
         values = np.floor(values * steps) / steps
     return values.astype(dtype, copy=False)
 
 
-def _normal(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+def draw_normal(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     values: Array = generator.standard_normal(shape, _drawn_as(dtype))
     return values.astype(dtype, copy=False)
 
 
-def _truncated_normal(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    values = _normal(generator, shape, dtype)
+def draw_truncated_normal(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+    values = draw_normal(generator, shape, dtype)
     flat = values.reshape(-1)
     redraw = np.flatnonzero(abs(flat) >= _TRUNCATION)
     while len(redraw):
-        flat[redraw] = _normal(generator, redraw.shape, dtype)
+        flat[redraw] = draw_normal(generator, redraw.shape, dtype)
         redraw = redraw[abs(flat[redraw]) >= _TRUNCATION]
     return values
 
 
-def _full_range(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+def draw_full_range(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     require(dtype, INTEGERS)
     limits = np.iinfo(dtype)
     return generator.integers(limits.min, limits.max, shape, dtype, endpoint=True)
@@ -105,16 +102,16 @@ def _declare_stateful(name: str, sampler: Sampler) -> None:
         return sampler(_stream(seed, seed2, node, context), sizes(shape, "shape"), dtype)
 
 
-_declare_stateful("RandomUniform", _uniform)
-_declare_stateful("RandomStandardNormal", _normal)
-_declare_stateful("TruncatedNormal", _truncated_normal)
-_declare_stateless("StatelessRandomUniform", _uniform)
-_declare_stateless("StatelessRandomNormal", _normal)
-_declare_stateless("StatelessTruncatedNormal", _truncated_normal)
-_declare_stateless("StatelessRandomUniformFullInt", _full_range, _UINT64)
+_declare_stateful("RandomUniform", draw_uniform)
+_declare_stateful("RandomStandardNormal", draw_normal)
+_declare_stateful("TruncatedNormal", draw_truncated_normal)
+_declare_stateless("StatelessRandomUniform", draw_uniform)
+_declare_stateless("StatelessRandomNormal", draw_normal)
+_declare_stateless("StatelessTruncatedNormal", draw_truncated_normal)
+_declare_stateless("StatelessRandomUniformFullInt", draw_full_range, UINT64)
 
 
-def _integers(generator: Generator, shape: Array, minval: Array, maxval: Array) -> Array:
+def draw_integers(generator: Generator, shape: Array, minval: Array, maxval: Array) -> Array:
     dims, low, high = sizes(shape, "shape"), scalar(minval, "minval"), scalar(maxval, "maxval")
     if 0 in dims:
         return np.empty(dims, minval.dtype)
@@ -139,7 +136,7 @@ def integers(
     node: str,
     context: Context,
 ) -> Array:
-    return _integers(_stream(seed, seed2, node, context), shape, minval, maxval)
+    return draw_integers(_stream(seed, seed2, node, context), shape, minval, maxval)
 
 
 @kernel(
@@ -148,7 +145,7 @@ def integers(
     outputs=_OUTPUT,
 )
 def integers_from_seed(shape: Array, seed: Array, minval: Array, maxval: Array) -> Array:
-    return _integers(_from_seed(seed), shape, minval, maxval)
+    return draw_integers(_from_seed(seed), shape, minval, maxval)
 
 
 @kernel(
@@ -159,7 +156,7 @@ def integers_from_seed(shape: Array, seed: Array, minval: Array, maxval: Array) 
 def integers_from_key(
     shape: Array, key: Array, counter: Array, algorithm: Array, minval: Array, maxval: Array
 ) -> Array:
-    return _integers(_from_key(key, counter), shape, minval, maxval)
+    return draw_integers(_from_key(key, counter), shape, minval, maxval)
 
 
 def _shuffled(generator: Generator, value: Array) -> Array:
@@ -247,6 +244,49 @@ def poisson(
     return _stream(seed, seed2, node, context).poisson(rate.astype(FLOAT64), dims).astype(dtype)
 
 
+def _bounded_normal(
+    generator: Generator, dims: tuple[int, ...], parameters: Sequence[Array]
+) -> Array:
+    """The parameters broadcast to `dims`: means, standard deviations, least and greatest values."""
+    from scipy.stats import truncnorm
+
+    dtype = parameters[0].dtype
+    require(dtype, FLOATS)
+    mean, spread, low, high = (np.broadcast_to(x.astype(FLOAT64), dims) for x in parameters)
+    if not ((spread > 0) & (low < high) & np.isfinite(mean + spread)).all():
+        raise InvalidArgumentError(
+            "Each mean must be finite, each deviation positive, and each minval below its maxval."
+        )
+    scores = truncnorm.ppf(generator.random(dims), (low - mean) / spread, (high - mean) / spread)
+    return np.asarray(np.clip(mean + spread * scores, low, high), dtype)
+
+
+@kernel(
+    "ParameterizedTruncatedNormal",
+    inputs=["shape: T", "means: dtype", "stdevs: dtype", *_BOUNDS],
+    outputs=_OUTPUT,
+    stateful=True,
+)
+def bounded_normal(
+    shape: Array, *parameters: Array, seed: int = 0, seed2: int = 0, node: str, context: Context
+) -> Array:
+    """Each parameter is a scalar, or has a value for each row of the output."""
+    dims = sizes(shape, "shape")
+    if not dims or any(x.ndim > 1 for x in parameters):
+        raise InvalidArgumentError("shape must not be empty, and parameters have rank 0 or 1.")
+    columns = [x.reshape(-1, *[1] * (len(dims) - 1)) for x in parameters]
+    return _bounded_normal(_stream(seed, seed2, node, context), dims, columns)
+
+
+@kernel(
+    "StatelessParameterizedTruncatedNormal",
+    inputs=["shape: S", _SEED, "means: dtype", "stddevs: dtype", *_BOUNDS],
+    outputs=_OUTPUT,
+)
+def bounded_normal_from_seed(shape: Array, seed: Array, *parameters: Array) -> Array:
+    return _bounded_normal(_from_seed(seed), sizes(shape, "shape"), parameters)
+
+
 @kernel("StatelessRandomGetAlg", outputs=["alg: int32"], stateful=True)
 def default_algorithm() -> np.int32:
     return _PHILOX
@@ -254,32 +294,10 @@ def default_algorithm() -> np.int32:
 
 @kernel("StatelessRandomGetKeyCounter", inputs=[_SEED], outputs=_KEY[:2])
 def key_and_counter(seed: Array) -> tuple[Array, Array]:
-    words = np.array([*_seed_words(seed), 0], INT64).view(_UINT64)
+    words = np.array([*_seed_words(seed), 0], INT64).view(UINT64)
     return words[:1], words[1:]
 
 
 @kernel("StatelessRandomGetKeyCounterAlg", inputs=[_SEED], outputs=_KEY)
 def key_counter_and_algorithm(seed: Array) -> tuple[Array, Array, np.int32]:
     return *key_and_counter(seed), _PHILOX
-
-
-@kernel(
-    "RngReadAndSkip",
-    inputs=["resource: resource", "alg: int32", "delta: uint64"],
-    outputs=["value: int64"],
-    stateful=True,
-)
-def read_and_skip(
-    handle: VariableHandle, algorithm: Array, delta: Array, *, context: Context
-) -> Array:
-    """The state of a `tf.random.Generator`, whose counter then moves past `delta` samples."""
-    variable = find_variable(handle, context)
-    check_dtype(handle, handle.value_dtype, INT64)
-    skipped = np.array([scalar(delta, "delta")], _UINT64) * _COUNTS_PER_SAMPLE
-    with variable.lock:
-        context.check()
-        words = vector(variable.value, "The generator's state")
-        advanced = variable.editable(context.scope.memory)
-        advanced[:1] += skipped.view(INT64)
-        variable.commit(advanced)
-    return np.array((words + [0] * _STATE_WORDS)[:_STATE_WORDS], INT64)

@@ -20,6 +20,9 @@ from zrt.kernels.state.resources import Handle, handle_kernel
 
 _SCALAR = Shape(())
 _HANDLE = "table_handle"
+_RESOURCE = [f"{_HANDLE}: resource"]
+_REF = [f"{_HANDLE}: Ref(string)"]
+_MARKS = ["empty_key: key_dtype", "deleted_key: key_dtype"]
 
 
 class TableSpec(NamedTuple):
@@ -97,8 +100,8 @@ def _open(spec: TableSpec, handle: Handle, context: Context) -> Handle:
 
 
 def _declare_scalar_table(op: str, is_mutable: bool) -> None:
-    @kernel(op, outputs=[f"{_HANDLE}: Ref(string)"], stateful=True)
-    @kernel(f"{op}V2", outputs=[f"{_HANDLE}: resource"], stateful=True)
+    @kernel(op, outputs=_REF, stateful=True)
+    @kernel(f"{op}V2", outputs=_RESOURCE, stateful=True)
     def scalar_table(
         *,
         key_dtype: DType,
@@ -118,8 +121,8 @@ _declare_scalar_table("HashTable", is_mutable=False)
 _declare_scalar_table("MutableHashTable", is_mutable=True)
 
 
-@kernel("MutableHashTableOfTensors", outputs=[f"{_HANDLE}: Ref(string)"], stateful=True)
-@kernel("MutableHashTableOfTensorsV2", outputs=[f"{_HANDLE}: resource"], stateful=True)
+@kernel("MutableHashTableOfTensors", outputs=_REF, stateful=True)
+@kernel("MutableHashTableOfTensorsV2", outputs=_RESOURCE, stateful=True)
 def tensor_table(
     *,
     key_dtype: DType,
@@ -137,18 +140,8 @@ def tensor_table(
     return _open(spec, Handle(*place), context)
 
 
-@kernel(
-    "MutableDenseHashTable",
-    inputs=["empty_key: key_dtype"],
-    outputs=[f"{_HANDLE}: Ref(string)"],
-    stateful=True,
-)
-@kernel(
-    "MutableDenseHashTableV2",
-    inputs=["empty_key: key_dtype", "deleted_key: key_dtype"],
-    outputs=[f"{_HANDLE}: resource"],
-    stateful=True,
-)
+@kernel("MutableDenseHashTable", inputs=_MARKS[:1], outputs=_REF, stateful=True)
+@kernel("MutableDenseHashTableV2", inputs=_MARKS, outputs=_RESOURCE, stateful=True)
 def dense_table(
     *marks: Array,
     value_dtype: DType,
@@ -161,13 +154,50 @@ def dense_table(
     context: Context,
 ) -> Handle:
     place = resources.locate(node, device, container, shared_name, use_node_name_sharing)
+    return _open(_dense_spec(marks, value_dtype, value_shape), Handle(*place), context)
+
+
+def _dense_spec(marks: Sequence[Array], value_dtype: DType, value_shape: Shape) -> TableSpec:
     key_shape = marks[0].shape
     reserved = tuple(_hashable(mark, key_shape)[0] for mark in marks)
     if len(set(reserved)) < len(reserved):
         raise errors.InvalidArgumentError("The empty key and the deleted key must differ.")
     dims = _value_dims(value_shape)
-    spec = TableSpec(marks[0].dtype, value_dtype, True, dims, key_shape, reserved)
-    return _open(spec, Handle(*place), context)
+    return TableSpec(marks[0].dtype, value_dtype, True, dims, key_shape, reserved)
+
+
+# An anonymous table is new each time that its op runs, and ends with the step.
+
+
+@kernel("AnonymousHashTable", outputs=_RESOURCE, stateful=True)
+def anonymous_table(*, key_dtype: DType, value_dtype: DType, node: str, context: Context) -> Handle:
+    return resources.create_for_step(Table(TableSpec(key_dtype, value_dtype, False)), node, context)
+
+
+@kernel(
+    "AnonymousMutableHashTable",
+    "AnonymousMutableHashTableOfTensors",
+    outputs=_RESOURCE,
+    stateful=True,
+)
+def anonymous_mutable_table(
+    *,
+    key_dtype: DType,
+    value_dtype: DType,
+    value_shape: Shape = _SCALAR,
+    node: str,
+    context: Context,
+) -> Handle:
+    spec = TableSpec(key_dtype, value_dtype, True, _value_dims(value_shape))
+    return resources.create_for_step(Table(spec), node, context)
+
+
+@kernel("AnonymousMutableDenseHashTable", inputs=_MARKS, outputs=_RESOURCE, stateful=True)
+def anonymous_dense_table(
+    *marks: Array, value_dtype: DType, value_shape: Shape = _SCALAR, node: str, context: Context
+) -> Handle:
+    spec = _dense_spec(marks, value_dtype, value_shape)
+    return resources.create_for_step(Table(spec), node, context)
 
 
 def _find(handle: Handle, context: Context) -> Table:

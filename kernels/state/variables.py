@@ -21,7 +21,7 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels.blocks import map_blocks
 from zrt.kernels.context import Context, Memory
-from zrt.kernels.indexing import blank
+from zrt.kernels.indexing import blank, check_indices, check_rank
 from zrt.kernels.registry import OPS, Kernel, declare, kernel
 from zrt.kernels.state import resources
 from zrt.kernels.state.resources import Handle, Lifetime
@@ -201,6 +201,13 @@ def destroy_temporary_variable(handle: VariableHandle, *, context: Context) -> A
     value = read_variable(handle, dtype=handle.value_dtype, context=context)
     context.step.drop(handle.key)
     return value
+
+
+@kernel("RefSelect", inputs=["index: int32", "inputs: N * Ref(T)"], outputs=["output: Ref(T)"])
+def ref_select(index: Array, handles: Sequence[VariableHandle]) -> VariableHandle:
+    check_rank(index, 0, "index")
+    check_indices(index, len(handles), "index")
+    return handles[int(index)]
 
 
 def snapshot(handle: Any, context: Context) -> Any | None:

@@ -14,7 +14,7 @@ from zrt.framework.dtypes import Array
 
 Bits = TypeVar("Bits", int, Array)
 
-_MASK = (1 << 64) - 1
+MASK = (1 << 64) - 1
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 _FARM_SEED = 81
 _MURMUR = 0xC6A4A7935BD1E995
@@ -25,17 +25,17 @@ _eight_words = struct.Struct("<8Q").unpack_from
 
 
 def _rotate(word: int, bits: int) -> int:
-    word &= _MASK
-    return (word >> bits | word << (64 - bits)) & _MASK
+    word &= MASK
+    return (word >> bits | word << (64 - bits)) & MASK
 
 
 def _mix(word: Bits) -> Bits:
-    word = word & _MASK
+    word = word & MASK
     return word ^ (word >> 47)
 
 
 def _fold(first: int, second: int, factor: int) -> int:
-    return _mix((second ^ _mix((first ^ second) * factor)) * factor) * factor & _MASK
+    return _mix((second ^ _mix((first ^ second) * factor)) * factor) * factor & MASK
 
 
 def _farm_to_16(data: bytes, factor: int) -> int:
@@ -49,7 +49,7 @@ def _farm_to_16(data: bytes, factor: int) -> int:
         return _fold(size + (head << 3), int.from_bytes(data[-4:], "little"), factor)
     if size:
         low, high = data[0] + (data[size // 2] << 8), size + (data[-1] << 2)
-        return _mix(low * _K2 ^ high * _K0) * _K2 & _MASK
+        return _mix(low * _K2 ^ high * _K0) * _K2 & MASK
     return _K2
 
 
@@ -72,7 +72,7 @@ def _absorb(words: Sequence[int], a: int, b: int) -> tuple[int, int]:
     start = a + words[0]
     total = start + words[1] + words[2]
     turned = _rotate(b + start + words[3], 21) + _rotate(total, 44)
-    return (total + words[3]) & _MASK, (turned + start) & _MASK
+    return (total + words[3]) & MASK, (turned + start) & MASK
 
 
 def _farm_long(data: bytes) -> int:
@@ -117,7 +117,7 @@ def murmur64(data: bytes) -> int:
     whole = len(data) // 8 * 8
     state = _MURMUR_SEED ^ len(data) * _MURMUR
     for (word,) in struct.iter_unpack("<Q", data[:whole]):
-        state = (state ^ _mix(word * _MURMUR) * _MURMUR) * _MURMUR & _MASK
+        state = (state ^ _mix(word * _MURMUR) * _MURMUR) * _MURMUR & MASK
     if whole < len(data):
         state = (state ^ int.from_bytes(data[whole:], "little")) * _MURMUR
     return _mix(_mix(state) * _MURMUR)

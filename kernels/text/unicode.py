@@ -59,6 +59,8 @@ def unicode_decode_with_offsets(
             usable = character and not (
                 replace_control_characters and ord(character) <= _LAST_CONTROL
             )
+            if not usable and errors == "strict":
+                raise InvalidArgumentError(f"String {item!r:.80} holds a control character.")
             if usable or errors != "ignore":
                 points[-1].append(ord(character) if usable else replacement_char)
                 starts.append(match.start())
@@ -116,3 +118,23 @@ def unicode_encode(
     text = points.astype("<u4").tobytes().decode("utf-32-le")
     edges = itertools.pairwise(splits.tolist())
     return tensor_of((text[start:stop].encode(output_encoding) for start, stop in edges), [rows])
+
+
+@kernel("UnicodeTranscode", inputs=["input: string"], outputs=["output: string"])
+def unicode_transcode(
+    value: Array,
+    *,
+    input_encoding: str,
+    output_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = _REPLACEMENT,
+    replace_control_characters: bool = False,
+) -> Array:
+    splits, points = unicode_decode(
+        value,
+        input_encoding=input_encoding,
+        errors=errors,
+        replacement_char=replacement_char,
+        replace_control_characters=replace_control_characters,
+    )
+    return unicode_encode(points, splits, output_encoding=output_encoding).reshape(value.shape)

@@ -78,3 +78,19 @@ def test_scatter_adds_more_rows_than_fit_one_block():
 def test_top_k_prefers_the_earlier_of_equals(values, k):
     best = sorted(range(len(values)), key=lambda place: -values[place])[:k]
     check(("TopKV2", (values, k), {}, ([values[place] for place in best], best)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        case("InplaceUpdate", [1, 2, 3], [-1], [7], gives=[1, 2, 7]),
+        case("InplaceAdd", [[1], [2]], [0, 0], [[3], [4]], gives=[[8], [2]]),
+        case("InplaceSub", [1, 2], [3], [5], gives=[1, -3]),
+        case("InplaceSub", [1, 2], [0], [5, 6], gives="do not fit"),
+        case("DeepCopy", [b"a"], gives=[b"a"]),
+        case("ScatterNdNonAliasingAdd", [1, 2], [[1]], [5], gives=[1, 7]),
+        case("TensorScatterMax", [np.nan, 1.0], [[0], [1]], [2.0, np.nan], gives=[np.nan, 1]),
+    ],
+)
+def test_updating_a_copy(call):
+    check(call)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.kernels.state.steps import Step, make_node
-from zrt.framework import errors
+from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import INT32
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import Context, StepAbortedError
@@ -168,3 +168,11 @@ def test_shuffle_queue_keeps_its_reserve_until_it_is_closed(step, start):
 def test_element_of_another_type_or_shape_is_refused(step, element):
     with pytest.raises(errors.InvalidArgumentError):
         step.QueueEnqueueV2(step.FIFOQueueV2(**SCALARS), element)
+
+
+def test_a_priority_queue_gives_the_least_first():
+    step = Step()
+    queue = step.PriorityQueueV2(component_types=(dtypes.STRING,), shapes=(Shape(()),))
+    step.QueueEnqueueManyV2(queue, np.array([3, 1, 2], np.int64), [b"c", b"a", b"b"])
+    _, letters = step.QueueDequeueManyV2(queue, 3, component_types=(dtypes.INT64, dtypes.STRING))
+    assert letters.tolist() == [b"a", b"b", b"c"]

@@ -76,3 +76,40 @@ def test_generator_state_is_read_then_advanced():
     state = step.variable(np.array([1, 2, 3]))
     assert_array_equal(step.RngReadAndSkip(state, 1, np.uint64(2)), [1, 2, 3])
     assert_array_equal(step.read(state), [513, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("op", "bounds"),
+    [
+        ("StatefulUniform", ()),
+        ("StatefulStandardNormalV2", ()),
+        ("StatefulTruncatedNormal", ()),
+        ("StatefulUniformFullInt", ()),
+        ("StatefulUniformInt", (0, 1000)),
+    ],
+)
+def test_a_generators_state_fixes_its_samples_and_drawing_is_as_skipping(op, bounds):
+    step = Step()
+    drawn, skipped = (step.variable(np.array([1, 0, 7], np.int64), name) for name in "ab")
+
+    def draw(handle):
+        return getattr(step, op)(handle, 1, [8], *bounds).tolist()
+
+    first, second = draw(drawn), draw(drawn)
+    step.RngSkip(skipped, 1, 8)
+    assert first != second == draw(skipped)
+
+
+def test_a_parameterized_normal_keeps_each_row_in_its_bounds_even_far_in_the_tail():
+    step = Step()
+    tail, half = step.ParameterizedTruncatedNormal(
+        [2, 4000], 0.0, [1.0, 2.0], [30.0, 0.0], np.inf, seed=1
+    )
+    assert 30 <= tail.min() < tail.max() < 31
+    assert half.mean() == pytest.approx(2 * np.sqrt(2 / np.pi), rel=0.05)
+    columns = step.StatelessParameterizedTruncatedNormal(
+        [50, 2], [1, 2], 0.0, 1.0, [0.0, 1.0], [1.0, 2.0]
+    )
+    assert (np.floor(columns) == [0, 1]).all()
+    with pytest.raises(errors.InvalidArgumentError, match="minval"):
+        step.ParameterizedTruncatedNormal([1], 0.0, 1.0, 2.0, 2.0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.state.steps import Step, make_node
-from zrt.framework import errors
+from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import INT32, INT64, STRING
 from zrt.framework.shapes import Shape
 from zrt.kernels.state.resources import lasting_key
@@ -93,3 +93,24 @@ def test_table_from_a_file(step, tmp_path, text, attrs, ids):
 def test_bad_file_is_refused_by_line(step, tmp_path, text, attrs, message):
     with pytest.raises(errors.InvalidArgumentError, match=message):
         ids_from_file(step, tmp_path, text, **attrs)
+
+
+@pytest.mark.parametrize(
+    ("op", "marks"),
+    [
+        ("AnonymousHashTable", ()),
+        ("AnonymousMutableHashTable", ()),
+        ("AnonymousMutableHashTableOfTensors", ()),
+        ("AnonymousMutableDenseHashTable", (-1, -2)),
+    ],
+)
+def test_an_anonymous_table_is_new_each_time_and_leaves_nothing_behind(op, marks):
+    step = Step()
+    first, second = (
+        getattr(step, op)(*marks, key_dtype=dtypes.INT32, value_dtype=dtypes.INT32)
+        for _ in range(2)
+    )
+    step.LookupTableImportV2(first, [1], [5])
+    assert step.LookupTableFindV2(first, [1, 2], 0).tolist() == [5, 0]
+    assert step.LookupTableSizeV2(second) == 0
+    assert len(step.scope.session) == len(step.scope.cluster) == 0

@@ -205,3 +205,28 @@ def test_scatter_acts_as_if_row_by_row(name, indices, width):
     for index, row in zip(indices, updates, strict=True):
         expected[index] = COMBINERS[name](expected[index], row)
     assert_array_equal(step.read(v), expected)
+
+
+def test_ref_select_gives_the_chosen_variable():
+    step = Step()
+    refs = [step.variable(1.0, name, ref=True) for name in "ab"]
+    step.AssignAdd(step.RefSelect(1, *refs), 5.0)
+    assert [step.read(ref) for ref in refs] == [1, 6]
+    with pytest.raises(errors.InvalidArgumentError, match="index"):
+        step.RefSelect(-1, *refs)
+
+
+@pytest.mark.parametrize("width", [1, 32])
+@pytest.mark.parametrize("op", ["ResourceScatterMin", "ResourceScatterMax"])
+def test_scattering_an_extreme_keeps_old_nans_and_ignores_new_ones(op, width):
+    step = Step()
+    handle = step.variable([[np.nan] * width, [1.0] * width])
+    getattr(step, op)(handle, [0, 1], [[2.0] * width, [np.nan] * width])
+    np.testing.assert_array_equal(step.read(handle)[:, 0], [np.nan, 1])
+
+
+def test_an_nd_scatter_uses_only_the_first_of_a_vector_of_indices():
+    step = Step()
+    handle = step.variable([0, 0, 0])
+    step.ResourceScatterNdAdd(handle, [1, 2], [5, 6])
+    assert step.read(handle).tolist() == [0, 5, 0]
