@@ -1,0 +1,17 @@
+import subprocess
+import sys
+
+from tests.faults.harness import ROOT
+from tools.soak import gauges
+
+
+def test_a_short_soak_finds_nothing():
+    command = [sys.executable, "-m", "tools.soak", "--short"]
+    soak = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert soak.returncode == 0, soak.stdout + soak.stderr
+    assert all(word in soak.stdout for word in ("right", "kill", "stop", "timed out", "cancelled"))
+
+
+def test_the_soak_tells_a_leak_from_a_warm_up():
+    readings = [gauges.Reading(min(turn, 20) * 50, 0, turn, 10) for turn in range(100)]
+    assert gauges.growing(readings) == ["descriptors"]
