@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from zrt.cluster.access import Access, read_access
-from zrt.cluster.folder import ACCESS_FILE, LOCAL_HOST, SocketFolder
+from zrt.cluster.folder import ACCESS_FILE, LOCAL_HOST, SocketFolder, check_version
 from zrt.formats.files import as_path
 from zrt.framework import errors
 from zrt.protocol.messages import MASTER_INBOX
@@ -97,6 +97,7 @@ def _open_folder(target: str, folder: Path) -> Route:
         raise errors.UnavailableError(f"No cluster is running at {target}.") from None
     if owner != os.geteuid():
         raise errors.PermissionDeniedError(f"The cluster at {target} belongs to another user.")
+    check_version(folder)
     access = folder / ACCESS_FILE
     host = read_access(access).host if access.exists() else LOCAL_HOST
     return Route(target, Post(folder, host), host)
