@@ -41,7 +41,10 @@ def main() -> int:
     chosen = [row for row in rows if any(_matches(row, pattern) for pattern in options.only)]
     isolation.leave_the_network()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the engines are ended
-    run = _run(chosen, options)
+    try:
+        run = _run(chosen, options)
+    except KeyboardInterrupt:
+        parser.exit(130, "Interrupted. The rows that had finished are saved.\n")
     _print_tables([run])
     return int(_has_faults(run))
 
@@ -90,6 +93,7 @@ def _run(rows: list[Row], options: argparse.Namespace) -> Run:
     settings = runner.Settings(seconds, options.timeout, options.shrink, cache)
     runner.export_models([row for row in rows if set(row.engines) & set(options.engines)], cache)
     run = Run(machine.describe(), options.shrink, {})
+    print(f"Results go to {out}, and the engines' logs to {cache}.", file=sys.stderr)
     start = time.monotonic()
     for engine in options.engines:
         its_rows = [row for row in rows if engine in row.engines]
@@ -99,7 +103,6 @@ def _run(rows: list[Row], options: argparse.Namespace) -> Run:
             figure = f"{report.show(cell, row.unit)} {cell.cause}"
             elapsed = time.monotonic() - start
             print(f"{elapsed:4.0f} s  {engine:13} {row.name:19} {figure}", file=sys.stderr)
-    print(f"The results are in {out}, and the engines' logs in {cache}.", file=sys.stderr)
     return run
 
 

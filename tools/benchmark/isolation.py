@@ -20,6 +20,7 @@ _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
     "RAY_CGRAPH_get_timeout": "100",
     "RAY_CGRAPH_submit_timeout": "100",
+    "RAY_CGRAPH_teardown_timeout": "1",
     "CUDA_VISIBLE_DEVICES": "",
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }

@@ -112,7 +112,7 @@ def _large_rows(shrink: int) -> Iterator[Row]:
         "1 GiB filled on A, reduced on B: peak memory",
         peak_memory(workloads.fill_reduce, gib),
         (at_most(1.2 * gib),),
-        _without(_ALL, "pool"),
+        _without(_ALL, "pool", "ray-compiled"),
         "bytes",
     )
     yield Row(
@@ -248,7 +248,7 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
             "size-" + size_name(size).replace(" ", "").lower(),
             size_name(size),
             step_time(workloads.fill_reduce, size // shrink),
-            engines=engines if size < GIB else _without(engines, "pool"),
+            engines=engines if size < GIB else _without(engines, "pool", "ray-compiled"),
             group="sizes",
             swept=size,
         )

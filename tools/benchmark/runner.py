@@ -19,6 +19,7 @@ from tools.benchmark.rows import Row
 
 _EXPORT_SECONDS = 600
 _LOOK_SECONDS = 5
+_SWEEP_EFFORT = 0.3  # the other groups have many slow rows, and show trends
 
 
 class Settings(NamedTuple):
@@ -78,7 +79,7 @@ def _measure_in_one_process(
     job = {
         "engine": engine,
         "rows": [row.name for row in rows],
-        "seconds": settings.seconds,
+        "seconds": settings.seconds * (1 if rows[0].group == "targets" else _SWEEP_EFFORT),
         "shrink": settings.shrink,
         "cache": str(settings.cache),
         "pipe": writing,

@@ -8,11 +8,13 @@ from typing import Any
 import ray
 from ray.dag import InputNode
 
+from tools.benchmark import stages
 from tools.benchmark.engines import IN_FLIGHT
 from tools.benchmark.engines.ray_actors import RayActors, start_actors
 from tools.benchmark.engines.tasks import Stage, Start
 
 _HEADER_BYTES = 4096
+_SCALAR_STAGES = (stages.hop, stages.multiply_add)
 
 
 class RayCompiled(RayActors):
@@ -33,11 +35,14 @@ class RayCompiled(RayActors):
             for worker, function in route:
                 inputs = [self._actors[worker].run.bind(function.__name__, *inputs)]
         graph = inputs[0].experimental_compile(**options)
-        self.row_scope.callback(self._tear_down, graph, {worker for worker, _ in route})
+        if route[0][1] in _SCALAR_STAGES:
+            self.row_scope.callback(graph.teardown)
+        else:
+            self.row_scope.callback(self._replace_actors, graph, {worker for worker, _ in route})
         return lambda *arguments: partial(ray.get, graph.execute(*arguments))
 
-    def _tear_down(self, graph: Any, workers: set[int]) -> None:
-        """With new actors: once a buffer has grown, a teardown that spares them can hang."""
+    def _replace_actors(self, graph: Any, workers: set[int]) -> None:
+        """Once a buffer has grown, a teardown that spares the actors can hang."""
         graph.teardown(kill_actors=True)
         for worker, actor in zip(workers, start_actors(len(workers)), strict=True):
             self._actors[worker] = actor
