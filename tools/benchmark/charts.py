@@ -36,7 +36,7 @@ def draw_bars(runs: Sequence[Run], rows: Sequence[Row], path: Path) -> None:
             color=[_ZRT_COLOR if engine == "zrt" else _PEER_COLOR for engine in cells],
         )
         axes.bar_label(bars, [show(cell, row.unit) for cell in cells.values()], padding=3)
-        axes.set_title(row.title.replace("`", ""), fontsize=9, fontweight="bold", loc="left")
+        axes.set_title(row.title.replace("`", ""), fontsize=9, fontweight="bold", loc="right")
         axes.invert_yaxis()
         axes.margins(x=0.25)
         axes.set_xticks([])

@@ -154,7 +154,7 @@ def _large_rows(shrink: int) -> Iterator[Row]:
     )
     yield Row(
         "pipeline",
-        "Two Python stages over 64 MiB arrays, an array",
+        "Two Python stages, per 64 MiB array",
         step_time(workloads.pipeline, 64 * mib, once=("pool",)),
         (faster(10, "pool"), faster(2, "ray")),
         _without(_ALL, "tf-grpc", "tf-local"),
