@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from zrt.analysis.validate import is_supported
@@ -75,12 +75,18 @@ def _is_resource(source: Output, body: Body) -> bool:
     return source.port < len(types) and types[source.port] == dtypes.RESOURCE
 
 
-def group_by_resource(body: Body, functions: Mapping[str, Body]) -> Groups:
-    """Join each resource with the ops that use it, following it through calls and control flow."""
+def shared_name_of(node: Node) -> tuple[str, str] | None:
+    """The container and name by which two nodes may mean one resource."""
+    name = node.attrs.get("shared_name") if is_supported(node) else None
+    return (node.attrs.get("container", ""), name) if name else None
+
+
+def group_by_resource(nodes: Collection[Node], body: Body, functions: Mapping[str, Body]) -> Groups:
+    """Join each resource with those `nodes` that use it, through calls and control flow too."""
     summaries: dict[str, _Summary] = {}
-    for name in _callees_first(body, functions):
+    for name in _callees_first(nodes, functions):
         function = functions[name]
-        groups = _group(function, summaries)
+        groups = _group(function.nodes.values(), function, summaries)
         args = [Output(arg) for arg in function.args]
         summaries[name] = _Summary(
             {i: groups.find(arg) for i, arg in enumerate(args) if _is_resource(arg, function)},
@@ -90,16 +96,16 @@ def group_by_resource(body: Body, functions: Mapping[str, Body]) -> Groups:
                 if _is_resource(r, function)
             },
         )
-    return _group(body, summaries)
+    return _group(nodes, body, summaries)
 
 
-def _callees_first(body: Body, functions: Mapping[str, Body]) -> list[str]:
-    def callees(of: Body) -> list[str]:
-        return [name for n in of.nodes.values() for name in n.function_names() if name in functions]
+def _callees_first(nodes: Iterable[Node], functions: Mapping[str, Body]) -> list[str]:
+    def callees(of: Iterable[Node]) -> list[str]:
+        return [name for n in of for name in n.function_names() if name in functions]
 
     order: list[str] = []
     seen: set[str] = set()
-    stack = [(name, False) for name in callees(body)] if functions else []
+    stack = [(name, False) for name in callees(nodes)] if functions else []
     while stack:
         name, expanded = stack.pop()
         if expanded:
@@ -107,14 +113,14 @@ def _callees_first(body: Body, functions: Mapping[str, Body]) -> list[str]:
         elif name not in seen:
             seen.add(name)
             stack.append((name, True))
-            stack.extend((callee, False) for callee in callees(functions[name]))
+            stack.extend((callee, False) for callee in callees(functions[name].nodes.values()))
     return order
 
 
-def _group(body: Body, summaries: Mapping[str, _Summary]) -> Groups:
+def _group(nodes: Iterable[Node], body: Body, summaries: Mapping[str, _Summary]) -> Groups:
     groups = Groups()
     by_shared_name: dict[tuple[str, str], dict[str, str]] = {}
-    for node in body.nodes.values():
+    for node in nodes:
         used, made = handle_inputs(node, body), handle_outputs(node)
         if not used and not made:
             continue
@@ -127,9 +133,9 @@ def _group(body: Body, summaries: Mapping[str, _Summary]) -> Groups:
         else:
             for handle in (*used, *made):
                 groups.join(handle, node.name)
-        if not used and (shared_name := node.attrs.get("shared_name")):
+        if not used and (shared_name := shared_name_of(node)):
             # Two handles to one resource must move together, if either has to.
-            twins = by_shared_name.setdefault((node.attrs.get("container", ""), shared_name), {})
+            twins = by_shared_name.setdefault(shared_name, {})
             twins.setdefault(node.device, node.name)
             request = parse_device(node.device)
             twin = next(n for d, n in twins.items() if not parse_device(d).conflicts_with(request))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 
-from zrt.analysis.colocation import group_by_resource, handle_inputs, handle_outputs
-from zrt.analysis.spread import spread
+from zrt.analysis.colocation import group_by_resource, handle_inputs, handle_outputs, shared_name_of
+from zrt.analysis.spread import Spreader
 from zrt.analysis.validate import is_supported
 from zrt.framework import dtypes
 from zrt.framework.devices import DeviceSpec, parse_device, task_of
@@ -52,30 +53,71 @@ class Devices:
         )
 
 
-def place(graph: Graph, devices: Devices, settled: Container[str] = ()) -> Graph:
-    """Place the top-level nodes. Those in `settled` were placed before, and stay."""
-    nodes = graph.main.nodes
-    requests = {name: devices.request_of(node) for name, node in nodes.items()}
-    groups = group_by_resource(graph.main, graph.functions)
-    colocated: set[str] = set()
-    for node in nodes.values():
-        for entry in node.attrs.get("_class", ()) if is_supported(node) else ():
-            if (other := str(entry).removeprefix("loc:@")) in nodes and other != node.name:
+def place(graph: Graph, devices: Devices) -> Graph:
+    """Place the top-level nodes."""
+    return Placer().place(graph, devices, ())
+
+
+class Placer:
+    """Places a graph that grows. It looks only at the new nodes, and those they are tied to."""
+
+    def __init__(self) -> None:
+        self._spreader = Spreader()
+        # The first node on each device that names a resource.
+        self._named: dict[tuple[str, str], dict[str, str]] = {}
+
+    def place(self, graph: Graph, devices: Devices, settled: Collection[str]) -> Graph:
+        """The nodes in `settled` come first in the graph. They were placed here, and stay."""
+        body, nodes = graph.main, graph.main.nodes
+        new = list(itertools.islice(nodes.values(), len(settled), None))
+        relevant = [*self._tied_to(new, body, settled), *new]
+        requests = {node.name: devices.request_of(node) for node in relevant}
+        groups = group_by_resource(relevant, body, graph.functions)
+        colocated: set[str] = set()
+        for node in new:
+            for other in _colocated_with(node, body):
                 groups.join(other, node.name)
                 colocated.update((other, node.name))
-    members: dict[Hashable, list[Node]] = {}
-    for name, node in nodes.items():
-        if name in groups:
-            members.setdefault(groups.find(name), []).append(node)
+        members: dict[Hashable, list[Node]] = {}
+        for node in relevant:
+            if node.name in groups:
+                members.setdefault(groups.find(node.name), []).append(node)
 
-    choices = {name: devices.matching(spec) for name, spec in requests.items()}
-    for group in members.values():
-        spec = _joint_request(group, graph.main, requests, devices, settled, colocated)
-        # The first match, so that every session finds an unplaced variable on the same worker.
-        choices.update(dict.fromkeys((node.name for node in group), devices.matching(spec)[:1]))
-    chosen = spread(graph, choices)
-    placed = {name: node._replace(device=chosen[name]) for name, node in nodes.items()}
-    return dataclasses.replace(graph, main=dataclasses.replace(graph.main, nodes=placed))
+        choices = {node.name: devices.matching(requests[node.name]) for node in new}
+        for group in members.values():
+            spec = _joint_request(group, body, requests, devices, settled, colocated)
+            # The first match, so that every session finds an unplaced variable on the same worker.
+            first = devices.matching(spec)[:1]
+            choices.update((node.name, first) for node in group if node.name not in settled)
+        chosen = self._spreader.spread(graph, choices)
+        placed = dict(nodes)
+        for node in new:
+            device = chosen[node.name]
+            placed[node.name] = node._replace(device=device)
+            if shared_name := shared_name_of(node):
+                twins = self._named.setdefault(shared_name, {})
+                if twins.get(device, "") not in settled:  # or it is from a dropped extension
+                    twins[device] = node.name
+        return dataclasses.replace(graph, main=dataclasses.replace(body, nodes=placed))
+
+    def _tied_to(self, new: list[Node], body: Body, settled: Container[str]) -> list[Node]:
+        """The settled nodes that new ones may have to share a device with."""
+        found: dict[str, Node] = {}
+        pending = list(new) if settled else []
+        for node in pending:
+            twins = self._named.get(shared_name_of(node) or ("", ""), {})
+            makers = [source.node for source in handle_inputs(node, body)]
+            for name in (*makers, *twins.values(), *_colocated_with(node, body)):
+                if name in settled and name not in found:
+                    found[name] = body.nodes[name]
+                    pending.append(found[name])
+        return list(found.values())
+
+
+def _colocated_with(node: Node, body: Body) -> list[str]:
+    entries = node.attrs.get("_class", ()) if is_supported(node) else ()
+    names = (str(entry).removeprefix("loc:@") for entry in entries)
+    return [name for name in names if name in body.nodes and name != node.name]
 
 
 def _joint_request(

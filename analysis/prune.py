@@ -53,7 +53,8 @@ def prune(graph: Graph, signature: Signature) -> Graph:
     args = tuple(kept)
     fetches = [find_tensor(nodes, name, "Fetch") for name in signature.fetches]
     results = tuple(fed.get(output, output) for output in fetches)
-    targets = tuple(dict.fromkeys(_find_node(nodes, t, "Target").name for t in signature.targets))
+    target_names = (target.partition(":")[0] for target in signature.targets)
+    targets = tuple(dict.fromkeys(_find_node(nodes, name, "Target").name for name in target_names))
 
     wanted = [*(result.node for result in results), *targets]
     for name in wanted:
@@ -63,7 +64,7 @@ def prune(graph: Graph, signature: Signature) -> Graph:
                 node = node._replace(inputs=tuple(fed.get(s, s) for s in node.inputs))
             kept[name] = node
             wanted.extend(node.predecessors())
-    ordered = {name: kept[name] for name in (*args, *nodes) if name in kept}
+    ordered = {name: kept[name] for name in (*args, *filter(kept.__contains__, nodes))}
     main = Body(ordered, args, results, targets)
     functions = reachable_functions(main, graph.functions)
     _refuse_unsupported([main, *map(pruned_function, functions.values())])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import ChainMap
 from collections.abc import Mapping
 from numbers import Real
 
@@ -65,16 +64,15 @@ def is_supported(node: Node) -> bool:
 
 def with_types(added: Mapping[str, Node], old: Mapping[str, Node]) -> dict[str, Node]:
     """All nodes, the added ones checked and given their default attrs and output types."""
-    known = ChainMap(dict(added), dict(old)) if old else added
+    nodes = {**old, **added}
     for node in added.values():
         for name in node.predecessors():
-            if name not in known:
+            if name not in nodes:
                 raise InvalidArgumentError(
                     f"Node '{node.name}' has input '{name}', which is not in the graph."
-                    + suggest(name, known),
+                    + suggest(name, nodes),
                     node.name,
                 )
-    nodes = {**old, **added}
     # An old node is checked already, so the walk need not go past it.
     stubs = {
         name: Node(name, "NoOp") for n in added.values() for name in n.predecessors() if name in old

@@ -4,8 +4,9 @@ import pytest
 from tests.graph_defs import F32, const, device, graph_def, node, placeholder
 from zrt import errors
 from zrt.analysis.importing import import_graph
-from zrt.analysis.place import Devices, place
+from zrt.analysis.place import Devices, Placer, place
 from zrt.framework.devices import DeviceSpec, parse_device
+from zrt.framework.graph import Graph
 from zrt.framework.shapes import Shape
 
 DEVICES = [device(task) for task in range(3)]
@@ -55,13 +56,60 @@ def test_resources_that_one_op_uses_go_together_with_their_twins():
     assert placed["v"] == placed["slot"] == placed["same_slot"] == placed["step"]
 
 
+def tasks_when_added_singly(*nodes):
+    placer, graph = Placer(), Graph()
+    for added in nodes:
+        extended = import_graph(graph_def(added), graph)
+        graph = placer.place(extended, Devices(DEVICES), graph.main.nodes)
+    return {name: parse_device(found.device).task for name, found in graph.main.nodes.items()}
+
+
+def test_an_extension_finds_earlier_resources_twins_and_colocated_nodes():
+    placed = tasks_when_added_singly(
+        variable("v", "/task:2", shared_name="shared"),
+        node("alias", "Identity", "v"),
+        node("passed", "IdentityN", "alias", device="/task:0"),
+        node("read", "ReadVariableOp", "passed", dtype=F32, device="/task:1"),
+        variable("twin", shared_name="shared"),
+        const("c", 1, device="/task:1"),
+        node("beside", "NoOp", _class=("loc:@c",)),
+    )
+    assert (placed["alias"], placed["read"], placed["twin"], placed["beside"]) == (2, 2, 2, 1)
+
+
+def test_work_that_comes_in_separate_extensions_is_still_spread():
+    def call(name, source):
+        return node(name, "PyFunc", source, token=name, Tin=(F32,), Tout=(F32,))
+
+    placed = tasks_when_added_singly(
+        placeholder("x"), call("a", "x"), call("b", "x"), call("c", "x"), call("after_b", "b")
+    )
+    assert {placed["a"], placed["b"], placed["c"]} == {0, 1, 2}
+    assert placed["after_b"] == placed["b"]
+
+
+def test_an_extension_looks_at_no_unrelated_node():
+    class Counting(Devices):
+        def request_of(self, node):
+            seen.append(node.name)
+            return super().request_of(node)
+
+    seen, placer = [], Placer()
+    first = graph_def(variable("v"), *(const(f"c{i}", i) for i in range(50)))
+    graph = placer.place(import_graph(first), Devices(DEVICES), ())
+    extended = import_graph(graph_def(node("read", "ReadVariableOp", "v", dtype=F32)), graph)
+    placer.place(extended, Counting(DEVICES), graph.main.nodes)
+    assert seen == ["v", "read"]
+
+
 def test_an_extension_never_moves_a_resource():
     devices = Devices(DEVICES)
     first = graph_def(variable("v", "/task:1"), variable("slot", "/task:2"), const("c", 1))
-    graph = place(import_graph(first), devices)
+    placer = Placer()
+    graph = placer.place(import_graph(first), devices, ())
     step = graph_def(node("step", "ResourceApplyMomentum", "v", "slot", "c", "c", "c"))
     with pytest.raises(errors.InvalidArgumentError, match="must share a device"):
-        place(import_graph(step, graph), devices, graph.main.nodes)
+        placer.place(import_graph(step, graph), devices, graph.main.nodes)
 
 
 def test_colocation_is_followed_and_a_conflict_is_refused_unless_soft():

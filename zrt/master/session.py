@@ -10,7 +10,7 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from zrt.analysis.importing import Library, import_graph, merge_library
-from zrt.analysis.place import Devices, place
+from zrt.analysis.place import Devices, Placer
 from zrt.analysis.planner import make_plan
 from zrt.analysis.prune import Signature
 from zrt.framework import dtypes
@@ -51,6 +51,7 @@ class MasterSession:
         self._fleet = fleet
         self._post = post
         self._current = self._proposed = _Version(0, None, {}, {})
+        self._placer = Placer()
         self._borrows_memory = False
         self._workers_of_plan: dict[int, list[Address]] = {}
 
@@ -74,7 +75,8 @@ class MasterSession:
         pickles = tensors[1 + len(constants) :]
         functions = {t: data.tobytes() for t, data in zip(request.functions, pickles, strict=True)}
         graph = import_graph(graph_def, base.graph, base.library, constants)
-        placed = place(graph, self._devices(), base.graph.main.nodes if base.graph else ())
+        settled = base.graph.main.nodes if base.graph else ()
+        placed = self._placer.place(graph, self._devices(), settled)
         library = merge_library(base.library, graph_def)
         self._proposed = _Version(request.call, placed, library, {**base.functions, **functions})
 
