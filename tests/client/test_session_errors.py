@@ -244,3 +244,25 @@ def test_the_life_cycle_is_enforced(cluster):
     for use in (fetch, lambda: session.run("a:0")):
         with pytest.raises(errors.FailedPreconditionError, match="closed"):
             use()
+
+
+def test_arguments_of_the_wrong_kind_are_refused_by_name(cluster):
+    with zrt.Graph().as_default() as graph, zrt.Session(cluster.target, graph) as session:
+        weight = zrt.Variable(1.0)
+        refusals = {
+            "Cannot feed variable": lambda: session.run(weight + 1, {weight: 5.0}),
+            "must be a RunMetadata": lambda: session.run(weight, run_metadata={}),
+            "must be a RunOptions": lambda: session.extend(zrt.GraphDef(), 5),
+            "private cluster's state": lambda: zrt.Session.reset(""),
+        }
+        for message, attempt in refusals.items():
+            with pytest.raises(errors.InvalidArgumentError, match=message):
+                attempt()
+
+
+def test_a_target_may_be_given_by_its_tensor(cluster):
+    with zrt.Graph().as_default() as graph, zrt.Session(cluster.target, graph) as session:
+        weight = zrt.Variable(1.0)
+        session.run(weight.initializer)
+        assert session.make_callable(zrt.CallableOptions(target=[weight.assign(2.0).name]))() == []
+        assert session.run(weight) == 2

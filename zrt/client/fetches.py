@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+from zrt.client.building.variables import Variable
 from zrt.framework.errors import InvalidArgumentError
 
 MAX_FETCH_NESTING = 100
@@ -19,6 +20,11 @@ def name_of(item: Any, graph: object, role: str) -> str:
     if isinstance(item, str):
         return item
     if hasattr(item, "_as_graph_element"):
+        if role == "feed" and isinstance(item, Variable):
+            raise InvalidArgumentError(
+                f"Cannot feed variable '{item.name}', since each use reads it afresh. Assign to "
+                "it, or build on one read_value() and feed that."
+            )
         item = item._as_graph_element()
     name = getattr(item, "name", None)
     if not isinstance(name, str):

@@ -106,6 +106,13 @@ class _StepFuture(Future[Any]):
             _finisher.step_aside()
 
 
+def failed(error: Exception) -> Future[Any]:
+    """The future of a step that could not start."""
+    future: Future[Any] = Future()
+    future.set_exception(error)
+    return future
+
+
 def submit(run: Run, finish: Callable[[Run], Any], owner: object) -> Future[Any]:
     """Start a run. The future stays pending until the end, so that `cancel()` can stop the step."""
     future = _StepFuture()

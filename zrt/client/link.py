@@ -112,13 +112,17 @@ class Link:
 
     def plan(self, signature: Signature, deadline: Deadline) -> Plan:
         """A plan stays registered while the cache, a callable or a step refers to it."""
-        plan = self._plans.pop(signature, None)
+        plan = self._plans.get(signature)  # left in place, where other threads look for it
         if plan is None or plan.is_stale():
             plan = self._make_plan(signature, deadline)
             while len(self._plans) >= MAX_CACHED_PLANS:
                 with contextlib.suppress(KeyError):
                     self._plans.popitem(last=False)
-        self._plans[signature] = plan
+            self._plans[signature] = plan
+        try:
+            self._plans.move_to_end(signature)
+        except KeyError:  # another thread has just evicted it
+            self._plans[signature] = plan
         return plan
 
     def forget(self, signature: Signature) -> None:

@@ -19,7 +19,12 @@ from zrt.cluster.connection import connect
 from zrt.cluster.deadline import Deadline
 from zrt.formats.files import PathLike
 from zrt.framework.devices import filter_devices, parse_device
-from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from zrt.framework.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+    UnimplementedError,
+)
 from zrt.framework.graph import Node
 from zrt.proto.config_pb2 import ConfigProto
 from zrt.proto.graph_pb2 import GraphDef, NodeDef
@@ -113,6 +118,10 @@ class Session:
     @staticmethod
     def reset(target: str) -> None:
         """Drop the variables and queues of the cluster at `target`."""
+        if not target:
+            raise InvalidArgumentError(
+                "reset needs a cluster's `.target`: a private cluster's state ends when it closes."
+            )
         deadline = Deadline.after(_RESET_SECONDS)
         with connect(target) as connection, connection.call() as call:
             answer = call.ask_master(messages.Reset(call.id, connection.address), deadline)
@@ -147,7 +156,10 @@ class Session:
         timeout: float | None = None,
     ) -> Future[Any]:
         """Like `run`, but give a future, whose `cancel()` stops the step."""
-        run, finish = self._prepare(fetches, feed_dict, options, run_metadata, timeout)
+        try:
+            run, finish = self._prepare(fetches, feed_dict, options, run_metadata, timeout)
+        except OpError as error:
+            return futures.failed(error)
         return futures.submit(run, lambda ended: finish(ended, ended.outcome()), self)
 
     def make_callable(
@@ -180,9 +192,10 @@ class Session:
         run_metadata: Any,
         timeout: float | None,
     ) -> tuple[Run, Callable[[Run, list[Any]], Any]]:
-        if options is not None and not hasattr(options, "timeout_in_ms"):
+        _check_options(options)
+        if run_metadata is not None and not hasattr(run_metadata, "step_stats"):
             raise InvalidArgumentError(
-                f"options must be a RunOptions, not {type(options).__name__}."
+                f"run_metadata must be a RunMetadata, not {type(run_metadata).__name__}."
             )
         if timeout is None:
             timeout = (options and _seconds(options.timeout_in_ms)) or self._timeout
@@ -257,7 +270,13 @@ class Session:
         return link
 
     def _graph_deadline(self, options: Any) -> Deadline:
+        _check_options(options)
         return Deadline.after(self._timeout if options is None else _seconds(options.timeout_in_ms))
+
+
+def _check_options(options: Any) -> None:
+    if options is not None and not hasattr(options, "timeout_in_ms"):
+        raise InvalidArgumentError(f"options must be a RunOptions, not {type(options).__name__}.")
 
 
 def _seconds(milliseconds: int) -> float | None:
