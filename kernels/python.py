@@ -68,9 +68,7 @@ def load_code(data: bytes, source: list[str]) -> types.CodeType:
 def py_func(
     inputs: Sequence[Any], *, token: str, Tout: Sequence[DType], context: Context
 ) -> list[Array]:
-    scope = context.scope
-    library = scope.session.get_or_create(ResourceKey("", "PyFunc", ""), _Library)
-    function = library.function(token.partition(" ")[0], scope)
+    function = _function(token, context.scope)
     with function.turn.taken(context) if function.turn else contextlib.nullcontext():
         worker = os.getpid()
         try:
@@ -84,6 +82,16 @@ def py_func(
             _end_forked_child(SystemExit())
         # Still this call's turn: the next may rewrite a buffer that has yet to be copied.
         return _outputs(results, Tout, function.name, inputs)
+
+
+def keeps_state(token: str, scope: Scope) -> bool:
+    """Whether the order of this function's calls may matter."""
+    return _function(token, scope).turn is not None
+
+
+def _function(token: str, scope: Scope) -> _Function:
+    library = scope.session.get_or_create(ResourceKey("", "PyFunc", ""), _Library)
+    return library.function(token.partition(" ")[0], scope)
 
 
 def _end_forked_child(cause: BaseException) -> NoReturn:

@@ -176,3 +176,69 @@ def test_a_trace_is_written_for_perfetto(session, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     spans = [(event["cat"], event["name"]) for event in events if event["ph"] == "X"]
     assert sorted(spans) == [("op", "y"), ("transfer", "x:0"), ("transfer", "y:0")]
+
+
+class Recorder:
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, item):
+        self.seen.append(int(item))
+        return np.array(self.seen)
+
+
+def overtaken(directory):
+    """A stage with no state, in which item 0 leaves only after item 2 has come through."""
+    fifo = str(directory / "overtake")
+    os.mkfifo(fifo)
+
+    def stage(item):
+        if item in (0, 2):
+            os.close(os.open(fifo, os.O_WRONLY if item else os.O_RDONLY))
+        return item
+
+    return stage
+
+
+@pytest.mark.parametrize("task", [0, 1])
+def test_map_calls_a_function_with_state_in_item_order(session, tmp_path, task):
+    item = zrt.placeholder(np.int64)
+    with zrt.device("/task:0"):
+        shuffled = zrt.py_func(overtaken(tmp_path), [item], np.int64)
+    with zrt.device(f"/task:{task}"):
+        seen = zrt.py_func(Recorder(), [shuffled], np.int64)
+    *_, last = session.make_callable(seen, [item]).map(range(40), in_flight=6, timeout=60)
+    assert last.tolist() == list(range(40))
+
+
+def test_map_keeps_order_in_a_branch_that_some_items_skip_and_in_a_loop(session):
+    item = zrt.placeholder(np.int64, ())
+    in_branch, in_loop = Recorder(), Recorder()
+    even = zrt.cond(item % 2 == 0, lambda: zrt.py_func(in_branch, [item], np.int64), lambda: item)
+    _, twice = zrt.while_loop(
+        lambda turn, _: turn < 2,
+        lambda turn, _: (turn + 1, zrt.py_func(in_loop, [item], np.int64)),
+        [0, item],
+    )
+    *_, last = session.make_callable([even, twice], [item]).map(range(21), in_flight=8, timeout=60)
+    assert last[0].tolist() == list(range(0, 21, 2))
+    assert last[1].tolist() == np.repeat(range(21), 2).tolist()
+
+
+def test_an_item_that_fails_upstream_leaves_no_later_one_waiting(cluster, session):
+    item = zrt.placeholder(np.int64)
+    with zrt.device("/task:0"):
+        checked = zrt.py_func(lambda item: 6 // (int(item) - 2), [item], np.int64)
+    with zrt.device("/task:1"):
+        record = session.make_callable(zrt.py_func(Recorder(), [checked], np.int64), [item])
+    with pytest.raises(errors.UnknownError, match="ZeroDivisionError"):
+        list(record.map(range(9), in_flight=6))
+    eventually(lambda: steps_in_flight(cluster) == 0)
+    assert [seen.tolist() for seen in record.map([3])] == [[-3, -6, 6]]
+
+
+def test_submit_puts_an_error_from_before_the_start_in_the_future(session):
+    x = zrt.placeholder(np.int32, ())
+    assert isinstance(session.submit("nowhere:0").exception(), errors.NotFoundError)
+    wrong_shape = session.make_callable(x + 1, [x]).submit([1, 2])
+    assert isinstance(wrong_shape.exception(), errors.InvalidArgumentError)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,8 @@ from zrt.client.link import Link
 from zrt.client.plan import Plan
 from zrt.client.run import Run
 from zrt.cluster.deadline import NEVER, Deadline
-from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
+from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, OpError
+from zrt.protocol import messages
 
 if TYPE_CHECKING:
     from zrt.client.session import Session
@@ -43,8 +45,14 @@ class SessionCallable:
 
     def submit(self, *values: Any, timeout: float | None = None) -> Future[Any]:
         """Start a step and give its future, whose `cancel()` stops it."""
+        try:
+            run = self._prepare(values, timeout)
+        except OpError as error:
+            return futures.failed(error)
+        return self._start(run)
+
+    def _start(self, run: Run) -> Future[Any]:
         build = self._build
-        run = self._prepare(values, timeout)
         return futures.submit(run, lambda ended: build(ended.outcome()), self._session)
 
     def map(
@@ -65,11 +73,13 @@ class SessionCallable:
         if not isinstance(in_flight, int) or in_flight < 1:
             raise InvalidArgumentError(f"in_flight must be 1 or more, not {in_flight!r}.")
         is_single = len(self._signature.feeds) == 1
+        numbering = _Numbering()
 
         def start(item: Any) -> Future[Any]:
-            return self.submit(*([item] if is_single else item), timeout=timeout)
+            values = [item] if is_single else list(item)
+            return self._start(numbering.assign(self._prepare(values, timeout)))
 
-        results = _pipeline(start, iter(items), in_flight)
+        results = _pipeline(start, iter(items), in_flight, numbering.end)
         if not progress:
             return results
         from tqdm.auto import tqdm
@@ -102,8 +112,34 @@ class SessionCallable:
         return Run(self._current_plan(deadline), values, deadline, borrow=borrow)
 
 
+class _Numbering:
+    """Tells the workers the order of a `map`'s steps. A new plan starts a new count."""
+
+    def __init__(self) -> None:
+        self._plan: Plan | None = None
+        self._number = self._count = 0
+
+    def assign(self, run: Run) -> Run:
+        if run.plan is not self._plan:
+            self.end()
+            self._plan, self._number, self._count = run.plan, run.plan.connection.new_id(), 0
+        run.pipeline = self._number, self._count
+        self._count += 1
+        return run
+
+    def end(self) -> None:
+        plan = self._plan
+        if plan is not None and plan.connection.failure is None:
+            with contextlib.suppress(OpError):
+                message = messages.EndPipeline(plan.number, self._number)
+                plan.connection.post.send(plan.addresses, message)
+
+
 def _pipeline(
-    start: Callable[[Any], Future[Any]], items: Iterator[Any], in_flight: int
+    start: Callable[[Any], Future[Any]],
+    items: Iterator[Any],
+    in_flight: int,
+    end: Callable[[], None],
 ) -> Iterator[Any]:
     started: collections.deque[Future[Any]] = collections.deque()
 
@@ -119,8 +155,7 @@ def _pipeline(
             except StopIteration:
                 break
             except Exception as error:  # it belongs after the results of the earlier items
-                started.append(Future())
-                started[-1].set_exception(error)
+                started.append(futures.failed(error))
                 break
             while started and (len(started) >= in_flight or started[0].done()):
                 yield take_first()
@@ -129,3 +164,4 @@ def _pipeline(
     finally:
         for future in started:
             future.cancel()
+        end()

@@ -40,6 +40,7 @@ class Run:
         self.plan = plan
         self.session = plan.session
         self.spans: list[Span] = []
+        self.pipeline: tuple[int, int] | None = None  # `map` sets it before the start
         self._connection = plan.connection
         self._values = [feed.convert(value) for feed, value in zip(plan.feeds, values, strict=True)]
         self._deadline = deadline
@@ -126,7 +127,7 @@ class Run:
         if not plan.roles:
             self._handle(machine.Succeeded(CLIENT))
         header = messages.Header(
-            self._id, plan.number, self._reply_to, self._deadline.at, self._traced
+            self._id, plan.number, self._reply_to, self._deadline.at, self._traced, self.pipeline
         )
         for addresses, feeds in plan.starts:
             began = time.time_ns()

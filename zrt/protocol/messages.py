@@ -165,6 +165,11 @@ class ReleasePlan(Message, frozen=True):
     plan: int
 
 
+class EndPipeline(Message, frozen=True):
+    plan: int
+    pipeline: int
+
+
 class CloseSession(Message, frozen=True):
     session: int
 
@@ -211,6 +216,7 @@ class Header(Message, frozen=True):
     reply_to: Address
     deadline: float | None = None  # on the monotonic clock of the client's host
     traced: bool = False
+    pipeline: tuple[int, int] | None = None  # for a step of a `map`: which, and the item's index
 
 
 class Start(Message, frozen=True):
@@ -318,6 +324,7 @@ ToWorker: TypeAlias = (
     | Describe
     | Reset
     | ReleasePlan
+    | EndPipeline
     | CloseSession
     | MarkLost
     | Stop

@@ -15,6 +15,7 @@ from zrt.framework.dtypes import Array
 from zrt.framework.graph import Node
 from zrt.kernels.context import Context, Scope, StepAbortedError
 from zrt.kernels.invoke import blame
+from zrt.kernels.python import keeps_state
 from zrt.protocol import messages, packing
 from zrt.protocol.assignment import Assignment
 from zrt.protocol.messages import Cargo, Header, Span
@@ -23,6 +24,7 @@ from zrt.transport.post import Post, Shipment
 from zrt.worker import output
 from zrt.worker.frames import Frame, Turns
 from zrt.worker.markers import DEAD
+from zrt.worker.pipeline import Pipeline
 from zrt.worker.program import Program
 from zrt.worker.scheduler import Scheduler
 from zrt.worker.stragglers import Stragglers
@@ -52,6 +54,7 @@ class Execution:
         self.lock = threading.Lock()
         self._host = host
         self.role = assignment.role
+        self.place: tuple[Pipeline, int] | None = None  # among the steps of a `map`
         self._assignment = assignment
         self._program = program
         self._over = False
@@ -69,6 +72,17 @@ class Execution:
     def may_block(self) -> None:
         output.redirect(self._print)
         self._host.scheduler.step_aside()
+
+    def wait_for_turn(self, node: Node) -> None:
+        scope = self.context.scope
+        if self.place and node.op == "PyFunc" and keeps_state(node.attrs["token"], scope):
+            pipeline, index = self.place
+            pipeline.wait_for_turn(index, id(node), self.context)
+
+    def pass_turn(self, node: Node) -> None:
+        if self.place:
+            pipeline, index = self.place
+            pipeline.mark_passed(index, id(node))
 
     def has_waited(self) -> None:
         """Code that held the GIL, or a stopped worker, goes on before the abort can be read."""

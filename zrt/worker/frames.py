@@ -67,9 +67,12 @@ class Frame:
         execution = self._execution
         if unit.blocking:
             execution.may_block()
+            execution.wait_for_turn(unit.node)
         unit.code(self, execution.context, self._slots)  # type: ignore[misc]
         if unit.blocking:
             execution.has_waited()
+            if not self.turns:  # in a loop, the step may come back to it
+                execution.pass_turn(unit.node)
         self._done(unit)
 
     def _received(self, unit: Unit, value: Any) -> None:

@@ -23,6 +23,7 @@ from zrt.transport.machine import resident_memory
 from zrt.transport.post import Letter, Post
 from zrt.worker import output
 from zrt.worker.execution import Execution
+from zrt.worker.pipeline import Pipeline
 from zrt.worker.program import Program
 from zrt.worker.scheduler import Scheduler
 from zrt.worker.stragglers import Stragglers
@@ -43,6 +44,7 @@ class _Plan:
     session: _Session
     assignment: Assignment | None = None
     programs: dict[bool, Program] = field(default_factory=dict)  # by whether they trace
+    pipelines: dict[int, Pipeline] = field(default_factory=dict)
 
 
 class Worker:
@@ -67,6 +69,7 @@ class Worker:
             messages.Describe: self._describe,
             messages.Reset: self._reset,
             messages.ReleasePlan: self._release_plan,
+            messages.EndPipeline: self._end_pipeline,
             messages.CloseSession: self._close_session,
             messages.MarkLost: self._mark_lost,
             messages.Stop: self._stop,
@@ -139,6 +142,9 @@ class Worker:
             plan.programs[header.traced] = Program(plan.assignment.graph, traced=header.traced)
         program, scope = plan.programs[header.traced], plan.session.scope
         execution = Execution(self, header, plan.assignment, program, scope)
+        if header.pipeline and plan.assignment.functions:
+            number, index = header.pipeline
+            execution.place = plan.pipelines.setdefault(number, Pipeline()), index
         self._steps[header.step] = execution
         if not execution.role.waits_for_start:
             execution.start(())
@@ -154,7 +160,10 @@ class Worker:
             self._failed[step] = None
             if len(self._failed) > _FAILED_STEPS_REMEMBERED:
                 self._failed.popitem(last=False)
-        self._steps.pop(step, None)
+        execution = self._steps.pop(step, None)
+        if execution is not None and execution.place:
+            pipeline, index = execution.place
+            pipeline.mark_ended(index)
 
     def _abort(self, message: messages.Abort, _: Letter) -> None:
         execution = self._steps.get(message.step)
@@ -205,6 +214,10 @@ class Worker:
 
     def _release_plan(self, message: messages.ReleasePlan, _: Letter) -> None:
         self._plans.pop(message.plan, None)
+
+    def _end_pipeline(self, message: messages.EndPipeline, _: Letter) -> None:
+        if plan := self._plans.get(message.plan):
+            plan.pipelines.pop(message.pipeline, None)
 
     def _close_session(self, message: messages.CloseSession, _: Letter | None = None) -> None:
         self._lost_by_session.pop(message.session, None)
