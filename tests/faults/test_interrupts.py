@@ -1,10 +1,12 @@
 """Ctrl-C, as a terminal sends it, and at every point where Python can deliver it."""
 
+import _thread
 import itertools
 import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -67,6 +69,19 @@ def test_ctrl_c_to_the_process_group_ends_any_wait_and_harms_nothing(launch):
             os.killpg(process.pid, signal.SIGINT)
             assert program.hear() == "interrupted"
     program.finish()
+
+
+def test_an_interrupt_that_wakes_no_system_call_still_ends_a_run(victim, session):
+    def interrupt_once_it_waits():
+        eventually(lambda: any(load.steps for load in loads(victim.target)))
+        _thread.interrupt_main(signal.SIGUSR1)
+
+    wait = session.make_callable(stalled(zrt.constant(1.0)))
+    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Thread(target=interrupt_once_it_waits).start()
+    with pytest.raises(KeyboardInterrupt):
+        wait()
+    signal.signal(signal.SIGUSR1, usual)
 
 
 def interrupt_a_run_everywhere(kind):

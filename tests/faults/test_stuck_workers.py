@@ -30,7 +30,7 @@ from zrt.protocol.grace import GRACE_VARIABLE
 
 @pytest.fixture
 def short_grace(monkeypatch):
-    monkeypatch.setenv(GRACE_VARIABLE, "1")
+    monkeypatch.setenv(GRACE_VARIABLE, "2")
 
 
 @contextlib.contextmanager
@@ -56,23 +56,27 @@ def test_the_deadline_names_a_stopped_worker_which_may_then_go_on(victim, sessio
 
 
 @pytest.mark.parametrize("how", ["stopped", "stopped before the plan", "holding the GIL"])
-def test_a_worker_that_ignores_an_abort_is_replaced(short_grace, victim, session, how):
+def test_a_worker_that_ignores_an_abort_is_replaced(short_grace, victim, session, tmp_path, how):
+    command = f"touch {tmp_path}/stuck; sleep 600".encode()
     x, y = relay()
     with on(1):
         variable = zrt.Variable(np.int64(1))
-        stuck = zrt.py_func(lambda: ctypes.PyDLL(None).sleep(600), [], [])
+        stuck = zrt.py_func(lambda: ctypes.PyDLL(None).system(command), [], [])
     session.run(variable.initializer)
     pid = victim.pids[task(1)]
     if how != "stopped before the plan":
         session.make_callable(stuck)
-    if how != "holding the GIL":
+    if how == "holding the GIL":
+        session.submit(stuck)
+        eventually((tmp_path / "stuck").exists)
+    else:
         stop(pid)
     with late(0.5, 1):
         session.run(stuck, timeout=0.5)
     eventually(lambda: victim.pids[task(1)] != pid)
     assert not is_running(pid)
     check_relay(session, x, y)
-    with pytest.raises(errors.FailedPreconditionError, match="ignored an abort for 1 s"):
+    with pytest.raises(errors.FailedPreconditionError, match="ignored an abort for 2 s"):
         session.run(variable)
 
 
@@ -120,7 +124,7 @@ def test_a_step_that_timed_out_holding_the_gil_writes_and_keeps_nothing(victim, 
         libc = ctypes.PyDLL(None)
         if armed:
             # Python's own threads get the GIL between bytecodes, so the wait is one call.
-            libc.system(f"touch {gate}.in; until [ -e {gate} ]; do sleep 0.01; done".encode())
+            libc.system(f"until [ -e {gate} ]; do sleep 0.01; done".encode())
         return np.full(MIB, armed, np.float32)
 
     armed = zrt.placeholder(np.int64)

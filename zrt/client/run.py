@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from zrt.client.plan import Plan
-from zrt.cluster.deadline import Deadline
+from zrt.cluster.deadline import SIGNAL_CHECK_SECONDS, Deadline
 from zrt.framework import errors
 from zrt.master import step as machine
 from zrt.protocol import messages
@@ -90,7 +90,8 @@ class Run:
             self._send_feeds()
             while not step.over:
                 wait = None if step.wake_at == math.inf else max(step.wake_at - time.monotonic(), 0)
-                if (letter := lane.receive(wait, spin=True)) is not None:
+                nap = SIGNAL_CHECK_SECONDS if wait is None or wait > SIGNAL_CHECK_SECONDS else wait
+                if (letter := lane.receive(nap, spin=True)) is not None:
                     connection.dispatch(letter)
                 if wait is not None and time.monotonic() >= step.wake_at:
                     self.on_tick()
@@ -108,7 +109,8 @@ class Run:
         ended.acquire()
         try:
             self.start(ended.release)
-            ended.acquire()
+            while not ended.acquire(timeout=SIGNAL_CHECK_SECONDS):
+                pass
         except BaseException:
             self._give_up()
             raise

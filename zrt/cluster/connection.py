@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol, Self
 
-from zrt.cluster.deadline import Deadline
+from zrt.cluster.deadline import SIGNAL_CHECK_SECONDS, Deadline
 from zrt.cluster.routes import open_route
 from zrt.framework import errors
 from zrt.protocol import messages
@@ -55,9 +55,13 @@ class Call:
         """An answer from each sender; errors use the names given. Raises the first failure."""
         while missing := [sender for sender in senders if sender not in self.letters]:
             self._connection.check(missing)
+            remaining = deadline.remaining()
+            is_last = remaining is not None and remaining <= SIGNAL_CHECK_SECONDS
             try:
-                letter = self.arrivals.get(timeout=deadline.remaining())
+                letter = self.arrivals.get(timeout=remaining if is_last else SIGNAL_CHECK_SECONDS)
             except queue.Empty:
+                if not is_last:
+                    continue
                 raise deadline.missed(", ".join(senders[sender] for sender in missing)) from None
             if letter is not None:
                 if isinstance(letter.message.body, messages.Failure):
