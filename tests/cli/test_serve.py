@@ -18,7 +18,7 @@ from zrt.cluster.survey import survey
 from zrt.transport.network import Keys
 
 ROOT = Path(__file__).parents[2]
-ZRT = [sys.executable, "-c", "from zrt.cli.main import main; main()"]
+ZRT = [sys.executable, "-m", "zrt"]
 MIB = 1 << 20
 STREAM_LENGTH = int(os.environ.get("ZRT_TEST_STREAM_LENGTH", "30"))
 

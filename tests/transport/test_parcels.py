@@ -93,7 +93,7 @@ def test_a_small_message_passes_a_large_one_unless_they_share_sender_and_inbox()
         st.tuples(
             st.sampled_from("st"),
             st.lists(st.sampled_from(["b/x", "b/y", "b/z"]), min_size=1, unique=True),
-            st.sampled_from([0, PIECE_BYTES, 5 * MIB]),
+            st.sampled_from([0, PIECE_BYTES, WINDOW_BYTES + MIB]),
             st.booleans(),
         ),
         max_size=12,
@@ -124,7 +124,7 @@ def test_compression_shrinks_what_it_can_and_leaves_the_rest():
 
 def test_a_recalled_tensor_stops_and_its_message_arrives_with_the_loss():
     wire = Wire()
-    wire.add(1, noise(8 * WINDOW_BYTES), tag=7)
+    wire.add(1, noise(4 * WINDOW_BYTES), tag=7)
     wire.add(2, noise(MIB), tag=7)
     wire.add(3, noise(MIB), tag=8)
     wire.carry()
