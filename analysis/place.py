@@ -66,12 +66,26 @@ class Placer:
         # The first node on each device that names a resource.
         self._named: dict[tuple[str, str], dict[str, str]] = {}
 
-    def place(self, graph: Graph, devices: Devices, settled: Collection[str]) -> Graph:
-        """The nodes in `settled` come first in the graph. They were placed here, and stay."""
+    def place(
+        self, graph: Graph, devices: Devices, settled: Collection[str], *, lenient: bool = False
+    ) -> Graph:
+        """The nodes in `settled` come first in the graph. They were placed here, and stay.
+
+        If `lenient`, a node keeps a request that no device meets, and planning refuses it.
+        """
         body, nodes = graph.main, graph.main.nodes
         new = list(itertools.islice(nodes.values(), len(settled), None))
         relevant = [*self._tied_to(new, body, settled), *new]
-        requests = {node.name: devices.request_of(node) for node in relevant}
+        requests: dict[str, DeviceSpec] = {}
+        unmet: set[str] = set()
+        for node in relevant:
+            try:
+                requests[node.name] = devices.request_of(node)
+            except InvalidArgumentError:
+                if not lenient and node.name not in settled:
+                    raise
+                requests[node.name] = DeviceSpec()
+                unmet.add(node.name)
         groups = group_by_resource(relevant, body, graph.functions)
         colocated: set[str] = set()
         for node in new:
@@ -92,7 +106,7 @@ class Placer:
         chosen = self._spreader.spread(graph, choices)
         placed = dict(nodes)
         for node in new:
-            device = chosen[node.name]
+            device = node.device if node.name in unmet else chosen[node.name]
             placed[node.name] = node._replace(device=device)
             if shared_name := shared_name_of(node):
                 twins = self._named.setdefault(shared_name, {})

@@ -266,3 +266,22 @@ def test_a_target_may_be_given_by_its_tensor(cluster):
         session.run(weight.initializer)
         assert session.make_callable(zrt.CallableOptions(target=[weight.assign(2.0).name]))() == []
         assert session.run(weight) == 2
+
+
+def test_a_mistyped_device_in_a_growing_graph_fails_only_its_own_runs(cluster):
+    with zrt.Graph().as_default() as graph, zrt.Session(cluster.target, graph) as session:
+        x = zrt.constant(1)
+        with zrt.device("/job:wroker"):
+            lost, weight = x + 1, zrt.Variable(1)
+        assert session.run(x + 2) == 3
+        for fetch in (lost, lost * 2, weight.initializer, weight.assign_add(1)):
+            with pytest.raises(errors.InvalidArgumentError, match="no device matches '/job:wroker"):
+                session.run(fetch)
+        assert session.run(x + 3) == 4
+
+
+def test_map_refuses_an_item_that_is_not_one_value_for_each_feed(cluster):
+    with zrt.Graph().as_default() as graph, zrt.Session(cluster.target, graph) as session:
+        x, y = zrt.placeholder("int32"), zrt.placeholder("int32")
+        with pytest.raises(errors.InvalidArgumentError, match="a value for each feed"):
+            list(session.make_callable(x + y, [x, y]).map([1]))

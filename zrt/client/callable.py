@@ -76,6 +76,10 @@ class SessionCallable:
         numbering = _Numbering()
 
         def start(item: Any) -> Future[Any]:
+            if not is_single and not isinstance(item, Iterable):
+                raise InvalidArgumentError(
+                    f"An item must hold a value for each feed, not be one {type(item).__name__}."
+                )
             values = [item] if is_single else list(item)
             return self._start(numbering.assign(self._prepare(values, timeout)))
 

@@ -74,7 +74,8 @@ class Link:
     def extend(
         self, addition: Addition, deadline: Deadline, mark_sent: Callable[[], None] | None = None
     ) -> None:
-        connection = self.connection
+        """`mark_sent` comes with a live graph's growth, which its user cannot take back."""
+        connection, lenient = self.connection, mark_sent is not None
         pickles = map(packing.as_tensor, addition.functions.values())
         tensors = [packing.as_tensor(addition.serialize()), *addition.constants.values(), *pickles]
         with self.exclusive(deadline), connection.call() as call:
@@ -82,7 +83,13 @@ class Link:
                 self._grow(addition, deadline)
             names = tuple(addition.constants), tuple(addition.functions)
             request = messages.Extend(
-                call.id, connection.address, self.number, self._version, self._settings, *names
+                call.id,
+                connection.address,
+                self.number,
+                self._version,
+                self._settings,
+                *names,
+                lenient,
             )
             compress = self._settings.compress
             connection.post.send(connection.master, request, tensors, compress=compress)

@@ -76,7 +76,7 @@ class MasterSession:
         functions = {t: data.tobytes() for t, data in zip(request.functions, pickles, strict=True)}
         graph = import_graph(graph_def, base.graph, base.library, constants)
         settled = base.graph.main.nodes if base.graph else ()
-        placed = self._placer.place(graph, self._devices(), settled)
+        placed = self._placer.place(graph, self._devices(), settled, lenient=request.lenient)
         library = merge_library(base.library, graph_def)
         self._proposed = _Version(request.call, placed, library, {**base.functions, **functions})
 

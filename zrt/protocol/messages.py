@@ -62,6 +62,7 @@ class Extend(Request, frozen=True):
     settings: Settings
     constants: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
+    lenient: bool = False  # a device that does not exist fails only the runs that need it
 
 
 class MakePlan(Request, frozen=True):
