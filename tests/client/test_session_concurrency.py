@@ -160,9 +160,10 @@ def test_many_workers_read_one_variable_with_no_copy(session):
             sums.append(value.sum())
     session.run(weights.initializer)
     results, stats = traced(session, sums)
-    copies = [transfer.copies for transfer in transfers(stats) if transfer.bytes == 4 << 20]
+    [sent] = [transfer for transfer in transfers(stats) if transfer.bytes == 4 << 20]
     assert results == [1 << 20] * 2
-    assert copies == [0 if zrt.transport.memory.has_allocator() else 1] * 2
+    assert sorted(task[-1] for task in sent.to.split(", ")) == ["1", "2"]
+    assert sent.copies == (0 if zrt.transport.memory.has_allocator() else 1)
 
 
 def test_a_trace_is_written_for_perfetto(session, tmp_path):
