@@ -97,7 +97,7 @@ class Connection:
             self._inbox = self.post.inbox(name, messages.ToClient)
             # One waiting caller at a time reads its own reports, sparing them a thread hand-off.
             self.lane = self.post.inbox(f"{name}-lane", messages.ToClient)
-            self.lane_lock = threading.Lock()
+            self.lane_lock = threading.RLock()  # so that Ctrl-C cannot lock out its own thread
             self.address = self._inbox.address
             self.post.watch(self.master, self._master_gone)
         except BaseException:
