@@ -18,9 +18,6 @@ from zrt.master.fleet import Fleet
 from zrt.master.service import Master
 from zrt.transport.post import Post
 
-# Graphs are many small objects with no cycles; frequent collections would only slow planning.
-_ALLOCATIONS_A_COLLECTION = 100_000
-
 
 class MasterArguments(msgspec.Struct, frozen=True):
     folder: str
@@ -42,7 +39,6 @@ def main(encoded: bytes) -> None:
     gc.freeze()
     fleet = Fleet(options.layout(), launch)
     may_fork = False
-    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         Master(Post(Path(arguments.folder), LOCAL_HOST), fleet).serve(announce_ready)

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from zrt.framework import errors
+from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
 from zrt.master.fleet import START_TIMEOUT_SECONDS, Fleet, Member
 from zrt.master.session import MasterSession
@@ -142,7 +143,7 @@ class Master:
             raise errors.FailedPreconditionError("The session is closed.")
 
         def run() -> None:
-            with self._answering_errors(request):
+            with self._answering_errors(request), collector_paused():
                 work(session)
 
         session.queue.submit(run)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from zrt.framework import errors
+from zrt.framework.collector import collector_paused
 from zrt.framework.graph import Node
 from zrt.kernels.context import ResourceKey, Scope, Store
 from zrt.kernels.invoke import blame
@@ -187,6 +188,7 @@ class Worker:
             self._answer(message, messages.Failure.of(error))
             return
 
+        @collector_paused()
         def install() -> None:
             self.scheduler.step_aside()
             try:

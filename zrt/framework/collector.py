@@ -1,0 +1,22 @@
+"""Keeping Python's cycle collector out of work on large graphs."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is many small objects with no cycles, which each collection would walk again.
+
+    Where threads overlap, the first to have entered decides when collecting resumes.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
