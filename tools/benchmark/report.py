@@ -72,7 +72,11 @@ def losses(runs: Sequence[Run], rows: Sequence[Row]) -> str:
 
 
 def machine(runs: Sequence[Run]) -> str:
-    counts = {group: sum(bool(measured([run], group)) for run in runs) for group in GROUPS}
+    def fewest(group: str) -> int:
+        times = [sum(row.name in run.cells for run in runs) for row in measured(runs, group)]
+        return min(times, default=0)
+
+    counts = {group: fewest(group) for group in GROUPS}
     run_counts = ", ".join(f"{count} of {group}" for group, count in counts.items() if count)
     return _table(["Part", "Description"], [*runs[0].machine.items(), ("Runs", run_counts)])
 

@@ -185,11 +185,14 @@ def _large_rows(shrink: int) -> Iterator[Row]:
 
 
 def _function_rows(shrink: int) -> Iterator[Row]:
-    measure = step_time(partial(_zrt_only, "python_functions"), 3_000_000 // shrink)
-    title = "Two pure-Python functions on"
-    two_workers = (faster(1.7, row="python-1"),)
-    yield Row("python-2", f"{title} two workers", measure, two_workers, _ZRT)
-    yield Row("python-1", f"{title} one worker", measure, engines=_ZRT, workers=1)
+    yield Row(
+        "python-share",
+        "Two pure-Python functions on two workers, of their time on one",
+        partial(_zrt_only, "two_workers_share", 3_000_000 // shrink),
+        (at_most(1 / 1.7),),
+        _ZRT,
+        "share",
+    )
 
 
 def _model_rows() -> Iterator[Row]:

@@ -11,7 +11,7 @@ import numpy as np
 
 import zrt
 from tools.benchmark import stages, timing, usage
-from tools.benchmark.engines import A, B
+from tools.benchmark.engines import A, B, started
 from tools.benchmark.engines.zrt_cluster import Zrt, on, scalar
 from tools.benchmark.measures import Bench
 from tools.benchmark.workloads import Case, Work, WrongResultError, expect, values
@@ -35,6 +35,15 @@ def python_functions(engine: Zrt, count: int) -> Work:
     return Work(
         engine.session(graph).make_callable(sums, counts), map(case, itertools.count(count))
     )
+
+
+def two_workers_share(count: int, bench: Bench) -> float:
+    """The clusters take turns, since a virtual machine's speed drifts from second to second."""
+    with started("zrt", 1) as single:
+        two, one = (python_functions(engine, count) for engine in (bench.engine, single))
+        return timing.warm_median(
+            lambda: timing.time_step(two) / timing.time_step(one), 4 * bench.seconds
+        )
 
 
 def copies_between_stages(size: int, bench: Bench) -> float:
