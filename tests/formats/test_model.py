@@ -31,7 +31,8 @@ def test_a_text_model_with_an_expanded_asset(tmp_path):
     (tmp_path / "saved_model.pbtxt").write_text(f"""meta_graphs {{
         {text_format.MessageToString(samples.meta_graph())}
         collection_def {{ key: 'saved_model_assets' value {{ any_list {{ {packed} }} }} }}
-        collection_def {{ key: 'z' value {{ any_list {{ value {{ [type.googleapis.com/c.D] {{ e: 1 }} }} }} }} }}
+        collection_def {{ key: 'z' value {{ any_list {{
+            value {{ [type.googleapis.com/c.D] {{ e: 1 }} }} }} }} }}
         object_graph_def {{ nodes {{ children {{ node_id: 1 }} }} }}
     }}""")
     assert open_model(tmp_path).assets == {"prefix:0": tmp_path / "assets" / "words.txt"}
