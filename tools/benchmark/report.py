@@ -8,13 +8,14 @@ from tools.benchmark.results import Cell, Run, median_cell
 from tools.benchmark.rows import GROUPS, Row, all_rows
 from tools.benchmark.targets import MISS, Target, judge
 
+TIMES = "\N{MULTIPLICATION SIGN}"
 _SCALES = {
     "seconds": [(1, " s"), (1e-3, " ms"), (1e-6, " µs")],
     "bytes": [(2**30, " GiB"), (2**20, " MiB"), (2**10, " KiB")],
     "share": [(0.01, "%")],
     "count": [(1, "")],
+    "times": [(1, TIMES)],
 }
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def quantity(value: float, unit: str) -> str:
@@ -101,10 +102,7 @@ def _cost(cell: Cell) -> float:
 
 def _aim(target: Target, row: Row) -> str:
     limit = _target_figure(target.limit, target, row)
-    if target.row:
-        rival = all_rows()[target.row].title
-        rival = f'"{rival}"'
-    elif len(target.peers) == 1:
+    if len(target.peers) == 1:
         rival = ENGINES[target.peers[0]].title
     elif target.peers:
         rival = "the best peer with workers"
@@ -114,7 +112,7 @@ def _aim(target: Target, row: Row) -> str:
 
 
 def _target_figure(figure: float, target: Target, row: Row) -> str:
-    if target.peers or target.row:
+    if target.peers:
         return _three_digits(figure) + TIMES
     return quantity(figure, row.unit)
 

@@ -217,14 +217,20 @@ def _scaling_rows(shrink: int) -> Iterator[Row]:
         ("conds", "conds in a row", 1000),
         ("variables", "variable updates in a row", 1000),
     ]:
-        for count, targets in [(small, ()), (10 * small, (within(12, row=f"{shape}-{small}"),))]:
-            yield Row(
-                f"{shape}-{count}",
-                f"Create, plan and run {count:,} {what}",
-                step_time(create_and_run, shape, max(count // shrink, 2)),
-                targets,
-                _ZRT,
-            )
+        yield Row(
+            f"{shape}-{10 * small}",
+            f"Create, plan and run {10 * small:,} {what}",
+            step_time(create_and_run, shape, max(10 * small // shrink, 2)),
+            engines=_ZRT,
+        )
+        yield Row(
+            f"{shape}-growth",
+            f"{10 * small:,} {what}, against {small:,}",
+            partial(_zrt_only, "growth", shape, max(small // shrink, 2)),
+            (at_most(12),),
+            _ZRT,
+            "times",
+        )
     for shape in ("deep", "wide"):
         yield Row(
             f"{shape}-deadline",

@@ -10,12 +10,11 @@ PASS, MISS, OPEN = "pass", "miss", "not judged"
 
 
 class Target(NamedTuple):
-    """zrt against the best of `peers`, against itself on `row`, or with neither, a plain bound."""
+    """zrt against the best of `peers`, or with none, a plain bound."""
 
     limit: float
     is_speedup: bool = False
     peers: tuple[str, ...] = ()
-    row: str | None = None
 
 
 class Verdict(NamedTuple):
@@ -23,12 +22,12 @@ class Verdict(NamedTuple):
     figure: float | None = None
 
 
-def faster(times: float, *peers: str, row: str | None = None) -> Target:
-    return Target(times, True, peers, row)
+def faster(times: float, *peers: str) -> Target:
+    return Target(times, True, peers)
 
 
-def within(times: float, *peers: str, row: str | None = None) -> Target:
-    return Target(times, False, peers, row)
+def within(times: float, *peers: str) -> Target:
+    return Target(times, False, peers)
 
 
 def at_most(bound: float) -> Target:
@@ -48,8 +47,7 @@ def _judge_run(target: Target, row: str, run: Run) -> Verdict:
     figure = run.cells[row]["zrt"].value
     if figure is None:
         return Verdict(MISS)
-    rivals = [run.cell(target.row, "zrt")] if target.row else []
-    rivals += [run.cell(row, peer) for peer in target.peers]
+    rivals = [run.cell(row, peer) for peer in target.peers]
     if rivals:
         values = [cell.value for cell in rivals if cell and cell.value is not None]
         if not values:

@@ -1,6 +1,7 @@
 """Work that only zrt does: it is compared with itself at another size, or with a bound."""
 
 import itertools
+import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -92,6 +93,21 @@ def create_and_run(engine: Zrt, shape: str, count: int) -> Work:
             return session.run("y:0", {"x:0": x})
 
     return Work(step, (Case((x,), expect(answer(x, count), 1e-3)) for x in values()))
+
+
+def growth(shape: str, count: int, bench: Bench) -> float:
+    """How much longer ten times the graph takes. Small runs flank each large one, against drift."""
+    small, large = (create_and_run(bench.engine, shape, n) for n in (count, 10 * count))
+    timing.time_step(small)
+
+    def ratio() -> float:
+        times = [timing.time_step(work) for work in [small] * 5 + [large] + [small] * 5]
+        return times.pop(5) / statistics.mean(times)
+
+    start, ratios = time.perf_counter(), [ratio()]
+    while time.perf_counter() - start < 40 * bench.seconds:
+        ratios.append(ratio())
+    return statistics.median(ratios)
 
 
 def deadline_lateness(shape: str, count: int, bench: Bench) -> float:
