@@ -112,6 +112,11 @@ def test_a_missing_ray_and_bad_arguments_are_refused(monkeypatch, options, error
 def test_what_ray_cannot_give_is_an_error(hosts):
     with pytest.raises(zrt.errors.ResourceExhaustedError, match="'GPU': 0"):
         zrt.RayCluster(1, resources_per_worker={"GPU": 1}, timeout=12)
+    with (
+        mock.patch.dict(os.environ, RAY_AUTH_TOKEN="another"),
+        pytest.raises(zrt.errors.UnavailableError, match="token"),
+    ):
+        zrt.RayCluster(1, timeout=30)
     with socket.socket() as silent:
         silent.bind((NEAR_IP, 0))
         address = f"{NEAR_IP}:{silent.getsockname()[1]}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ ROOT = Path(__file__).parents[2]
 
 _ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": "",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),  # or Ray would store one in the user's home
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
     "RAY_CGRAPH_get_timeout": "100",

@@ -82,7 +82,7 @@ def ray_driver(
     )
     deadline = Deadline.after(timeout)
     if importlib.util.find_spec("ray") is None:
-        raise FailedPreconditionError("Ray is not installed: pip install 'zrt-runtime[ray]'.")
+        raise FailedPreconditionError("Ray is not installed: pip install ray.")
     runtime_env = {}
     if address is None and (ray := sys.modules.get("ray")) and ray.is_initialized():
         context = ray.get_runtime_context()
