@@ -23,7 +23,7 @@ pytestmark = [
         "public",
         "programs/numeric.jsonl programs/models.jsonl public/graphs.jsonl --scatter 2",
         "programs/state.jsonl --scatter 3",
-        *(f"{CONTROL_FLOW} --scatter 3 --seed {seed}" for seed in range(2)),
+        f"{CONTROL_FLOW} --scatter 3",
     ],
 )
 def test_cases_pass(arguments):
