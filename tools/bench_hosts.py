@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from zrt.cluster.gateway_main import HEAP_SETTINGS
 from zrt.cluster.survey import survey
 
 STREAM_PIECES = 64 << 10, 256 << 10, 1 << 20
+ZRT = "zrt, worker to worker"
 SMALL_STEPS = 2000
 PLANS = 100
 IDLE_SECONDS = 10
@@ -55,12 +57,19 @@ def cost_of(work: Work, processes: list[psutil.Process], times: int = 1) -> Cost
     return Cost((time.perf_counter() - start) / times, (cpu_seconds(processes) - cpu) / times)
 
 
-def median_cost(work: Work, repeats: int, prepare: Work = lambda: None) -> Cost:
-    costs = []
+def median_costs(
+    works: dict[str, Work], repeats: int, prepare: Work = lambda: None
+) -> dict[str, Cost]:
+    """The works take turns, so that the machine's drift touches them alike."""
+    costs: dict[str, list[Cost]] = {name: [] for name in works}
     for _ in range(1 + repeats):  # The first warms the memory up.
-        prepare()
-        costs.append(cost_of(work, list(psutil.process_iter())))
-    return Cost(*map(statistics.median, zip(*costs[1:], strict=True)))
+        for name, work in works.items():
+            prepare()
+            costs[name].append(cost_of(work, list(psutil.process_iter())))
+    return {
+        name: Cost(*map(statistics.median, zip(*samples[1:], strict=True)))
+        for name, samples in costs.items()
+    }
 
 
 def send_stream(size: int) -> None:
@@ -75,7 +84,8 @@ def send_stream(size: int) -> None:
             sender.send(data[start : start + piece], copy=False)
 
 
-def time_stream(hosts: TwoHosts, size: int, repeats: int) -> dict[str, Cost]:
+@contextlib.contextmanager
+def raw_streams(hosts: TwoHosts, size: int) -> Iterator[dict[str, Work]]:
     code = f"from tools.bench_hosts import send_stream; send_stream({size})"
     command = [*hosts.on_far, sys.executable, "-c", code]
     data = np.ones(size, np.uint8)
@@ -93,10 +103,11 @@ def time_stream(hosts: TwoHosts, size: int, repeats: int) -> dict[str, Cost]:
             for start in range(0, size, piece):
                 data[start : start + piece] = receiver.recv(copy=False).buffer
 
-        costs = {p: median_cost(lambda p=p: fetch(p), repeats) for p in STREAM_PIECES}
+        yield {
+            f"ZeroMQ with CURVE, raw, at its best ({piece >> 10} KiB frames)": partial(fetch, piece)
+            for piece in STREAM_PIECES
+        }
         receiver.send(b"0")
-    best = min(costs, key=costs.__getitem__)
-    return {f"ZeroMQ with CURVE, raw, at its best ({best >> 10} KiB frames)": costs[best]}
 
 
 def time_object_store(size: int, repeats: int) -> dict[str, Cost]:
@@ -111,8 +122,8 @@ def time_object_store(size: int, repeats: int) -> dict[str, Cost]:
         ray.wait(made, fetch_local=False)
 
     with ray.init(RAY_ADDRESS, logging_level="error"):
-        cost = median_cost(lambda: ray.get(made[0])[-1], repeats, prepare)
-    return {"Ray's object store, not encrypted": cost}
+        fetch = {"Ray's object store, not encrypted": lambda: ray.get(made[0])[-1]}
+        return median_costs(fetch, repeats, prepare)
 
 
 @contextlib.contextmanager
@@ -122,7 +133,8 @@ def two_workers() -> Iterator[tuple[zrt.RayCluster, str, str]]:
         yield cluster, tasks[NEAR_IP], tasks[FAR_IP]
 
 
-def time_zrt(target: str, near: str, far: str, size: int, repeats: int) -> dict[str, Cost]:
+@contextlib.contextmanager
+def zrt_transfer(target: str, near: str, far: str, size: int) -> Iterator[Work]:
     with zrt.Graph().as_default() as graph:
         with zrt.device(far):
             ones = zrt.py_func(lambda: np.ones(size, np.uint8), [], np.uint8)
@@ -132,9 +144,8 @@ def time_zrt(target: str, near: str, far: str, size: int, repeats: int) -> dict[
             last = zrt.py_func(lambda array: array[-1], [sent], np.uint8)
     with zrt.Session(target, graph) as session:
         session.run(data.initializer)
-        cost = median_cost(lambda: session.run(last), repeats)
+        yield lambda: session.run(last)
     zrt.Session.reset(target)
-    return {"zrt, worker to worker": cost}
 
 
 def small_costs(cluster: zrt.RayCluster, near: str, far: str) -> dict[str, str]:
@@ -171,12 +182,16 @@ def small_costs(cluster: zrt.RayCluster, near: str, far: str) -> dict[str, str]:
 def measure(mib: int, repeats: int) -> None:
     size = mib << 20
     hosts = TwoHosts(cpus=1, object_store_bytes=size * 5 // 4 + (100 << 20))
-    costs = time_stream(hosts, size, repeats)
-    (stream,) = costs.values()
     with two_workers() as (cluster, near, far):
-        costs |= time_zrt(cluster.target, near, far, size, repeats)
+        with (
+            raw_streams(hosts, size) as streams,
+            zrt_transfer(cluster.target, near, far, size) as transfer,
+        ):
+            costs = median_costs(streams | {ZRT: transfer}, repeats)
         small = small_costs(cluster, near, far)
-    costs |= time_object_store(size, repeats)
+    best = min(streams, key=costs.__getitem__)
+    stream = costs[best]
+    costs = {best: stream, ZRT: costs[ZRT]} | time_object_store(size, repeats)
     print(f"| {mib:,} MiB between two hosts | Time | CPU time | Time over the raw stream's |")
     print("|---|---|---|---|")
     for name, cost in costs.items():
