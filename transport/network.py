@@ -22,7 +22,7 @@ from zrt.transport.parcels import PIECE_BYTES
 LOSS_SECONDS = 10  # A peer that is silent, or never answers, is given up within this time.
 _BEAT_SECONDS = 1
 _SILENCE_SECONDS = LOSS_SECONDS - 2 * _BEAT_SECONDS
-_MOST_FRAME_BYTES = 16 * PIECE_BYTES
+_MOST_FRAME_BYTES = 4 * PIECE_BYTES
 _FRAMES_A_TURN = 16
 _FAREWELL_MILLISECONDS = 300
 _NO_WAIT, _READABLE = int(zmq.DONTWAIT), int(zmq.POLLIN)
@@ -86,7 +86,7 @@ class Line:
         return True
 
 
-Event: TypeAlias = tuple[Line, bytes | errors.OpError]
+Event: TypeAlias = tuple[Line, memoryview | errors.OpError]
 
 
 class Network:
@@ -204,7 +204,7 @@ class Network:
         for _ in range(_FRAMES_A_TURN):
             if not _has_frame(listener):
                 return
-            routing_id, frame = listener.recv(), listener.recv()
+            routing_id, frame = listener.recv(), listener.recv(copy=False).buffer
             if frame:
                 if (line := self._accepted.get((listener, routing_id))) is None:
                     line = self._accepted[listener, routing_id] = Line(listener, routing_id)
@@ -213,7 +213,7 @@ class Network:
     def _read_dialled(self, line: Line, has_news: bool) -> Iterator[Event]:
         turns = sys.maxsize if has_news else _FRAMES_A_TURN  # All that came before the end.
         while (turns := turns - 1) >= 0 and line.is_open and _has_frame(line.socket):
-            if frame := line.socket.recv():
+            if frame := line.socket.recv(copy=False).buffer:
                 yield line, frame
         while has_news and line.is_open and line.monitor and _has_frame(line.monitor):
             event = int.from_bytes(line.monitor.recv_multipart()[0][:2], sys.byteorder)

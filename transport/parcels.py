@@ -22,7 +22,7 @@ from zrt.transport import frames, memory
 from zrt.transport.frames import Loss
 from zrt.transport.remote import Forward, Recall
 
-PIECE_BYTES = 256 << 10
+PIECE_BYTES = 1 << 20
 WINDOW_BYTES = 8 << 20  # Sent and not yet taken in. A small message waits for at most this much.
 _CREDIT_BYTES = WINDOW_BYTES // 8
 _FASTEST_COMPRESSION = 1
