@@ -1,47 +1,7 @@
 """zrt runs dataflow graphs on worker processes."""
 
-from zrt import eager, errors, raw_ops
-from zrt.client.building.control import cond, while_loop
-from zrt.client.building.graph import Graph, control_dependencies, device, load_graph
-from zrt.client.building.py_func import py_func
-from zrt.client.building.queues import FIFOQueue
-from zrt.client.building.sources import constant, group, placeholder
-from zrt.client.building.variables import Variable, global_variables_initializer
-from zrt.client.saved_model import load_saved_model
-from zrt.client.session import Session
-from zrt.client.trace import write_trace
-from zrt.cluster.local import LocalCluster
-from zrt.cluster.on_ray import RayCluster
-from zrt.proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
-from zrt.proto.graph_pb2 import GraphDef
-from zrt.transport.memory import shared_empty
+import lazy_loader as _lazy_loader
 
-__all__ = [
-    "CallableOptions",
-    "ConfigProto",
-    "FIFOQueue",
-    "Graph",
-    "GraphDef",
-    "LocalCluster",
-    "RayCluster",
-    "RunMetadata",
-    "RunOptions",
-    "Session",
-    "Variable",
-    "cond",
-    "constant",
-    "control_dependencies",
-    "device",
-    "eager",
-    "errors",
-    "global_variables_initializer",
-    "group",
-    "load_graph",
-    "load_saved_model",
-    "placeholder",
-    "py_func",
-    "raw_ops",
-    "shared_empty",
-    "while_loop",
-    "write_trace",
-]
+# The public names are in __init__.pyi. Each loads at its first use, so that a cluster's processes
+# never import the client, and a client imports the kernels while its cluster starts.
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import gc
 import importlib
 import os
 import re
@@ -23,6 +24,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from zrt.cluster import descriptors
+from zrt.framework.collector import collector_paused
 
 _READY = b"\0zrt is ready\0"
 _NOTE = re.compile(rb"\0zrt notes ([^\0]*)\0")
@@ -178,7 +180,10 @@ def live(module: str, lifeline: int) -> NoReturn:
         parent_is_gone.register(lifeline)
         if not parent_is_gone.poll(0):
             _shed_inheritance()
-            importlib.import_module(module).main(arguments)
+            with collector_paused():
+                main = importlib.import_module(module).main
+                gc.freeze()  # or a collection would copy the pages that forks share
+            main(arguments)
             code = 0
     except SystemExit as stop:
         code = int(bool(stop.code))

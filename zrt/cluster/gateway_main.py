@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import socket
 import sys
@@ -76,7 +75,6 @@ def main(encoded: bytes) -> None:
     relay = Gateway(post, network, report)
     Access(endpoint, host, arguments.keys).write(folder / ACCESS_FILE)
     post.send(registry, Joined(host))
-    gc.freeze()
     announce_ready()
     relay.run()
 

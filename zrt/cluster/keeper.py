@@ -29,6 +29,7 @@ class Part(NamedTuple):
     name: str
     spawn: Callable[[Path], Child]
     timeout: float = START_TIMEOUT_SECONDS
+    meanwhile: Callable[[], object] = lambda: None  # done while the process starts
 
 
 class Keeper:
@@ -76,7 +77,10 @@ class Keeper:
                     self._own_folder = SocketFolder()
                     self._path = self._own_folder.path
                 self.children.append(part.spawn(self._path))
-                self.children[-1].follow(lambda: outcome.put(None), on_exit)
+                try:
+                    part.meanwhile()
+                finally:
+                    self.children[-1].follow(lambda: outcome.put(None), on_exit)
             except Exception as error:
                 outcome.put(f"could not be run: {error}.")
 

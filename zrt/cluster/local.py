@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -39,4 +40,9 @@ def local_master(options: Options) -> Part:
         environment = options.environment(sum(options.jobs.values()))
         return Child("zrt.cluster.master_main", arguments, environment=environment)
 
-    return Part("master", spawn)
+    return Part("master", spawn, meanwhile=_import_kernels)
+
+
+def _import_kernels() -> None:
+    """The slowest of the imports that a graph or a session will need."""
+    importlib.import_module("zrt.kernels")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import signal
 import sys
 from pathlib import Path
@@ -36,7 +35,6 @@ def main(encoded: bytes) -> None:
             WorkerArguments(arguments.folder, LOCAL_HOST, inbox, task, *limits), fork=may_fork
         )
 
-    gc.freeze()
     fleet = Fleet(options.layout(), launch)
     may_fork = False
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

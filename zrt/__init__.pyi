@@ -1,0 +1,45 @@
+from . import eager, errors, raw_ops
+from .client.building.control import cond, while_loop
+from .client.building.graph import Graph, control_dependencies, device, load_graph
+from .client.building.py_func import py_func
+from .client.building.queues import FIFOQueue
+from .client.building.sources import constant, group, placeholder
+from .client.building.variables import Variable, global_variables_initializer
+from .client.saved_model import load_saved_model
+from .client.session import Session
+from .client.trace import write_trace
+from .cluster.local import LocalCluster
+from .cluster.on_ray import RayCluster
+from .proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
+from .proto.graph_pb2 import GraphDef
+from .transport.memory import shared_empty
+
+__all__ = [
+    "CallableOptions",
+    "ConfigProto",
+    "FIFOQueue",
+    "Graph",
+    "GraphDef",
+    "LocalCluster",
+    "RayCluster",
+    "RunMetadata",
+    "RunOptions",
+    "Session",
+    "Variable",
+    "cond",
+    "constant",
+    "control_dependencies",
+    "device",
+    "eager",
+    "errors",
+    "global_variables_initializer",
+    "group",
+    "load_graph",
+    "load_saved_model",
+    "placeholder",
+    "py_func",
+    "raw_ops",
+    "shared_empty",
+    "while_loop",
+    "write_trace",
+]
