@@ -91,7 +91,7 @@ def test_a_death_outlives_an_earlier_report_of_a_missing_tensor():
     assert step.handle(Died(A, death), 1) == [Reply(death)]
 
 
-@pytest.mark.parametrize(("deadline", "end"), [(None, 2), (0.5, 0.6)])
+@pytest.mark.parametrize(("deadline", "end"), [(None, 2), (0.5, 0.58)])
 def test_a_missing_tensor_is_the_error_if_no_death_explains_it(deadline, end):
     step, gone = Step([A], [A], deadline), errors.UnavailableError("gone")
     step.handle(Failed(A, gone), 0)
