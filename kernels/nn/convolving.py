@@ -1,4 +1,8 @@
-"""Convolving channels-last images with filters of shape [*window, group depth, outputs]."""
+"""Convolving channels-last images with filters of shape [*window, group depth, outputs].
+
+Winograd's method saves ResNet50 about a tenth of its time, but its rounding moves the logits more
+than 1e-4 from TensorFlow's. So every product is direct.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +19,8 @@ from zrt.kernels.nn.tiles import Tile, cut
 from zrt.kernels.nn.windows import Window, output_shape, taps
 from zrt.kernels.parallel import for_each, threads
 
-TILE_BYTES = (
-    1 << 21
-)  # smaller tiles gain less from the cache than they lose to handing over the GIL
+# Smaller tiles gain less from the cache than they lose to handing over the GIL.
+TILE_BYTES = 1 << 21
 MAX_SCRATCH_BYTES = 1 << 23
 # BLAS packs the filters anew for every product, which costs about as much as 15 pixels do.
 MIN_TILE_PIXELS = 384
@@ -40,7 +43,7 @@ def convolve(
     return result
 
 
-def share_count(wanted: int, work: int) -> int:
+def _share_count(wanted: int, work: int) -> int:
     """`wanted`, raised so that all threads get as much, if `work` multiplications repay that."""
     busy = max(1, min(threads(), work // MIN_THREAD_WORK))
     return math.ceil(wanted / busy) * busy
@@ -51,7 +54,7 @@ def _tile_count(result: Array, depth: int) -> int:
     pixel_bytes = (depth + result.shape[-1]) * result.itemsize
     least = min(MIN_TILE_PIXELS, MAX_SCRATCH_BYTES // pixel_bytes)
     wanted = math.ceil(math.prod(result.shape[:-1]) / max(TILE_BYTES // pixel_bytes, least, 1))
-    return share_count(wanted, result.size * depth)
+    return _share_count(wanted, result.size * depth)
 
 
 def _dense(
@@ -88,7 +91,7 @@ def _depthwise(
     in_place = window[-1].stride == 1 and window[-1].places * matrix.nbytes <= MAX_SCRATCH_BYTES
     copied = 1 if in_place else len(matrix)
     wanted = math.ceil(result.nbytes * (1 + copied) / TILE_BYTES)
-    tiles = cut(len(images), window, share_count(wanted, result.size * len(matrix) * EINSUM_COST))
+    tiles = cut(len(images), window, _share_count(wanted, result.size * len(matrix) * EINSUM_COST))
     # With the filters repeated along a row, einsum's inner loop spans the row, not one pixel.
     sizes, rank = filters.shape[:-2], len(window)
     repeated = matrix.repeat(max(tile.shape[-1] for tile in tiles), axis=1).reshape(*sizes, -1)

@@ -22,7 +22,6 @@ from zrt.kernels.nn.convolving import convolve
 from zrt.kernels.nn.epilogue import NO_EPILOGUE, Epilogue
 from zrt.kernels.nn.operands import check_rank
 from zrt.kernels.nn.windows import Layout, output_shape
-from zrt.kernels.nn.winograd import convolve_blocks, suits
 from zrt.kernels.registry import kernel
 
 ACTIVATIONS = frozenset({"Relu", "Relu6"})
@@ -109,8 +108,7 @@ def run_layer(operands: Sequence[Array], *, layer: Layer) -> Array:
     filters = filters.reshape(grouped)
     if filters.size * 2 < math.prod(shape):
         filters, epilogue = epilogue.into(filters)
-    method = convolve_blocks if suits(len(images), images.shape[-1], grouped, window) else convolve
-    result = layout.leave(method(images, filters, window, epilogue))
+    result = layout.leave(convolve(images, filters, window, epilogue))
     for step, own in apart:
         result = step.run(result, own)
     return result
