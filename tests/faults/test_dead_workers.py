@@ -163,6 +163,25 @@ def test_feeding_a_dead_receiver_200_times_keeps_shared_memory_flat(victim, sess
     assert peak <= 32 * MIB
 
 
+def test_a_death_between_planning_and_starting_goes_to_the_future(victim, session):
+    x = zrt.placeholder(np.int64)
+    with on(1):
+        call = session.make_callable(x + 1, [x])
+    pid = victim.pids[task(1)]
+
+    class DeadlyFeed:
+        def __array__(self, dtype=None, copy=None):
+            if victim.pids[task(1)] == pid:
+                os.kill(pid, signal.SIGKILL)
+                eventually(lambda: victim.pids.get(task(1), pid) != pid)
+                assert call(1, timeout=PATIENCE) == 2  # so the client has had the news
+            return np.array(1)
+
+    error = call.submit(DeadlyFeed()).exception(PATIENCE)
+    assert isinstance(error, errors.UnavailableError)
+    assert "SIGKILL" in error.message
+
+
 def expect_lost(session, fetch, noun):
     for _ in range(2):  # the first failure must not have reset it
         with pytest.raises(errors.FailedPreconditionError, match=f"{noun} .* was lost.*SIGKILL"):

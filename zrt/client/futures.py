@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from zrt.client.run import Run
-from zrt.framework.errors import CancelledError, FailedPreconditionError, OpError
+from zrt.framework.errors import CancelledError, FailedPreconditionError, OpError, UnavailableError
 
 _log = logging.getLogger(__name__)
 
@@ -137,5 +137,8 @@ def submit(run: Run, finish: Callable[[Run], Any], owner: object) -> Future[Any]
 
     future.add_done_callback(stop_if_cancelled)
     _finisher.start()
-    run.start(partial(_finisher.put, resolve))
+    try:
+        run.start(partial(_finisher.put, resolve))
+    except UnavailableError as error:  # a death goes to the future, however early the news came
+        return failed(error)
     return future
