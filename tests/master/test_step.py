@@ -5,7 +5,6 @@ import pytest
 
 from zrt import errors
 from zrt.master.step import (
-    LINGER_SECONDS,
     Abandoned,
     Abort,
     Died,
@@ -17,6 +16,7 @@ from zrt.master.step import (
     Suspect,
     Tick,
 )
+from zrt.protocol.messages import LINGER_SECONDS
 
 A, B, C = WORKERS = "abc"
 BOOM = errors.InternalError("boom")

@@ -11,10 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 from zrt.framework import errors
 from zrt.framework.errors import OpError
+from zrt.protocol.messages import LINGER_SECONDS
 
-# After an abort, the others have this long to report roots of their own and what they were doing.
-# It leaves a margin under the 0.1 s by which a deadline may be late.
-LINGER_SECONDS = 0.08
 # A peer may miss a dead worker before the master has said how it died. That news gets this long.
 DEATH_NEWS_SECONDS = 2.0
 _LONGEST_LISTED_ROOT = 8192

@@ -11,6 +11,9 @@ from zrt.framework import errors
 from zrt.transport.post import Address
 
 MASTER_INBOX = "master"
+# After an abort or a deadline, a client waits this long for workers' reports, and no result counts
+# later. It leaves a margin under the 0.1 s by which a deadline may be late.
+LINGER_SECONDS = 0.08
 
 Key: TypeAlias = tuple[str, str, str]  # a resource's device, container and name
 

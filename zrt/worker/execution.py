@@ -31,7 +31,6 @@ from zrt.worker.stragglers import Stragglers
 
 MAX_SPANS = 1_000_000
 _PENDING_NODES_NAMED = 8
-_LATE_SECONDS = 0.1  # past the deadline, by when the client has stopped waiting for results
 _ABSENT = object()
 
 
@@ -87,7 +86,7 @@ class Execution:
     def has_waited(self) -> None:
         """Code that held the GIL, or a stopped worker, goes on before the abort can be read."""
         deadline, is_local = self.header.deadline, self._host.post.is_local
-        if deadline and deadline + _LATE_SECONDS < time.monotonic():
+        if deadline and deadline + messages.LINGER_SECONDS < time.monotonic():
             if is_local(self.header.reply_to):
                 self.context.abort()
             self.context.check()
