@@ -32,6 +32,7 @@ from tests.faults.harness import (
     within,
 )
 from tests.graph_defs import eventually, loads
+from tools.benchmark.usage import cpu_share
 from tools.soak.gauges import shared_bytes
 from zrt import errors
 from zrt.cluster.folder import SocketFolder
@@ -357,11 +358,4 @@ def test_an_idle_cluster_sleeps_and_gives_its_memory_back(victim, session):
     pids = list(victim.pids.values())
     assert shared_bytes(pids) >= 32 * MIB
     eventually(lambda: not shared_bytes(pids))
-
-    def nanoseconds_run():
-        files = [file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat")]
-        return sum(int(file.read_text().split()[0]) for file in files)
-
-    before = nanoseconds_run()
-    time.sleep(1)  # the span that is measured
-    assert nanoseconds_run() - before < 0.01e9
+    assert cpu_share(1, pids) < 0.01

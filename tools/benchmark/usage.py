@@ -5,7 +5,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -19,10 +19,10 @@ def proportional_memory() -> int:
     return sum(process.memory_full_info().pss for process in _family())
 
 
-def cpu_share(seconds: float) -> float:
-    """How much of one core is used while this thread sleeps."""
+def cpu_share(seconds: float, pids: Sequence[int] = ()) -> float:
+    """How much of one core is used while this thread sleeps: by `pids`, or else by the family."""
     # These are the ids that clock_getcpuclockid gives. /proc counts only whole ticks of 10 ms.
-    clocks = [~process.pid << 3 | 2 for process in _family()]
+    clocks = [~pid << 3 | 2 for pid in pids or [process.pid for process in _family()]]
     before = sum(map(time.clock_gettime, clocks))
     time.sleep(seconds)
     return (sum(map(time.clock_gettime, clocks)) - before) / seconds
