@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="list the rows")
     add("--quick", action="store_true", help="repeat each step less")
     add("--shrink", type=int, default=1, metavar="N", help="divide sizes by N, to try the tool")
-    add("--timeout", type=float, default=120, metavar="S", help="for one engine on one row")
+    add("--timeout", type=float, default=300, metavar="S", help="for one engine on one row")
     add("--out", type=Path, metavar="JSON", help="default: a new file in the cache folder")
     add("--cache", type=Path, default=cache, help="for models and logs (default: %(default)s)")
     from_saved = parser.add_mutually_exclusive_group().add_argument
