@@ -25,6 +25,7 @@ _ENVIRONMENT = {
     "RAY_CGRAPH_teardown_timeout": "1",
     "CUDA_VISIBLE_DEVICES": "",
     "TF_CPP_MIN_LOG_LEVEL": "2",
+    "TF_ENABLE_ONEDNN_OPTS": "1",  # older processors have these faster kernels off by default
 }
 _EXIT_SECONDS = 10
 
