@@ -65,7 +65,7 @@ def losses(runs: Sequence[Run], rows: Sequence[Row]) -> str:
         better = [
             f"{entry.title} ({show(cell, row.unit)})"
             for engine, entry in ENGINES.items()
-            if (cell := median_cell(runs, row.name, engine)) and _cost(cell) < _cost(ours)
+            if (cell := median_cell(runs, row.name, engine)) and _is_ahead(cell, ours, row.unit)
         ]
         if better:
             lines.append([row.title, show(ours, row.unit), ", ".join(better)])
@@ -94,6 +94,11 @@ def sections(runs: Sequence[Run]) -> dict[str, str]:
         "losses": losses(runs, judged),
         "targets": verdicts(runs, judged),
     }
+
+
+def _is_ahead(theirs: Cell, ours: Cell, unit: str) -> bool:
+    """A difference too small for the table to show is a tie."""
+    return _cost(theirs) < _cost(ours) and show(theirs, unit) != show(ours, unit)
 
 
 def _cost(cell: Cell) -> float:
