@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from zrt.analysis.liveness import maybe_dead
 from zrt.analysis.segments import Cutter, Segment, is_static
 from zrt.framework import dtypes
@@ -13,6 +15,7 @@ from zrt.framework.graph import Body, Node, Output
 from zrt.framework.ops import group
 from zrt.kernels import OPS
 from zrt.kernels.invoke import as_tensor, bound_keywords, invoke
+from zrt.kernels.math.fused import FUSED_OP
 from zrt.kernels.state.variables import snapshot
 from zrt.kernels.structure import identity
 from zrt.worker import markers
@@ -28,6 +31,7 @@ _MARKER_KERNELS: dict[str, Callable[..., Any]] = {
 }
 _BUILTINS = {
     "DEAD": markers.DEAD,
+    "TRUE": np.True_,
     "alive": markers.alive,
     "as_tensor": as_tensor,
     "choose": markers.choose,
@@ -106,8 +110,7 @@ class Generator:
         function.write("while not context.aborted:")
         function.depth += 1
         (verdict,) = self._inline(function, cond, args)
-        truth = markers.truth_rule(node).__name__
-        function.write(f"if not {truth}({verdict}): return [{', '.join(args)}]", node)
+        function.write(f"if not ({_is_true(node, verdict)}): return [{', '.join(args)}]", node)
         results = self._inline(function, body, args)
         if changed := [(arg, new) for arg, new in zip(args, results, strict=True) if arg != new]:
             targets, values = (", ".join(side) for side in zip(*changed, strict=True))
@@ -236,6 +239,8 @@ class Generator:
             return inputs[0]
         if node.op == "Const":
             return bind(_static_value(node))
+        if node.op == FUSED_OP:
+            return _call(bind(node.attrs["program"].run, "fused"), inputs)
         if node.op == "_Send":
             return f"frame.send({bind(node)}, {names[0] if names else None})"
         if node.op == "While":
@@ -244,9 +249,7 @@ class Generator:
             then, otherwise = (
                 self._branch(node.attrs[f"{k}_branch"].name) for k in ("then", "else")
             )
-            chosen = (
-                f"({then} if {markers.truth_rule(node).__name__}({inputs[0]}) else {otherwise})"
-            )
+            chosen = f"({then} if {_is_true(node, inputs[0])} else {otherwise})"
             return _call(chosen, ["frame", "context", *inputs[1:]])
         if node.op == "Case":
             branches = [self._branch(branch.name) for branch in node.attrs["branches"]]
@@ -261,6 +264,11 @@ class Generator:
 
     def _name(self, function: Function, facts: BodyFacts, value: Output) -> str:
         return function.locals.get(value) or self.module.bind(facts.static[value])
+
+
+def _is_true(node: Node, predicate: str) -> str:
+    """A comparison of scalars gives numpy's one True, which needs no call."""
+    return f"{predicate} is TRUE or {markers.truth_rule(node).__name__}({predicate})"
 
 
 def _spell(item: str | list[str]) -> str:
