@@ -35,6 +35,8 @@ from zrt.kernels.context import Context, ResourceKey, Scope
 from zrt.kernels.registry import kernel
 
 _NUMPY_ERROR_STATE: dict[str, Any] = {"all": "warn", "under": "ignore"}
+# All sessions share the import state, and `invalidate_caches` fails if two threads are in it.
+_surroundings_lock = threading.Lock()
 _STATELESS = (
     *(type(None), int, float, complex, str, bytes, range, PurePath, type),
     *(types.ModuleType, types.BuiltinFunctionType, np.ufunc, np.dtype, np.generic, type(np.sum)),
@@ -179,8 +181,9 @@ class _Library:
 def _adopt_surroundings(parcel: Parcel) -> None:
     """Find modules and relative paths where the client finds them."""
     entries = [os.path.normpath(os.path.join(parcel.directory, entry)) for entry in parcel.path]
-    sys.path[:] = dict.fromkeys([*entries, *sys.path])
-    importlib.invalidate_caches()
+    with _surroundings_lock:
+        sys.path[:] = dict.fromkeys([*entries, *sys.path])
+        importlib.invalidate_caches()
     with contextlib.suppress(OSError):  # another host need not have it
         os.chdir(parcel.directory)
 

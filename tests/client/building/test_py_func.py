@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +114,23 @@ def test_functions_from_an_unguarded_script_and_a_module_beside_it(cluster, tmp_
         text=True,
     )
     assert done.stdout == "120.0\n", done.stderr
+
+
+def test_two_sessions_load_functions_on_one_worker_at_once(graph):
+    class SlowFinder:
+        def invalidate_caches(self):
+            time.sleep(0.2)
+
+    def slow_down_loading():
+        # Python deletes the second entry after the pause, and fails if it is gone by then.
+        sys.path_importer_cache.update({"/slow": SlowFinder(), "/absent": None})
+
+    slow_down, one = zrt.py_func(slow_down_loading, [], []), zrt.py_func(lambda: 1, [], int)
+    with (
+        zrt.LocalCluster(workers=1) as cluster,
+        zrt.Session(cluster.target, graph) as first,
+        zrt.Session(cluster.target, graph) as second,
+    ):
+        first.run(slow_down)
+        futures = [session.submit(one) for session in (first, second)]
+        assert [future.result() for future in futures] == [1, 1]
