@@ -14,8 +14,9 @@ def collector_paused() -> Iterator[None]:
     Where threads overlap, the first to have entered decides when collecting resumes.
     """
     was_enabled = gc.isenabled()
-    gc.disable()
     try:
+        if was_enabled:  # or this could undo another thread's resuming, for good
+            gc.disable()
         yield
     finally:
         if was_enabled:
