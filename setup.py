@@ -6,8 +6,8 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(
-            "zrt.transport._allocator",
-            ["zrt/transport/_allocator.c"],
+            "zrt.transport.shm._allocator",
+            ["zrt/transport/shm/_allocator.c"],
             include_dirs=[numpy.get_include()],
             optional=True,
         )

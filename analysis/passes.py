@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from zrt.analysis import inline, resource_safety
-from zrt.analysis.bodies import pruned, unique
-from zrt.analysis.exporting import export_graph
-from zrt.analysis.functionalize_cond import functionalize_conds
-from zrt.analysis.functionalize_while import functionalize_loops
-from zrt.analysis.importing import import_graph
-from zrt.analysis.prune import PLACEHOLDER_OPS, Signature, prune
+from zrt.analysis.control_flow import inline
+from zrt.analysis.control_flow.functionalize_cond import functionalize_conds
+from zrt.analysis.control_flow.functionalize_while import functionalize_loops
+from zrt.analysis.facts import resource_safety
+from zrt.analysis.facts.bodies import pruned, unique
+from zrt.analysis.graphdef.exporting import export_graph
+from zrt.analysis.graphdef.importing import import_graph
+from zrt.analysis.optimize.prune import PLACEHOLDER_OPS, Signature, prune
 from zrt.framework.errors import UnimplementedError
 from zrt.framework.graph import Body, Graph, Node, Output
 from zrt.proto.graph_pb2 import GraphDef

@@ -6,14 +6,14 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
-from zrt.analysis.functionalize_cond import functionalize_conds
-from zrt.analysis.functionalize_while import functionalize_loops
-from zrt.analysis.inline import inline_calls
-from zrt.analysis.lower_refs import lower_refs
-from zrt.analysis.partition import Share, Task, partition
-from zrt.analysis.place import Devices, place_bodies
-from zrt.analysis.prune import Signature, prune
-from zrt.analysis.simplify import simplify
+from zrt.analysis.control_flow.functionalize_cond import functionalize_conds
+from zrt.analysis.control_flow.functionalize_while import functionalize_loops
+from zrt.analysis.control_flow.inline import inline_calls
+from zrt.analysis.control_flow.lower_refs import lower_refs
+from zrt.analysis.optimize.prune import Signature, prune
+from zrt.analysis.optimize.simplify import simplify
+from zrt.analysis.placement.partition import Share, Task, partition
+from zrt.analysis.placement.place import Devices, place_bodies
 from zrt.framework.errors import UnimplementedError
 from zrt.framework.graph import Graph
 from zrt.kernels import OPS

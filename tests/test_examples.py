@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from jupyter_client import KernelManager
 
-from zrt.transport import memory
+from zrt.transport.shm import memory
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

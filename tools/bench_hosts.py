@@ -26,7 +26,7 @@ import zmq
 import zrt
 from tools.two_hosts import FAR_IP, NEAR_IP, RAY_ADDRESS, TwoHosts, sandboxed, why_not
 from zrt.cluster.gateway_main import HEAP_SETTINGS
-from zrt.cluster.survey import survey
+from zrt.connection.status import survey
 
 STREAM_PIECES = 64 << 10, 256 << 10, 1 << 20
 ZRT = "zrt, worker to worker"

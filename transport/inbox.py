@@ -13,8 +13,9 @@ from collections.abc import Callable
 import zmq
 
 from zrt.framework.errors import CancelledError
-from zrt.transport import frames, memory
-from zrt.transport.letter import Letter
+from zrt.transport import wire
+from zrt.transport.envelope import Letter
+from zrt.transport.shm import memory
 
 _SPIN_SECONDS = 300e-6
 # A yield that takes this long gave the core to a busy process, which a sleeper would preempt.
@@ -33,7 +34,7 @@ class Inbox:
         self,
         address: str,
         socket: zmq.Socket[bytes],
-        decoder: frames.Decoder,
+        decoder: wire.Decoder,
         on_close: Callable[[], None],
     ) -> None:
         self.address = address
@@ -110,6 +111,6 @@ class Inbox:
             self._loans.collect(_LOAN_CHECKS)
         try:
             return Letter(*self._decode(frame))
-        except frames.MalformedFrameError as error:
+        except wire.MalformedFrameError as error:
             _log.warning("Dropped a message of %d bytes to %s: %s", len(frame), self.address, error)
             return None

@@ -1,18 +1,18 @@
 from . import eager, errors, raw_ops
-from .client.building.control import cond, while_loop
-from .client.building.graph import Graph, control_dependencies, device, load_graph
-from .client.building.py_func import py_func
-from .client.building.queues import FIFOQueue
-from .client.building.sources import constant, group, placeholder
-from .client.building.variables import Variable, global_variables_initializer
 from .client.saved_model import load_saved_model
 from .client.session import Session
 from .client.trace import write_trace
 from .cluster.local import LocalCluster
-from .cluster.on_ray import RayCluster
+from .cluster.ray.cluster import RayCluster
+from .graph.control import cond, while_loop
+from .graph.graph import Graph, control_dependencies, device, load_graph
+from .graph.py_func import py_func
+from .graph.queues import FIFOQueue
+from .graph.sources import constant, group, placeholder
+from .graph.variables import Variable, global_variables_initializer
 from .proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
 from .proto.graph_pb2 import GraphDef
-from .transport.memory import shared_empty
+from .transport.shm.memory import shared_empty
 
 __all__ = [
     "CallableOptions",

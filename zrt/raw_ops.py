@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typing as _typing
 
-from zrt.client.building import raw as _raw
+from zrt.graph import raw as _raw
 
 
 def __getattr__(op: str) -> _typing.Callable[..., _typing.Any]:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tests.analysis.interpreter import Interpreter
-from zrt.analysis.bodies import pruned
-from zrt.analysis.functionalize_cond import functionalize_conds
-from zrt.analysis.functionalize_while import functionalize_loops
-from zrt.analysis.inline import inline_calls
-from zrt.analysis.lower_refs import lower_refs
+from zrt.analysis.control_flow.functionalize_cond import functionalize_conds
+from zrt.analysis.control_flow.functionalize_while import functionalize_loops
+from zrt.analysis.control_flow.inline import inline_calls
+from zrt.analysis.control_flow.lower_refs import lower_refs
+from zrt.analysis.facts.bodies import pruned
 from zrt.framework import dtypes
 from zrt.framework.graph import Body, FunctionRef, Graph, Namer, Node, Output
 from zrt.framework.shapes import Shape

@@ -7,8 +7,8 @@ import zrt
 from tests.analysis.sketch import Sketch
 from tests.analysis.test_functionalize_while import Counting
 from zrt.analysis import passes
-from zrt.analysis.bodies import MAX_NESTING
-from zrt.analysis.exporting import export_graph
+from zrt.analysis.facts.bodies import MAX_NESTING
+from zrt.analysis.graphdef.exporting import export_graph
 from zrt.framework import dtypes
 from zrt.framework.graph import Graph
 

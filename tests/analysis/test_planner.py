@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.graph_defs import F32, const, device, graph_def, node, placeholder
-from zrt.analysis.exporting import export_graph
-from zrt.analysis.importing import import_graph
-from zrt.analysis.place import Devices, place
+from zrt.analysis.facts.resource_safety import incompatible_pairs
+from zrt.analysis.graphdef.exporting import export_graph
+from zrt.analysis.graphdef.importing import import_graph
+from zrt.analysis.optimize.prune import Signature
+from zrt.analysis.placement.place import Devices, place
+from zrt.analysis.placement.segments import Cutter, Pace, prerequisites
 from zrt.analysis.planner import make_plan
-from zrt.analysis.prune import Signature
-from zrt.analysis.resource_safety import incompatible_pairs
-from zrt.analysis.segments import Cutter, Pace, prerequisites
 from zrt.framework.devices import task_of
 from zrt.framework.graph import topological_order
 from zrt.framework.shapes import Shape

@@ -11,12 +11,12 @@ import zrt
 from tests.analysis.interpreter import Interpreter
 from tests.analysis.random_programs import FEEDS, damaged, random_program, random_tangle
 from tests.analysis.sketch import all_nodes, lowered
-from zrt.analysis.exporting import export_graph
-from zrt.analysis.frames import FRAME_OPS
-from zrt.analysis.races import find_races
+from zrt.analysis.control_flow.frames import FRAME_OPS
+from zrt.analysis.graphdef.exporting import export_graph
+from zrt.analysis.report.races import find_races
 from zrt.kernels.context import Context, Scope, Store
+from zrt.worker.compile.program import Program
 from zrt.worker.frames import Frame
-from zrt.worker.program import Program
 
 EFFECTS = ["Assign", "AssignAdd", "AssignVariableOp", "AssignAddVariableOp"]
 RANDOMS = st.randoms(use_true_random=True)

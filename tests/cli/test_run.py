@@ -26,7 +26,7 @@ def start(*arguments, **options):
 
 def test_version_says_whether_there_is_an_allocator(command, monkeypatch):
     for has_it, answer in ((True, "yes"), (False, "no")):
-        monkeypatch.setattr("zrt.transport.memory.has_allocator", lambda has_it=has_it: has_it)
+        monkeypatch.setattr("zrt.transport.shm.memory.has_allocator", lambda has_it=has_it: has_it)
         assert f"allocator extension: {answer} (" in command("--version").out
 
 

@@ -14,8 +14,8 @@ import pytest
 
 import zrt
 from tests.graph_defs import eventually, traced, transfers
-from zrt.cluster.survey import survey
-from zrt.transport.network import Keys
+from zrt.connection.status import survey
+from zrt.transport.tcp.network import Keys
 
 ROOT = Path(__file__).parents[2]
 ZRT = [sys.executable, "-m", "zrt"]

@@ -12,7 +12,7 @@ import pytest
 import zrt
 from tests.graph_defs import eventually, loads, traced, transfers
 from zrt import errors
-from zrt.client.link import MAX_CACHED_PLANS
+from zrt.client.remote_session import MAX_CACHED_PLANS
 
 
 @pytest.fixture
@@ -163,7 +163,7 @@ def test_many_workers_read_one_variable_with_no_copy(session):
     [sent] = [transfer for transfer in transfers(stats) if transfer.bytes == 4 << 20]
     assert results == [1 << 20] * 2
     assert sorted(task[-1] for task in sent.to.split(", ")) == ["1", "2"]
-    assert sent.copies == (0 if zrt.transport.memory.has_allocator() else 1)
+    assert sent.copies == (0 if zrt.transport.shm.memory.has_allocator() else 1)
 
 
 def test_a_trace_is_written_for_perfetto(session, tmp_path):

@@ -127,7 +127,7 @@ def test_a_gibibyte_crosses_workers_without_a_copy(cluster):
         value, stats = traced(session, "most:0")
     largest = max(transfers(stats), key=lambda transfer: transfer.bytes)
     assert (value, largest.bytes, largest.route) == (1, 1 << 30, "shared memory")
-    assert largest.copies == (0 if zrt.transport.memory.has_allocator() else 1)
+    assert largest.copies == (0 if zrt.transport.shm.memory.has_allocator() else 1)
 
 
 def test_three_gibibytes_cross_workers_and_are_fetched(cluster):

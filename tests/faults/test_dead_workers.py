@@ -33,8 +33,8 @@ from tests.faults.harness import (
 from tests.graph_defs import eventually, loads
 from tools.soak.gauges import shared_bytes
 from zrt import errors, raw_ops
-from zrt.cluster.connection import connect
-from zrt.master import fleet
+from zrt.connection.connection import connect
+from zrt.master import worker_set
 
 
 def test_a_death_in_user_code_is_told_with_its_cause_and_last_words(victim, session):
@@ -256,7 +256,7 @@ def test_lost_tables_fail_until_initialised_restored_or_reset(victim, session):
 
 def test_a_worker_that_dies_at_every_start_is_given_up(victim, session):
     x, y = relay()
-    for _ in range(1 + fleet.MAX_FAILED_STARTS):
+    for _ in range(1 + worker_set.MAX_FAILED_STARTS):
         replace(victim, 1)
     assert task(1) not in victim.pids
     with pytest.raises(errors.UnavailableError, match=r"failed to start 3 times.*SIGKILL"):
@@ -277,7 +277,7 @@ def die_until_given_up():
 
 
 def test_a_worker_that_dies_in_every_run_is_given_up(launch):
-    site = "import zrt.master.fleet as fleet; fleet.MAX_DEATHS_A_MINUTE = 3"
+    site = "import zrt.master.worker_set as fleet; worker_set.MAX_DEATHS_A_MINUTE = 3"
     launch(die_until_given_up, site=site).finish()
 
 

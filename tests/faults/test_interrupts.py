@@ -18,8 +18,8 @@ import zrt
 from tests.faults.harness import MIB, check_relay, on, relay, say, stalled, within
 from tests.graph_defs import eventually, loads
 from tests.transport.test_interrupts import interrupt_at
-from zrt.cluster.connection import connect
-from zrt.transport import memory
+from zrt.connection.connection import connect
+from zrt.transport.shm import memory
 
 WAITS = ["kernel", "function", "dequeue", "future", "plan"]
 

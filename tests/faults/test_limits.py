@@ -8,18 +8,19 @@ import pytest
 import zrt
 from tests.faults.harness import ROOT, check_relay, relay
 from zrt import errors
-from zrt.analysis import bodies, importing
-from zrt.client import fetches, link, run
+from zrt.analysis.facts import bodies
+from zrt.analysis.graphdef import importing
+from zrt.client import fetches, remote_session, run
 from zrt.cluster import options
-from zrt.master import fleet, service
-from zrt.transport import loans
+from zrt.master import service, worker_set
+from zrt.transport.shm import leases
 
 
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"workers": fleet.MAX_WORKERS + 1},
-        {"jobs": {"a": fleet.MAX_WORKERS, "b": 1}},
+        {"workers": worker_set.MAX_WORKERS + 1},
+        {"jobs": {"a": worker_set.MAX_WORKERS, "b": 1}},
         {"device_count": {"CPU": options.MAX_DEVICES_A_WORKER + 1}},
     ],
 )
@@ -59,12 +60,12 @@ def test_too_many_sessions_are_refused_until_one_closes(launch):
         ("Nodes in a graph", importing.MAX_NODES),
         ("Calls, conds and loops", bodies.MAX_NESTING),
         ("Lists, tuples and dicts", fetches.MAX_FETCH_NESTING),
-        ("Workers", fleet.MAX_WORKERS),
+        ("Workers", worker_set.MAX_WORKERS),
         ("Open sessions", service.MAX_SESSIONS),
         ("Steps in flight", run.MAX_STEPS_IN_FLIGHT),
-        ("A worker's failed starts", fleet.MAX_DEATHS_A_MINUTE),
-        ("Unread messages", loans.MOST_LOANS),
-        ("Plans that", link.MAX_CACHED_PLANS),
+        ("A worker's failed starts", worker_set.MAX_DEATHS_A_MINUTE),
+        ("Unread messages", leases.MOST_LOANS),
+        ("Plans that", remote_session.MAX_CACHED_PLANS),
     ],
 )
 def test_the_docs_state_the_limit_in_force(row, limit):

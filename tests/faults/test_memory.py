@@ -10,13 +10,13 @@ import zrt
 from tests.faults.harness import MIB, check_relay, on, relay
 from tests.graph_defs import eventually, traced, transfers
 from zrt import errors, raw_ops
-from zrt.transport import memory
+from zrt.transport.shm import memory
 
 LIMIT = 32 * MIB
 WITHOUT = {
-    "the extension": "import sys; sys.modules['zrt.transport._allocator'] = None",
+    "the extension": "import sys; sys.modules['zrt.transport.shm._allocator'] = None",
     # The kernel answers a number that it does not know as an older kernel answers the real one.
-    "MADV_COLLAPSE": "import zrt.transport.linux as linux; linux._MADV_COLLAPSE = 9999",
+    "MADV_COLLAPSE": "import zrt.transport.shm.syscalls as linux; linux._MADV_COLLAPSE = 9999",
     "OFD locks": "import fcntl; fcntl.F_OFD_SETLK = fcntl.F_OFD_GETLK = 9999",
 }
 needs_extension = pytest.mark.skipif(not memory.has_allocator(), reason="no C extension")

@@ -16,10 +16,10 @@ import zmq
 import zrt
 from tests.faults.harness import PATIENCE, check_relay, on, relay
 from zrt import errors
-from zrt.cluster.connection import connect
-from zrt.cluster.deadline import Deadline
+from zrt.connection.connection import connect
+from zrt.connection.deadline import Deadline
 from zrt.protocol import messages
-from zrt.transport import frames
+from zrt.transport import wire
 
 
 def folder_of(cluster):
@@ -39,13 +39,13 @@ def damaged_frames():
         messages.Succeeded(11, "task"),
         messages.Answer(12, ""),
     ]
-    tensors = [frames.inline(np.arange(3)), frames.inline(np.array([b"a"], object))]
-    whole = [frames.encode(body, tensors, None) for body in bodies]
+    tensors = [wire.inline(np.arange(3)), wire.inline(np.array([b"a"], object))]
+    whole = [wire.encode(body, tensors, None) for body in bodies]
     yield from (b"", b"\xc1", b"\x91" * 100_000, bytes(1 << 20), *whole)
     generator = random.Random(0)
     for body, frame in zip(bodies, whole, strict=True):
-        yield msgspec.msgpack.encode((frames.VERSION + 1, body, [], None))
-        yield msgspec.msgpack.encode((frames.VERSION, body, [], ((0, -1, (0, 0)), -1)))
+        yield msgspec.msgpack.encode((wire.VERSION + 1, body, [], None))
+        yield msgspec.msgpack.encode((wire.VERSION, body, [], ((0, -1, (0, 0)), -1)))
         yield frame[: len(frame) // 2]
         for _ in range(20):
             position = generator.randrange(len(frame))
@@ -75,7 +75,7 @@ def test_damaged_messages_harm_no_process(victim, session):
 def test_a_peer_that_announces_an_oversized_message_or_speaks_no_zeromq_is_dropped(victim, session):
     greeting = b"\xff" + bytes(8) + b"\x7f\3\0" + b"NULL".ljust(52, b"\0")
     ready = b"\4\x1a\5READY\x0bSocket-Type\0\0\0\4PUSH"
-    oversized = greeting + ready + b"\2" + (frames.MOST_FRAME_BYTES + 1).to_bytes(8)
+    oversized = greeting + ready + b"\2" + (wire.MOST_FRAME_BYTES + 1).to_bytes(8)
     for path in inbox_paths(victim):
         for data in (oversized, greeting + b"\4\5hello"):
             with socket.socket(socket.AF_UNIX) as peer, contextlib.suppress(ConnectionError):
@@ -105,7 +105,7 @@ def test_a_message_that_a_worker_cannot_handle_fails_its_step(victim, session):
 
 def test_a_client_of_another_version_is_told_so(victim, graph, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(frames, "VERSION", frames.VERSION + 1)
+        patch.setattr(wire, "VERSION", wire.VERSION + 1)
         with pytest.raises(errors.FailedPreconditionError, match="protocol version"):
             zrt.Session(victim.target, graph)
     with zrt.Session(victim.target, graph) as session:

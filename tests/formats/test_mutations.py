@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.formats import samples
-from zrt.analysis.importing import import_graph
+from zrt.analysis.graphdef.importing import import_graph
 from zrt.formats import table
 from zrt.formats.checkpoint_reader import open_checkpoint
 from zrt.formats.checkpoint_writer import Saved, write_checkpoint

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from zrt.client.building.pickling import Pickles
 from zrt.framework import errors
 from zrt.framework.graph import Node
+from zrt.graph.pickling import Pickles
 from zrt.kernels.context import Context, Scope, StepAbortedError, Store
 from zrt.kernels.invoke import invoke
 

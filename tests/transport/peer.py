@@ -11,8 +11,8 @@ from pathlib import Path
 import cloudpickle
 import msgspec
 
-from zrt.transport import memory
-from zrt.transport.post import Post
+from zrt.transport.endpoint import Post
+from zrt.transport.shm import memory
 
 MIB = 1 << 20
 PATIENCE = 30

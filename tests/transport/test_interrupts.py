@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.transport.peer import PATIENCE, Note, arena_files
-from zrt.transport import memory
+from zrt.transport.shm import memory
 
 SIZE = memory.SHARED_FROM_BYTES
 

@@ -19,7 +19,7 @@ import psutil
 
 import zrt
 from tools.soak import client, gauges
-from zrt.master.fleet import MAX_DEATHS_A_MINUTE
+from zrt.master.worker_set import MAX_DEATHS_A_MINUTE
 
 _FAULTS = ("kill", "stop", "timeout", "cancel", "interrupt")
 _WORKERS = 4

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from zrt.analysis import ends
-from zrt.analysis.prune import PLACEHOLDER_OPS
+from zrt.analysis.optimize.prune import PLACEHOLDER_OPS
+from zrt.analysis.report import endpoints
 from zrt.cli.model import Model
 from zrt.formats import files
 from zrt.framework import dtypes, tensor_proto
@@ -57,7 +57,7 @@ def _named_values(model: Model, option: str) -> Iterator[tuple[str, Any]]:
 
 
 def _only_input(model: Model, path: str) -> str:
-    required = (n.name for n in ends.inputs_of(model.graph.main) if n.op in PLACEHOLDER_OPS)
+    required = (n.name for n in endpoints.inputs_of(model.graph.main) if n.op in PLACEHOLDER_OPS)
     names = list(model.inputs or required)
     if len(names) != 1:
         raise InvalidArgumentError(

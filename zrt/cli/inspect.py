@@ -7,17 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
-from zrt.analysis import ends, planner, rendering
-from zrt.analysis.place import Devices, place
-from zrt.analysis.prune import Signature, prune, unsupported_ops
-from zrt.analysis.races import MAX_RACES, find_races
+from zrt.analysis import planner
+from zrt.analysis.optimize.prune import Signature, prune, unsupported_ops
+from zrt.analysis.placement.place import Devices, place
+from zrt.analysis.report import endpoints, rendering
+from zrt.analysis.report.races import MAX_RACES, find_races
 from zrt.cli.model import Model, model_options, short_name, step_of, tensors_by_key
 from zrt.cli.terminal import print_lines
 from zrt.formats.files import listing
 from zrt.framework.devices import DeviceSpec
 from zrt.framework.errors import InvalidArgumentError, OpError
 from zrt.framework.graph import Graph, Output
-from zrt.worker.program import Program
+from zrt.worker.compile.program import Program
 
 _FIRST_PASS = "place"
 _PARTITION, _SEGMENTS = "partition", "segments"
@@ -79,7 +80,7 @@ def inspect(
 
 
 def _fully_fed(graph: Graph, step: Signature) -> Signature:
-    return step._replace(feeds=(*step.feeds, *map(str, ends.unfed_inputs(graph, step))))
+    return step._replace(feeds=(*step.feeds, *map(str, endpoints.unfed_inputs(graph, step))))
 
 
 def _graphs_after(wanted: str, graph: Graph, step: Signature, devices: Devices) -> dict[str, Graph]:
@@ -114,8 +115,8 @@ def _overview(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> It
             + [f"output {key}: {port}" for key, port in signature.outputs.items()],
         )
     if not model.stored.signatures:
-        inputs = [Output(node.name) for node in ends.inputs_of(graph.main)]
-        for title, tensors in (("Inputs", inputs), ("Outputs", ends.outputs_of(graph.main))):
+        inputs = [Output(node.name) for node in endpoints.inputs_of(graph.main)]
+        for title, tensors in (("Inputs", inputs), ("Outputs", endpoints.outputs_of(graph.main))):
             yield from _section(title, [f"{short_name(t)}: {model.describe(t)}" for t in tensors])
     counts = collections.Counter(
         node.op for body in bodies for node in body.nodes.values() if node.op != "_Arg"
@@ -130,7 +131,7 @@ def _overview(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> It
         ],
     )
     steps = _steps(model, fed, fetches)
-    if not ends.variables_of(graph.main):
+    if not endpoints.variables_of(graph.main):
         yield from _section("Races", [])
         return
     for title, step in steps.items():
@@ -148,7 +149,7 @@ def _steps(model: Model, fed: Sequence[Output], fetches: Sequence[str]) -> dict[
         for name, signature in model.stored.signatures.items()
     }
     title = "Races, if one step ran the whole graph"
-    return steps or {title: step_of(fed, ends.all_work(model.graph.main))}
+    return steps or {title: step_of(fed, endpoints.all_work(model.graph.main))}
 
 
 def _races(graph: Graph, step: Signature) -> list[str]:

@@ -14,7 +14,7 @@ from zrt.cli.serve import serve
 from zrt.cli.status import status
 from zrt.framework.errors import OpError
 from zrt.framework.text import printable
-from zrt.transport import memory
+from zrt.transport.shm import memory
 
 _WITH_ALLOCATOR = "yes (large results are born in shared memory, and move with no copy)"
 _WITHOUT_ALLOCATOR = (

@@ -7,18 +7,18 @@ from typing import Any, TypeVar
 
 import click
 
-from zrt.analysis import ends
-from zrt.analysis.importing import import_graph
-from zrt.analysis.prune import PLACEHOLDER_OPS, Signature, declared_shape, find_tensor
-from zrt.analysis.validate import is_supported
+from zrt.analysis.graphdef.importing import import_graph
+from zrt.analysis.graphdef.validate import is_supported
+from zrt.analysis.optimize.prune import PLACEHOLDER_OPS, Signature, declared_shape, find_tensor
+from zrt.analysis.report import endpoints
 from zrt.client.graph_source import Addition
-from zrt.client.link import jobs_named
+from zrt.client.remote_session import jobs_named
 from zrt.formats import signatures
 from zrt.formats.model import open_model
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import DType
 from zrt.framework.graph import Output
-from zrt.master.fleet import MAX_WORKERS
+from zrt.master.worker_set import MAX_WORKERS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -85,7 +85,7 @@ class Model:
             raise errors.InvalidArgumentError(
                 f"Choose with --signature: {', '.join(self.stored.signatures)}."
             )
-        if names := list(self._outputs or map(short_name, ends.outputs_of(self.graph.main))):
+        if names := list(self._outputs or map(short_name, endpoints.outputs_of(self.graph.main))):
             return names
         raise errors.InvalidArgumentError("The graph has no outputs. Name a node with --fetch.")
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import click
 
-from zrt.analysis import ends
+from zrt.analysis.report import endpoints
 from zrt.cli import results
 from zrt.cli.feeds import read_feeds
 from zrt.cli.model import Model, model_options, step_of
@@ -102,7 +102,7 @@ def run(
 
 
 def _refuse_unfed(model: Model, feeds: Collection[Output], wanted: Mapping[str, str]) -> None:
-    unfed = ends.unfed_inputs(model.graph, step_of(feeds, wanted.values()))
+    unfed = endpoints.unfed_inputs(model.graph, step_of(feeds, wanted.values()))
     if unfed:
         names = {model.name_of_input(tensor): tensor for tensor in unfed[:_UNFED_SHOWN]}
         raise InvalidArgumentError(

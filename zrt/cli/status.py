@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from zrt.cli.terminal import print_lines
-from zrt.cluster.survey import survey
+from zrt.connection.status import survey
 from zrt.protocol.messages import Load, WorkerInfo
 
 _WHO = ["task", "host", "pid", "restarts"]

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from zrt.analysis.prune import Signature
+from zrt.analysis.optimize.prune import Signature
 from zrt.client import futures
 from zrt.client.fetches import Builder
-from zrt.client.link import Link
 from zrt.client.plan import Plan
+from zrt.client.remote_session import Link
 from zrt.client.run import Run
-from zrt.cluster.deadline import NEVER, Deadline
+from zrt.connection.deadline import NEVER, Deadline
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from zrt.protocol import messages
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from zrt.client.building.variables import Variable
 from zrt.framework.errors import InvalidArgumentError
+from zrt.graph.variables import Variable
 
 MAX_FETCH_NESTING = 100
 

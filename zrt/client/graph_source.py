@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from zrt.client.building.graph import Graph
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
+from zrt.graph.graph import Graph
 from zrt.proto.graph_pb2 import GraphDef
 
 

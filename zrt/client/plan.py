@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from zrt.analysis.prune import Signature
+from zrt.analysis.optimize.prune import Signature
 from zrt.client.feeds import Feed
-from zrt.cluster.connection import Connection
+from zrt.connection.connection import Connection
 from zrt.framework import dtypes
 from zrt.framework.shapes import Shape
 from zrt.protocol import messages
-from zrt.transport.post import Address
+from zrt.transport.endpoint import Address
 
 
 class Plan:

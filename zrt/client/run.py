@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from zrt.client import step as machine
 from zrt.client.plan import Plan
-from zrt.cluster.deadline import SIGNAL_CHECK_SECONDS, Deadline
+from zrt.connection.deadline import SIGNAL_CHECK_SECONDS, Deadline
 from zrt.framework import errors
-from zrt.master import step as machine
 from zrt.protocol import messages
 from zrt.protocol.messages import Span
-from zrt.transport.post import Address, Letter
+from zrt.transport.endpoint import Address, Letter
 
 MAX_STEPS_IN_FLIGHT = 10_000
 CLIENT = "client"

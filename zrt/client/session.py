@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
 
-from zrt.analysis.prune import Signature
+from zrt.analysis.optimize.prune import Signature
 from zrt.client import checkpoint, futures, trace
 from zrt.client.callable import SessionCallable
 from zrt.client.fetches import Fetches, name_of
 from zrt.client.graph_source import Addition, GraphSource
-from zrt.client.link import Link
+from zrt.client.remote_session import Link
 from zrt.client.run import Run
-from zrt.cluster.connection import connect
-from zrt.cluster.deadline import Deadline
+from zrt.connection.connection import connect
+from zrt.connection.deadline import Deadline
 from zrt.formats.files import PathLike
 from zrt.framework.devices import filter_devices, parse_device
 from zrt.framework.errors import (

@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable
 from typing import Self
 
-from zrt.cluster.connection import connect
-from zrt.cluster.keeper import Keeper, Part
+from zrt.cluster.supervisor import Keeper, Part
+from zrt.connection.connection import connect
 from zrt.framework.errors import CancelledError, UnavailableError, UnimplementedError
-from zrt.protocol.grace import grace_seconds
-from zrt.transport import memory
+from zrt.protocol.limits import grace_seconds
+from zrt.transport.shm import memory
 
 
 class Cluster:

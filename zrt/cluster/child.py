@@ -23,7 +23,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from zrt.cluster import descriptors
+from zrt.connection import descriptors
 from zrt.framework.collector import collector_paused
 
 _READY = b"\0zrt is ready\0"

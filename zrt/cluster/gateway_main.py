@@ -9,14 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.cluster.access import Access
 from zrt.cluster.child import Child, announce_ready
-from zrt.cluster.folder import ACCESS_FILE, LOCAL_HOST
-from zrt.cluster.keeper import Part, refuse_to_start
+from zrt.cluster.supervisor import Part, refuse_to_start
+from zrt.connection.access import Access
+from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST
 from zrt.framework.errors import OpError
-from zrt.transport.gateway import Gateway, peer_name
-from zrt.transport.network import Keys, Network, join_endpoint, split_endpoint
-from zrt.transport.post import Address, Post, host_of
+from zrt.transport.endpoint import Address, Post, host_of
+from zrt.transport.tcp.gateway import Gateway, peer_name
+from zrt.transport.tcp.network import Keys, Network, join_endpoint, split_endpoint
 
 REGISTRY_INBOX = "hosts"
 # ZeroMQ allocates several buffers for each piece. By default glibc would map and unmap them all.

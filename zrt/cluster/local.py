@@ -10,8 +10,8 @@ import msgspec
 
 from zrt.cluster.base import Cluster
 from zrt.cluster.child import Child
-from zrt.cluster.keeper import Part
 from zrt.cluster.options import Options, check_options
+from zrt.cluster.supervisor import Part
 
 
 class LocalCluster(Cluster):

@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 
 from zrt.cluster.child import announce_ready
-from zrt.cluster.folder import LOCAL_HOST
 from zrt.cluster.options import Options
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
+from zrt.connection.folder import LOCAL_HOST
 from zrt.framework.errors import OpError
-from zrt.master.fleet import Fleet
 from zrt.master.service import Master
-from zrt.transport.post import Post
+from zrt.master.worker_set import Fleet
+from zrt.transport.endpoint import Post
 
 
 class MasterArguments(msgspec.Struct, frozen=True):

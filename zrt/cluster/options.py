@@ -10,7 +10,7 @@ import msgspec
 
 from zrt.framework.devices import parse_device
 from zrt.framework.errors import InvalidArgumentError
-from zrt.master.fleet import MAX_WORKERS, Layout
+from zrt.master.worker_set import MAX_WORKERS, Layout
 
 DEFAULT_JOB = "localhost"
 MAX_DEVICES_A_WORKER = 256

@@ -12,8 +12,8 @@ import msgspec
 
 from zrt.cluster.child import Child, announce_ready, note_stderr
 from zrt.kernels import parallel
-from zrt.transport import memory
-from zrt.transport.post import Post
+from zrt.transport.endpoint import Post
+from zrt.transport.shm import memory
 from zrt.worker.service import Worker
 
 

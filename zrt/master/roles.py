@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from zrt.analysis.partition import Share
-from zrt.analysis.segments import is_static
+from zrt.analysis.placement.partition import Share
+from zrt.analysis.placement.segments import is_static
 from zrt.framework.graph import Graph, Node
 from zrt.protocol.messages import Role
-from zrt.transport.post import Address
+from zrt.transport.endpoint import Address
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

@@ -15,12 +15,12 @@ from typing import Any
 from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
-from zrt.master.fleet import START_TIMEOUT_SECONDS, Fleet, Member
 from zrt.master.session import MasterSession
-from zrt.protocol import messages, packing
-from zrt.protocol.grace import grace_seconds
-from zrt.transport.machine import resident_memory
-from zrt.transport.post import Address, Letter, Post
+from zrt.master.worker_set import START_TIMEOUT_SECONDS, Fleet, Member
+from zrt.protocol import messages, serialization
+from zrt.protocol.limits import grace_seconds
+from zrt.transport.endpoint import Address, Letter, Post
+from zrt.transport.shm.meminfo import resident_memory
 
 MAX_SESSIONS = 4096
 _STOP_SECONDS = 1.0
@@ -170,7 +170,9 @@ class Master:
     def _list_variables(self, request: messages.ListVariables) -> None:
         self._queue(
             request,
-            lambda session: self._answer(request, None, packing.pack(session.variables(request))),
+            lambda session: self._answer(
+                request, None, serialization.pack(session.variables(request))
+            ),
         )
 
     def _release_plan(self, message: messages.ReleasePlan) -> None:

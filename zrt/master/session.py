@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from zrt.analysis.importing import Library, import_graph, merge_library
-from zrt.analysis.place import Devices, Placer
+from zrt.analysis.graphdef.importing import Library, import_graph, merge_library
+from zrt.analysis.optimize.prune import Signature
+from zrt.analysis.placement.place import Devices, Placer
 from zrt.analysis.planner import make_plan
-from zrt.analysis.prune import Signature
 from zrt.framework import dtypes
 from zrt.framework.devices import filter_devices
 from zrt.framework.dtypes import Array
@@ -20,11 +20,11 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Graph, Node
 from zrt.kernels.state.resources import lasting_key
 from zrt.master import roles
-from zrt.master.fleet import Fleet
+from zrt.master.worker_set import Fleet
 from zrt.proto.graph_pb2 import GraphDef
-from zrt.protocol import messages, packing
+from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
-from zrt.transport.post import Address, Post, host_of
+from zrt.transport.endpoint import Address, Post, host_of
 
 _VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 
@@ -103,7 +103,7 @@ class MasterSession:
             batch = role.address if self._post.is_local(role.address) else host_of(role.address)
             batches.setdefault(batch, {})[role.address] = assignment
         for assignments in batches.values():
-            tensors = packing.pack(assignments)
+            tensors = serialization.pack(assignments)
             self._post.send(list(assignments), register, tensors, compress=self.settings.compress)
         main = plan.graph.main
         feeds = [

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zrt.framework.graph import Graph
 from zrt.protocol.messages import Role
-from zrt.transport.post import Address
+from zrt.transport.endpoint import Address
 
 
 class Assignment(NamedTuple):

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import msgspec
 
 from zrt.framework import errors
-from zrt.transport.post import Address
+from zrt.transport.endpoint import Address
 
 MASTER_INBOX = "master"
 # After an abort or a deadline, a client waits this long for workers' reports, and no result counts

@@ -16,18 +16,18 @@ from zrt.framework.graph import Node
 from zrt.kernels.context import Context, Scope, StepAbortedError
 from zrt.kernels.invoke import blame
 from zrt.kernels.python import keeps_state
-from zrt.protocol import messages, packing
+from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
 from zrt.protocol.messages import Cargo, Header, Span
-from zrt.transport import memory
-from zrt.transport.post import Post, Shipment
+from zrt.transport.endpoint import Post, Shipment
+from zrt.transport.shm import memory
 from zrt.worker import output
+from zrt.worker.abort_enforcer import Stragglers
+from zrt.worker.compile.markers import DEAD
+from zrt.worker.compile.program import Program
 from zrt.worker.frames import Frame, Turns
-from zrt.worker.markers import DEAD
 from zrt.worker.pipeline import Pipeline
-from zrt.worker.program import Program
 from zrt.worker.scheduler import Scheduler
-from zrt.worker.stragglers import Stragglers
 
 MAX_SPANS = 1_000_000
 _PENDING_NODES_NAMED = 8
@@ -123,7 +123,7 @@ class Execution:
         if value is DEAD or not node.inputs:
             cargo = Cargo.DEAD if value is DEAD else Cargo.SIGNAL
         elif getattr(value, "dtype", dtypes.VARIANT).names:
-            cargo, tensors = Cargo.OBJECT, packing.pack(value)
+            cargo, tensors = Cargo.OBJECT, serialization.pack(value)
         else:
             cargo, tensors = Cargo.TENSOR, (value,)
         attrs, header, assignment = node.attrs, self.header, self._assignment
@@ -145,7 +145,7 @@ class Execution:
         if cargo is Cargo.TENSOR:
             value: Any = tensors[0]
         elif cargo is Cargo.OBJECT:
-            value = packing.unpack(tensors)
+            value = serialization.unpack(tensors)
         else:
             value = DEAD if cargo is Cargo.DEAD else None
         key = message.edge, message.turns

@@ -11,8 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from zrt.framework.graph import Node
-from zrt.worker.markers import DEAD, alive, choose, truth_rule
-from zrt.worker.program import Block, Unit
+from zrt.worker.compile.markers import DEAD, alive, choose, truth_rule
+from zrt.worker.compile.program import Block, Unit
 
 if TYPE_CHECKING:
     from zrt.worker.execution import Execution

@@ -17,17 +17,17 @@ from zrt.framework.collector import collector_paused
 from zrt.framework.graph import Node
 from zrt.kernels.context import ResourceKey, Scope, Store
 from zrt.kernels.invoke import blame
-from zrt.protocol import messages, packing
+from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
-from zrt.transport import memory
-from zrt.transport.machine import resident_memory
-from zrt.transport.post import Letter, Post
+from zrt.transport.endpoint import Letter, Post
+from zrt.transport.shm import memory
+from zrt.transport.shm.meminfo import resident_memory
 from zrt.worker import output
+from zrt.worker.abort_enforcer import Stragglers
+from zrt.worker.compile.program import Program
 from zrt.worker.execution import Execution
 from zrt.worker.pipeline import Pipeline
-from zrt.worker.program import Program
 from zrt.worker.scheduler import Scheduler
-from zrt.worker.stragglers import Stragglers
 
 # Peers go on sending until they too hear of an abort. Their tensors must not restart the step.
 _FAILED_STEPS_REMEMBERED = 16_384
@@ -192,7 +192,7 @@ class Worker:
         def install() -> None:
             self.scheduler.step_aside()
             try:
-                assignment: Assignment = packing.unpack(tensors)[self._inbox.address]
+                assignment: Assignment = serialization.unpack(tensors)[self._inbox.address]
                 plan.session.functions.update(assignment.functions)
                 plan.programs[False] = Program(assignment.graph)
                 plan.assignment = assignment

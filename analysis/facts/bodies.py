@@ -1,0 +1,128 @@
+"""What the control-flow passes share: pruning bodies, and cutting functions out of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from zrt.analysis.facts.liveness import SWITCH_OPS
+from zrt.analysis.facts.resource_safety import Access, access_of
+from zrt.framework import dtypes
+from zrt.framework.graph import (
+    Body,
+    FunctionRef,
+    Graph,
+    Namer,
+    Node,
+    Output,
+    by_name,
+    topological_order,
+)
+from zrt.kernels import OPS
+
+MAX_NESTING = 50
+# On an If or While made from Switches, which refuse any predicate but a scalar.
+SCALAR_PREDICATE_ATTR = "_scalar_predicate"
+
+_STATEFUL_CALLERS = frozenset({"Case", "If", "StatefulPartitionedCall", "While"})
+
+
+class Library:
+    """A graph's functions, while a pass adds to them."""
+
+    def __init__(self, functions: Mapping[str, Body]) -> None:
+        self.functions = dict(functions)
+        self._namer = Namer(functions)
+
+    def add(self, stem: str, body: Body) -> FunctionRef:
+        name = self._namer.fresh(re.sub(r"\W", "_", stem))
+        self.functions[name] = body
+        return FunctionRef(name)
+
+
+def rewrite_bodies(
+    graph: Graph, ops: frozenset[str], rewrite: Callable[[Body, Library], Body]
+) -> Graph:
+    """Rewrite each body that has one of `ops`. Every node that `rewrite` is given must run."""
+
+    def applies(body: Body) -> bool:
+        return any(node.op in ops for node in body.nodes.values())
+
+    library = Library(graph.functions)
+    for name, function in graph.functions.items():
+        if applies(function):
+            library.functions[name] = rewrite(pruned_function(function), library)
+    main = rewrite(graph.main, library) if applies(graph.main) else graph.main
+    return replace(graph, main=main, functions=library.functions)
+
+
+def is_stateful(node: Node) -> bool:
+    return node.op in _STATEFUL_CALLERS or (node.op in OPS and OPS[node.op].stateful)
+
+
+def _has_effect(node: Node) -> bool:
+    only_names_a_resource = not node.inputs and node.types == (dtypes.RESOURCE,)
+    return is_stateful(node) and not only_names_a_resource and access_of(node) != Access.READ
+
+
+def pruned(body: Body) -> Body:
+    return replace(body, nodes=by_name(topological_order(body.nodes, body.roots())))
+
+
+def pruned_function(function: Body) -> Body:
+    """Only what a call runs. As in TensorFlow, that is every side effect, listed or not."""
+    effects = (node.name for node in function.nodes.values() if _has_effect(node))
+    return pruned(replace(function, targets=unique([*function.targets, *effects])))
+
+
+def unique(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def identity(name: str, source: Output, dtype: dtypes.DType, device: str) -> Node:
+    return Node(name, "Identity", (source,), attrs={"T": dtype}, types=(dtype,), device=device)
+
+
+def as_identity(node: Node, source: Output) -> Node:
+    """An Identity that takes the place, the name and the control inputs of `node`."""
+    dtype = node.types[0]
+    return node._replace(op="Identity", inputs=(source,), attrs={"T": dtype}, types=(dtype,))
+
+
+def witness(source: Output, producer: Node, namer: Namer, nodes: dict[str, Node]) -> str:
+    """A node that ends after `source` is made and is dead if it is; added to `nodes` if new."""
+    if producer.op not in SWITCH_OPS:
+        return producer.name
+    name = namer.fresh(f"{producer.name}/taken")
+    nodes[name] = identity(name, source, producer.types[source.port], producer.device)
+    return name
+
+
+def extract_function(
+    args: Sequence[Node],
+    nodes: Iterable[Node],
+    results: Iterable[Output],
+    renamed: Mapping[Output, Output],
+) -> Body:
+    """A function that runs all of `nodes`, which come in topological order.
+
+    `renamed` says which argument, or which of `nodes`, stands for each tensor from outside.
+    Control inputs from outside are left out, for the caller to wait for. So are plain copies of
+    arguments, which served only to tie constants to their branch or loop.
+    """
+    renamed = dict(renamed)
+    arguments = by_name(args)
+    inner: dict[str, Node] = {}
+    for node in nodes:
+        inputs = tuple(renamed.get(source, source) for source in node.inputs)
+        controls = tuple(name for name in node.controls if name in inner)
+        if node.op == "Identity" and not controls and inputs[0].node in arguments:
+            renamed[Output(node.name)] = inputs[0]
+        else:
+            inner[node.name] = node._replace(inputs=inputs, controls=controls)
+    returned = tuple(renamed.get(result, result) for result in results)
+    used = {name for node in inner.values() for name in node.predecessors()}
+    used.update(result.node for result in returned)
+    targets = tuple(name for name in inner if name not in used)
+    return Body(arguments | inner, tuple(arguments), returned, targets)

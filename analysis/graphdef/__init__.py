@@ -1,0 +1,1 @@
+"""Between GraphDefs and the IR: importing, validating and exporting."""

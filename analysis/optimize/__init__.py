@@ -1,0 +1,1 @@
+"""Passes that make a graph cheaper to run."""

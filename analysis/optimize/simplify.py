@@ -1,0 +1,168 @@
+"""Simplification: drop identities, fold constants, merge twins and fuse what is left."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from zrt.analysis.facts.liveness import maybe_dead
+from zrt.analysis.optimize.fuse_elementwise import fuse_elementwise
+from zrt.analysis.optimize.fuse_layers import fuse_layers
+from zrt.framework import dtypes
+from zrt.framework.errors import OpError
+from zrt.framework.graph import Body, Graph, Namer, Node, Output, topological_order
+from zrt.kernels import OPS
+from zrt.kernels.invoke import invoke
+from zrt.kernels.structure import identity
+
+MAX_FOLDED_BYTES = 16 << 20
+_MAX_MADE_BYTES = 64 << 10
+_MAX_COMPARED_BYTES = 1 << 10
+
+# Folding runs in the master, so it keeps to ops whose output is no larger than their inputs...
+_SAME_SIZE_OPS = frozenset({
+    "Abs", "Cast", "Concat", "ConcatV2", "Exp", "ExpandDims", "Floor", "Identity",
+    "InvertPermutation", "Log", "LogicalNot", "Max", "Mean", "Min", "Neg", "Pack", "Prod", "Rank",
+    "Reciprocal", "Reshape", "ReverseV2", "Rsqrt", "Shape", "Size", "Slice", "Sqrt", "Square",
+    "Squeeze", "StridedSlice", "Sum", "Transpose",
+})  # fmt: skip
+# ...and to those whose size can be told beforehand.
+_BROADCASTING_OPS = frozenset({
+    "Add", "AddV2", "Div", "Equal", "FloorDiv", "FloorMod", "Greater", "GreaterEqual", "Less",
+    "LessEqual", "LogicalAnd", "LogicalOr", "Maximum", "Minimum", "Mul", "NotEqual", "Pow",
+    "RealDiv", "SelectV2", "Sub",
+})  # fmt: skip
+
+
+def simplify(graph: Graph) -> Graph:
+    functions = {name: _simplify_body(body) for name, body in graph.functions.items()}
+    return dataclasses.replace(graph, main=_simplify_body(graph.main), functions=functions)
+
+
+def _simplify_body(body: Body) -> Body:
+    return fuse_elementwise(fuse_layers(_Rewriter(body).run()))
+
+
+class _Rewriter:
+    """One walk in topological order. A node is kept, or replaced by what stands for its outputs."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._dead = maybe_dead(body)
+        self._namer = Namer(body.nodes)
+        self._kept: dict[str, Node] = {}
+        self._replaced: dict[str, tuple[Output, ...]] = {}
+        self._twins: dict[Hashable, str] = {}
+
+    def run(self) -> Body:
+        body = self._body
+        for node in topological_order(body.nodes):
+            inputs = tuple(map(self._resolve, node.inputs))
+            controls = self._waits_for(node.controls)
+            if (inputs, controls) != (node.inputs, node.controls):
+                node = node._replace(inputs=inputs, controls=controls)
+            stand_ins = self._stand_ins(node)
+            if stand_ins is None:
+                self._kept[node.name] = node
+            else:
+                self._replaced[node.name] = stand_ins
+        rewritten = Body(
+            self._kept,
+            body.args,
+            tuple(map(self._resolve, body.results)),
+            self._waits_for((*body.targets, *_unused(body))),
+        )
+        needed = topological_order(self._kept, rewritten.roots())
+        return dataclasses.replace(rewritten, nodes={node.name: node for node in needed})
+
+    def _resolve(self, source: Output) -> Output:
+        stand_ins = self._replaced.get(source.node)
+        return source if stand_ins is None else stand_ins[source.port]
+
+    def _waits_for(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The kept nodes behind `names`, without those that are ready from the start."""
+        if not names:
+            return names
+        found: dict[str, None] = {}
+        for name in names:
+            for source in self._replaced.get(name, (Output(name),)):
+                node = self._kept[source.node]
+                if node.controls or node.op not in ("Const", "_Arg", "NoOp"):
+                    found[node.name] = None
+        return tuple(found)
+
+    def _stand_ins(self, node: Node) -> tuple[Output, ...] | None:
+        op = OPS[node.op]
+        if node.controls or node.name in self._dead or op.kernel is None or not node.types:
+            return None
+        if op.stateful or "context" in op.keywords or dtypes.RESOURCE in node.types:
+            return None
+        if op.kernel is identity:
+            source = self._kept[node.inputs[0].node]
+            # Across devices it is a transfer that the user asked for.
+            if source.device == node.device:
+                return node.inputs
+        if (folded := self._fold(node)) is not None:
+            return folded
+        key = _fingerprint(node)
+        twin = node.name if key is None else self._twins.setdefault(key, node.name)
+        return None if twin == node.name else tuple(Output(twin, p) for p in range(len(node.types)))
+
+    def _fold(self, node: Node) -> tuple[Output, ...] | None:
+        sources = [self._kept[source.node] for source in node.inputs]
+        if not sources or any(source.op != "Const" or source.controls for source in sources):
+            return None
+        values = [source.attrs["value"] for source in sources]
+        try:
+            if not _is_cheap(node.op, values):
+                return None
+            (value,) = invoke(node, values)
+        except (OpError, ValueError):
+            return None  # it fails when it runs, on its device, if it runs at all
+        value = np.array(value, order="C")
+        value.flags.writeable = False
+        attrs = {"dtype": value.dtype, "value": value}
+        name = self._namer.fresh(f"{node.name}/folded")
+        self._kept[name] = node._replace(name=name, op="Const", inputs=(), attrs=attrs)
+        return (Output(name),)
+
+
+def _unused(body: Body) -> list[str]:
+    """Every node of a body runs, whether or not anything reads it."""
+    used = {name for node in body.nodes.values() for name in node.predecessors()}
+    used.update(result.node for result in body.results)
+    return [name for name in body.nodes if name not in used]
+
+
+def _is_cheap(op: str, values: list[dtypes.Array]) -> bool:
+    given = sum(value.nbytes for value in values)
+    if given > MAX_FOLDED_BYTES:
+        return False
+    if op in _SAME_SIZE_OPS:
+        return True
+    if op in _BROADCASTING_OPS:
+        size = math.prod(np.broadcast_shapes(*(value.shape for value in values)))
+        return size * values[-1].itemsize <= max(given, _MAX_MADE_BYTES)
+    if op == "Fill":
+        return bool(values[0].prod(dtype=float) * values[1].itemsize <= _MAX_MADE_BYTES)
+    return False
+
+
+def _fingerprint(node: Node) -> Hashable | None:
+    """Equal for two nodes that always give the same outputs. None if that is costly to tell."""
+    attrs: list[tuple[str, Any]] = []
+    for key, value in sorted(node.attrs.items()):
+        if isinstance(value, np.ndarray):
+            if value.nbytes > _MAX_COMPARED_BYTES:
+                return None
+            content = tuple(value.flat) if value.dtype == dtypes.STRING else value.tobytes()
+            attrs.append((key, (value.dtype, value.shape, content)))
+        elif isinstance(value, tuple) and any(isinstance(item, np.ndarray) for item in value):
+            return None
+        elif key != "_class":
+            attrs.append((key, repr(value) if isinstance(value, float) else value))  # 0.0 == -0.0
+    return node.op, node.inputs, node.device, tuple(attrs)

@@ -1,0 +1,1 @@
+"""Choosing a device for each node, and cutting the graph along those choices."""

@@ -1,0 +1,137 @@
+"""The choice of a device where the graph leaves one open.
+
+Independent heavy work goes to different workers, and a chain stays with its data.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from zrt.analysis.facts.colocation import handle_inputs, handle_outputs
+from zrt.framework.devices import task_of
+from zrt.framework.graph import Body, Graph, Node, reachable_functions, topological_order
+from zrt.framework.shapes import UNKNOWN_SIZE, Shape
+from zrt.kernels import OPS
+
+# With smaller operands, a transfer costs about as much as the op that it would move.
+_ELEMENTS_WORTH_MOVING = 1 << 16
+_GUESS_FOR_UNKNOWN_SIZE = 64
+_SHAPED_BY_FIRST_INPUT = ("Fill", "Random", "StatelessRandom", "TruncatedNormal")
+
+
+@dataclass
+class _Lane:
+    """A chain of work on one device. Its first heavy successor stays; later ones fork off."""
+
+    device: str
+    depth: int  # heavy ops so far; -1 for a resource, which any worker reads with no copy
+    heavy_successors: int = 0
+
+
+class Spreader:
+    """It remembers its choices, so that a graph can grow without being looked at again."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[str, _Lane] = {}
+        self._elements: dict[str, float] = {}
+        self._turns = itertools.count()
+
+    def spread(self, graph: Graph, choices: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
+        """Pick one of its choices for each of these top-level nodes. The others have a device."""
+        for name in choices if self._elements else ():  # left by an extension that was dropped
+            self._lanes.pop(name, None)
+            self._elements.pop(name, None)
+        chosen = {name: options[0] for name, options in choices.items() if len(options) == 1}
+        if len(chosen) == len(choices):
+            return chosen
+        order = self._order(graph.main, choices)
+        heavy, lanes = self._heavy_nodes(graph, order), self._lanes
+        for node in order:
+            options = choices[node.name]
+            upstream = [lanes[s.node] for s in node.inputs if s.node in lanes]
+            lane = max(upstream, key=lambda lane: lane.depth, default=None)
+            if node.name in heavy:
+                lane = self._heavy_lane(lane, options)
+            elif lane is None and len(options) > 1:
+                continue  # it has no data to stay with, so it follows its consumer
+            elif lane is None or lane.device not in options:
+                depth = -1 if _is_state(node, graph.main) else lane.depth if lane else 0
+                lane = _Lane(options[0], depth)
+            lanes[node.name] = lane
+            chosen[node.name] = lane.device
+        for node in reversed(order):
+            device = chosen.setdefault(node.name, choices[node.name][0])
+            for name in node.predecessors():
+                if name not in chosen and device in choices.get(name, ()):
+                    chosen[name] = device
+        return chosen
+
+    def _order(self, body: Body, names: Collection[str]) -> list[Node]:
+        """These nodes, after their inputs. Earlier nodes that they read are given a lane."""
+        nodes = {name: body.nodes[name] for name in names}
+        earlier = {p for node in nodes.values() for p in node.predecessors() if p not in nodes}
+        for name in earlier:
+            node, nodes[name] = body.nodes[name], Node(name, "NoOp")
+            self._lanes.setdefault(name, _Lane(node.device, -1 if _is_state(node, body) else 0))
+            self._elements.setdefault(name, _elements_made(node, body))
+        return [node for node in topological_order(nodes) if node.name not in earlier]
+
+    def _heavy_lane(self, lane: _Lane | None, options: tuple[str, ...]) -> _Lane:
+        workers = list({task_of(device): device for device in reversed(options)}.values())[::-1]
+        if lane is None or lane.depth < 0 or lane.device not in options:
+            device = workers[next(self._turns) % len(workers)]
+        elif lane.heavy_successors:
+            home = [task_of(worker) for worker in workers].index(task_of(lane.device))
+            device = workers[(home + lane.heavy_successors) % len(workers)]
+        else:
+            device = lane.device
+        if lane is None:
+            return _Lane(device, 1)
+        lane.heavy_successors += 1
+        return _Lane(device, max(lane.depth, 0) + 1)
+
+    def _heavy_nodes(self, graph: Graph, order: list[Node]) -> set[str]:
+        """Users' functions, and heavy ops whose operands may be large."""
+        heavy: set[str] = set()
+        elements = self._elements
+        weights: dict[tuple[str, ...], tuple[bool, bool]] = {}
+        for node in order:
+            sizes = [elements.get(source.node, 0) for source in node.inputs]
+            elements[node.name] = max([_elements_made(node, graph.main), *sizes])
+            key = (node.op, *node.function_names())
+            if key not in weights:
+                weights[key] = _weigh(node, graph)
+            always, when_large = weights[key]
+            if always or (when_large and elements[node.name] >= _ELEMENTS_WORTH_MOVING):
+                heavy.add(node.name)
+                elements[node.name] = math.inf
+        return heavy
+
+
+def _is_state(node: Node, body: Body) -> bool:
+    return bool(handle_outputs(node) or handle_inputs(node, body))
+
+
+def _weigh(node: Node, graph: Graph) -> tuple[bool, bool]:
+    """Whether the node, with the functions it calls, is always heavy; and whether it can be."""
+    bodies = reachable_functions(Body({node.name: node}), graph.functions).values()
+    names = {node.op, *(inner.op for body in bodies for inner in body.nodes.values())}
+    ops = [OPS[name] for name in names if name in OPS and OPS[name].heavy]
+    return any(op.blocking for op in ops), bool(ops)
+
+
+def _elements_made(node: Node, body: Body) -> float:
+    """A guess at the size of what a node makes out of nothing."""
+    if node.op == "Const":
+        return int(getattr(node.attrs.get("value"), "size", 0))
+    if isinstance(shape := node.attrs.get("shape"), Shape):
+        if shape.dims is None:
+            return math.inf
+        return math.prod(_GUESS_FOR_UNKNOWN_SIZE if d == UNKNOWN_SIZE else d for d in shape.dims)
+    if node.op.startswith(_SHAPED_BY_FIRST_INPUT) and node.inputs:
+        dims = body.nodes[node.inputs[0].node].attrs.get("value")
+        return math.inf if dims is None or dims.dtype.kind != "i" else dims.prod(dtype=float)
+    return math.inf if node.op == "Placeholder" else 0

@@ -1,0 +1,1 @@
+"""Descriptions of a graph or a plan, for people to read."""

@@ -1,0 +1,123 @@
+"""A forked child neither harms its parent nor stands in for it."""
+
+import contextlib
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from tests.transport.peer import MIB, PATIENCE, Side
+from zrt.framework import errors
+from zrt.transport.shm import memory
+
+
+def fork(work):
+    """Fork now. The function returned lets the child work, and says whether that went well."""
+    gate, opener = os.pipe()
+    if (pid := os.fork()) == 0:
+        status = 1
+        try:
+            os.read(gate, 1)
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+
+    def finish():
+        os.write(opener, b".")
+        return os.waitpid(pid, 0)[1] == 0
+
+    return finish
+
+
+@pytest.mark.parametrize("make", [np.empty, memory.shared_empty])
+def test_a_childs_writes_and_allocations_stay_its_own(spawn, make):
+    def check(side):
+        array = make(MIB, np.uint8)
+        array[:] = 1
+
+        def scribble():
+            assert (array == 1).all()
+            array[:] = 2
+            np.full(MIB, 3, np.uint8)
+
+        finish = fork(scribble)
+        later = np.ones(MIB, np.uint8)
+        return finish(), bool((array == 1).all() and (later == 1).all())
+
+    assert spawn().do(check) == (True, True)
+
+
+def test_a_childs_arrays_outlive_its_parents(spawn):
+    def check(side):
+        side.send([side.address] * 2, np.ones(MIB, np.uint8))
+        side.keep()
+        side.keep(private=True)
+        side.kept.append(memory.shared_empty(MIB, np.uint8))
+        side.kept[-1][:] = 1
+
+        def read():
+            assert [array.min() == array.max() == 1 for array in side.kept] == [True] * 3
+
+        finish = fork(read)
+        side.kept.clear()
+        memory.trim()
+        for _ in range(3):
+            side.kept.append(memory.shared_empty(MIB, np.uint8))
+            side.kept[-1][:] = 2
+        return finish(), memory.usage().held
+
+    assert spawn().do(check) == (True, 0)
+
+
+def test_a_child_that_drops_a_view_leaves_the_parents_hold(spawn):
+    def check(side):
+        side.send(side.address, np.ones(MIB, np.uint8))
+        side.keep()
+        return fork(side.kept.clear)(), memory.usage().held
+
+    assert spawn().do(check) == (True, MIB)
+
+
+def test_an_inherited_post_refuses_and_a_new_one_works(spawn, folder):
+    def check(side):
+        side.send(side.address, np.ones(MIB))
+
+        def use_both():
+            with pytest.raises(errors.FailedPreconditionError, match="fork"):
+                side.send(side.address)
+            with pytest.raises(errors.CancelledError):
+                side.receive()
+            side.post.close()
+            own = Side(folder, "child")
+            assert own.send(own.address, np.ones(MIB)) == [("shared memory", 1)]
+            assert own.open()[0].all()
+            own.post.close()
+
+        assert fork(use_both)()
+        side.send(side.address, np.int8(2))
+        return side.open()[0].sum(), side.open()[0]
+
+    assert spawn().do(check) == (MIB, 2)
+
+
+def test_a_child_does_not_mask_its_parents_death(here, spawn):
+    def leave_a_child(side):
+        started, starter = os.pipe()
+        if (pid := os.fork()) == 0:
+            os.write(starter, b".")
+            signal.pause()
+        os.read(started, 1)
+        return pid
+
+    parent, gone = spawn(), threading.Event()
+    here.post.watch(parent.address, gone.set)
+    child = parent.do(leave_a_child)
+    try:
+        parent.kill()
+        assert gone.wait(PATIENCE)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)

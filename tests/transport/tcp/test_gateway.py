@@ -1,0 +1,175 @@
+import queue
+import socket
+import tempfile
+import threading
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from tests.transport.peer import MIB, PATIENCE, Note
+from zrt.framework import errors
+from zrt.transport.endpoint import Post
+from zrt.transport.shm import memory
+from zrt.transport.tcp import network
+from zrt.transport.tcp.gateway import Gateway, guest_name, peer_name
+from zrt.transport.tcp.network import Keys, Network
+
+KEYS = Keys.generate()
+
+
+class Host:
+    """A peer, or the guest of one."""
+
+    def __init__(self, server=None, keys=KEYS, endpoint=None):
+        self.folder = tempfile.TemporaryDirectory(prefix="host")
+        net = Network(keys)
+        if server is None:
+            self.endpoint = f"tcp://127.0.0.1:{net.listen('tcp://127.0.0.1:0')}"
+        self.name = guest_name(server) if server else peer_name(self.endpoint)
+        self.post = Post(Path(self.folder.name), self.name)
+        self.inbox = self.post.inbox("in", Note)
+        self.address = self.inbox.address
+        self.losses = queue.SimpleQueue()
+        self.gateway = Gateway(self.post, net, lambda *loss: self.losses.put(loss))
+        if server:
+            self.gateway.dial(server, endpoint or f"tcp://{server.partition('@')[2]}")
+        self.thread = threading.Thread(target=self.gateway.run)
+        self.thread.start()
+
+    def receive(self):
+        return self.inbox.receive(PATIENCE)
+
+    def watch(self, address):
+        gone = threading.Event()
+        self.post.watch(address, gone.set)
+        return gone
+
+    def greet(self, other):
+        """A round trip, after which all that this host has sent to the other has been acted on."""
+        for source, target in ((self, other), (other, self)):
+            source.post.send(target.address, Note(-1))
+            assert target.receive().message == Note(-1)
+
+    def stop(self):
+        self.gateway.stop()
+        self.thread.join()
+
+
+@pytest.fixture
+def host():
+    hosts = []
+
+    def start(*args, **options):
+        hosts.append(Host(*args, **options))
+        return hosts[-1]
+
+    yield start
+    for each in hosts:
+        each.stop()
+        each.post.close()
+        each.folder.cleanup()
+
+
+def test_a_tensor_crosses_once_for_all_the_inboxes_of_a_host(host):
+    a, b = host(), host()
+    second = b.post.inbox("second", Note)
+    tensor = np.arange(3 * MIB)
+    shipments = a.post.send([b.address, a.address, second.address], Note(1), [tensor])
+    assert [(sent.route, sent.nbytes) for sent in shipments] == [("tcp", tensor.nbytes)]
+    got = [inbox.receive(PATIENCE).open()[0] for inbox in (b.inbox, second, a.inbox)]
+    assert all(np.array_equal(each, tensor) for each in got)
+    assert memory.current().locate(got[0]) == memory.current().locate(got[1]) is not None
+
+
+def test_a_guest_reaches_every_host_through_its_server(host):
+    a, b = host(), host()
+    guest = host(a.name)
+    tensor = np.arange(MIB)
+    guest.post.send(b.address, Note(), [tensor])
+    b.post.send(guest.address, Note(), b.receive().open())
+    assert np.array_equal(guest.receive().open(private=True)[0], tensor)
+
+
+def test_peers_that_dial_each_other_at_once_keep_their_order(host):
+    a, b = host(), host()
+    for number in range(200):
+        for source, target in ((a, b), (b, a)):
+            source.post.send(target.address, Note(number), [np.zeros(number % 7 * 7_000)])
+    for each in (a, b):
+        assert [each.receive().message.number for _ in range(200)] == list(range(200))
+
+
+@pytest.mark.parametrize("end", ["inbox", "its gateway", "the relay", "own gateway"])
+def test_a_watch_on_another_host_fires(host, end):
+    a, b = host(), host()
+    guest = host(a.name)
+    gone = guest.watch(b.address)
+    guest.greet(b)
+    assert not gone.is_set()
+    {"inbox": b.inbox.close, "its gateway": b.stop, "the relay": a.stop}.get(end, guest.stop)()
+    assert gone.wait(PATIENCE)
+    assert guest.watch(b.address).wait(PATIENCE)
+
+
+def test_a_watch_on_what_was_never_there_fires(host):
+    a, b = host(), host()
+    for address in (f"{b.name}/nobody", f"{b.name}+nobody/in", "nowhere/in"):
+        assert a.watch(address).wait(PATIENCE)
+
+
+def test_a_host_that_took_over_a_port_is_not_taken_for_the_old_one(host):
+    a, b = host(), host()
+    assert a.watch(f"{peer_name(b.endpoint)}/in").wait(PATIENCE)
+    assert "another host" in a.losses.get()[1].message
+
+
+@pytest.mark.parametrize("wrong", [["client_public", "client_secret"], ["server_public"]])
+def test_wrong_keys_get_nothing_through(host, wrong):
+    a, other = host(), Keys.generate()
+    stranger = host(a.name, msgspec.structs.replace(KEYS, **{k: getattr(other, k) for k in wrong}))
+    stranger.post.send(a.address, Note(1))
+    assert isinstance(stranger.losses.get(timeout=PATIENCE)[1], errors.UnauthenticatedError)
+    host(a.name).greet(a)
+
+
+def test_an_endpoint_that_stays_silent_is_given_up(host, monkeypatch):
+    monkeypatch.setattr(network, "_SILENCE_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        guest = host(peer_name(f"tcp://127.0.0.1:{silent.getsockname()[1]}"))
+        assert "no answer" in guest.losses.get(timeout=PATIENCE)[1].message
+
+
+def test_a_link_that_falls_silent_is_lost_at_both_ends(host, monkeypatch):
+    monkeypatch.setattr(network, "_SILENCE_SECONDS", 2)
+    a, cut = host(), threading.Event()
+
+    def copy(source, target):
+        while (data := source.recv(1 << 16)) and not cut.is_set():
+            target.sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        guest = host(a.name, endpoint=f"tcp://127.0.0.1:{proxy.getsockname()[1]}")
+        near, far = proxy.accept()[0], socket.create_connection(network.split_endpoint(a.endpoint))
+    with near, far:
+        for ends in ((near, far), (far, near)):
+            threading.Thread(target=copy, args=ends, daemon=True).start()
+        guest.greet(a)
+        watches = a.watch(guest.address), guest.watch(a.address)
+        cut.set()
+        assert all(gone.wait(PATIENCE) for gone in watches)
+
+
+def test_the_receiver_learns_why_a_tensor_could_not_cross(host):
+    a, b = host(), host()
+    tensor = memory.shared_empty(32 * MIB, np.uint8)
+    memory.configure(limit=MIB)
+    try:
+        a.post.send(b.address, Note(5), [tensor])
+        letter = b.receive()
+    finally:
+        memory.configure(limit=None)
+    assert letter.message == Note(5)
+    with pytest.raises(errors.ResourceExhaustedError, match="Cannot allocate"):
+        letter.open()

@@ -1,0 +1,1 @@
+"""Shared memory: allocating it, leasing it to other processes, and giving it back."""

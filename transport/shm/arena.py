@@ -1,0 +1,283 @@
+"""The memory that this process owns and others may read.
+
+    free -> live (an array refers to it) -> retired (another process may hold it) -> free
+
+An array's death runs no Python code: it only enters its address in `dropped`, which the next
+caller deals with. Python raises KeyboardInterrupt only at calls and loops, so a block moves between
+books with neither, and it is in `_to_free` whenever its region's map may disagree with them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import resource
+import threading
+import weakref
+from collections.abc import Callable
+from io import FileIO
+from typing import NamedTuple
+
+from zrt.framework.dtypes import Array
+from zrt.framework.errors import ResourceExhaustedError
+from zrt.transport.shm import syscalls
+from zrt.transport.shm.meminfo import available_memory
+from zrt.transport.shm.reclaimer import Janitor, Outlook, spot_check
+from zrt.transport.shm.region import GRAIN, Block, Region
+from zrt.transport.shm.syscalls import HUGE_PAGE
+
+_FIRST_REGION_BYTES = 8 << 30
+_UNCHECKED_BYTES = 32 << 20  # Taken between two looks at the machine's free memory.
+_SPARE_BYTES = 64 << 20  # Left to the rest of the machine.
+_EAGER_ZEROS_BYTES = 32 << 20
+_BYTES_WORTH_A_CHECK = 256 << 10  # Fresh memory that costs about as much as testing one lock.
+_ROUTINE_CHECKS = 4
+_TIDY_CHECKS = 32
+
+
+class Usage(NamedTuple):
+    """Bytes of the arena: under this process's arrays, kept for reuse, and under others' alone."""
+
+    in_use: int
+    idle: int
+    held: int
+
+
+class Arena:
+    def __init__(self, janitor: Janitor, collect_loans: Callable[[int | None], None]) -> None:
+        self.limit: int | None = None
+        self.last_refusal: str | None = None
+        self.dropped: dict[int, object] = {}
+        self._janitor = janitor
+        self._collect_loans = collect_loans
+        self._lock = threading.RLock()
+        self._busy = False
+        self._inherited = False
+        self._regions: list[Region] = []
+        self._live: dict[int, Block] = {}
+        self._retired: dict[int, Block] = {}
+        self._to_free: dict[int, Block] = {}
+        self._in_use = 0
+        self._unchecked = 0
+        self._bequests: dict[Region, FileIO] = {}
+
+    def empty(self, size: int, *, user_writable: bool = False) -> Array | None:
+        """At least `size` bytes, or None if this process can have no shared memory now."""
+        with self._lock:
+            if self._busy:
+                return None
+            try:
+                self._busy = True
+                if (block := self._find(size)) is None:
+                    return None
+                memory = block.region.bytes_of(block)
+                block.user_writable = user_writable
+                self._take(block, memory)
+                return memory
+            finally:
+                self._busy = False
+
+    def allocate(self, size: int, zeroed: bool) -> int:
+        """For numpy: the address of a block, or 0 to have numpy's own allocator serve."""
+        if self._inherited:
+            return 0
+        with self._lock:
+            if self._busy:  # A finalizer is allocating in the middle of the arena's own work.
+                return 0
+            try:
+                self._busy = True
+                # The system's zeros cost nothing until written, but no limit could count them.
+                lazy = zeroed and size > _EAGER_ZEROS_BYTES and self.limit is None
+                if (block := self._find(size, only_warm=lazy)) is None:
+                    return 0
+                self._take(block, None)
+            finally:
+                self._busy = False
+        if zeroed:
+            ctypes.memset(block.address, 0, size)
+        return block.address
+
+    def block_at(self, address: int) -> Block | None:
+        """The block under a live array."""
+        for region in self._regions:
+            if 0 <= address - region.address < region.size:
+                return self._live.get(region.start_of_block_at(address))
+        return None
+
+    def usage(self) -> Usage:
+        with self._lock:
+            self._exclusively(lambda: self._reclaim(None))
+            idle = sum(region.idle_bytes() for region in self._regions)
+            return Usage(self._in_use, idle, sum(block.size for block in self._retired.values()))
+
+    def tidy(self, idle_since: float, *, thorough: bool) -> Outlook:
+        """Give back what has been idle since then, and close the regions that this empties."""
+
+        def give_back() -> None:
+            while self._reclaim(None if thorough else _TIDY_CHECKS):
+                pass
+            self._give_back(idle_since)
+            unused = [region for region in self._regions if region.is_unused()]
+            self._regions = [region for region in self._regions if region not in unused]
+            for region in unused:
+                region.file.close()
+
+        with self._lock:
+            self._exclusively(give_back)
+            if self._retired or any(region.idle_bytes() for region in self._regions):
+                return Outlook.PENDING
+            return Outlook.QUIET if self._regions else Outlook.EMPTY
+
+    def before_fork(self) -> None:
+        """Take holds for the child, so that the arrays it inherits outlive the parent's."""
+        self._lock.acquire()
+        with contextlib.suppress(OSError):
+            for block in self._inheritable() if syscalls.can_share() else ():
+                if block.region not in self._bequests:
+                    self._bequests[block.region] = syscalls.reopen(block.region.file)
+                block.ever_lent = True
+                syscalls.lock(self._bequests[block.region], block.offset, block.size)
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._inherited = True
+            blocks = self._inheritable()
+            for region in self._regions:
+                file = self._bequests.get(region, region.file)
+                region.detach([block for block in blocks if block.region is region], file)
+        while self._bequests:
+            self._bequests.popitem()[1].close()
+        if not in_child:
+            self._lock.release()
+
+    def _inheritable(self) -> list[Block]:
+        return [block for address, block in self._live.items() if address not in self.dropped]
+
+    def _exclusively(self, work: Callable[[], object]) -> None:
+        if not self._busy:
+            try:
+                self._busy = True
+                work()
+            finally:
+                self._busy = False
+
+    def _find(self, wanted: int, *, only_warm: bool = False) -> Block | None:
+        """A free block whose memory is reserved."""
+        size = -(-wanted // GRAIN) * GRAIN
+        self._reclaim(_ROUTINE_CHECKS)
+        if self.limit is not None and self._in_use + wanted > self.limit:
+            self._reclaim(None)
+            if self._in_use + wanted > self.limit:
+                raise self._refuse(
+                    wanted,
+                    f"memory_limit is {_amount(self.limit)}, and {_amount(self._in_use)} are in "
+                    "use. Raise memory_limit or use smaller tensors",
+                )
+        block = self._find_room(size)
+        if block is not None and not block.region.cold_bytes(block):
+            return block
+        if self._reclaim(_ROUTINE_CHECKS + size // _BYTES_WORTH_A_CHECK):
+            block = self._find_room(size)
+        cold = size if block is None else block.region.cold_bytes(block)
+        if cold and self._is_short_of(cold):
+            self._reclaim(None)
+            self._give_back(math.inf)
+            if size > (available := available_memory() - _SPARE_BYTES):
+                raise self._refuse(
+                    wanted,
+                    f"only {_amount(max(0, available))} are free on this machine or in its "
+                    "cgroup. Drop results that are no longer needed, or use smaller tensors",
+                )
+        if cold and only_warm:
+            return None
+        return self._reserve(size, wanted)
+
+    def _reserve(self, size: int, wanted: int) -> Block | None:
+        if (block := self._find_room(size)) is None:
+            largest = max((region.size for region in self._regions), default=0)
+            span = max(_first_region_bytes(), 2 * largest, 2 * size)
+            try:
+                region = Region(-(-span // HUGE_PAGE) * HUGE_PAGE)
+            except OSError:  # No memory files, or a limit on address space or file size.
+                return None
+            self._regions = [*self._regions, region]
+            block = Block(region, 0, size)
+        self._janitor.start()
+        try:
+            block.region.warm_up(block)
+        except OSError as error:
+            raise self._refuse(wanted, f"the system refused ({error.strerror})") from None
+        return block
+
+    def _find_room(self, size: int) -> Block | None:
+        for region in self._regions:
+            if size <= region.size and (block := region.find_room(size)) is not None:
+                return block
+        return None
+
+    def _is_short_of(self, cold: int) -> bool:
+        """Whether to give idle memory back before taking this much more."""
+        if self.limit is not None:
+            idle = sum(region.idle_bytes() for region in self._regions)
+            if self._in_use + idle + cold > self.limit + 2 * HUGE_PAGE:
+                return True
+        self._unchecked += cold
+        if self._unchecked < _UNCHECKED_BYTES:
+            return False
+        if cold > available_memory() - _SPARE_BYTES:
+            return True
+        self._unchecked = 0
+        return False
+
+    def _take(self, block: Block, memory: Array | None) -> None:
+        """Make the block live: as long as `memory` is, or else until numpy frees it."""
+        address = block.address
+        self._to_free[address] = block
+        block.region.mark_taken(block)
+        if memory is not None:
+            drop = functools.partial(self.dropped.__setitem__, address)
+            block.watchers = weakref.ref(memory, drop), weakref.ref(memory, self._janitor.ring)
+        self._live[address] = block
+        self._in_use += block.size
+        del self._to_free[address]
+
+    def _reclaim(self, checks: int | None) -> bool:
+        """Free the blocks that no process can read. Returns whether there were any."""
+        self._collect_loans(checks)
+        for address in list(self.dropped):
+            if (block := self._live.get(address)) is not None:
+                (self._retired if block.ever_lent else self._to_free)[address] = block
+                self._in_use -= block.size
+                del self._live[address]
+            del self.dropped[address]
+        if self._retired:
+            for address, block in spot_check(self._retired.items(), checks):
+                if not block.is_held():
+                    self._to_free[address] = block
+                    del self._retired[address]
+        if not self._to_free:
+            return False
+        for block in self._to_free.values():
+            block.region.mark_free(block)
+        self._to_free.clear()
+        return True
+
+    def _give_back(self, idle_since: float) -> None:
+        for region in self._regions:
+            region.give_back(idle_since)
+
+    def _refuse(self, wanted: int, reason: str) -> ResourceExhaustedError:
+        self.last_refusal = f"Cannot allocate {_amount(wanted)}: {reason}."
+        return ResourceExhaustedError(self.last_refusal)
+
+
+def _first_region_bytes() -> int:
+    """Every worker maps every other's regions, so a limit on address space calls for small ones."""
+    space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return _FIRST_REGION_BYTES if space < 0 else min(_FIRST_REGION_BYTES, space // 64)
+
+
+def _amount(size: float) -> str:
+    return f"{size:.0f} bytes ({size / (1 << 20):,.1f} MiB)"

@@ -1,0 +1,154 @@
+"""Reading other processes' arenas.
+
+A *hold* is a read lock on a block, taken through an open file description of its own that only a
+mapping keeps open. The kernel ends it with that mapping: at the last view's death, or the
+process's. A forked child inherits the mapping, and so shares the hold.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import mmap
+import os
+import threading
+import time
+import weakref
+from collections import Counter
+from io import FileIO
+from typing import NamedTuple
+
+import numpy as np
+
+from zrt.framework.dtypes import Array
+from zrt.transport.shm import syscalls
+from zrt.transport.shm.reclaimer import Janitor, Outlook
+
+_MOST_ORPHANS = 8
+
+
+class Place(NamedTuple):
+    """A block, as one process tells another of it."""
+
+    region: syscalls.Handle
+    offset: int
+    size: int
+    user_writable: bool
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class _Source:
+    """Another process's region."""
+
+    file: FileIO
+    handle: syscalls.Handle
+    size: int
+    last_used: float = 0.0
+    kept_mapping: memoryview | None = None
+
+    def is_orphan(self) -> bool:
+        return syscalls.find_lock(self.file, self.size, 1) is None
+
+    def sweep(self) -> None:
+        """Punch out all that nobody holds, since the owner no longer can."""
+        ranges = [(0, self.size)]
+        while ranges:
+            start, end = ranges.pop()
+            if start >= end:
+                continue
+            if held := syscalls.find_lock(self.file, start, end - start):
+                ranges += [(start, held[0]), (held[1], end)]
+            else:
+                syscalls.punch(self.file, start, end - start)
+
+
+class _Hold(NamedTuple):
+    source: _Source
+    place: Place | None  # None for a private mapping, which may differ from the block by now.
+    belongings: tuple[object, ...]
+
+
+class Holds:
+    def __init__(self, janitor: Janitor) -> None:
+        self._janitor = janitor
+        self._lock = threading.RLock()
+        self._sources: dict[tuple[int, int], _Source] = {}
+        self._holds: dict[int, _Hold] = {}  # By the id of the array that all views are based on.
+
+    def __len__(self) -> int:
+        return len(self._holds)
+
+    def take(self, place: Place, *, private: bool) -> Array:
+        """The block's bytes: a copy-on-write mapping, or a read-only view of a kept one."""
+        with self._lock:
+            source = self._source_of(place.region)
+            if not 0 <= place.offset < place.offset + place.size <= source.size:
+                raise ValueError("the block lies outside its file")
+            with syscalls.reopen(source.file) as file:
+                syscalls.lock(file, place.offset, place.size)
+                if private:
+                    pin = onward = None
+                    memory = syscalls.map_file(
+                        file, place.offset, place.size, writable=True, shared=False
+                    )
+                else:
+                    pin = syscalls.map_file(file, 0, mmap.PAGESIZE, writable=False, shared=False)
+                    onward = Place(source.handle, *place[1:])
+                    memory = np.frombuffer(self._map(source), np.uint8, place.size, place.offset)
+            release = weakref.ref(memory, functools.partial(self._holds.pop, id(memory)))
+            ring = weakref.ref(memory, self._janitor.ring)
+            self._holds[id(memory)] = _Hold(source, onward, (pin, release, ring))
+            return memory
+
+    def find(self, array: Array) -> tuple[Place, Array] | None:
+        """The borrowed block under an array, and its bytes."""
+        base = array.base
+        while base is not None:
+            if (hold := self._holds.get(id(base))) is not None:
+                return None if hold.place is None else (hold.place, base)
+            base = getattr(base, "base", None)
+        return None
+
+    def tidy(self, idle_since: float) -> Outlook:
+        """Clean up after dead owners, and close the regions that are no longer read."""
+        with self._lock:
+            counts = Counter(hold.source for hold in list(self._holds.values()))
+            outlook = Outlook.EMPTY
+            orphans = 0
+            for identity, source in reversed(list(self._sources.items())):
+                if source.is_orphan():
+                    source.sweep()
+                    orphans += 1
+                    # Results need no descriptor. It serves only to punch them out one by one.
+                    worth_sweeping = counts[source] > 1 and orphans <= _MOST_ORPHANS
+                    may_pass_on = counts[source] > 0 and source.kept_mapping is not None
+                    need = Outlook.QUIET if worth_sweeping or may_pass_on else Outlook.EMPTY
+                elif counts[source] or source.last_used > idle_since:
+                    need = Outlook.PENDING
+                else:
+                    need = Outlook.EMPTY
+                if need is Outlook.EMPTY:
+                    del self._sources[identity]
+                    source.file.close()
+                outlook = max(outlook, need)
+            return outlook
+
+    def close_sources(self) -> None:
+        while self._sources:
+            self._sources.popitem()[1].file.close()
+
+    def _source_of(self, handle: syscalls.Handle) -> _Source:
+        if (source := self._sources.get(handle.identity)) is None:
+            file = syscalls.open_handle(handle)
+            source = _Source(file, syscalls.handle_of(file), os.fstat(file.fileno()).st_size)
+            self._janitor.start()
+            self._sources[handle.identity] = source
+        source.last_used = time.monotonic()
+        return source
+
+    @staticmethod
+    def _map(source: _Source) -> memoryview:
+        if source.kept_mapping is None:
+            whole = syscalls.map_file(source.file, 0, source.size, writable=False, shared=True)
+            source.kept_mapping = whole.data
+        return source.kept_mapping

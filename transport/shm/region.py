@@ -1,0 +1,142 @@
+"""One sparse memory file of an arena, cut into blocks.
+
+Blocks are runs of 64 KiB grains. One byte a grain says whether it is free, so finding room is a
+string search, and neighbours merge without any work. Memory is taken from the system and given
+back in huge pages; a page is *warm* in between.
+
+The owner keeps a lock on the byte past the end of the file. Readers tell by it that it lives.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Iterator
+from io import FileIO
+
+import numpy as np
+
+from zrt.framework.dtypes import Array
+from zrt.transport.shm import syscalls
+from zrt.transport.shm.syscalls import HUGE_PAGE
+
+GRAIN = 64 << 10
+
+_FREE, _FIRST, _LATER = b"\0", b"\1", b"\2"
+_COLD, _WARM = b"\0", b"\1"
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Block:
+    region: Region
+    offset: int
+    size: int
+    user_writable: bool = False
+    ever_lent: bool = False
+    watchers: tuple[object, ...] = ()
+
+    @property
+    def address(self) -> int:
+        return self.region.address + self.offset
+
+    def is_held(self) -> bool:
+        return self.ever_lent and bool(syscalls.find_lock(self.region.file, self.offset, self.size))
+
+
+class Region:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.file = syscalls.create_file("zrt-arena", size)
+        self.handle = syscalls.handle_of(self.file)
+        self._bytes = syscalls.map_file(self.file, 0, size, writable=True, shared=True).data
+        self.address = syscalls.address_of(np.asarray(self._bytes))
+        self._grains = bytearray(size // GRAIN)
+        self._pages = bytearray(size // HUGE_PAGE)
+        self._last_used = np.zeros(size // HUGE_PAGE)
+        if syscalls.can_share():
+            syscalls.lock(self.file, size, 1)
+
+    def find_room(self, size: int) -> Block | None:
+        """The lowest free block of this size. It stays free until it is marked."""
+        grain = self._grains.find(_FREE * (size // GRAIN))
+        return None if grain < 0 else Block(self, grain * GRAIN, size)
+
+    def mark_taken(self, block: Block) -> None:
+        first, count = block.offset // GRAIN, block.size // GRAIN
+        self._grains[first : first + count] = _FIRST + _LATER * (count - 1)
+
+    def mark_free(self, block: Block) -> None:
+        first, count = block.offset // GRAIN, block.size // GRAIN
+        self._last_used[_pages_of(block)] = time.monotonic()
+        self._grains[first : first + count] = _FREE * count
+
+    def start_of_block_at(self, address: int) -> int:
+        grain = self._grains.rfind(_FIRST, 0, (address - self.address) // GRAIN + 1)
+        return self.address + grain * GRAIN
+
+    def bytes_of(self, block: Block) -> Array:
+        """A new array over the block, which every view made from it keeps alive."""
+        return np.frombuffer(self._bytes, np.uint8, block.size, block.offset)
+
+    def cold_bytes(self, block: Block) -> int:
+        return self._pages[_pages_of(block)].count(_COLD) * HUGE_PAGE
+
+    def warm_up(self, block: Block) -> None:
+        """Reserve the block's memory, so that a shortage is an OSError now, not a SIGBUS later."""
+        pages = _pages_of(block)
+        for first, end in _runs(self._pages, _COLD, pages.start, pages.stop):
+            offset, size = first * HUGE_PAGE, (end - first) * HUGE_PAGE
+            self._pages[first:end] = _WARM * (end - first)
+            try:
+                # The kernel collapses only ranges that have a page already.
+                for page in range(offset, offset + size, HUGE_PAGE):
+                    os.pwrite(self.file.fileno(), b"\0", page)
+                if not syscalls.collapse(self.address + offset, size):
+                    os.posix_fallocate(self.file.fileno(), offset, size)
+            except BaseException:
+                self._cool(first, end)
+                raise
+
+    def give_back(self, idle_since: float) -> None:
+        """Return the warm pages that no block has touched since then."""
+        idle = self._idle_pages()
+        stale = (idle & (self._last_used[: len(idle)] <= idle_since)).tobytes()
+        for first, end in _runs(stale, b"\1", 0, len(stale)):
+            self._cool(first, end)
+
+    def idle_bytes(self) -> int:
+        return int(self._idle_pages().sum()) * HUGE_PAGE
+
+    def is_unused(self) -> bool:
+        return _WARM not in self._pages and _FIRST not in self._grains
+
+    def detach(self, blocks: list[Block], file: FileIO) -> None:
+        """In a forked child: keep these blocks, copy-on-write, and nothing else of the file."""
+        syscalls.remap_blank(self.address, self.size)
+        for block in blocks:
+            syscalls.remap_private(block.address, file, block.offset, block.size)
+        self.file.close()
+
+    def _idle_pages(self) -> Array:
+        count = self._pages.rfind(_WARM) + 1
+        grains = np.frombuffer(self._grains, np.uint8).reshape(-1, HUGE_PAGE // GRAIN)
+        idle: Array = np.frombuffer(self._pages, np.bool_)[:count] & ~grains[:count].any(axis=1)
+        return idle
+
+    def _cool(self, first: int, end: int) -> None:
+        self._pages[first:end] = _COLD * (end - first)
+        syscalls.punch(self.file, first * HUGE_PAGE, (end - first) * HUGE_PAGE)
+
+
+def _pages_of(block: Block) -> slice:
+    return slice(block.offset // HUGE_PAGE, -(-(block.offset + block.size) // HUGE_PAGE))
+
+
+def _runs(flags: bytes | bytearray, flag: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The stretches of `flags[start:end]` that equal `flag`, which is 0 or 1."""
+    while (first := flags.find(flag, start, end)) >= 0:
+        start = flags.find(1 - flag[0], first, end)
+        if start < 0:
+            start = end
+        yield first, start

@@ -1,0 +1,1 @@
+"""Carrying messages between hosts."""

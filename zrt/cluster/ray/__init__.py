@@ -1,0 +1,1 @@
+"""Running a cluster's workers on Ray."""

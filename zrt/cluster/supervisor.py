@@ -1,0 +1,109 @@
+"""Starting and stopping the child processes that serve in one socket folder."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import queue
+import signal
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import msgspec
+
+from zrt.cluster.child import Child
+from zrt.connection.folder import SocketFolder
+from zrt.framework.errors import OpError, UnavailableError
+from zrt.master.worker_set import START_TIMEOUT_SECONDS
+from zrt.protocol.messages import Failure
+
+_STOP_SECONDS = 3.0
+_FAILURE_FILE = "failure.msgpack"
+
+
+class Part(NamedTuple):
+    """One of a cluster's processes, before it is started in a folder."""
+
+    name: str
+    spawn: Callable[[Path], Child]
+    timeout: float = START_TIMEOUT_SECONDS
+    meanwhile: Callable[[], object] = lambda: None  # done while the process starts
+
+
+class Keeper:
+    """Unless it is given a folder, it has its own. Ctrl-C may cut `start` or `stop` short.
+
+    `on_end` is told, on another thread, the name of each part that ends and the cause.
+    """
+
+    def __init__(self, on_end: Callable[[str, str], object], folder: Path | None = None) -> None:
+        self.children: list[Child] = []
+        self._on_end = on_end
+        self._path = folder
+        self._owner = os.getpid()
+        self._lock = threading.RLock()
+        self._stopped = False
+        self._own_folder: SocketFolder | None = None
+
+    def start(self, part: Part) -> Path:
+        """Wait until it is ready. Gives the folder."""
+        outcome: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        # On a bare thread, out of KeyboardInterrupt's reach.
+        _thread.start_new_thread(self._launch, (part, outcome))
+        try:
+            cause = outcome.get(timeout=part.timeout)
+        except queue.Empty:
+            cause = f"was not ready after {part.timeout:g} s."
+        if self._path is not None:
+            if cause is None:
+                return self._path
+            if (note := self._path / _FAILURE_FILE).exists():
+                raise msgspec.msgpack.decode(note.read_bytes(), type=Failure).as_error()
+        raise UnavailableError(f"The cluster did not start. Its {part.name} {cause}")
+
+    def _launch(self, part: Part, outcome: queue.SimpleQueue[str | None]) -> None:
+        def on_exit(cause: str) -> None:
+            outcome.put(cause)
+            self._on_end(part.name, cause)
+
+        with self._lock:
+            if self._stopped:
+                outcome.put("was stopped.")
+                return
+            try:
+                if self._path is None:
+                    self._own_folder = SocketFolder()
+                    self._path = self._own_folder.path
+                self.children.append(part.spawn(self._path))
+                try:
+                    part.meanwhile()
+                finally:
+                    self.children[-1].follow(lambda: outcome.put(None), on_exit)
+            except Exception as error:
+                outcome.put(f"could not be run: {error}.")
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner:
+            return  # a forked child leaves its parent's cluster alone
+        with self._lock:
+            self._stopped = True
+            try:
+                for child in self.children:
+                    child.signal(signal.SIGCONT)
+                    child.signal(signal.SIGTERM)
+                    child.wait(_STOP_SECONDS)
+            finally:
+                for child in self.children:
+                    child.kill()
+                    child.wait(_STOP_SECONDS)
+                folder, self._own_folder, self.children = self._own_folder, None, []
+                if folder is not None:
+                    folder.remove()
+
+
+def refuse_to_start(folder: Path, error: OpError) -> NoReturn:
+    """In a part, on any thread: end, and have `Keeper.start` raise this error."""
+    (folder / _FAILURE_FILE).write_bytes(msgspec.msgpack.encode(Failure.of(error)))
+    os._exit(1)

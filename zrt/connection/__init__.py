@@ -1,0 +1,1 @@
+"""Reaching a running cluster: targets, keys, requests and deadlines."""

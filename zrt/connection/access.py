@@ -1,0 +1,51 @@
+"""The connection file: where a host's gateway listens, and the keys that it admits."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from pathlib import Path
+
+import msgspec
+
+from zrt.formats.files import open_regular, write_atomically
+from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
+from zrt.transport.tcp.network import Keys
+
+_MOST_BYTES = 1 << 16
+_KEY = re.compile(r"[0-9a-zA-Z.:+=^!/*?&<>()\[\]{}@%$#-]{40}")
+
+
+class Access(msgspec.Struct, frozen=True):
+    endpoint: str
+    host: str
+    keys: Keys
+
+    def write(self, path: Path) -> None:
+        keys = msgspec.structs.replace(self.keys, server_secret=None)
+        with write_atomically(path, mode=0o600) as file:
+            file.write(msgspec.json.encode(Access(self.endpoint, self.host, keys)) + b"\n")
+
+
+def read_access(path: Path) -> Access:
+    with open_regular(path) as file:
+        status = os.fstat(file.fileno())
+        if status.st_uid != os.geteuid():
+            raise PermissionDeniedError(f"The connection file '{path}' belongs to another user.")
+        if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            raise PermissionDeniedError(
+                f"The connection file '{path}' has mode {stat.S_IMODE(status.st_mode):04o}, so "
+                "others may have its keys. Restart the server for new keys, or `chmod 600` it."
+            )
+        text = file.read(_MOST_BYTES)
+    try:
+        access = msgspec.json.decode(text, type=Access)
+        keys = access.keys.server_public, access.keys.client_public, access.keys.client_secret
+        if not all(map(_KEY.fullmatch, keys)) or not re.fullmatch("[^/+]+", access.host):
+            raise ValueError("a key or the host's name is damaged")
+    except ValueError as error:
+        raise InvalidArgumentError(
+            f"'{path}' is not a connection file of `zrt serve`: {error}."
+        ) from None
+    return access

@@ -1,0 +1,263 @@
+"""A client's line to one cluster: requests and answers, news of deaths, and steps' reports."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import logging
+import math
+import os
+import queue
+import re
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Protocol, Self
+
+from zrt.connection.deadline import SIGNAL_CHECK_SECONDS, Deadline
+from zrt.connection.targets import open_route
+from zrt.framework import errors
+from zrt.protocol import messages
+from zrt.transport.endpoint import Address, Letter
+
+_DESCRIBE_SECONDS = 30.0
+_DYING_SECONDS, _DYING_POLL_SECONDS = 2.0, 0.005
+_log = logging.getLogger(__name__)
+
+
+class Listener(Protocol):
+    """A step in flight. Any thread may call it."""
+
+    session: int
+
+    @property
+    def wake_at(self) -> float: ...
+    def on_report(self, letter: Letter) -> None: ...
+    def on_death(self, worker: Address, cause: str) -> None: ...
+    def on_tick(self) -> None: ...
+    def abandon(self, error: errors.OpError) -> None: ...
+
+
+class Call:
+    """The answers to one request."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.id = connection.new_id()
+        self.arrivals: queue.SimpleQueue[Letter | None] = queue.SimpleQueue()  # None: look again
+        self.letters: dict[Address, Letter] = {}
+        self._connection = connection
+
+    def wait(self, senders: Mapping[Address, str], deadline: Deadline) -> list[Letter]:
+        """An answer from each sender; errors use the names given. Raises the first failure."""
+        while missing := [sender for sender in senders if sender not in self.letters]:
+            self._connection.check(missing)
+            remaining = deadline.remaining()
+            is_last = remaining is not None and remaining <= SIGNAL_CHECK_SECONDS
+            try:
+                letter = self.arrivals.get(timeout=remaining if is_last else SIGNAL_CHECK_SECONDS)
+            except queue.Empty:
+                if not is_last:
+                    continue
+                raise deadline.missed(", ".join(senders[sender] for sender in missing)) from None
+            if letter is not None:
+                if isinstance(letter.message.body, messages.Failure):
+                    raise letter.message.body.as_error()
+                self.letters[letter.message.sender] = letter
+        return [self.letters[sender] for sender in senders]
+
+    def ask_master(self, request: messages.Request, deadline: Deadline) -> Letter:
+        self._connection.post.send(self._connection.master, request)
+        return self.wait_for_master(deadline)
+
+    def wait_for_master(self, deadline: Deadline) -> Letter:
+        return self.wait({self._connection.master: "the master"}, deadline)[0]
+
+
+class Connection:
+    """Shared by a process's sessions on one target. Get it with `connect`, and `release` it."""
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self._route = open_route(target)
+        self.post, self.master = self._route.post, self._route.master
+        self.deaths: dict[Address, str] = {}
+        self.failure: errors.OpError | None = None
+        self.steps: dict[int, Listener] = {}
+        self.new_id = itertools.count(secrets.randbits(62) + 1).__next__
+        self._calls: dict[int, Call] = {}
+        self._wake_at = math.inf
+        self._timers = threading.Lock()
+        self._users = 0
+        try:
+            name = f"client-{secrets.token_hex(6)}"
+            self._inbox = self.post.inbox(name, messages.ToClient)
+            # One waiting caller at a time reads its own reports, sparing them a thread hand-off.
+            self.lane = self.post.inbox(f"{name}-lane", messages.ToClient)
+            self.lane_lock = threading.RLock()  # so that Ctrl-C cannot lock out its own thread
+            self.address = self._inbox.address
+            self.post.watch(self.master, self._master_gone)
+        except BaseException:
+            self._route.close()
+            raise
+        self._thread = threading.Thread(target=self._listen, name="zrt-client", daemon=True)
+        self._thread.start()
+
+    @contextlib.contextmanager
+    def call(self) -> Iterator[Call]:
+        self.check()
+        call = Call(self)
+        try:
+            self._calls[call.id] = call
+            yield call
+        finally:
+            self._calls.pop(call.id, None)
+
+    def check(self, workers: list[Address] | None = None) -> None:
+        if (failure := self.failure) is not None:
+            raise type(failure)(failure.message)
+        for worker in workers or ():
+            if worker in self.deaths:
+                raise errors.UnavailableError(self.deaths[worker])
+
+    def roster(self, deadline: Deadline) -> messages.Roster:
+        with self.call() as call:
+            answer = call.ask_master(messages.Describe(call.id, self.address), deadline)
+        roster: messages.Roster = answer.message.body
+        return roster
+
+    def pids(self) -> dict[str, int]:
+        """A worker of this host that has just been killed is waited for, and not listed."""
+        deadline = Deadline.after(_DESCRIBE_SECONDS)
+        patience = time.monotonic() + _DYING_SECONDS
+        while True:
+            roster = self.roster(deadline)
+            workers = [worker for worker in roster.workers if worker.pid]
+            dying = (self.post.is_local(w.address) and _is_dying(w.pid) for w in workers)
+            if time.monotonic() > patience or not any(dying):
+                return {"master": roster.master_pid} | {w.task: w.pid for w in workers if w.pid}
+            time.sleep(_DYING_POLL_SECONDS)
+
+    def wake_by(self, moment: float) -> None:
+        """See that the steps' `on_tick` is called at `moment`."""
+        with self._timers:
+            if moment >= self._wake_at:
+                return
+            self._wake_at = moment
+        self.post.send(self.address, messages.Wake())
+
+    def dispatch(self, letter: Letter) -> None:
+        message = letter.message
+        if isinstance(message, messages.Answer):
+            if call := self._calls.get(message.call):
+                call.arrivals.put(letter)
+                return
+        elif isinstance(message, messages.Gone):
+            self.deaths[message.address] = message.cause
+            for step in list(self.steps.values()):
+                step.on_death(message.address, message.cause)
+            self._rouse_calls()
+        elif not isinstance(message, messages.Wake) and (found := self.steps.get(message.step)):
+            found.on_report(letter)
+        letter.discard()
+
+    def _listen(self) -> None:
+        while True:
+            wait = None if self._wake_at == math.inf else max(self._wake_at - time.monotonic(), 0)
+            try:
+                self._turn(wait)
+            except Exception:
+                if self.failure is not None:
+                    return
+                _log.exception("A message to %s could not be handled", self.address)
+
+    def _turn(self, wait: float | None) -> None:
+        if (letter := self._inbox.receive(wait)) is not None:
+            self.dispatch(letter)
+        if (now := time.monotonic()) >= self._wake_at:
+            with self._timers:
+                self._wake_at = math.inf
+            for step in list(self.steps.values()):
+                if step.wake_at <= now:
+                    step.on_tick()
+            soonest = min((step.wake_at for step in list(self.steps.values())), default=math.inf)
+            with self._timers:
+                self._wake_at = min(self._wake_at, soonest)
+
+    def _rouse_calls(self) -> None:
+        for call in list(self._calls.values()):
+            call.arrivals.put(None)
+
+    def _master_gone(self) -> None:
+        self._fail(self._route.why_gone())
+
+    def _fail(self, error: errors.OpError) -> None:
+        self.failure = self.failure or error
+        for step in list(self.steps.values()):
+            step.abandon(type(error)(error.message))
+        self._rouse_calls()
+
+    def release(self) -> None:
+        with _registry_lock:
+            self._users -= 1
+            if self._users or self not in _open:
+                return
+            _open.remove(self)
+        self._close()
+
+    def _close(self) -> None:
+        self._fail(errors.CancelledError("The connection to the cluster was closed."))
+        self._route.close()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def _is_dying(pid: int | None) -> bool:
+    """Whether the process has ended, or has a signal pending that will end it."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return Path("/proc/self").exists()
+    masks = re.findall(r"^(?:Sig|Shd)Pnd:\s+(\w+)", status, re.MULTILINE)
+    fatal = 1 << signal.SIGKILL - 1 | 1 << signal.SIGTERM - 1
+    return "(zombie)" in status or any(int(mask, 16) & fatal for mask in masks)
+
+
+_open: set[Connection] = set()
+_registry_lock = threading.RLock()
+
+
+def connect(target: str) -> Connection:
+    with _registry_lock:
+        connection = next((c for c in _open if c.target == target and c.failure is None), None)
+        if connection is None:
+            _open.add(connection := Connection(target))
+        connection._users += 1
+        return connection
+
+
+def _close_all() -> None:
+    while _open:
+        _open.pop()._close()
+
+
+def _disown_in_child() -> None:
+    global _registry_lock
+    _registry_lock = threading.RLock()
+    while _open:
+        _open.pop().failure = errors.FailedPreconditionError(
+            "This session was inherited through a fork. Open a new one in this process."
+        )
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_disown_in_child)

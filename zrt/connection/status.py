@@ -1,0 +1,34 @@
+"""Asking a cluster's processes how they are."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import NamedTuple
+
+from zrt.connection.connection import connect
+from zrt.connection.deadline import Deadline
+from zrt.framework.errors import DeadlineExceededError, UnavailableError
+from zrt.protocol import messages
+from zrt.transport.endpoint import Address
+
+_MASTER_SECONDS = 15.0
+_WORKER_SECONDS = 3.0
+
+
+class Survey(NamedTuple):
+    roster: messages.Roster
+    loads: dict[Address, messages.Load]  # of the workers that answered
+
+
+def survey(target: str) -> Survey:
+    with connect(target) as connection:
+        roster = connection.roster(Deadline.after(_MASTER_SECONDS))
+        workers = [worker.address for worker in roster.workers if worker.ready]
+        deadline = Deadline.after(_WORKER_SECONDS)
+        with connection.call() as call:
+            connection.post.send(workers, messages.Describe(call.id, connection.address))
+            for worker in workers:
+                with contextlib.suppress(DeadlineExceededError, UnavailableError):
+                    call.wait({worker: worker}, deadline)
+        connection.check()
+    return Survey(roster, {worker: letter.message.body for worker, letter in call.letters.items()})

@@ -1,0 +1,103 @@
+"""From a target string to a post that reaches that cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from pathlib import Path
+
+from zrt.connection.access import Access, read_access
+from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST, SocketFolder, check_version
+from zrt.formats.files import as_path
+from zrt.framework import errors
+from zrt.protocol.messages import MASTER_INBOX
+from zrt.transport.endpoint import Post
+from zrt.transport.tcp.gateway import Gateway, guest_name
+from zrt.transport.tcp.network import Keys, Network
+
+
+class Route:
+    """To a cluster on this host."""
+
+    def __init__(self, target: str, post: Post, master_host: str) -> None:
+        self.post = post
+        self.master = f"{master_host}/{MASTER_INBOX}"
+        self._target = target
+
+    def why_gone(self) -> errors.OpError:
+        """The error for everyone who waits, once the master is out of reach."""
+        return errors.UnavailableError(f"The master at {self._target} has stopped or is gone.")
+
+    def close(self) -> None:
+        self.post.close()
+
+
+class _TcpRoute(Route):
+    """This process is a host of its own, with a gateway on a thread."""
+
+    def __init__(self, target: str, access: Access, advice: str) -> None:
+        self._endpoint = access.endpoint
+        self._advice = advice
+        self._loss: errors.OpError | None = None
+        with contextlib.ExitStack() as undo:
+            folder = SocketFolder()
+            undo.callback(folder.remove)
+            super().__init__(target, Post(folder.path, guest_name(access.host)), access.host)
+            undo.callback(self.post.close)
+            network = Network(access.keys)
+            undo.callback(network.close)
+            self._gateway = Gateway(self.post, network, self._note_loss)
+            self._gateway.dial(access.host, access.endpoint)
+            self._thread = threading.Thread(
+                target=self._gateway.run, name="zrt-gateway", daemon=True
+            )
+            self._thread.start()
+            self._undo = undo.pop_all()
+
+    def _note_loss(self, _: str, error: errors.OpError) -> None:
+        self._loss = error
+
+    def why_gone(self) -> errors.OpError:
+        if (loss := self._loss) is None:
+            return super().why_gone()
+        advice = self._advice if isinstance(loss, errors.UnauthenticatedError) else ""
+        return type(loss)(f"Cannot reach the master at {self._endpoint}: {loss.message}.{advice}")
+
+    def close(self) -> None:
+        self._gateway.stop()
+        self._thread.join()
+        self._undo.close()
+
+
+def open_route(target: str) -> Route:
+    """It waits for nothing. If no master answers, a watch on it fires."""
+    scheme, _, place = target.partition("://")
+    if place and scheme == "ipc":
+        return _open_folder(target, Path(place))
+    if place and scheme == "file":
+        advice = " A server makes new keys at each start: fetch its connection file again."
+        return _TcpRoute(target, read_access(as_path(place)), advice)
+    if place and scheme in ("tcp", "grpc"):
+        # Keys that no server has: the attempt only tells a refusal from nobody being there.
+        advice = " An address alone gives no access: use the file:// target of `zrt serve`."
+        return _TcpRoute(target, Access(f"tcp://{place}", LOCAL_HOST, Keys.generate()), advice)
+    raise errors.InvalidArgumentError(
+        f"{target!r} is not a zrt target. Use a cluster's `.target`, what `zrt serve` prints, "
+        'or "" for a private cluster.'
+    )
+
+
+def _open_folder(target: str, folder: Path) -> Route:
+    try:
+        owner = (folder / MASTER_INBOX).stat().st_uid
+    except PermissionError:
+        owner = None
+    except OSError:
+        raise errors.UnavailableError(f"No cluster is running at {target}.") from None
+    if owner != os.geteuid():
+        raise errors.PermissionDeniedError(f"The cluster at {target} belongs to another user.")
+    check_version(folder)
+    access = folder / ACCESS_FILE
+    host = read_access(access).host if access.exists() else LOCAL_HOST
+    return Route(target, Post(folder, host), host)

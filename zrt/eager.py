@@ -1,5 +1,0 @@
-"""Running ops one at a time, with no graph: `Context().execute("MatMul", [a, b])`."""
-
-from zrt.client.eager.context import Context
-
-__all__ = ["Context"]

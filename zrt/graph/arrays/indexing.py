@@ -1,0 +1,236 @@
+"""Basic and advanced indexing, and the functions that pick elements."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zrt.framework.dtypes import BOOL, INT64
+from zrt.framework.errors import InvalidArgumentError
+from zrt.graph import static
+from zrt.graph.arrays import sizes
+from zrt.graph.arrays.shaping import along, broadcast_arrays, moveaxis, ravel, reshape
+from zrt.graph.arrays.sizes import known_dims, vector
+from zrt.graph.arrays.ufuncs import select
+from zrt.graph.nodes import as_tensor, build, cast, graph_of
+from zrt.graph.state import unsupported
+from zrt.graph.static import Dims
+from zrt.graph.tensor import Symbolic, Tensor, implements
+
+_ALL = slice(None)
+_FARTHEST = 2**62  # a slice's bounds may be any Python int
+
+
+@implements(operator.getitem)
+def getitem(a: Any, key: Any) -> Tensor:
+    x = as_tensor(a)
+    items = [_parsed(item) for item in (key if isinstance(key, tuple) else (key,))]
+    if sum(item is Ellipsis for item in items) > 1:
+        raise InvalidArgumentError("An index can have only one ellipsis.")
+    if len(items) == 1 and _is_mask(items[0]):
+        return _masked(x, items[0])
+    if any(isinstance(item, Tensor) and (item._dims != () or _is_mask(item)) for item in items):
+        return _advanced(x, items)
+    return _basic(x, items)
+
+
+def slice_along(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
+    part = slice(start, stop)
+    return _basic(x, [*[_ALL] * axis, part] if axis >= 0 else [..., part, *[_ALL] * ~axis])
+
+
+def _parsed(item: Any) -> Any:
+    """None, an ellipsis, a slice, an int, or a tensor of int64 or bool."""
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    is_empty_list = isinstance(item, list) and not graph_of(item) and not np.size(item)
+    tensor = as_tensor(item, INT64 if is_empty_list else None)
+    if tensor.dtype.kind not in "biu":
+        raise InvalidArgumentError(f"An index must hold integers or booleans, not {tensor.dtype}.")
+    return tensor if tensor.dtype == BOOL else cast(tensor, INT64)
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype == BOOL
+
+
+def _basic(x: Tensor, items: Sequence[Any]) -> Tensor:
+    if not items:
+        return x
+    masks = dict.fromkeys(["begin", "end", "ellipsis", "new_axis", "shrink_axis"], 0)
+    rows = []
+    for place, item in enumerate(items):
+        flags, row = [], (0, 0, 1)
+        if isinstance(item, slice):
+            flags = [end for end, at in [("begin", item.start), ("end", item.stop)] if at is None]
+            row = _bound(item.start, 0), _bound(item.stop, 0), _bound(item.step, 1)
+        elif item is None or item is Ellipsis:
+            flags = ["new_axis" if item is None else "ellipsis"]
+        else:
+            flags, row = ["shrink_axis"], (item, item + 1, 1)
+        rows.append(row)
+        for flag in flags:
+            masks[flag] |= 1 << place
+    attrs: dict[str, Any] = {f"{name}_mask": mask for name, mask in masks.items()}
+    bounds = map(vector, zip(*rows, strict=True))
+    return build("StridedSlice", x, *bounds, dims=_sliced_dims(x._dims, items), **attrs)
+
+
+def _bound(value: Any, default: int) -> Any:
+    if value is None or isinstance(value, Symbolic):
+        return default if value is None else value
+    return max(-_FARTHEST, min(operator.index(value), _FARTHEST))
+
+
+def _sliced_dims(dims: Dims, items: Sequence[Any]) -> Dims:
+    if dims is None:
+        return None
+    spare = len(dims) - sum(item is not None and item is not Ellipsis for item in items)
+    if spare < 0:
+        raise InvalidArgumentError(f"There are too many indices for shape {dims}.")
+    waiting, result = iter(dims), list[int | None]()
+    for item in items:
+        if item is None or item is Ellipsis:
+            result += [1] if item is None else [next(waiting) for _ in range(spare)]
+            continue
+        size = next(waiting)
+        if isinstance(item, slice):
+            is_known = size is not None and not graph_of(item.start, item.stop, item.step)
+            result.append(len(range(size or 0)[item]) if is_known else None)
+        elif isinstance(item, int) and size is not None and not -size <= item < size:
+            raise InvalidArgumentError(f"Index {item} is out of bounds for a size of {size}.")
+    return (*result, *waiting)
+
+
+def _masked(x: Tensor, mask: Tensor) -> Tensor:
+    if mask._dims == ():
+        return _masked(x[None], mask[None])
+    dims = None
+    if x._dims is not None and mask._dims is not None:
+        static.merge(mask._dims, x._dims[: len(mask._dims)])
+        dims = (None, *x._dims[len(mask._dims) :])
+    # Reshaping the mask refuses one of another size.
+    fitted = build("Reshape", mask, sizes.sizes_of(x)[: sizes.ndim(mask)])
+    return build("GatherNd", x, build("Where", fitted), dims=dims)
+
+
+def _advanced(x: Tensor, items: Sequence[Any]) -> Tensor:
+    """Slice first, leaving whole the axes that arrays and integers index; then gather."""
+    basic: list[Any] = []
+    indices: list[tuple[int, Any]] = []  # each with its place in `basic`
+    for item in items:
+        if isinstance(item, int | Tensor):
+            indices.append((len(basic), item))
+            basic += [_ALL] * _axes_indexed(item)
+        else:
+            basic.append(item)
+    ellipsis = next((at for at, item in enumerate(basic) if item is Ellipsis), len(basic))
+    x = _basic(x, basic)
+
+    axes: list[int] = []
+    picks: list[Tensor] = []
+    for place, item in indices:
+        first = static.axis_in(x._dims, place if place < ellipsis else place - len(basic))
+        if _is_mask(item):
+            covered = range(first, first + _axes_indexed(item))
+            if x._dims is not None:
+                static.merge(item._dims, tuple(x._dims[axis] for axis in covered))
+            axes += covered
+            picks += nonzero(reshape(item, [sizes.length(x, axis) for axis in covered]))
+        else:
+            axes.append(first)
+            picks.append(_wrapped(as_tensor(item), sizes.length(x, first)))
+    if len(picks) == 1:
+        return _gather(x, picks[0], axes[0])
+    places = [at for at, item in enumerate(items) if isinstance(item, int | Tensor)]
+    are_adjacent = places[-1] - places[0] < len(places)
+    return _gather_points(x, picks, axes, axes[0] if are_adjacent else 0)
+
+
+def _axes_indexed(item: Any) -> int:
+    """A mask of unknown rank is taken for a vector."""
+    if not _is_mask(item) or item._dims is None:
+        return 1
+    if not item._dims:
+        raise unsupported("A scalar boolean among other indices")
+    return len(item._dims)
+
+
+def _wrapped(index: Tensor, count: Any) -> Tensor:
+    if index.op.type == "Const" and isinstance(count, int):
+        value = index.op._node.attrs["value"]
+        if ((value < -count) | (value >= count)).any():
+            raise InvalidArgumentError(f"An index is out of bounds for a size of {count}.")
+    return select(index < 0, index + count, index)
+
+
+def _gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    dims = None if index._dims is None else static.splice(x._dims, axis, *index._dims)
+    return build("GatherV2", x, index, np.int32(axis), dims=dims)
+
+
+def _gather_points(x: Tensor, picks: Sequence[Tensor], axes: list[int], landing: int) -> Tensor:
+    """Index `axes` by `picks` together. Their broadcast shape lands at axis `landing`."""
+    leading = list(range(len(axes)))
+    if axes != leading:
+        x = moveaxis(x, axes, leading)
+    picks = broadcast_arrays(*picks)
+    shape = picks[0]._dims
+    dims = None if shape is None or x._dims is None else (*shape, *x._dims[len(axes) :])
+    result = build("GatherNd", x, build("Pack", *picks, axis=-1), dims=dims)
+    if not landing:
+        return result
+    rank = len(known_dims(picks[0]))
+    return moveaxis(result, range(rank), range(landing, landing + rank))
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: Any = None) -> Tensor:
+    x, axis = along(a, axis)
+    index = cast(as_tensor(_parsed(indices)), INT64)
+    return _gather(x, _wrapped(index, sizes.length(x, axis)), axis)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
+    x, axis = along(arr, axis)
+    index = as_tensor(indices)
+    rank = len(known_dims(index if x._dims is None else x))
+    grid = [
+        reshape(sizes.arange(0, sizes.length(x, other)), [-1] + [1] * (rank - 1 - other))
+        for other in range(rank)
+    ]
+    grid[axis] = index
+    return getitem(x, tuple(grid))
+
+
+@implements(np.repeat)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
+    x, axis = along(a, axis)
+    count = sizes.length(x, axis)
+    if isinstance(count, int) and not isinstance(repeats, Symbolic):
+        return take(x, np.repeat(np.arange(count), repeats), axis)
+    counts = build("BroadcastTo", vector(repeats), vector(count), dims=(None,))
+    places = sizes.arange(0, counts.sum())
+    return take(x, np.searchsorted(counts.cumsum(), places, "right"), axis)
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Tensor:
+    mask = as_tensor(a, BOOL)
+    return build("Where", mask, dims=(None, None if mask._dims is None else len(mask._dims)))
+
+
+@implements(np.nonzero)
+def nonzero(a: Any) -> tuple[Tensor, ...]:
+    x = as_tensor(a)
+    points = argwhere(x)
+    return tuple(points[:, axis] for axis in range(len(known_dims(x))))
+
+
+implements(np.flatnonzero)(lambda a: nonzero(ravel(a))[0])

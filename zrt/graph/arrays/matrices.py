@@ -1,0 +1,94 @@
+"""Parts of matrices, and linear algebra."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from zrt.graph.arrays import sizes
+from zrt.graph.arrays.promotion import probe, promoted
+from zrt.graph.arrays.shaping import broadcast_to, moveaxis, pad, squeeze
+from zrt.graph.arrays.ufuncs import select
+from zrt.graph.nodes import as_tensor, build, cast
+from zrt.graph.tensor import Tensor, implements
+
+
+def _offsets(rows: Any, columns: Any) -> Any:
+    """How far above the diagonal each element of a matrix lies."""
+    return as_tensor(sizes.arange(0, columns)) - as_tensor(sizes.arange(0, rows))[:, None]
+
+
+@implements(np.tril)
+def tril(m: Any, k: int = 0) -> Tensor:
+    x = as_tensor(m)
+    return select(_offsets(sizes.length(x, -2), sizes.length(x, -1)) <= k, x, 0)
+
+
+@implements(np.triu)
+def triu(m: Any, k: int = 0) -> Tensor:
+    x = as_tensor(m)
+    return select(_offsets(sizes.length(x, -2), sizes.length(x, -1)) >= k, x, 0)
+
+
+@implements(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    x = as_tensor(a)
+    if (axis1, axis2) != (0, 1):
+        x = moveaxis(x, (axis1, axis2), (0, 1))
+    x = x[max(-offset, 0) :, max(offset, 0) :]
+    count = np.minimum(sizes.length(x, 0), sizes.length(x, 1))
+    places = sizes.arange(0, count.item() if isinstance(count, np.generic) else count)
+    picked = x[places, places]
+    if picked._dims is not None:
+        return moveaxis(picked, 0, -1)
+    return build("Transpose", picked, np.roll(sizes.all_axes(picked), -1))
+
+
+@implements(np.trace)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+@implements(np.diag)
+def diag(v: Any, k: int = 0) -> Tensor:
+    x = as_tensor(v)
+    if len(sizes.known_dims(x)) != 1:
+        return diagonal(x, k)
+    count = sizes.length(x, 0) + abs(k)
+    by_column = pad(x, (max(k, 0), max(-k, 0)))
+    return select(_offsets(count, count) == k, by_column, 0)
+
+
+def _inexact(a: Any) -> Tensor:
+    x = as_tensor(a)
+    return cast(x, probe(np.linalg.inv, x))
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Tensor:
+    x = _inexact(a)
+    return build("MatrixInverse", x, dims=x._dims)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any) -> Tensor:
+    x = _inexact(a)
+    return build("Cholesky", x, dims=x._dims)
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Tensor:
+    x = _inexact(a)
+    return build("MatrixDeterminant", x, dims=x._dims and x._dims[:-2])
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Tensor:
+    matrix, right = promoted(_inexact(a), _inexact(b))
+    if len(sizes.known_dims(right)) == 1:
+        return squeeze(solve(matrix, right[:, None]), -1)
+    # The op does not broadcast. These empty slices do, at no cost.
+    batch = sizes.shape(matrix[..., :0, :0] + right[..., :0, :0])[:-2]
+    matrix, right = (broadcast_to(x, batch + sizes.shape(x)[-2:]) for x in (matrix, right))
+    return build("MatrixSolve", matrix, right, dims=right._dims)

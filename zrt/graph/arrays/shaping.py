@@ -1,0 +1,209 @@
+"""Functions that rearrange one array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from zrt.framework.errors import InvalidArgumentError
+from zrt.graph import static
+from zrt.graph.arrays import sizes
+from zrt.graph.arrays.sizes import known_dims, vector
+from zrt.graph.arrays.ufuncs import select
+from zrt.graph.nodes import as_tensor, build
+from zrt.graph.state import unsupported
+from zrt.graph.tensor import Tensor, implements
+
+
+@implements(np.reshape)
+def reshape(a: Any, shape: Any, order: str = "C") -> Tensor:
+    if order != "C":
+        raise unsupported(f"order={order!r}")
+    x, dims = as_tensor(a), sizes.dims_of(shape)
+    total = static.size(x._dims)
+    if dims is not None and total is not None and dims.count(None) < 2:
+        rest = math.prod(size for size in dims if size is not None)
+        if None in dims and rest:
+            dims = tuple(total // rest if size is None else size for size in dims)
+        if static.size(dims) not in (None, total):
+            raise InvalidArgumentError(f"Shape {x._dims} cannot be reshaped into {shape}.")
+    return build("Reshape", x, vector(shape), dims=dims)
+
+
+@implements(np.ravel)
+def ravel(a: Any, order: str = "C") -> Tensor:
+    return reshape(a, -1, order)
+
+
+def along(a: Any, axis: Any) -> tuple[Tensor, int]:
+    """A tensor and an axis of it. No axis means that of the flattened tensor."""
+    if axis is None:
+        return ravel(a), 0
+    x = as_tensor(a)
+    return x, static.axis_in(x._dims, axis)
+
+
+@implements(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Tensor:
+    x = as_tensor(a)
+    if axes is None:
+        return build("Transpose", x, sizes.all_axes(x)[::-1], dims=x._dims and x._dims[::-1])
+    listed = list(axes) if np.iterable(axes) else [axes]
+    dims = static.merge(x._dims, (None,) * len(listed)) or ()
+    order = static.axes_in(dims, listed)
+    return build("Transpose", x, vector(order), dims=tuple(dims[axis] for axis in order))
+
+
+@implements(np.swapaxes)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
+    x = as_tensor(a)
+    first, second = static.axis_in(x._dims, axis1), static.axis_in(x._dims, axis2)
+    if first == second:
+        return x
+    order = sizes.all_axes(x)
+    if x._dims is not None:
+        order[[first, second]] = second, first
+        return transpose(x, order)
+    one, other = order[first], order[second]
+    return build("Transpose", x, select(order == one, other, select(order == other, one, order)))
+
+
+@implements(np.matrix_transpose)
+def matrix_transpose(x: Any) -> Tensor:
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
+    x = as_tensor(a)
+    # Each axis of this empty array has its own number for a size.
+    numbered = np.broadcast_to(0, range(len(known_dims(x))))
+    return transpose(x, np.moveaxis(numbered, source, destination).shape)
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Tensor:
+    x = as_tensor(a)
+    added = len(axis) if isinstance(axis, tuple | list) else 1
+    # Outermost first, from either end, so that each lands where the result has it.
+    for index in sorted(static.axes_in(x._dims, axis, added), key=abs):
+        dims = None if x._dims is None else (*x._dims[:index], 1, *x._dims[index:])
+        x = build("ExpandDims", x, np.int32(index), dims=dims)
+    return x
+
+
+@implements(np.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Tensor:
+    x = as_tensor(a)
+    if axis is None:
+        is_known = x._dims is not None and None not in x._dims
+        return build(
+            "Squeeze", x, dims=tuple(n for n in known_dims(x) if n != 1) if is_known else None
+        )
+    axes, dims = static.axes_in(x._dims, axis), x._dims
+    if dims is not None:
+        if any(dims[index] not in (1, None) for index in axes):
+            raise InvalidArgumentError(f"Axis {axis} of shape {dims} does not have size 1.")
+        dims = tuple(size for index, size in enumerate(dims) if index not in axes)
+    return build("Squeeze", x, dims=dims, squeeze_dims=tuple(axes)) if axes else x
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Tensor:
+    x, dims = as_tensor(array), sizes.dims_of(shape)
+    static.merge(static.broadcast(x._dims, dims), dims)
+    return build("BroadcastTo", x, vector(shape), dims=dims)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
+    tensors = [as_tensor(arg) for arg in args]
+    dims = static.broadcast(*(tensor._dims for tensor in tensors))
+    shape = sizes.sizes_of(tensors[0])
+    for tensor in tensors[1:]:
+        shape = build("BroadcastArgs", shape, sizes.sizes_of(tensor))
+    return tuple(build("BroadcastTo", tensor, shape, dims=dims) for tensor in tensors)
+
+
+def at_least(a: Any, rank: int) -> Tensor:
+    """With axes of size 1 in front, if it has fewer than `rank`."""
+    x = as_tensor(a)
+    if x._dims is not None:
+        return expand_dims(x, list(range(rank - len(x._dims))))
+    shape = sizes.sizes_of(x)
+    return build("Reshape", x, vector(shape[:-rank], vector([1] * rank, shape)[-rank:]))
+
+
+implements(np.atleast_1d)(lambda a: at_least(a, 1))
+implements(np.atleast_2d)(lambda a: at_least(a, 2))
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Tensor:
+    x = as_tensor(m)
+    axes = sizes.all_axes(x) if axis is None else static.axes_in(x._dims, axis)
+    return build("ReverseV2", x, vector(axes), dims=x._dims)
+
+
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
+    x = as_tensor(a)
+    if axis is None:
+        return reshape(roll(ravel(x), shift, 0), sizes.shape(x))
+    axes = [static.axis_in(x._dims, item) for item in np.ravel(axis)]
+    return build("Roll", x, *broadcast_arrays(vector(shift), vector(axes)), dims=x._dims)
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Tensor:
+    counts = list(reps) if isinstance(reps, tuple | list | np.ndarray) else [reps]
+    x = at_least(A, len(counts))
+    if x.dtype == np.uint16:  # the one dtype that TensorFlow cannot tile
+        return as_tensor(tile(x.astype(np.int16), reps), x.dtype)
+    if x._dims is None:
+        return build("Tile", x, vector((sizes.sizes_of(x) * 0 + 1)[: -len(counts)], counts))
+    counts = [1] * (len(x._dims) - len(counts)) + counts
+    pairs = zip(x._dims, sizes.dims_of(counts) or (), strict=True)
+    return build("Tile", x, vector(counts), dims=tuple(static.size(pair) for pair in pairs))
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+    x = as_tensor(array)
+    if x._dims is None and np.ndim(pad_width) == 2 and len(pad_width) > 1:
+        x = build("Identity", x, dims=(None,) * len(pad_width))
+    widths = np.broadcast_to(pad_width, (len(known_dims(x)), 2)).astype(np.int64, casting="safe")
+    if (widths < 0).any():
+        raise InvalidArgumentError("pad_width cannot be negative.")
+    if mode not in _PAD_SOURCES and (mode != "constant" or np.ndim(constant_values)):
+        raise unsupported(f"mode={mode!r} with constant_values={constant_values!r}")
+    added = zip(known_dims(x), widths.sum(axis=1).tolist(), strict=True)
+    dims = tuple(None if size is None else size + extra for size, extra in added)
+    if mode == "constant":
+        return build("PadV2", x, widths, as_tensor(constant_values, x.dtype), dims=dims)
+    for axis, (before, after) in enumerate(widths.tolist()):
+        if before or after:
+            count = sizes.length(x, axis)
+            places = sizes.arange(-before, count + after)
+            x = x.take(_PAD_SOURCES[mode](places, count), axis)
+    return build("Identity", x, dims=dims)
+
+
+def _reflected(places: Any, count: Any) -> Any:
+    places %= np.maximum(2 * count - 2, 1)
+    return np.minimum(places, 2 * count - 2 - places)
+
+
+# Which element each place, within the array or outside it, is a copy of.
+_PAD_SOURCES: dict[str, Any] = {
+    "edge": lambda places, count: np.clip(places, 0, count - 1),
+    "wrap": lambda places, count: places % count,
+    "reflect": _reflected,
+    "symmetric": lambda places, count: np.minimum(places % (2 * count), ~places % (2 * count)),
+}

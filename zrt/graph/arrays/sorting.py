@@ -1,0 +1,81 @@
+"""Sorting and searching."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from zrt.framework.dtypes import INT32, INT64
+from zrt.framework.errors import InvalidArgumentError
+from zrt.graph.arrays import sizes
+from zrt.graph.arrays.indexing import slice_along
+from zrt.graph.arrays.joining import concatenate
+from zrt.graph.arrays.promotion import ordered, promoted, widened
+from zrt.graph.arrays.shaping import along, expand_dims, flip, reshape, squeeze, swapaxes
+from zrt.graph.arrays.ufuncs import select
+from zrt.graph.nodes import add_node, as_tensor, build, cast, each
+from zrt.graph.state import unsupported
+from zrt.graph.tensor import Tensor, implements
+
+
+def _key(x: Tensor) -> Tensor:
+    """Integers that compare as numpy sorts `x`: NaN last, and the two zeros equal."""
+    x = widened(ordered(x))
+    if x.dtype.kind != "f":
+        return x
+    bits = each("Bitcast", abs(x), type=np.dtype(f"i{x.dtype.itemsize}"))
+    return select(each("IsNan", x), np.iinfo(bits.dtype).max, select(x < 0, -bits, bits))
+
+
+def _order(x: Tensor) -> Tensor:
+    """A stable argsort of the last axis. TopKV2 descends, and keeps the order of equal values."""
+    count = sizes.length(x, -1)
+    inputs = [flip(_key(x), -1), as_tensor(count, INT32)]
+    indices = add_node("TopKV2", inputs, {"sorted": True}).outputs[1]
+    indices._dims = x._dims
+    return as_tensor(count - 1) - cast(flip(indices, -1), INT64)
+
+
+@implements(np.argsort)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+    x, axis = along(a, axis)
+    return swapaxes(_order(swapaxes(x, axis, -1)), axis, -1)
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+    x, axis = along(a, axis)
+    x = swapaxes(x, axis, -1)
+    rows = sizes.as_rows(x)
+    picked = build("GatherV2", rows, _order(rows), np.int32(1), batch_dims=1)
+    return swapaxes(reshape(picked, sizes.shape(x)), axis, -1)
+
+
+@implements(np.unique)
+def unique(ar: Any) -> Tensor:
+    x = sort(ar, None)
+    key = _key(x)
+    return concatenate([x[:1], x[1:][key[1:] != key[:-1]]])
+
+
+@implements(np.median)
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    if isinstance(axis, tuple) or (keepdims and axis is None):
+        raise unsupported(f"axis={axis} with keepdims={keepdims}")
+    x, axis = along(a, axis)
+    count, x = sizes.length(x, axis), sort(x, axis)
+    middle = slice_along(x, axis, (count - 1) // 2, count // 2 + 1).mean(axis)
+    last = squeeze(slice_along(x, axis, -1, None), axis)
+    result = select(last != last, np.nan, middle)
+    return expand_dims(result, axis) if keepdims else result
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
+    if side not in ("left", "right"):
+        raise InvalidArgumentError(f"side must be 'left' or 'right', not {side!r}.")
+    table, values = promoted(as_tensor(a), as_tensor(v))
+    op = "LowerBound" if side == "left" else "UpperBound"
+    found = build(op, _key(table)[None], _key(values).ravel()[None], out_type=INT64)
+    return reshape(found, sizes.shape(values))

@@ -1,0 +1,321 @@
+"""Operations, and symbolic tensors that numpy code can take for arrays."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import numpy as np
+
+from zrt.framework import dtypes
+from zrt.framework.dtypes import DType
+from zrt.framework.graph import Node, Output
+from zrt.graph import static
+from zrt.graph.state import USE_PY_FUNC, UnsupportedError, cited, on_behalf, unsupported
+from zrt.graph.static import Dims
+
+if TYPE_CHECKING:
+    from zrt.graph.frame import Frame
+    from zrt.graph.graph import Graph
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+Method = Callable[..., "Tensor"]
+
+_BUILDERS: dict[Any, Callable[..., Any]] = {}
+_OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple, range, str, bytes)
+PYTHON_NUMBERS = (int, float, complex)  # by exact type: np.float64 is a float, but not a weak one
+
+
+def implements(*functions: Any) -> Callable[[Builder], Builder]:
+    """Have these numpy functions call the decorated one when they are given a tensor."""
+
+    def register(builder: Builder) -> Builder:
+        _BUILDERS.update(dict.fromkeys(functions, builder))
+        return builder
+
+    return register
+
+
+@functools.cache
+def _builders() -> Mapping[Any, Callable[..., Any]]:
+    """Loaded on first use: a program that only runs graphs from files never needs them."""
+    importlib.import_module("zrt.graph.arrays")
+    return _BUILDERS
+
+
+def is_weak(value: Any) -> bool:
+    """Whether `value` takes the dtype of the arrays that it meets, as a Python number does."""
+    return value._weak if isinstance(value, Symbolic) else type(value) in PYTHON_NUMBERS
+
+
+class Operation:
+    """A node of a graph."""
+
+    __slots__ = ("_frame", "_node", "outputs")
+
+    def __init__(self, frame: Frame, node: Node) -> None:
+        self._frame = frame
+        self._node = node
+        self.outputs = [Tensor(self, port, dtype) for port, dtype in enumerate(node.types)]
+
+    @property
+    def graph(self) -> Graph:
+        return self._frame.graph
+
+    @property
+    def name(self) -> str:
+        """A node inside a cond or while_loop is marked, so that it names nothing outside."""
+        return self._node.name if self._frame.parent is None else f"<inner>/{self._node.name}"
+
+    @property
+    def type(self) -> str:
+        return self._node.op
+
+    @property
+    def device(self) -> str:
+        return self._node.device
+
+    def __repr__(self) -> str:
+        return f"<zrt operation '{self.name}' type={self.type}>"
+
+
+def _method(function: Callable[..., Any]) -> Method:
+    return lambda self, *args, **options: self._call(function, (self, *args), options)
+
+
+def _operator(ufunc: Callable[..., Any], reflected: bool = False) -> Method:
+    def method(self: Symbolic, *others: Any) -> Any:
+        if others and not isinstance(others[0], (Symbolic, *_OPERANDS)):
+            return NotImplemented
+        operands = (*others, self) if reflected else (self, *others)
+        result = self._call(ufunc, operands, {})
+        if self._weak and all(map(is_weak, others)):
+            for tensor in result if isinstance(result, tuple) else (result,):
+                tensor._weak = tensor.dtype != dtypes.BOOL
+        return result
+
+    return method
+
+
+def _in_place(plain: Method) -> Method:
+    def method(self: Symbolic, other: Any) -> Any:
+        result = plain(self, other)
+        # An array keeps its dtype under `+=`; a scalar is merely rebound.
+        if result is NotImplemented or self._weak or self._dims == ():
+            return result
+        fits = np.can_cast(result.dtype, self.dtype, "same_kind")
+        return result.astype(self.dtype) if fits else result
+
+    return method
+
+
+def _operators(ufunc: Callable[..., Any]) -> tuple[Method, Method, Method]:
+    return _operator(ufunc), _operator(ufunc, reflected=True), _in_place(_operator(ufunc))
+
+
+class Symbolic:
+    """What tensors and variables share: the surface of a numpy array."""
+
+    __slots__ = ("_dims", "_weak", "dtype")
+    dtype: DType
+    _dims: Dims
+    _weak: bool
+
+    @property
+    def graph(self) -> Graph:
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def _as_tensor(self) -> Tensor:
+        raise NotImplementedError
+
+    def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        def build() -> Any:
+            builder = _builders().get(function)
+            if builder is None:
+                raise unsupported("This function")
+            given = {k: v for k, v in options.items() if v is not None or k not in ("out", "dtype")}
+            try:
+                return builder(*args, **given)
+            except TypeError:
+                _check_arguments(builder, args, given)
+                raise
+
+        name = function.__name__
+        return on_behalf("Indexing" if name == "getitem" else f"numpy's {name}", self.graph, build)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return self._call(function, args, options)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if "out" in options:
+            raise unsupported("Writing a result into an array (write `a = a + x` for `a += x`)")
+        return self._call(ufunc if method == "__call__" else getattr(ufunc, method), args, options)
+
+    def get_shape(self) -> Dims:
+        """What is known of the shape before a run; None stands for what is not."""
+        return self._dims
+
+    @property
+    def shape(self) -> Any:
+        """A tuple in which a size not yet known is a tensor; a tensor, if the rank is not known."""
+        return self._call(np.shape, (self,), {})
+
+    @property
+    def ndim(self) -> Any:
+        return self._call(np.ndim, (self,), {})
+
+    @property
+    def size(self) -> Any:
+        return self._call(np.size, (self,), {})
+
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real = property(_method(np.real))
+    imag = property(_method(np.imag))
+
+    all, any = _method(np.all), _method(np.any)
+    sum, prod = _method(np.sum), _method(np.prod)
+    min, max = _method(np.min), _method(np.max)
+    argmin, argmax = _method(np.argmin), _method(np.argmax)
+    mean, std, var = _method(np.mean), _method(np.std), _method(np.var)
+    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
+    argsort, nonzero = _method(np.argsort), _method(np.nonzero)
+    astype, copy = _method(np.astype), _method(np.copy)
+    clip, round = _method(np.clip), _method(np.round)
+    diagonal, trace, dot = _method(np.diagonal), _method(np.trace), _method(np.dot)
+    flatten = ravel = _method(np.ravel)
+    repeat, take = _method(np.repeat), _method(np.take)
+    squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
+
+    def conj(self) -> Any:
+        return self._call(np.conjugate if self.dtype.kind == "c" else np.copy, (self,), {})
+
+    conjugate = conj
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return self._call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(operator.pow)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, reflected=True)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__: Callable[..., Any] = _operator(np.equal)
+    __ne__: Callable[..., Any] = _operator(np.not_equal)
+    # Hashes differ whenever objects do, so a dict never falls back on `==`.
+    __hash__ = object.__hash__
+
+    def __getitem__(self, key: Any) -> Tensor:
+        result: Tensor = self._call(operator.getitem, (self, key), {})
+        return result
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise unsupported("Assigning to elements (np.where(mask, new, old) often serves)")
+
+    def __len__(self) -> int:
+        if not self._dims or self._dims[0] is None:
+            raise self._no_value("length", "Use x.shape[0], or give the placeholder a shape.")
+        return self._dims[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        raise self._no_value(
+            "truth value", "Use zrt.cond, zrt.while_loop or np.where, and & | ~ for and, or, not."
+        )
+
+    def __index__(self) -> NoReturn:
+        raise self._no_value(
+            "value", f"For a shape, use np.zeros_like(x, shape=...) and its like. {USE_PY_FUNC}"
+        )
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise self._no_value(
+            "elements",
+            "Fetch it with Session.run; join tensors with np.stack; index an array by a tensor "
+            f"as zrt.constant(array)[i]. {USE_PY_FUNC}",
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise self._no_value("value to pickle", "Pass it to py_func as one of the inputs.")
+
+    def _no_value(self, what: str, advice: str) -> UnsupportedError:
+        return UnsupportedError(cited(f"{self!r} has no {what} while the graph is built. {advice}"))
+
+    if not TYPE_CHECKING:  # or every misspelt attribute would pass the type check
+
+        def __getattr__(self, name):
+            if name[:1] != "_" and hasattr(np.ndarray, name):
+                raise AttributeError(unsupported(f"ndarray.{name}").message)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        kind, dtype = type(self).__name__.lower(), dtypes.name_of(self.dtype)
+        shape = "unknown" if self._dims is None else self._dims
+        return f"<zrt {kind} '{self.name}' shape={shape} dtype={dtype}>"
+
+
+def _check_arguments(builder: Callable[..., Any], args: Any, options: dict[str, Any]) -> None:
+    try:
+        inspect.signature(builder).bind(*args, **options)
+    except TypeError as error:
+        raise unsupported(f"This form of the call ({error})") from None
+
+
+class Tensor(Symbolic):
+    """One output of an operation. It has a value only while a session runs the graph."""
+
+    __slots__ = ("_output", "op")
+
+    def __init__(self, op: Operation, port: int, dtype: DType) -> None:
+        self.op = op
+        self.dtype = dtype
+        self._output = Output(op._node.name, port)
+        self._dims = None
+        self._weak = False
+
+    @property
+    def graph(self) -> Graph:
+        return self.op._frame.graph
+
+    @property
+    def name(self) -> str:
+        return f"{self.op.name}:{self._output.port}"
+
+    @property
+    def device(self) -> str:
+        return self.op.device
+
+    def set_shape(self, shape: Any) -> None:
+        """Promise a shape, for the functions that need to know it. No run checks it."""
+        self._dims = on_behalf(
+            "set_shape", None, lambda: static.merge(self._dims, static.parse(shape))
+        )
+
+    def _as_tensor(self) -> Tensor:
+        return self

@@ -1,0 +1,166 @@
+"""Variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from zrt.framework import dtypes
+from zrt.framework.dtypes import DType
+from zrt.framework.shapes import Shape
+from zrt.graph import nodes, static
+from zrt.graph.frame import OWN_NAME
+from zrt.graph.graph import Graph, default_graph
+from zrt.graph.sources import constant, group
+from zrt.graph.state import UnsupportedError, cited, on_behalf, setting
+from zrt.graph.tensor import Operation, Symbolic, Tensor
+
+
+class Variable(Symbolic):
+    """A value that lasts from run to run. Each expression that uses it reads it afresh."""
+
+    __slots__ = ("_fetched", "handle", "initial_value", "initializer")
+
+    def __init__(
+        self,
+        initial_value: Any,
+        trainable: bool | None = None,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        """`trainable` is accepted for TensorFlow's sake, and has no effect."""
+        wanted = None if dtype is None else dtypes.as_dtype(dtype)
+        # Made inside a cond or a loop, it still belongs to the whole graph.
+        with setting(frame=None, controls=()):
+            value = initial_value() if callable(initial_value) else initial_value
+            on_behalf("zrt.Variable", nodes.graph_of(value), lambda: self._add(value, wanted, name))
+
+    def _add(self, value: Any, dtype: DType | None, name: str | None) -> None:
+        first = (
+            nodes.strict_tensor(value, dtype) if nodes.graph_of(value) else constant(value, dtype)
+        )
+        self.initial_value = first
+        self.dtype, self._dims, self._weak = first.dtype, first._dims, False
+        attrs = {"dtype": self.dtype, "shape": Shape.of(self._dims), "shared_name": OWN_NAME}
+        [self.handle] = nodes.add_node("VarHandleOp", (), attrs, name or "Variable").outputs
+        self.initializer = self._write("AssignVariableOp", self.initial_value, "Assign")
+        self._fetched = self._as_tensor()
+        self.graph._variables[self.handle.op.name] = self
+
+    @property
+    def graph(self) -> Graph:
+        return self.handle.graph
+
+    @property
+    def name(self) -> str:
+        return self.handle.name
+
+    @property
+    def device(self) -> str:
+        return self.handle.device
+
+    def read_value(self) -> Tensor:
+        """The value, read once the control dependencies now in force have run."""
+        return self._as_tensor()
+
+    def assign(self, value: Any, *, name: str | None = None, read_value: bool = True) -> Any:
+        """A tensor that sets the variable and gives its new value; or just the operation."""
+        return self._update("AssignVariableOp", value, name, read_value)
+
+    def assign_add(self, delta: Any, *, name: str | None = None, read_value: bool = True) -> Any:
+        return self._update("AssignAddVariableOp", delta, name, read_value)
+
+    def assign_sub(self, delta: Any, *, name: str | None = None, read_value: bool = True) -> Any:
+        return self._update("AssignSubVariableOp", delta, name, read_value)
+
+    def _update(self, op: str, value: Any, name: str | None, read_value: bool) -> Any:
+        def build() -> Any:
+            tensor = nodes.fitted_tensor(value, self.dtype)
+            static.merge(self._dims, tensor._dims)
+            if not read_value:
+                return self._write(op, tensor, op, name)
+            with setting(controls=(self._write(op, tensor, op),)):
+                return self._read(name)
+
+        return on_behalf(f"Updating variable '{self.handle.op.name}'", self.graph, build)
+
+    def _write(self, op: str, value: Tensor, role: str, name: str | None = None) -> Operation:
+        with setting(device=self.device):
+            return nodes.add_node(op, [self.handle, value], {}, name or self._inner_name(role))
+
+    def _read(self, name: str | None = None) -> Tensor:
+        with setting(graph=self.graph, device=self.device):
+            [tensor] = nodes.add_node(
+                "ReadVariableOp",
+                [self.handle],
+                {"dtype": self.dtype},
+                name or self._inner_name("Read"),
+            ).outputs
+        tensor._dims = self._dims
+        return tensor
+
+    def _inner_name(self, role: str) -> str:
+        return f"{self.handle.op.name}/{role}"
+
+    def _as_tensor(self) -> Tensor:
+        return self._read()
+
+    def _as_graph_element(self) -> Tensor:
+        return self._fetched
+
+    def _refuse_in_place(self, other: Any) -> NoReturn:
+        raise UnsupportedError(
+            cited("`+=` and its like would not change a variable. Use assign or assign_add.")
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = _refuse_in_place
+    __imod__ = __ipow__ = __imatmul__ = __iand__ = __ior__ = __ixor__ = _refuse_in_place
+    __ilshift__ = __irshift__ = _refuse_in_place
+
+
+def global_variables_initializer() -> Operation:
+    """An operation that initialises every variable that the default graph has so far.
+
+    A variable that starts from others gets their initial values, not what they held before.
+    """
+    variables = dict(default_graph()._variables)
+    outputs: dict[Operation, list[Tensor]] = {}
+    starts: dict[str, Tensor] = {}
+    writes = []
+    with setting(frame=None):
+        for name, variable in variables.items():
+            starts[name] = _with_reads_replaced(variable.initial_value, starts, outputs)
+            if starts[name] is variable.initial_value:
+                writes.append(variable.initializer)
+            else:
+                writes.append(variable.assign(starts[name], read_value=False))
+    return group(writes, name="init")
+
+
+def _with_reads_replaced(
+    tensor: Tensor, values: Mapping[str, Tensor], outputs: dict[Operation, list[Tensor]]
+) -> Tensor:
+    """`tensor`, made anew from `values` wherever it reads a variable. `outputs` is the memo."""
+    operations = tensor.graph._top.operations
+    pending = [tensor.op]
+    while pending:
+        operation = pending[-1]
+        node = operation._node
+        sources = [operations[source.node] for source in node.inputs]
+        if operation in outputs:
+            pending.pop()
+        elif node.op == "ReadVariableOp" and not node.controls and sources[0].name in values:
+            outputs[operation] = [values[sources[0].name]]
+        elif node.op.endswith("Merge"):  # a loop from a file, whose cycle has no end to walk to
+            outputs[operation] = operation.outputs
+        elif unseen := [source for source in sources if source not in outputs]:
+            pending += unseen
+        elif all(outputs[source] is source.outputs for source in sources):
+            outputs[operation] = operation.outputs
+        else:
+            inputs = [outputs[op][edge.port] for op, edge in zip(sources, node.inputs, strict=True)]
+            with setting(device=node.device):
+                outputs[operation] = nodes.add_node(node.op, inputs, node.attrs).outputs
+    is_unchanged = outputs[tensor.op] is tensor.op.outputs
+    return tensor if is_unchanged else outputs[tensor.op][tensor._output.port]

@@ -1,0 +1,1 @@
+"""Turning a worker's partition into Python code."""

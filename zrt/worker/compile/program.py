@@ -1,0 +1,112 @@
+"""A worker's share of a plan, made ready to run: blocks of units that pass values through slots.
+
+Each reader of a value has its own slot and empties it, so the value lives no longer than it must.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from zrt.analysis.placement.segments import Cutter, Pace, Segment, prerequisites
+from zrt.framework.graph import Body, Graph, Node, Output
+from zrt.worker.compile.codegen import LIVENESS_PORT, BodyFacts, Generator
+
+Slots = Sequence[int]
+
+
+@dataclass(slots=True)
+class Unit:
+    """A segment's code; or a receive or control-flow node, which the executor carries out."""
+
+    node: Node
+    blocking: bool
+    successors: list[int]
+    code: Callable[..., None] | None = None
+    inputs: Slots = ()  # data first, then the liveness of control inputs
+    outputs: Sequence[Slots] = ()  # by port, with liveness last
+    blocks: Sequence[Block] = ()  # the branches, or the cond and the body
+
+
+@dataclass(slots=True)
+class Block:
+    """A body that can wait."""
+
+    units: list[Unit]
+    waits: list[int]  # for how many others each unit waits
+    first: list[Unit]  # those that wait for none
+    slots: list[Any]  # as they are at the start
+    args: Sequence[Slots]
+    results: Slots
+    doubtful: list[tuple[int, str]]  # the results that may be dead, with their names
+
+
+class Program:
+    def __init__(self, graph: Graph, *, traced: bool = False, safe: bool = True) -> None:
+        self._functions = graph.functions
+        self._cutter = Cutter(graph.functions, safe=safe)
+        self._generator = Generator(graph.functions, self._cutter, traced=traced)
+        self.module = self._generator.module
+        self.main = self._block(graph.main)
+
+    def __del__(self) -> None:
+        self.module.close()
+
+    def _block(self, body: Body) -> Block:
+        facts = BodyFacts(body)
+        segments = self._cutter.cut(body)
+        slots: list[Any] = []
+        readers: dict[Output, list[int]] = {}
+
+        def reserve(value: Output) -> int:
+            readers.setdefault(value, []).append(len(slots))
+            slots.append(facts.static.get(value))
+            return len(slots) - 1
+
+        wanted = [_outside_values(segment, facts) for segment in segments]
+        taken = [[reserve(value) for value in values] for values in wanted]
+        results = [reserve(result) for result in body.results]
+        units: list[Unit] = []
+        for segment, values, inputs in zip(segments, wanted, taken, strict=True):
+            unit = Unit(segment.nodes[0], segment.pace is Pace.BLOCKING, [])
+            outputs = [
+                Output(node.name, port)
+                for node in segment.nodes
+                for port in (*range(len(node.types)), LIVENESS_PORT)
+            ]
+            if segment.pace is Pace.WAITING:
+                unit.inputs = inputs
+                unit.outputs = [readers.get(output, ()) for output in outputs]
+                unit.blocks = [self._block(self._functions[f]) for f in _functions_of(unit.node)]
+            else:
+                given = {output: readers[output] for output in outputs if output in readers}
+                sources = dict(zip(values, inputs, strict=True))
+                unit.code = self._generator.segment(segment, facts, sources, given)
+            units.append(unit)
+        needs = prerequisites(segments)
+        for index, before in enumerate(needs):
+            for earlier in before:
+                units[earlier].successors.append(index)
+        return Block(
+            units,
+            waits=[len(before) for before in needs],
+            first=[unit for unit, before in zip(units, needs, strict=True) if not before],
+            slots=slots,
+            args=[readers.get(Output(arg), ()) for arg in body.args],
+            results=results,
+            doubtful=[(i, str(r)) for i, r in enumerate(body.results) if r.node in facts.dead],
+        )
+
+
+def _outside_values(segment: Segment, facts: BodyFacts) -> list[Output]:
+    needs = [value for node in segment.nodes for value in facts.needs(node)]
+    if segment.pace is Pace.WAITING:
+        return needs
+    inside = {node.name for node in segment.nodes}
+    return [v for v in dict.fromkeys(needs) if v.node not in inside and v not in facts.static]
+
+
+def _functions_of(node: Node) -> list[str]:
+    keys = {"If": ("then_branch", "else_branch"), "While": ("cond", "body")}.get(node.op)
+    return [node.attrs[key].name for key in keys] if keys else list(node.function_names())
