@@ -12,7 +12,7 @@ from zrt.analysis.control_flow.inline import inline_calls
 from zrt.analysis.control_flow.lower_refs import lower_refs
 from zrt.analysis.optimize.prune import Signature, prune
 from zrt.analysis.optimize.simplify import simplify
-from zrt.analysis.placement.partition import Share, Task, partition
+from zrt.analysis.placement.partition import Partition, Task, partition
 from zrt.analysis.placement.place import Devices, place_bodies
 from zrt.framework.errors import UnimplementedError
 from zrt.framework.graph import Graph
@@ -25,7 +25,7 @@ _BUILT_IN_OPS = frozenset({"Switch", "_SwitchN", "Merge", "ControlTrigger", "If"
 @dataclasses.dataclass(frozen=True)
 class Plan:
     graph: Graph  # before partitioning; its args are the feeds and its results the fetches
-    shares: dict[Task, Share]
+    partitions: dict[Task, Partition]
 
 
 def stages(

@@ -11,7 +11,7 @@ import numpy as np
 from zrt.framework.dtypes import STRING, Array, DType
 from zrt.framework.errors import InvalidArgumentError
 
-_MOST_ELEMENTS = (1 << 63) - 1
+_MAX_ELEMENTS = (1 << 63) - 1
 
 
 def check_rank(value: Array, rank: int, name: str) -> None:
@@ -53,7 +53,7 @@ def sizes(value: Array, name: str) -> tuple[int, ...]:
     dims = vector(value, name)
     if min(dims, default=0) < 0:
         raise InvalidArgumentError(f"{name} must not hold negative sizes, but is {dims}.")
-    if math.prod(dims) > _MOST_ELEMENTS:
+    if math.prod(dims) > _MAX_ELEMENTS:
         raise InvalidArgumentError(f"{name} is {dims}, which has too many elements.")
     return tuple(dims)
 

@@ -46,7 +46,7 @@ def invoke(node: Node, inputs: Sequence[Any], context: Context | None = None) ->
         with np.errstate(all="ignore"):
             returned = op.kernel(*group(op.inputs, node.attrs, inputs), **keywords)
     except Exception as error:
-        raise blame(node, error) from error
+        raise node_error(node, error) from error
     values = (returned,) if len(op.outputs) == 1 else returned or ()
     return [
         as_tensor(item)
@@ -55,7 +55,7 @@ def invoke(node: Node, inputs: Sequence[Any], context: Context | None = None) ->
     ]
 
 
-def blame(node: Node, error: BaseException) -> errors.OpError:
+def node_error(node: Node, error: BaseException) -> errors.OpError:
     """The error to report when running `node` raised `error`."""
     if isinstance(error, errors.OpError):
         if error.node is not None:

@@ -56,9 +56,9 @@ def loads(target):
     """What each worker holds."""
     deadline = Deadline.after(30)
     with connect(target) as connection, connection.call() as call:
-        workers = {worker.address: worker.task for worker in connection.roster(deadline).workers}
-        connection.post.send(list(workers), messages.Describe(call.id, connection.address))
-        return [letter.message.body for letter in call.wait(workers, deadline)]
+        workers = {worker.address: worker.task for worker in connection.status(deadline).workers}
+        connection.endpoint.send(list(workers), messages.Describe(call.id, connection.address))
+        return [envelope.message.body for envelope in call.wait(workers, deadline)]
 
 
 def eventually(condition, seconds=20):

@@ -26,7 +26,7 @@ import zmq
 import zrt
 from tools.two_hosts import FAR_IP, NEAR_IP, RAY_ADDRESS, TwoHosts, sandboxed, why_not
 from zrt.cluster.gateway_main import HEAP_SETTINGS
-from zrt.connection.status import survey
+from zrt.connection.status import status_report
 
 STREAM_PIECES = 64 << 10, 256 << 10, 1 << 20
 ZRT = "zrt, worker to worker"
@@ -129,7 +129,9 @@ def time_object_store(size: int, repeats: int) -> dict[str, Cost]:
 @contextlib.contextmanager
 def two_workers() -> Iterator[tuple[zrt.RayCluster, str, str]]:
     with zrt.RayCluster(2, address=RAY_ADDRESS, placement_strategy="spread") as cluster:
-        tasks = {worker.host: worker.task for worker in survey(cluster.target).roster.workers}
+        tasks = {
+            worker.host: worker.task for worker in status_report(cluster.target).status.workers
+        }
         yield cluster, tasks[NEAR_IP], tasks[FAR_IP]
 
 

@@ -14,15 +14,15 @@ import zmq
 
 from zrt.framework.errors import CancelledError
 from zrt.transport import wire
-from zrt.transport.envelope import Letter
+from zrt.transport.envelope import Envelope
 from zrt.transport.shm import memory
 
 _SPIN_SECONDS = 300e-6
 # A yield that takes this long gave the core to a busy process, which a sleeper would preempt.
 _CROWDED_SECONDS = 1e-3
 _NO_SPIN_SECONDS = 0.05
-_LONGEST_POLL_SECONDS = 3600.0
-_LOAN_CHECKS = 4
+_MAX_POLL_SECONDS = 3600.0
+_LEASE_CHECKS = 4
 _EVENTS, _READABLE, _NO_WAIT = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT)
 _log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Inbox:
         self._socket = socket
         self._decode = decoder.decode
         self._on_close = on_close
-        self._loans = memory.current().loans
+        self._leases = memory.current().leases
         self._reading = threading.RLock()
         self._closing = threading.RLock()
         self._closed = False
@@ -51,8 +51,8 @@ class Inbox:
         self._poller.register(socket.fileno(), select.POLLIN)
         self._poller.register(self._wake, select.POLLIN)
 
-    def receive(self, timeout: float | None = None, *, spin: bool = False) -> Letter | None:
-        """The next letter, or None after `timeout` seconds. Raises CancelledError once closed.
+    def receive(self, timeout: float | None = None, *, spin: bool = False) -> Envelope | None:
+        """The next envelope, or None after `timeout` seconds. Raises CancelledError once closed.
 
         With `spin`, poll for a moment before sleeping: a quick answer then comes much sooner.
         """
@@ -63,8 +63,8 @@ class Inbox:
             while not self._closed:
                 # The socket's descriptor signals only changes, so ask the socket before waiting.
                 if self._socket.get(_EVENTS) & _READABLE:  # type: ignore[operator]
-                    if (letter := self._read()) is not None:
-                        return letter
+                    if (envelope := self._read()) is not None:
+                        return envelope
                     if time.monotonic() > deadline and timeout:
                         return None
                 elif not self._wait(spin_until, deadline):
@@ -72,7 +72,7 @@ class Inbox:
         raise CancelledError(f"The inbox {self.address} is closed.")
 
     def fileno(self) -> int:
-        """Becomes readable when a letter comes, provided that `receive` last gave None."""
+        """Becomes readable when an envelope comes, provided that `receive` last gave None."""
         return self._socket.fileno()
 
     def close(self) -> None:
@@ -101,16 +101,16 @@ class Inbox:
                 self._crowded_until = now + _NO_SPIN_SECONDS
         if now >= deadline:
             return False
-        self._loans.collect(_LOAN_CHECKS)
-        poll(None if deadline == math.inf else 1000 * min(deadline - now, _LONGEST_POLL_SECONDS))
+        self._leases.collect(_LEASE_CHECKS)
+        poll(None if deadline == math.inf else 1000 * min(deadline - now, _MAX_POLL_SECONDS))
         return True
 
-    def _read(self) -> Letter | None:
+    def _read(self) -> Envelope | None:
         frame = self._socket.recv(_NO_WAIT)
-        if self._loans.by_slot:
-            self._loans.collect(_LOAN_CHECKS)
+        if self._leases.by_slot:
+            self._leases.collect(_LEASE_CHECKS)
         try:
-            return Letter(*self._decode(frame))
+            return Envelope(*self._decode(frame))
         except wire.MalformedFrameError as error:
             _log.warning("Dropped a message of %d bytes to %s: %s", len(frame), self.address, error)
             return None

@@ -42,7 +42,7 @@ class _Watch:
     callbacks: list[Callable[[], None]]
 
 
-class Lifelines:
+class PeerWatcher:
     def __init__(self) -> None:
         self._listeners: dict[str, socket.socket] = {}
         self._watchers: dict[socket.socket, socket.socket] = {}  # Each with its listener.
@@ -50,7 +50,7 @@ class Lifelines:
         self._due: list[Callable[[], None]] = []
         self._closed = False
         self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        self._thread = threading.Thread(target=self._run, name="zrt-lifelines", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="zrt-peer-watch", daemon=True)
         self._thread.start()
 
     def listen(self, path: str, prepare: Callable[[], object]) -> None:
@@ -63,16 +63,16 @@ class Lifelines:
             listener.listen(socket.SOMAXCONN)
             undo.pop_all()
             self._listeners[path] = listener
-            self._rouse()
+            self._wake_thread()
 
-    def hang_up(self, path: str) -> None:
+    def stop_listening(self, path: str) -> None:
         with _lock:
             if (listener := self._listeners.pop(path, None)) is not None:
                 for watcher in [end for end, via in self._watchers.items() if via is listener]:
                     del self._watchers[watcher]
                     watcher.close()
                 listener.close()
-                self._rouse()
+                self._wake_thread()
 
     def watch(self, path: str, on_gone: Callable[[], None]) -> Peer | None:
         """Who listens at the path. If nobody does, `on_gone` is not called."""
@@ -88,19 +88,19 @@ class Lifelines:
                 peer = end.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
                 watch = _Watch(path, Peer(*_CREDENTIALS.unpack(peer)), [])
                 self._watches[end] = watch
-            self._rouse()
+            self._wake_thread()
             watch.callbacks.append(on_gone)
             return watch.peer
 
     def call_soon(self, callback: Callable[[], None]) -> None:
         with _lock:
             self._due.append(callback)
-            self._rouse()
+            self._wake_thread()
 
-    def silence(self) -> None:
+    def stop_callbacks(self) -> None:
         """Call nobody back from now on, and end the thread."""
         with _lock:
-            self._rouse()
+            self._wake_thread()
             self._closed = True
         if self._thread is not threading.current_thread():
             self._thread.join()
@@ -117,7 +117,7 @@ class Lifelines:
             if wake >= 0:
                 os.close(wake)
 
-    def _rouse(self) -> None:
+    def _wake_thread(self) -> None:
         if not self._closed:
             os.eventfd_write(self._wake, 1)
 
@@ -135,13 +135,13 @@ class Lifelines:
             with _lock:
                 with contextlib.suppress(BlockingIOError):
                     os.eventfd_read(self._wake)
-                stuck = [end for end in ready if not self._attend(end)]
+                stuck = [end for end in ready if not self._handle_ready(end)]
                 due, self._due = self._due, []
             self._call(due)
             if stuck:
                 time.sleep(_ACCEPT_RETRY_SECONDS)
 
-    def _attend(self, end: socket.socket) -> bool:
+    def _handle_ready(self, end: socket.socket) -> bool:
         """Deal with a ready socket. Returns False if it cannot be done for now."""
         if end in self._watches:
             self._due += self._watches.pop(end).callbacks

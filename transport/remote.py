@@ -1,4 +1,4 @@
-"""What a post says to its host's gateway, which carries all that is for other hosts."""
+"""What an endpoint says to its host's gateway, which carries all that is for other hosts."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from zrt.transport.inbox import Inbox
 GATEWAY_INBOX = "gateway"
 
 
-class Order(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
+class GatewayMessage(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
     pass
 
 
-class Forward(Order, frozen=True):
+class Forward(GatewayMessage, frozen=True):
     """A message on its way. Its tensors travel beside it."""
 
     sender: str
@@ -29,29 +29,29 @@ class Forward(Order, frozen=True):
     compress: bool = False
 
 
-class Recall(Order, frozen=True):
+class CancelSends(GatewayMessage, frozen=True):
     """Send no more of the tensors of these messages."""
 
     sender: str
     tag: int
 
 
-class Watch(Order, frozen=True):
+class Watch(GatewayMessage, frozen=True):
     address: str
     reply_to: str
 
 
-class Vanished(Order, frozen=True):
+class PeerGone(GatewayMessage, frozen=True):
     """The answer to `Watch`."""
 
     address: str
 
 
-class Quit(Order, frozen=True):
+class Quit(GatewayMessage, frozen=True):
     pass
 
 
-ToGateway: TypeAlias = Forward | Recall | Watch | Vanished | Quit
+ToGateway: TypeAlias = Forward | CancelSends | Watch | PeerGone | Quit
 
 
 def as_body(message: msgspec.Struct | msgspec.Raw) -> msgspec.Raw:
@@ -59,7 +59,7 @@ def as_body(message: msgspec.Struct | msgspec.Raw) -> msgspec.Raw:
 
 
 class RemoteWatches:
-    """A post's watches on other hosts' inboxes. The gateway reports to `inbox`."""
+    """An endpoint's watches on other hosts' inboxes. The gateway reports to `inbox`."""
 
     def __init__(self, inbox: Inbox, call_soon: Callable[[Callable[[], None]], Any]) -> None:
         self.address = inbox.address
@@ -91,5 +91,5 @@ class RemoteWatches:
 
     def _listen(self, inbox: Inbox) -> None:
         with contextlib.suppress(CancelledError):
-            while letter := inbox.receive():
-                self._fire(letter.message.address)
+            while envelope := inbox.receive():
+                self._fire(envelope.message.address)

@@ -1,9 +1,9 @@
 """The wire format. A message is one ZeroMQ frame, which holds one msgpack array:
 
-    [version, body, tensors, ticket]
+    [version, body, tensors, lease_id]
 
 The body is one element, so a relay can take it as `msgspec.Raw` and send it on undecoded. Each
-tensor is `Dense`, `Strings` or `Shared`. The ticket names the loan that covers the shared ones.
+tensor is `Dense`, `Strings` or `Shared`. The lease_id names the lease that covers the shared ones.
 In its place, a `Loss` says why a relay could not pass the tensors on.
 """
 
@@ -18,11 +18,11 @@ import numpy as np
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
-from zrt.transport.shm.leases import Ticket
-from zrt.transport.shm.mappings import Place
+from zrt.transport.shm.leases import LeaseId
+from zrt.transport.shm.mappings import BlockRef
 
 VERSION = 1
-MOST_FRAME_BYTES = (4 << 30) - 1
+MAX_FRAME_BYTES = (4 << 30) - 1
 
 _NUMBERS = {
     dtype: dtypes.to_enum(dtype) for dtype in dtypes.BY_NAME.values() if not dtype.hasobject
@@ -47,7 +47,7 @@ class Shared(msgspec.Struct, tag=2, array_like=True, gc=False):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
-    place: Place
+    ref: BlockRef
 
     def view(self, block: Array) -> Array:
         return np.ndarray(self.shape, _DTYPES[self.dtype], block, self.offset, self.strides)
@@ -88,8 +88,8 @@ def inline(tensor: Array) -> Entry:
     return Dense(number, tensor.shape, data)
 
 
-def shared(tensor: Array, place: Place, offset: int) -> Entry:
-    return Shared(_number_of(tensor.dtype), tensor.shape, tensor.strides, offset, place)
+def shared(tensor: Array, ref: BlockRef, offset: int) -> Entry:
+    return Shared(_number_of(tensor.dtype), tensor.shape, tensor.strides, offset, ref)
 
 
 def _strings_of(tensor: Array) -> list[bytes]:
@@ -103,9 +103,9 @@ def _strings_of(tensor: Array) -> list[bytes]:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_FRAME_BYTES:
+    if size > MAX_FRAME_BYTES:
         raise ResourceExhaustedError(
-            f"A message of {size} bytes passes the limit of {MOST_FRAME_BYTES}. "
+            f"A message of {size} bytes passes the limit of {MAX_FRAME_BYTES}. "
             "Split its strings, or its tensors that cannot go by shared memory."
         )
 
@@ -113,22 +113,22 @@ def _check_size(size: int) -> None:
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def encode(message: object, entries: list[Entry], ticket: Ticket | Loss | None) -> bytes:
-    frame = _encode((VERSION, message, entries, ticket))
-    if len(frame) > MOST_FRAME_BYTES:
+def encode(message: object, entries: list[Entry], lease_id: LeaseId | Loss | None) -> bytes:
+    frame = _encode((VERSION, message, entries, lease_id))
+    if len(frame) > MAX_FRAME_BYTES:
         _check_size(len(frame))
     return frame
 
 
 class Decoder:
     def __init__(self, message_type: Any) -> None:
-        layout = _ThisVersion, message_type, list[Entry], Ticket | Loss | None
+        layout = _ThisVersion, message_type, list[Entry], LeaseId | Loss | None
         self._decode = msgspec.msgpack.Decoder(GenericAlias(tuple, layout)).decode
 
-    def decode(self, frame: bytes) -> tuple[Any, list[Any], Ticket | Loss | None]:
-        """The body, the tensors and the ticket. Shared tensors are left as their descriptors."""
+    def decode(self, frame: bytes) -> tuple[Any, list[Any], LeaseId | Loss | None]:
+        """The body, the tensors and the lease_id. Shared tensors are left as their descriptors."""
         try:
-            _, message, tensors, ticket = self._decode(frame)
+            _, message, tensors, lease_id = self._decode(frame)
             for index, entry in enumerate(tensors):
                 if type(entry) is Dense:
                     flat = np.frombuffer(entry.data, _DTYPES[entry.dtype])
@@ -137,11 +137,11 @@ class Decoder:
                 elif type(entry) is Strings:
                     tensors[index] = np.array(entry.items, object).reshape(entry.shape)
                     tensors[index].flags.writeable = False
-                elif ticket is None or entry.dtype not in _DTYPES:
-                    raise ValueError("a shared tensor lacks its loan or its dtype")
+                elif lease_id is None or entry.dtype not in _DTYPES:
+                    raise ValueError("a shared tensor lacks its lease or its dtype")
         except (msgspec.DecodeError, ValueError, KeyError, RecursionError) as error:
             raise MalformedFrameError(_diagnose(frame, error)) from None
-        return message, tensors, ticket
+        return message, tensors, lease_id
 
 
 def _diagnose(frame: bytes, error: Exception) -> str:

@@ -12,11 +12,11 @@ FRAME_OPS = frozenset({"Enter", "Exit", "LoopCond", "NextIteration"})
 
 
 @dataclass(eq=False)
-class Frame:
+class LoopFrame:
     """`nodes` has the frame's own Enters and Exits, and nothing of the frames inside it."""
 
     name: str = ""
-    parent: Frame | None = None
+    parent: LoopFrame | None = None
     depth: int = 0
     nodes: dict[str, Node] = field(default_factory=dict)
 
@@ -24,11 +24,11 @@ class Frame:
         return f"in loop '{self.name}'" if self.parent else "outside any loop"
 
 
-def find_frames(body: Body) -> list[Frame]:
+def find_frames(body: Body) -> list[LoopFrame]:
     """Each frame after the one that holds it. The first is the outermost, which is no loop."""
-    root = Frame()
-    frames: dict[tuple[Frame, str], Frame] = {}
-    output_frames: dict[str, Frame] = {}
+    root = LoopFrame()
+    frames: dict[tuple[LoopFrame, str], LoopFrame] = {}
+    output_frames: dict[str, LoopFrame] = {}
     order = topological_order(body.nodes)
     for node in order:
         known = (output_frames[name] for name in node.predecessors() if name in output_frames)
@@ -54,15 +54,15 @@ def find_frames(body: Body) -> list[Frame]:
     return [root, *frames.values()]
 
 
-def _inner_frame(enter: Node, parent: Frame, name: str) -> Frame:
+def _inner_frame(enter: Node, parent: LoopFrame, name: str) -> LoopFrame:
     if parent.depth == MAX_NESTING:
         raise UnimplementedError(
             f"Node {enter.describe()} nests loops more than {MAX_NESTING} deep.", enter.name
         )
-    return Frame(name, parent, parent.depth + 1)
+    return LoopFrame(name, parent, parent.depth + 1)
 
 
-def _check_inputs(node: Node, output_frames: dict[str, Frame]) -> None:
+def _check_inputs(node: Node, output_frames: dict[str, LoopFrame]) -> None:
     sources = node.predecessors()
     for name in sources[1:]:
         first, other = output_frames[sources[0]], output_frames[name]

@@ -13,7 +13,7 @@ from enum import Flag, auto
 
 import numpy as np
 
-from zrt.analysis.control_flow.frames import FRAME_OPS, Frame, find_frames
+from zrt.analysis.control_flow.frames import FRAME_OPS, LoopFrame, find_frames
 from zrt.analysis.facts.bodies import (
     SCALAR_PREDICATE_ATTR,
     Library,
@@ -64,7 +64,7 @@ def _refusal(node: Node, reason: str) -> UnimplementedError:
 class _Loop:
     """A frame whose inner frames are Whiles already."""
 
-    def __init__(self, frame: Frame, namer: Namer) -> None:
+    def __init__(self, frame: LoopFrame, namer: Namer) -> None:
         self._nodes = nodes = frame.nodes
         self._namer = namer
         self._enters = [node for node in nodes.values() if node.op == "Enter"]

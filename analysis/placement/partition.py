@@ -30,7 +30,7 @@ Task = str
 
 
 @dataclass(frozen=True)
-class Share:
+class Partition:
     """One worker's part of a plan."""
 
     graph: Graph
@@ -38,7 +38,7 @@ class Share:
     fetches: tuple[int, ...]  # the plan's fetches that are its results
 
 
-def partition(graph: Graph) -> dict[Task, Share]:
+def partition(graph: Graph) -> dict[Task, Partition]:
     """Split a placed graph in which each function has one caller."""
     whole = _Whole(graph)
     main = graph.main
@@ -47,15 +47,15 @@ def partition(graph: Graph) -> dict[Task, Share]:
     for index, result in enumerate(main.results):
         task = splitter.home_of(result) or task_of(main.nodes[result.node].device)
         wanted.setdefault(task, {})[index] = splitter.bring(result, task)
-    shares: dict[Task, Share] = {}
+    partitions: dict[Task, Partition] = {}
     for task in sorted(splitter.nodes):
         feeds = tuple(i for i, arg in enumerate(main.args) if arg in splitter.nodes[task])
         results = wanted.get(task, {})
-        body = splitter.share(task, [main.args[i] for i in feeds], list(results.values()))
-        functions = {**graph.functions, **whole.function_shares.get(task, {})}
+        body = splitter.body_of(task, [main.args[i] for i in feeds], list(results.values()))
+        functions = {**graph.functions, **whole.function_partitions.get(task, {})}
         part = Graph(body, reachable_functions(body, functions), graph.producer)
-        shares[task] = Share(part, feeds, tuple(results))
-    return shares
+        partitions[task] = Partition(part, feeds, tuple(results))
+    return partitions
 
 
 def _floats(node: Node) -> bool:
@@ -69,7 +69,7 @@ class _Whole:
 
     graph: Graph
     edges: itertools.count[int] = field(default_factory=lambda: itertools.count(START_EDGE + 1))
-    function_shares: dict[Task, dict[str, Body]] = field(default_factory=dict)
+    function_partitions: dict[Task, dict[str, Body]] = field(default_factory=dict)
     _surveys: dict[str, tuple[frozenset[Task], bool]] = field(default_factory=dict)
 
     def survey(self, node: Node) -> tuple[frozenset[Task], bool]:
@@ -116,7 +116,7 @@ class _Splitter:
             unchanged = (inputs, controls) == (node.inputs, node.controls)
             self._put(task, node if unchanged else node._replace(inputs=inputs, controls=controls))
 
-    def share(self, task: Task, args: list[str], results: list[Output]) -> Body:
+    def body_of(self, task: Task, args: list[str], results: list[Output]) -> Body:
         nodes = {**{arg: self._body.nodes[arg] for arg in args}, **self.nodes.get(task, {})}
         return Body(nodes, tuple(args), tuple(results))
 
@@ -260,7 +260,7 @@ def _split_branches(whole: _Whole, node: Node, tasks: list[Task]) -> _Ports:
             if any(b.args[i] in splitters[name].nodes.get(task, ()) for name, b in bodies.items())
         ]
         for name, body in bodies.items():
-            whole.function_shares.setdefault(task, {})[name] = splitters[name].share(
+            whole.function_partitions.setdefault(task, {})[name] = splitters[name].body_of(
                 task, [body.args[i] for i in taken], [results[name][i] for i in given]
             )
         ports[task] = [0, *(i + 1 for i in taken)], given
@@ -297,9 +297,11 @@ def _split_loop(whole: _Whole, node: Node, tasks: list[Task]) -> _Ports:
         carried = [
             i for i in range(len(body.args)) if carries(task, i) or (task == leader and i in unused)
         ]
-        shares = whole.function_shares.setdefault(task, {})
-        shares[cond_name] = test.share(task, [cond.args[i] for i in carried], [verdicts[task]])
-        shares[body_name] = turn.share(
+        partitions = whole.function_partitions.setdefault(task, {})
+        partitions[cond_name] = test.body_of(
+            task, [cond.args[i] for i in carried], [verdicts[task]]
+        )
+        partitions[body_name] = turn.body_of(
             task,
             [body.args[i] for i in carried],
             [results.get(i, body.results[i]) for i in carried],

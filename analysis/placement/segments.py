@@ -21,7 +21,7 @@ _MAX_SEGMENT_NODES = 2000
 _ANCESTORS_REMEMBERED = 64
 
 
-class Pace(enum.IntEnum):
+class BlockingKind(enum.IntEnum):
     """How long a node can take."""
 
     PROMPT = 0  # it only computes
@@ -31,7 +31,7 @@ class Pace(enum.IntEnum):
 
 class Segment(NamedTuple):
     nodes: tuple[Node, ...]
-    pace: Pace
+    kind: BlockingKind
 
 
 def is_static(node: Node) -> bool:
@@ -55,30 +55,30 @@ class _Gate:
         return cls(known if len(known) <= _ANCESTORS_REMEMBERED else gates)
 
 
-class Cutter:
+class Segmenter:
     """Cuts the bodies of one graph. `safe=False` leaves out the cuts for resource safety."""
 
     def __init__(self, functions: Mapping[str, Body], *, safe: bool = True) -> None:
         self._functions = functions
         self._safe = safe
-        self._paces: dict[str, Pace] = {}
+        self._kinds: dict[str, BlockingKind] = {}
 
-    def pace_of(self, node: Node) -> Pace:
+    def kind_of(self, node: Node) -> BlockingKind:
         if node.op == "_Recv":
-            return Pace.WAITING
+            return BlockingKind.WAITING
         if node.op not in ("If", "Case", "While"):
-            return Pace.BLOCKING if OPS[node.op].blocking else Pace.PROMPT
-        inner = max(map(self._pace_within, node.function_names()))
-        return max(inner, Pace.BLOCKING if node.op == "While" else Pace.PROMPT)
+            return BlockingKind.BLOCKING if OPS[node.op].blocking else BlockingKind.PROMPT
+        inner = max(map(self._kind_within, node.function_names()))
+        return max(inner, BlockingKind.BLOCKING if node.op == "While" else BlockingKind.PROMPT)
 
-    def _pace_within(self, function: str) -> Pace:
-        if function not in self._paces:
-            paces = [
-                Pace.WAITING if OPS[node.op].blocking else self.pace_of(node)
+    def _kind_within(self, function: str) -> BlockingKind:
+        if function not in self._kinds:
+            kinds = [
+                BlockingKind.WAITING if OPS[node.op].blocking else self.kind_of(node)
                 for node in self._functions[function].nodes.values()
             ]
-            self._paces[function] = max(paces, default=Pace.PROMPT)
-        return self._paces[function]
+            self._kinds[function] = max(kinds, default=BlockingKind.PROMPT)
+        return self._kinds[function]
 
     def cut(self, body: Body) -> list[Segment]:
         """The segments of a body, each after those it needs. Args and static nodes are in none."""
@@ -103,14 +103,14 @@ class Cutter:
             if access in (Access.WRITE, Access.MODIFY):
                 next_read = level + 1
             levels[node.name] = level, next_read
-            if self.pace_of(node) is Pace.PROMPT:
+            if self.kind_of(node) is BlockingKind.PROMPT:
                 gates[node.name] = gate
                 members.setdefault((gate, level), []).append(node)
             else:
                 gates[node.name] = _Gate.behind(frozenset([gate]))
                 members[node.name, level] = [node]
         segments = [
-            Segment(tuple(nodes[start : start + _MAX_SEGMENT_NODES]), self.pace_of(nodes[0]))
+            Segment(tuple(nodes[start : start + _MAX_SEGMENT_NODES]), self.kind_of(nodes[0]))
             for nodes in members.values()
             for start in range(0, len(nodes), _MAX_SEGMENT_NODES)
         ]

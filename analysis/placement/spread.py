@@ -23,7 +23,7 @@ _SHAPED_BY_FIRST_INPUT = ("Fill", "Random", "StatelessRandom", "TruncatedNormal"
 
 
 @dataclass
-class _Lane:
+class _Chain:
     """A chain of work on one device. Its first heavy successor stays; later ones fork off."""
 
     device: str
@@ -35,33 +35,33 @@ class Spreader:
     """It remembers its choices, so that a graph can grow without being looked at again."""
 
     def __init__(self) -> None:
-        self._lanes: dict[str, _Lane] = {}
+        self._chains: dict[str, _Chain] = {}
         self._elements: dict[str, float] = {}
-        self._turns = itertools.count()
+        self._round_robin = itertools.count()
 
     def spread(self, graph: Graph, choices: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
         """Pick one of its choices for each of these top-level nodes. The others have a device."""
         for name in choices if self._elements else ():  # left by an extension that was dropped
-            self._lanes.pop(name, None)
+            self._chains.pop(name, None)
             self._elements.pop(name, None)
         chosen = {name: options[0] for name, options in choices.items() if len(options) == 1}
         if len(chosen) == len(choices):
             return chosen
         order = self._order(graph.main, choices)
-        heavy, lanes = self._heavy_nodes(graph, order), self._lanes
+        heavy, chains = self._heavy_nodes(graph, order), self._chains
         for node in order:
             options = choices[node.name]
-            upstream = [lanes[s.node] for s in node.inputs if s.node in lanes]
-            lane = max(upstream, key=lambda lane: lane.depth, default=None)
+            upstream = [chains[s.node] for s in node.inputs if s.node in chains]
+            chain = max(upstream, key=lambda chain: chain.depth, default=None)
             if node.name in heavy:
-                lane = self._heavy_lane(lane, options)
-            elif lane is None and len(options) > 1:
+                chain = self._heavy_chain(chain, options)
+            elif chain is None and len(options) > 1:
                 continue  # it has no data to stay with, so it follows its consumer
-            elif lane is None or lane.device not in options:
-                depth = -1 if _is_state(node, graph.main) else lane.depth if lane else 0
-                lane = _Lane(options[0], depth)
-            lanes[node.name] = lane
-            chosen[node.name] = lane.device
+            elif chain is None or chain.device not in options:
+                depth = -1 if _is_state(node, graph.main) else chain.depth if chain else 0
+                chain = _Chain(options[0], depth)
+            chains[node.name] = chain
+            chosen[node.name] = chain.device
         for node in reversed(order):
             device = chosen.setdefault(node.name, choices[node.name][0])
             for name in node.predecessors():
@@ -70,28 +70,28 @@ class Spreader:
         return chosen
 
     def _order(self, body: Body, names: Collection[str]) -> list[Node]:
-        """These nodes, after their inputs. Earlier nodes that they read are given a lane."""
+        """These nodes, after their inputs. Earlier nodes that they read are given a chain."""
         nodes = {name: body.nodes[name] for name in names}
         earlier = {p for node in nodes.values() for p in node.predecessors() if p not in nodes}
         for name in earlier:
             node, nodes[name] = body.nodes[name], Node(name, "NoOp")
-            self._lanes.setdefault(name, _Lane(node.device, -1 if _is_state(node, body) else 0))
+            self._chains.setdefault(name, _Chain(node.device, -1 if _is_state(node, body) else 0))
             self._elements.setdefault(name, _elements_made(node, body))
         return [node for node in topological_order(nodes) if node.name not in earlier]
 
-    def _heavy_lane(self, lane: _Lane | None, options: tuple[str, ...]) -> _Lane:
+    def _heavy_chain(self, chain: _Chain | None, options: tuple[str, ...]) -> _Chain:
         workers = list({task_of(device): device for device in reversed(options)}.values())[::-1]
-        if lane is None or lane.depth < 0 or lane.device not in options:
-            device = workers[next(self._turns) % len(workers)]
-        elif lane.heavy_successors:
-            home = [task_of(worker) for worker in workers].index(task_of(lane.device))
-            device = workers[(home + lane.heavy_successors) % len(workers)]
+        if chain is None or chain.depth < 0 or chain.device not in options:
+            device = workers[next(self._round_robin) % len(workers)]
+        elif chain.heavy_successors:
+            home = [task_of(worker) for worker in workers].index(task_of(chain.device))
+            device = workers[(home + chain.heavy_successors) % len(workers)]
         else:
-            device = lane.device
-        if lane is None:
-            return _Lane(device, 1)
-        lane.heavy_successors += 1
-        return _Lane(device, max(lane.depth, 0) + 1)
+            device = chain.device
+        if chain is None:
+            return _Chain(device, 1)
+        chain.heavy_successors += 1
+        return _Chain(device, max(chain.depth, 0) + 1)
 
     def _heavy_nodes(self, graph: Graph, order: list[Node]) -> set[str]:
         """Users' functions, and heavy ops whose operands may be large."""

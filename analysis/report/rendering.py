@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zrt.analysis.placement.segments import Cutter, prerequisites
+from zrt.analysis.placement.segments import Segmenter, prerequisites
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, FunctionRef, Graph, Node, topological_order
 from zrt.framework.text import escaped
 
-_MOST_ELEMENTS_SHOWN = 4
-_LONGEST_ATTR = 60
-_LONGEST_LABEL = 120
+_MAX_ELEMENTS_SHOWN = 4
+_MAX_ATTR = 60
+_MAX_LABEL = 120
 _TRANSFER_STYLE = 'color="#d62728", fontcolor="#d62728", penwidth=2, label="transfer"'
 
 
@@ -32,22 +32,24 @@ def listings(graphs: Mapping[str, Graph], *, segmented: bool = False) -> list[Li
     """The bodies of each task's graph."""
     found = []
     for task, graph in graphs.items():
-        cutter = Cutter(graph.functions)
+        segmenter = Segmenter(graph.functions)
         for function, body in [(None, graph.main), *graph.functions.items()]:
-            groups = _segments(body, cutter) if segmented else {"": topological_order(body.nodes)}
+            groups = (
+                _segments(body, segmenter) if segmented else {"": topological_order(body.nodes)}
+            )
             found.append(Listing(task, function, body, groups))
     return found
 
 
-def _segments(body: Body, cutter: Cutter) -> dict[str, Sequence[Node]]:
-    segments = cutter.cut(body)
+def _segments(body: Body, segmenter: Segmenter) -> dict[str, Sequence[Node]]:
+    segments = segmenter.cut(body)
     inside = {node.name for segment in segments for node in segment.nodes}
     groups: dict[str, Sequence[Node]] = {
         "": [n for n in body.nodes.values() if n.name not in inside]
     }
     for number, (segment, needs) in enumerate(zip(segments, prerequisites(segments), strict=True)):
         after = f", after {', '.join(map(str, sorted(needs)))}" if needs else ""
-        groups[f"segment {number} ({segment.pace.name.lower()}{after})"] = segment.nodes
+        groups[f"segment {number} ({segment.kind.name.lower()}{after})"] = segment.nodes
     return groups
 
 
@@ -73,7 +75,7 @@ def _node_text(node: Node) -> str:
     defaults = {"T", "dtype"} if node.types else set()  # the outputs' types say as much
     operands = [*map(str, node.inputs), *(f"^{name}" for name in node.controls)]
     operands += [
-        f"{key}={_shortened(_attr_text(value), _LONGEST_ATTR)}"
+        f"{key}={_shortened(_attr_text(value), _MAX_ATTR)}"
         for key, value in sorted(node.attrs.items())
         if key not in defaults
     ]
@@ -83,9 +85,9 @@ def _node_text(node: Node) -> str:
 
 def _attr_text(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_attr_text, value[:_LONGEST_ATTR]))}]"
+        return f"[{', '.join(map(_attr_text, value[:_MAX_ATTR]))}]"
     if isinstance(value, np.ndarray):
-        is_small = 0 < value.size <= _MOST_ELEMENTS_SHOWN
+        is_small = 0 < value.size <= _MAX_ELEMENTS_SHOWN
         return str(value.tolist()) if is_small else f"<shape {list(value.shape)}>"
     if isinstance(value, FunctionRef):
         return value.name
@@ -146,5 +148,5 @@ def _edges(parts: Sequence[Listing], ids: Mapping[tuple[int, str], str]) -> Iter
 
 def _quoted(*lines: str) -> str:
     special = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    safe = (escaped(_shortened(line, _LONGEST_LABEL)).translate(special) for line in lines)
+    safe = (escaped(_shortened(line, _MAX_LABEL)).translate(special) for line in lines)
     return '"' + "\\n".join(safe) + '"'

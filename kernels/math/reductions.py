@@ -27,7 +27,7 @@ from zrt.kernels.math.precision import (
 from zrt.kernels.registry import kernel
 
 _SHARE = 1 << 19  # elements
-_MOST_SHARES = 64
+_MAX_SHARES = 64
 _SHORT_SUM = 4096  # a longer one needs pairwise addition to stay accurate
 
 _REDUCTION: dict[str, Any] = {
@@ -79,7 +79,7 @@ def _reduce_in_shares(ufunc: np.ufunc, x: Array, axes: Axes, dtype: DType) -> An
     """Where the cuts fall depends on the array alone, so no thread count changes the rounding."""
     axis = max(range(x.ndim), key=lambda axis: abs(x.strides[axis]) * (x.shape[axis] > 1))
     length = x.shape[axis]
-    step = max(_SHARE * length // x.size, length // _MOST_SHARES, 1)
+    step = max(_SHARE * length // x.size, length // _MAX_SHARES, 1)
     if axis in axes:
         # The partial results are reduced in turn, and must be much smaller than the input.
         step = max(step, 64 // math.prod([x.shape[other] for other in axes if other != axis]))

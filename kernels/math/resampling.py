@@ -16,7 +16,7 @@ from zrt.kernels.registry import kernel
 
 Choice = TypeVar("Choice")
 
-_LEAST_WEIGHT = 1e-35
+_MIN_WEIGHT = 1e-35
 _WARP_INPUTS = ["images: dtype", "transforms: float32", "output_shape: int32"]
 _ZERO = np.array(0, FLOAT32)
 
@@ -66,7 +66,7 @@ def _resample(images: Array, axis: int, centres: Array, spread: Any, kernel_type
     sources = first + np.arange(taps)[:, None]
     weights = weigh(abs((sources.astype(FLOAT32) + 0.5 - centres) * (1 / spread)))
     totals = weights.sum(axis=0)
-    usable = (abs(totals) >= _LEAST_WEIGHT) & (centres >= 0) & (centres <= length)
+    usable = (abs(totals) >= _MIN_WEIGHT) & (centres >= 0) & (centres <= length)
     weights = np.where(usable, weights / totals, 0).astype(FLOAT32)
     result = np.zeros((*images.shape[:axis], centres.size, *images.shape[axis + 1 :]), FLOAT32)
     for source, weight in zip(sources, weights, strict=True):

@@ -16,7 +16,7 @@ import numpy as np
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import OpError
 from zrt.framework.graph import Node
-from zrt.kernels.invoke import blame, invoke
+from zrt.kernels.invoke import invoke, node_error
 from zrt.kernels.nn.convolution import Convolution
 from zrt.kernels.nn.convolving import convolve
 from zrt.kernels.nn.epilogue import NO_EPILOGUE, Epilogue
@@ -78,7 +78,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Layer:
-    product: Node  # takes the blame for operands that do not fit each other
+    product: Node  # takes the node_error for operands that do not fit each other
     convolution: Convolution
     steps: tuple[Step, ...]
 
@@ -94,7 +94,7 @@ def run_layer(operands: Sequence[Array], *, layer: Layer) -> Array:
         check_rank("filter", filters, layout.rank)
         window, grouped = convolution.fit(images.shape, filters.shape)
     except OpError as error:
-        raise blame(layer.product, error) from error
+        raise node_error(layer.product, error) from error
     shape = output_shape(len(images), window, grouped[-1])
     epilogue = NO_EPILOGUE
     apart: list[tuple[Step, list[Array]]] = []

@@ -15,7 +15,7 @@ from zrt.kernels.parallel import for_each
 from zrt.kernels.registry import kernel
 
 _PART_BYTES = 1 << 19
-_LEAST_SAFE_SUM = 1e-3  # under it, terms that matter to the result could have underflowed
+_MIN_SAFE_SUM = 1e-3  # under it, terms that matter to the result could have underflowed
 
 
 def _by_rows(compute: Callable[[Array, Array], None], logits: Array) -> Array:
@@ -37,7 +37,7 @@ def _by_rows(compute: Callable[[Array, Array], None], logits: Array) -> Array:
 def _probabilities(rows: Array, out: Array) -> None:
     # Shifting by each row's maximum costs as much as all the rest, and is seldom needed.
     sums = np.exp(rows, out=out).sum(axis=1, keepdims=True)
-    if not (sums.min() > _LEAST_SAFE_SUM and sums.max() < np.inf):
+    if not (sums.min() > _MIN_SAFE_SUM and sums.max() < np.inf):
         np.subtract(rows, rows.max(axis=1, keepdims=True), out=out)
         sums = np.exp(out, out=out).sum(axis=1, keepdims=True)
     out /= sums

@@ -10,7 +10,7 @@ from zrt.analysis.graphdef.exporting import export_graph
 from zrt.analysis.graphdef.importing import import_graph
 from zrt.analysis.optimize.prune import Signature
 from zrt.analysis.placement.place import Devices, place
-from zrt.analysis.placement.segments import Cutter, Pace, prerequisites
+from zrt.analysis.placement.segments import BlockingKind, Segmenter, prerequisites
 from zrt.analysis.planner import make_plan
 from zrt.framework.devices import task_of
 from zrt.framework.graph import topological_order
@@ -62,7 +62,7 @@ def test_a_tensor_is_sent_to_a_worker_once_and_a_constant_never():
         node("b", "MatMul", "a", "c", device="/task:1"),
         node("d", "MatMul", "c", "a", device="/task:1"),
     ]
-    shares = plan(nodes, ["b:0", "d:0"], feeds=["x:0"]).shares
+    shares = plan(nodes, ["b:0", "d:0"], feeds=["x:0"]).partitions
     sent = [
         n.attrs["source"]
         for s in shares.values()
@@ -121,15 +121,17 @@ def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
 @given(programs())
 def test_a_segment_has_one_set_of_blocking_ancestors_and_no_incompatible_pair(program):
     nodes, names = program
-    for share in plan(nodes, targets=names, feeds=["x:0"], optimize=False).shares.values():
-        body, cutter = share.graph.main, Cutter({})
-        segments = cutter.cut(body)
+    for share in plan(nodes, targets=names, feeds=["x:0"], optimize=False).partitions.values():
+        body, segmenter = share.graph.main, Segmenter({})
+        segments = segmenter.cut(body)
         assert all(max(needs, default=-1) < i for i, needs in enumerate(prerequisites(segments)))
 
         blockers = {}
         for found in topological_order(body.nodes):
             before = found.predecessors()
-            direct = {n for n in before if cutter.pace_of(body.nodes[n]) is not Pace.PROMPT}
+            direct = {
+                n for n in before if segmenter.kind_of(body.nodes[n]) is not BlockingKind.PROMPT
+            }
             blockers[found.name] = frozenset(direct.union(*(blockers[n] for n in before)))
         assert all(len({blockers[n.name] for n in segment.nodes}) == 1 for segment in segments)
 
@@ -149,4 +151,4 @@ def test_a_very_deep_graph_needs_no_recursion():
     chain = [node(f"n{i + 1}", "Neg", f"n{i}", f"^n{i}") for i in range(5000)]
     made = plan([placeholder("n0"), *reversed(chain)], ["n5000:0"], feeds=["n0:0"])
     (share,) = made.shares.values()
-    assert sum(len(s.nodes) for s in Cutter({}).cut(share.graph.main)) == 5000
+    assert sum(len(s.nodes) for s in Segmenter({}).cut(share.graph.main)) == 5000

@@ -14,7 +14,7 @@ import pytest
 
 import zrt
 from tests.graph_defs import eventually, traced, transfers
-from zrt.connection.status import survey
+from zrt.connection.status import status_report
 from zrt.transport.tcp.network import Keys
 
 ROOT = Path(__file__).parents[2]
@@ -128,8 +128,8 @@ def wait_on_a_queue(target):
 
 
 def activity(target):
-    roster, loads = survey(target)
-    return roster.sessions, *(
+    status, loads = status_report(target)
+    return status.sessions, *(
         sum(getattr(load, what) for load in loads.values()) for what in ("steps", "plans")
     )
 
@@ -181,7 +181,7 @@ def test_two_clients_stream_through_a_bounded_queue_in_flat_memory(tmp_path, ove
 
 
 def test_status_shows_the_workers_and_one_that_does_not_answer(server):
-    stopped = survey(server.target).roster.workers[1].pid
+    stopped = status_report(server.target).status.workers[1].pid
     with zrt.Session(server.target, one()):
         os.kill(stopped, signal.SIGSTOP)
         try:
@@ -236,7 +236,7 @@ def test_an_open_or_damaged_connection_file_is_refused(tcp, tmp_path, change, mo
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "grpc"])
-def test_an_endpoint_that_nobody_answers_fails_and_leaves_nothing(scheme):
+def test_an_url_that_nobody_answers_fails_and_leaves_nothing(scheme):
     threads = set(threading.enumerate())
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
@@ -272,7 +272,7 @@ def is_alive(process):
 
 def test_the_server_ends_with_an_error_when_its_master_dies():
     with serving() as server:
-        os.kill(survey(server.target).roster.master_pid, signal.SIGKILL)
+        os.kill(status_report(server.target).status.master_pid, signal.SIGKILL)
         assert server.wait() == 1
         assert "The master (pid" in server.stderr.read()
 

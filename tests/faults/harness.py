@@ -84,8 +84,8 @@ def load_of(cluster, number):
     """What one worker holds. The others need not answer."""
     deadline = Deadline.after(PATIENCE)
     with connect(cluster.target) as connection, connection.call() as call:
-        address = connection.roster(deadline).workers[number].address
-        connection.post.send(address, messages.Describe(call.id, connection.address))
+        address = connection.status(deadline).workers[number].address
+        connection.endpoint.send(address, messages.Describe(call.id, connection.address))
         return call.wait({address: task(number)}, deadline)[0].message.body
 
 

@@ -64,7 +64,7 @@ def test_too_many_sessions_are_refused_until_one_closes(launch):
         ("Open sessions", service.MAX_SESSIONS),
         ("Steps in flight", run.MAX_STEPS_IN_FLIGHT),
         ("A worker's failed starts", worker_set.MAX_DEATHS_A_MINUTE),
-        ("Unread messages", leases.MOST_LOANS),
+        ("Unread messages", leases.MAX_LEASES),
         ("Plans that", remote_session.MAX_CACHED_PLANS),
     ],
 )

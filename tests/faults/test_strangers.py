@@ -30,7 +30,7 @@ def damaged_frames():
     header = messages.Header(1, 2, "local/nobody")
     bodies = [
         messages.Start(header, (0,)),
-        messages.Deliver(header, 0, (), messages.Cargo.OBJECT),
+        messages.Deliver(header, 0, (), messages.PayloadKind.OBJECT),
         messages.Register(3, "nowhere", 4, False),
         messages.Extend(5, "local/../x", 6, 0, messages.Settings(), ("a", "b")),
         messages.MakePlan(7, "local/nobody", 8, 9, (), ("x",), ()),
@@ -75,7 +75,7 @@ def test_damaged_messages_harm_no_process(victim, session):
 def test_a_peer_that_announces_an_oversized_message_or_speaks_no_zeromq_is_dropped(victim, session):
     greeting = b"\xff" + bytes(8) + b"\x7f\3\0" + b"NULL".ljust(52, b"\0")
     ready = b"\4\x1a\5READY\x0bSocket-Type\0\0\0\4PUSH"
-    oversized = greeting + ready + b"\2" + (wire.MOST_FRAME_BYTES + 1).to_bytes(8)
+    oversized = greeting + ready + b"\2" + (wire.MAX_FRAME_BYTES + 1).to_bytes(8)
     for path in inbox_paths(victim):
         for data in (oversized, greeting + b"\4\5hello"):
             with socket.socket(socket.AF_UNIX) as peer, contextlib.suppress(ConnectionError):
@@ -91,8 +91,10 @@ def test_a_message_that_a_worker_cannot_handle_fails_its_step(victim, session):
     x, y = relay()
     call = session.make_callable(y, [x])
     with connect(victim.target) as connection, connection.call() as request:
-        worker = connection.roster(Deadline.after(PATIENCE)).workers[0].address
-        connection.post.send(worker, messages.Register(request.id, connection.address, 1, False))
+        worker = connection.status(Deadline.after(PATIENCE)).workers[0].address
+        connection.endpoint.send(
+            worker, messages.Register(request.id, connection.address, 1, False)
+        )
         with pytest.raises(errors.OpError, match="task:0"):
             request.wait({worker: "the worker"}, Deadline.after(PATIENCE))
     plan = call._plan

@@ -25,7 +25,7 @@ from zrt.proto.meta_graph_pb2 import SavedModel
 pytestmark = pytest.mark.timeout(60)
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 
-MOST_BYTES = 32 << 20
+MAX_BYTES = 32 << 20
 EXTREMES = [0, 1, -1, 7, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
 FRAGMENTS = [b"\0", b"\xff" * 9 + b"\x01", b"{", b"}", b'"', b"\\", b"[", b"-1", b"9" * 30]
 splices = st.lists(
@@ -63,7 +63,7 @@ def result_or_typed_error():
     try:
         with contextlib.suppress(OpError):
             yield
-        assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
+        assert tracemalloc.get_traced_memory()[1] < MAX_BYTES
     finally:
         tracemalloc.stop()
 

@@ -9,7 +9,7 @@ from tests.transport.peer import Peer, Side
 
 @pytest.fixture
 def folder():
-    with tempfile.TemporaryDirectory(prefix="post") as name:
+    with tempfile.TemporaryDirectory(prefix="endpoint") as name:
         yield Path(name)
 
 
@@ -17,7 +17,7 @@ def folder():
 def here(folder):
     side = Side(folder, "here")
     yield side
-    side.post.close()
+    side.endpoint.close()
 
 
 @pytest.fixture

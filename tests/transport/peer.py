@@ -1,4 +1,4 @@
-"""A second process with a post of its own, which runs the functions that a test hands it."""
+"""A second process with an endpoint of its own, which runs the functions that a test hands it."""
 
 import os
 import pickle
@@ -11,7 +11,7 @@ from pathlib import Path
 import cloudpickle
 import msgspec
 
-from zrt.transport.endpoint import Post
+from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import memory
 
 MIB = 1 << 20
@@ -23,18 +23,18 @@ class Note(msgspec.Struct, tag=True):
 
 
 class Side:
-    """One party: a post, an inbox, and room for what it keeps."""
+    """One party: an endpoint, an inbox, and room for what it keeps."""
 
     def __init__(self, folder, name):
-        self.post = Post(Path(folder))
-        self.inbox = self.post.inbox(name, Note)
+        self.endpoint = Endpoint(Path(folder))
+        self.inbox = self.endpoint.inbox(name, Note)
         self.address = self.inbox.address
         self.kept = []
 
     def send(self, to, *tensors, **options):
         """Send, and say how each tensor went."""
-        shipments = self.post.send(to, Note(), tensors, **options)
-        return [(shipment.route, shipment.copies) for shipment in shipments]
+        stats = self.endpoint.send(to, Note(), tensors, **options)
+        return [(stats.route, stats.copies) for stats in stats]
 
     def receive(self):
         return self.inbox.receive(PATIENCE)

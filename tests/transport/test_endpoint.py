@@ -14,7 +14,7 @@ import zmq
 from tests.transport.peer import MIB, PATIENCE, Note, Side, arena_files, eventually
 from zrt.framework import errors
 from zrt.transport import wire
-from zrt.transport.endpoint import Post
+from zrt.transport.endpoint import Endpoint
 
 
 def test_an_empty_inbox_times_out(here):
@@ -25,14 +25,14 @@ def test_an_empty_inbox_times_out(here):
 def test_each_threads_messages_arrive_whole_and_in_order(here):
     def write(thread):
         for number in range(500):
-            here.post.send(here.address, Note(number), [np.int32(thread)])
+            here.endpoint.send(here.address, Note(number), [np.int32(thread)])
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(4)))
     seen = [[], [], [], []]
     for _ in range(2000):
-        letter = here.inbox.receive(PATIENCE, spin=True)
-        seen[letter.open()[0]].append(letter.message.number)
+        envelope = here.inbox.receive(PATIENCE, spin=True)
+        seen[envelope.open()[0]].append(envelope.message.number)
     assert seen == [list(range(500))] * 4
 
 
@@ -40,20 +40,20 @@ def test_a_stopped_receiver_blocks_no_sender_and_loses_nothing(here, spawn):
     peer = spawn()
     peer.process.send_signal(signal.SIGSTOP)
     for number in range(5000):
-        here.post.send(peer.address, Note(number), [np.zeros(256)])
+        here.endpoint.send(peer.address, Note(number), [np.zeros(256)])
     peer.process.send_signal(signal.SIGCONT)
     numbers = peer.do(lambda side: [side.receive().message.number for _ in range(5000)])
     assert numbers == list(range(5000))
 
 
 def test_a_relay_passes_the_body_on_undecoded(here):
-    relay = here.post.inbox("relay", msgspec.Raw)
-    here.post.send(relay.address, Note(7), [np.arange(MIB)])
-    letter = relay.receive(PATIENCE)
-    here.post.send(here.address, letter.message, letter.open())
-    letter = here.receive()
-    assert letter.message == Note(7)
-    np.testing.assert_array_equal(letter.open()[0], np.arange(MIB))
+    relay = here.endpoint.inbox("relay", msgspec.Raw)
+    here.endpoint.send(relay.address, Note(7), [np.arange(MIB)])
+    envelope = relay.receive(PATIENCE)
+    here.endpoint.send(here.address, envelope.message, envelope.open())
+    envelope = here.receive()
+    assert envelope.message == Note(7)
+    np.testing.assert_array_equal(envelope.open()[0], np.arange(MIB))
 
 
 def test_bad_frames_are_logged_and_dropped(here, folder, caplog):
@@ -92,80 +92,80 @@ def test_what_is_no_tensor_is_refused(here, tensor):
 @pytest.mark.parametrize("name", ["", "a/b", "x" * 200])
 def test_a_bad_inbox_name_is_refused(here, name):
     with pytest.raises(errors.InvalidArgumentError):
-        here.post.inbox(name, Note)
+        here.endpoint.inbox(name, Note)
 
 
 def test_a_taken_name_is_refused_and_its_owner_keeps_it(here):
     with pytest.raises(errors.AlreadyExistsError):
-        here.post.inbox("here", Note)
+        here.endpoint.inbox("here", Note)
     here.send(here.address)
     assert here.receive().message == Note()
 
 
 def test_a_message_to_nobody_is_dropped_and_a_later_one_arrives(here):
-    here.post.send(here.post.address_of("late"), Note(1))
-    late = here.post.inbox("late", Note)
-    here.post.send(late.address, Note(2))
+    here.endpoint.send(here.endpoint.address_of("late"), Note(1))
+    late = here.endpoint.inbox("late", Note)
+    here.endpoint.send(late.address, Note(2))
     assert late.receive(PATIENCE).message == Note(2)
 
 
 def test_another_hosts_address_is_not_local(here):
-    assert here.post.is_local(here.address)
-    assert not here.post.is_local("localhost/here")
+    assert here.endpoint.is_local(here.address)
+    assert not here.endpoint.is_local("localhost/here")
 
 
-@pytest.mark.parametrize("end", ["kill", "close the post", "close the inbox"])
+@pytest.mark.parametrize("end", ["kill", "close the endpoint", "close the inbox"])
 def test_every_watcher_hears_of_an_end(here, spawn, folder, end):
     peer = spawn()
     heard = queue.SimpleQueue()
-    here.post.watch(peer.address, lambda: 1 / 0)
-    here.post.watch(peer.address, lambda: heard.put(threading.current_thread()))
+    here.endpoint.watch(peer.address, lambda: 1 / 0)
+    here.endpoint.watch(peer.address, lambda: heard.put(threading.current_thread()))
     peer.do(lambda side: None)
     assert heard.empty()
     if end == "kill":
         peer.kill()
     else:
-        peer.do(lambda side: (side.post if end == "close the post" else side.inbox).close())
+        peer.do(lambda side: (side.endpoint if end == "close the endpoint" else side.inbox).close())
     assert heard.get(timeout=PATIENCE) is not threading.current_thread()
     assert not list(folder.glob("peer*"))
-    here.post.watch(peer.address, lambda: heard.put("absent"))
+    here.endpoint.watch(peer.address, lambda: heard.put("absent"))
     assert heard.get(timeout=PATIENCE) == "absent"
 
 
-def test_a_watcher_may_close_its_own_post(here):
+def test_a_watcher_may_close_its_own_endpoint(here):
     closed = threading.Event()
-    here.post.watch("local/nobody", lambda: (here.post.close(), closed.set()))
+    here.endpoint.watch("local/nobody", lambda: (here.endpoint.close(), closed.set()))
     assert closed.wait(PATIENCE)
 
 
-def test_the_last_message_leaves_before_the_post_closes(here, folder):
+def test_the_last_message_leaves_before_the_endpoint_closes(here, folder):
     other = Side(folder, "other")
-    other.post.send(here.address, Note(3))
-    other.post.close()
+    other.endpoint.send(here.address, Note(3))
+    other.endpoint.close()
     assert here.receive().message == Note(3)
 
 
 def test_closing_releases_a_waiting_reader(here):
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(here.inbox.receive)
-        here.post.close()
+        here.endpoint.close()
         assert isinstance(waiting.exception(PATIENCE), errors.CancelledError)
 
 
-def test_closed_posts_leave_nothing(spawn, folder):
+def test_closed_endpoints_leave_nothing(spawn, folder):
     def cycle(side):
         def census():
             return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
 
         before = census()
         for number in range(20):
-            post = Post(folder)
-            inbox = post.inbox(f"cycle{number}", Note)
+            endpoint = Endpoint(folder)
+            inbox = endpoint.inbox(f"cycle{number}", Note)
             for _ in range(2):
-                post.send(inbox.address, Note(), [np.ones(MIB)])
+                endpoint.send(inbox.address, Note(), [np.ones(MIB)])
             inbox.receive(PATIENCE).open()
-            post.close()
-            post.close()
+            endpoint.close()
+            endpoint.close()
         eventually(lambda: census() == before)
         return arena_files()
 

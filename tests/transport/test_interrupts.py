@@ -38,10 +38,12 @@ def interrupt_at(point, work):
 
 def interrupt_everywhere(side, cold):
     def round_trip(address, number):
-        side.post.send(address, Note(number), [np.int8(1), np.full(SIZE // 8, number)], tag=number)
-        while (letter := side.inbox.receive(PATIENCE)).message.number != number:
-            letter.discard()
-        return letter.open(private=True)[1]
+        side.endpoint.send(
+            address, Note(number), [np.int8(1), np.full(SIZE // 8, number)], tag=number
+        )
+        while (envelope := side.inbox.receive(PATIENCE)).message.number != number:
+            envelope.discard()
+        return envelope.open(private=True)[1]
 
     def client(pool):  # On a thread that was never adopted, as a client's is.
         for point in itertools.count():
@@ -49,7 +51,7 @@ def interrupt_everywhere(side, cold):
                 memory.trim()
             # The traceback keeps the interrupted frames, as an interactive prompt does.
             interrupt = interrupt_at(point, lambda n=point: round_trip(side.address, -1 - n))
-            side.post.recall(-1 - point)
+            side.endpoint.cancel_sends(-1 - point)
             result = pool.submit(round_trip, side.address, point).result(PATIENCE)
             if interrupt is None:
                 break
@@ -63,12 +65,12 @@ def interrupt_everywhere(side, cold):
     with ThreadPoolExecutor(2) as pool:
         points = pool.submit(client, pool).result()
     gc.collect()
-    side.post.close()
+    side.endpoint.close()
     return points, memory.usage(), arena_files()
 
 
 @pytest.mark.parametrize("cold", [False, True])
-def test_an_interrupt_anywhere_leaves_the_post_usable_and_leaks_nothing(spawn, cold):
+def test_an_interrupt_anywhere_leaves_the_endpoint_usable_and_leaks_nothing(spawn, cold):
     points, usage, files = spawn().do(lambda side: interrupt_everywhere(side, cold))
     assert points > 100
     assert (usage, files) == ((0, 0, 0), {})

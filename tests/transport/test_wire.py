@@ -29,10 +29,10 @@ SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
 
 @pytest.fixture(scope="module")
 def side():
-    with tempfile.TemporaryDirectory(prefix="post") as folder:
+    with tempfile.TemporaryDirectory(prefix="endpoint") as folder:
         side = Side(folder, "codec")
         yield side
-        side.post.close()
+        side.endpoint.close()
 
 
 @st.composite

@@ -24,7 +24,7 @@ from zrt.master.worker_set import MAX_DEATHS_A_MINUTE
 _FAULTS = ("kill", "stop", "timeout", "cancel", "interrupt")
 _WORKERS = 4
 _HANG_SECONDS = 60
-_LEAST_ROUNDS = 4
+_MIN_ROUNDS = 4
 
 
 class Soak:
@@ -116,7 +116,7 @@ def _report(soak: Soak, seconds: float) -> None:
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--steps", type=click.IntRange(1), default=100_000)
-@click.option("--faults", type=click.IntRange(_LEAST_ROUNDS), default=200)
+@click.option("--faults", type=click.IntRange(_MIN_ROUNDS), default=200)
 @click.option("--clients", type=click.IntRange(1), default=3)
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--seconds", type=float, default=900, help="Begin no round after this long.")

@@ -17,7 +17,7 @@ typedef struct {
     PyDataMem_Handler handler;
     PyObject *allocate; /* (size, zeroed) -> an address, or 0 to decline; raises to refuse */
     PyObject *dropped;  /* a dict that gets the address of each freed block */
-    PyObject *ring;     /* called after each */
+    PyObject *notify;     /* called after each */
     PyObject *sizes;    /* address -> size, for the blocks that numpy has */
     size_t threshold;
 } Hook;
@@ -77,7 +77,7 @@ static void drop_block(Hook *hook, void *block) {
     PyObject *address = PyLong_FromVoidPtr(block);
     if (address != NULL && PyDict_DelItem(hook->sizes, address) == 0 &&
         PyDict_SetItem(hook->dropped, address, Py_None) == 0) {
-        Py_XDECREF(PyObject_CallOneArg(hook->ring, Py_None));
+        Py_XDECREF(PyObject_CallOneArg(hook->notify, Py_None));
     }
     Py_XDECREF(address);
     leave_python(visit);
@@ -131,9 +131,9 @@ static void hook_free(void *context, void *pointer, size_t size) {
 
 /* A handler is never freed: arrays use it until the process ends. */
 static PyObject *new_handler(PyObject *module, PyObject *args) {
-    PyObject *allocate, *dropped, *ring;
+    PyObject *allocate, *dropped, *notify;
     Py_ssize_t threshold;
-    if (!PyArg_ParseTuple(args, "OO!On", &allocate, &PyDict_Type, &dropped, &ring, &threshold)) {
+    if (!PyArg_ParseTuple(args, "OO!On", &allocate, &PyDict_Type, &dropped, &notify, &threshold)) {
         return NULL;
     }
     PyObject *sizes = PyDict_New();
@@ -146,7 +146,7 @@ static PyObject *new_handler(PyObject *module, PyObject *args) {
         .handler = {"zrt_arena", 1, {hook, hook_malloc, hook_calloc, hook_realloc, hook_free}},
         .allocate = Py_NewRef(allocate),
         .dropped = Py_NewRef(dropped),
-        .ring = Py_NewRef(ring),
+        .notify = Py_NewRef(notify),
         .sizes = sizes,
         .threshold = (size_t)threshold,
     };

@@ -3,7 +3,7 @@ from collections.abc import Callable
 def new_handler(
     allocate: Callable[[int, bool], int],
     dropped: dict[int, object],
-    ring: Callable[[object], None],
+    notify: Callable[[object], None],
     threshold: int,
     /,
 ) -> object: ...

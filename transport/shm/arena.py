@@ -24,7 +24,7 @@ from zrt.framework.dtypes import Array
 from zrt.framework.errors import ResourceExhaustedError
 from zrt.transport.shm import syscalls
 from zrt.transport.shm.meminfo import available_memory
-from zrt.transport.shm.reclaimer import Janitor, Outlook, spot_check
+from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState, spot_check
 from zrt.transport.shm.region import GRAIN, Block, Region
 from zrt.transport.shm.syscalls import HUGE_PAGE
 
@@ -34,7 +34,7 @@ _SPARE_BYTES = 64 << 20  # Left to the rest of the machine.
 _EAGER_ZEROS_BYTES = 32 << 20
 _BYTES_WORTH_A_CHECK = 256 << 10  # Fresh memory that costs about as much as testing one lock.
 _ROUTINE_CHECKS = 4
-_TIDY_CHECKS = 32
+_RECLAIM_CHECKS = 32
 
 
 class Usage(NamedTuple):
@@ -46,12 +46,12 @@ class Usage(NamedTuple):
 
 
 class Arena:
-    def __init__(self, janitor: Janitor, collect_loans: Callable[[int | None], None]) -> None:
+    def __init__(self, reclaimer: Reclaimer, collect_leases: Callable[[int | None], None]) -> None:
         self.limit: int | None = None
         self.last_refusal: str | None = None
         self.dropped: dict[int, object] = {}
-        self._janitor = janitor
-        self._collect_loans = collect_loans
+        self._reclaimer = reclaimer
+        self._collect_leases = collect_leases
         self._lock = threading.RLock()
         self._busy = False
         self._inherited = False
@@ -61,7 +61,7 @@ class Arena:
         self._to_free: dict[int, Block] = {}
         self._in_use = 0
         self._unchecked = 0
-        self._bequests: dict[Region, FileIO] = {}
+        self._fork_locks: dict[Region, FileIO] = {}
 
     def empty(self, size: int, *, user_writable: bool = False) -> Array | None:
         """At least `size` bytes, or None if this process can have no shared memory now."""
@@ -108,15 +108,15 @@ class Arena:
 
     def usage(self) -> Usage:
         with self._lock:
-            self._exclusively(lambda: self._reclaim(None))
+            self._exclusively(lambda: self._free_unread(None))
             idle = sum(region.idle_bytes() for region in self._regions)
             return Usage(self._in_use, idle, sum(block.size for block in self._retired.values()))
 
-    def tidy(self, idle_since: float, *, thorough: bool) -> Outlook:
+    def reclaim(self, idle_since: float, *, thorough: bool) -> ReclaimState:
         """Give back what has been idle since then, and close the regions that this empties."""
 
         def give_back() -> None:
-            while self._reclaim(None if thorough else _TIDY_CHECKS):
+            while self._free_unread(None if thorough else _RECLAIM_CHECKS):
                 pass
             self._give_back(idle_since)
             unused = [region for region in self._regions if region.is_unused()]
@@ -127,28 +127,28 @@ class Arena:
         with self._lock:
             self._exclusively(give_back)
             if self._retired or any(region.idle_bytes() for region in self._regions):
-                return Outlook.PENDING
-            return Outlook.QUIET if self._regions else Outlook.EMPTY
+                return ReclaimState.PENDING
+            return ReclaimState.QUIET if self._regions else ReclaimState.EMPTY
 
     def before_fork(self) -> None:
         """Take holds for the child, so that the arrays it inherits outlive the parent's."""
         self._lock.acquire()
         with contextlib.suppress(OSError):
             for block in self._inheritable() if syscalls.can_share() else ():
-                if block.region not in self._bequests:
-                    self._bequests[block.region] = syscalls.reopen(block.region.file)
+                if block.region not in self._fork_locks:
+                    self._fork_locks[block.region] = syscalls.reopen(block.region.file)
                 block.ever_lent = True
-                syscalls.lock(self._bequests[block.region], block.offset, block.size)
+                syscalls.lock(self._fork_locks[block.region], block.offset, block.size)
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
             self._inherited = True
             blocks = self._inheritable()
             for region in self._regions:
-                file = self._bequests.get(region, region.file)
+                file = self._fork_locks.get(region, region.file)
                 region.detach([block for block in blocks if block.region is region], file)
-        while self._bequests:
-            self._bequests.popitem()[1].close()
+        while self._fork_locks:
+            self._fork_locks.popitem()[1].close()
         if not in_child:
             self._lock.release()
 
@@ -166,9 +166,9 @@ class Arena:
     def _find(self, wanted: int, *, only_warm: bool = False) -> Block | None:
         """A free block whose memory is reserved."""
         size = -(-wanted // GRAIN) * GRAIN
-        self._reclaim(_ROUTINE_CHECKS)
+        self._free_unread(_ROUTINE_CHECKS)
         if self.limit is not None and self._in_use + wanted > self.limit:
-            self._reclaim(None)
+            self._free_unread(None)
             if self._in_use + wanted > self.limit:
                 raise self._refuse(
                     wanted,
@@ -178,11 +178,11 @@ class Arena:
         block = self._find_room(size)
         if block is not None and not block.region.cold_bytes(block):
             return block
-        if self._reclaim(_ROUTINE_CHECKS + size // _BYTES_WORTH_A_CHECK):
+        if self._free_unread(_ROUTINE_CHECKS + size // _BYTES_WORTH_A_CHECK):
             block = self._find_room(size)
         cold = size if block is None else block.region.cold_bytes(block)
         if cold and self._is_short_of(cold):
-            self._reclaim(None)
+            self._free_unread(None)
             self._give_back(math.inf)
             if size > (available := available_memory() - _SPARE_BYTES):
                 raise self._refuse(
@@ -204,7 +204,7 @@ class Arena:
                 return None
             self._regions = [*self._regions, region]
             block = Block(region, 0, size)
-        self._janitor.start()
+        self._reclaimer.start()
         try:
             block.region.warm_up(block)
         except OSError as error:
@@ -238,14 +238,14 @@ class Arena:
         block.region.mark_taken(block)
         if memory is not None:
             drop = functools.partial(self.dropped.__setitem__, address)
-            block.watchers = weakref.ref(memory, drop), weakref.ref(memory, self._janitor.ring)
+            block.watchers = weakref.ref(memory, drop), weakref.ref(memory, self._reclaimer.notify)
         self._live[address] = block
         self._in_use += block.size
         del self._to_free[address]
 
-    def _reclaim(self, checks: int | None) -> bool:
+    def _free_unread(self, checks: int | None) -> bool:
         """Free the blocks that no process can read. Returns whether there were any."""
-        self._collect_loans(checks)
+        self._collect_leases(checks)
         for address in list(self.dropped):
             if (block := self._live.get(address)) is not None:
                 (self._retired if block.ever_lent else self._to_free)[address] = block

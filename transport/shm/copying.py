@@ -10,13 +10,13 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 
-_LEAST_BYTES_A_THREAD = 4 << 20
-_MOST_THREADS = 8  # More than this would only queue for the memory bus.
+_MIN_BYTES_A_THREAD = 4 << 20
+_MAX_THREADS = 8  # More than this would only queue for the memory bus.
 
 
 def copy_into(target: Array, source: Array) -> None:
     """Copy between arrays of one shape and dtype."""
-    parts = min(source.nbytes // _LEAST_BYTES_A_THREAD, _MOST_THREADS)
+    parts = min(source.nbytes // _MIN_BYTES_A_THREAD, _MAX_THREADS)
     if parts > 1:
         parts = min(parts, len(os.sched_getaffinity(0)))
     if parts <= 1:

@@ -22,15 +22,15 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.transport.shm import syscalls
-from zrt.transport.shm.reclaimer import Janitor, Outlook
+from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
 
-_MOST_ORPHANS = 8
+_MAX_ORPHANS = 8
 
 
-class Place(NamedTuple):
+class BlockRef(NamedTuple):
     """A block, as one process tells another of it."""
 
-    region: syscalls.Handle
+    region: syscalls.FileRef
     offset: int
     size: int
     user_writable: bool
@@ -41,7 +41,7 @@ class _Source:
     """Another process's region."""
 
     file: FileIO
-    handle: syscalls.Handle
+    handle: syscalls.FileRef
     size: int
     last_used: float = 0.0
     kept_mapping: memoryview | None = None
@@ -64,13 +64,13 @@ class _Source:
 
 class _Hold(NamedTuple):
     source: _Source
-    place: Place | None  # None for a private mapping, which may differ from the block by now.
-    belongings: tuple[object, ...]
+    ref: BlockRef | None  # None for a private mapping, which may differ from the block by now.
+    references: tuple[object, ...]
 
 
-class Holds:
-    def __init__(self, janitor: Janitor) -> None:
-        self._janitor = janitor
+class PeerMappings:
+    def __init__(self, reclaimer: Reclaimer) -> None:
+        self._reclaimer = reclaimer
         self._lock = threading.RLock()
         self._sources: dict[tuple[int, int], _Source] = {}
         self._holds: dict[int, _Hold] = {}  # By the id of the array that all views are based on.
@@ -78,70 +78,72 @@ class Holds:
     def __len__(self) -> int:
         return len(self._holds)
 
-    def take(self, place: Place, *, private: bool) -> Array:
+    def take(self, ref: BlockRef, *, private: bool) -> Array:
         """The block's bytes: a copy-on-write mapping, or a read-only view of a kept one."""
         with self._lock:
-            source = self._source_of(place.region)
-            if not 0 <= place.offset < place.offset + place.size <= source.size:
+            source = self._source_of(ref.region)
+            if not 0 <= ref.offset < ref.offset + ref.size <= source.size:
                 raise ValueError("the block lies outside its file")
             with syscalls.reopen(source.file) as file:
-                syscalls.lock(file, place.offset, place.size)
+                syscalls.lock(file, ref.offset, ref.size)
                 if private:
                     pin = onward = None
                     memory = syscalls.map_file(
-                        file, place.offset, place.size, writable=True, shared=False
+                        file, ref.offset, ref.size, writable=True, shared=False
                     )
                 else:
                     pin = syscalls.map_file(file, 0, mmap.PAGESIZE, writable=False, shared=False)
-                    onward = Place(source.handle, *place[1:])
-                    memory = np.frombuffer(self._map(source), np.uint8, place.size, place.offset)
+                    onward = BlockRef(source.handle, *ref[1:])
+                    memory = np.frombuffer(self._map(source), np.uint8, ref.size, ref.offset)
             release = weakref.ref(memory, functools.partial(self._holds.pop, id(memory)))
-            ring = weakref.ref(memory, self._janitor.ring)
-            self._holds[id(memory)] = _Hold(source, onward, (pin, release, ring))
+            notify = weakref.ref(memory, self._reclaimer.notify)
+            self._holds[id(memory)] = _Hold(source, onward, (pin, release, notify))
             return memory
 
-    def find(self, array: Array) -> tuple[Place, Array] | None:
+    def find(self, array: Array) -> tuple[BlockRef, Array] | None:
         """The borrowed block under an array, and its bytes."""
         base = array.base
         while base is not None:
             if (hold := self._holds.get(id(base))) is not None:
-                return None if hold.place is None else (hold.place, base)
+                return None if hold.ref is None else (hold.ref, base)
             base = getattr(base, "base", None)
         return None
 
-    def tidy(self, idle_since: float) -> Outlook:
+    def reclaim(self, idle_since: float) -> ReclaimState:
         """Clean up after dead owners, and close the regions that are no longer read."""
         with self._lock:
             counts = Counter(hold.source for hold in list(self._holds.values()))
-            outlook = Outlook.EMPTY
+            state = ReclaimState.EMPTY
             orphans = 0
             for identity, source in reversed(list(self._sources.items())):
                 if source.is_orphan():
                     source.sweep()
                     orphans += 1
                     # Results need no descriptor. It serves only to punch them out one by one.
-                    worth_sweeping = counts[source] > 1 and orphans <= _MOST_ORPHANS
+                    worth_sweeping = counts[source] > 1 and orphans <= _MAX_ORPHANS
                     may_pass_on = counts[source] > 0 and source.kept_mapping is not None
-                    need = Outlook.QUIET if worth_sweeping or may_pass_on else Outlook.EMPTY
+                    need = (
+                        ReclaimState.QUIET if worth_sweeping or may_pass_on else ReclaimState.EMPTY
+                    )
                 elif counts[source] or source.last_used > idle_since:
-                    need = Outlook.PENDING
+                    need = ReclaimState.PENDING
                 else:
-                    need = Outlook.EMPTY
-                if need is Outlook.EMPTY:
+                    need = ReclaimState.EMPTY
+                if need is ReclaimState.EMPTY:
                     del self._sources[identity]
                     source.file.close()
-                outlook = max(outlook, need)
-            return outlook
+                state = max(state, need)
+            return state
 
     def close_sources(self) -> None:
         while self._sources:
             self._sources.popitem()[1].file.close()
 
-    def _source_of(self, handle: syscalls.Handle) -> _Source:
+    def _source_of(self, handle: syscalls.FileRef) -> _Source:
         if (source := self._sources.get(handle.identity)) is None:
-            file = syscalls.open_handle(handle)
-            source = _Source(file, syscalls.handle_of(file), os.fstat(file.fileno()).st_size)
-            self._janitor.start()
+            file = syscalls.open_ref(handle)
+            source = _Source(file, syscalls.ref_of(file), os.fstat(file.fileno()).st_size)
+            self._reclaimer.start()
             self._sources[handle.identity] = source
         source.last_used = time.monotonic()
         return source

@@ -17,9 +17,9 @@ from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.transport.shm import syscalls
 from zrt.transport.shm.arena import Arena, Usage
-from zrt.transport.shm.leases import Claims, Loans
-from zrt.transport.shm.mappings import Holds, Place
-from zrt.transport.shm.reclaimer import Janitor, Outlook
+from zrt.transport.shm.leases import Leases, ReceivedLeases
+from zrt.transport.shm.mappings import BlockRef, PeerMappings
+from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
 
 try:
     import zrt.transport.shm._allocator as _allocator
@@ -32,35 +32,37 @@ _IDLE_SECONDS = 3.0
 
 class Memory:
     def __init__(self) -> None:
-        self.janitor = Janitor(lambda: self.tidy(time.monotonic() - _IDLE_SECONDS, thorough=False))
-        self.loans = Loans(self.janitor)
-        self.claims = Claims(self.janitor)
-        self.arena = Arena(self.janitor, self.loans.collect)
-        self.holds = Holds(self.janitor)
+        self.reclaimer = Reclaimer(
+            lambda: self.reclaim(time.monotonic() - _IDLE_SECONDS, thorough=False)
+        )
+        self.leases = Leases(self.reclaimer)
+        self.received_leases = ReceivedLeases(self.reclaimer)
+        self.arena = Arena(self.reclaimer, self.leases.collect)
+        self.mappings = PeerMappings(self.reclaimer)
 
     @functools.cached_property
     def numpy_handler(self) -> object:
         return _allocator.new_handler(
-            self.arena.allocate, self.arena.dropped, self.janitor.ring, SHARED_FROM_BYTES
+            self.arena.allocate, self.arena.dropped, self.reclaimer.notify, SHARED_FROM_BYTES
         )
 
-    def locate(self, array: Array) -> tuple[Place, int] | None:
+    def locate(self, array: Array) -> tuple[BlockRef, int] | None:
         """For sending: the block under an array, and the array's offset in it."""
         address = syscalls.address_of(array)
         if (block := self.arena.block_at(address)) is not None:
             block.ever_lent = True
-            place = Place(block.region.handle, block.offset, block.size, block.user_writable)
-            return place, address - block.address
-        if (borrowed := self.holds.find(array)) is not None:
+            ref = BlockRef(block.region.handle, block.offset, block.size, block.user_writable)
+            return ref, address - block.address
+        if (borrowed := self.mappings.find(array)) is not None:
             return borrowed[0], address - syscalls.address_of(borrowed[1])
         return None
 
-    def tidy(self, idle_since: float, *, thorough: bool) -> Outlook:
+    def reclaim(self, idle_since: float, *, thorough: bool) -> ReclaimState:
         return max(
-            self.claims.tidy(),
-            self.loans.tidy(),
-            self.arena.tidy(idle_since, thorough=thorough),
-            self.holds.tidy(idle_since),
+            self.received_leases.reclaim(),
+            self.leases.reclaim(),
+            self.arena.reclaim(idle_since, thorough=thorough),
+            self.mappings.reclaim(idle_since),
         )
 
 
@@ -77,9 +79,9 @@ def _renew_in_child() -> None:
     parents, _current = _current, Memory()
     _inherited.append(parents)
     parents.arena.after_fork(in_child=True)
-    parents.loans.close_ledger()
-    parents.loans.by_slot.clear()
-    parents.holds.close_sources()
+    parents.leases.close_ledger()
+    parents.leases.by_slot.clear()
+    parents.mappings.close_sources()
 
 
 os.register_at_fork(
@@ -125,24 +127,24 @@ def shared_empty(shape: int | Sequence[int], dtype: Any) -> Array:
 
 def is_borrowed(array: Array) -> bool:
     """Whether the array's memory belongs to another process."""
-    return _current.holds.find(array) is not None
+    return _current.mappings.find(array) is not None
 
 
 def is_lent(array: Array) -> bool:
     """Whether another process may read the array now, so that it must not be written.
 
-    Redeemed loans drop their references to it here, so ask this before counting references.
+    Acknowledged leases drop their references to it here, so ask this before counting references.
     """
     if not isinstance(array, np.ndarray):
         return False
-    arena, loans = _current.arena, _current.loans
+    arena, leases = _current.arena, _current.leases
     if (block := arena.block_at(syscalls.address_of(array))) is None:
         return is_borrowed(array)
     if not block.ever_lent:
         return False
-    # Loans come first: a receiver takes its hold before it ends the loan.
-    loans.collect(None)
-    in_flight = (lent for loan in list(loans.by_slot.values()) for lent in loan.arrays)
+    # Leases come first: a receiver takes its hold before it ends the lease.
+    leases.collect(None)
+    in_flight = (lent for lease in list(leases.by_slot.values()) for lent in lease.arrays)
     if any(0 <= syscalls.address_of(lent) - block.address < block.size for lent in in_flight):
         return True
     return block.is_held()
@@ -159,5 +161,5 @@ def last_refusal() -> str | None:
 
 def trim() -> None:
     """Give back now all that is idle, with its descriptors."""
-    if _current.tidy(math.inf, thorough=True) is Outlook.EMPTY:
-        _current.janitor.hurry(wait_for_end=True)
+    if _current.reclaim(math.inf, thorough=True) is ReclaimState.EMPTY:
+        _current.reclaimer.expedite(wait_for_end=True)

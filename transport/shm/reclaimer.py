@@ -19,8 +19,8 @@ _log = logging.getLogger(__name__)
 _random = random.Random(0)
 
 
-class Outlook(enum.IntEnum):
-    """What a round of tidying left."""
+class ReclaimState(enum.IntEnum):
+    """What a round of reclaiming left."""
 
     EMPTY = 0  # Nothing: the thread ends.
     QUIET = 1  # Only things whose end rings the bell: the thread sleeps with no timer.
@@ -41,20 +41,20 @@ def spot_check(items: Iterable[T], budget: int | None) -> list[T]:
     return listed[-half:] + older[start : start + half]
 
 
-class Janitor:
-    def __init__(self, tidy: Callable[[], Outlook]) -> None:
-        self._tidy = tidy
-        self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._haste: queue.SimpleQueue[None] = queue.SimpleQueue()
+class Reclaimer:
+    def __init__(self, reclaim: Callable[[], ReclaimState]) -> None:
+        self._reclaim = reclaim
+        self._wakeups: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._urgent: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._running: threading.Lock | None = None  # Locked until the thread ends.
         # Runs no Python code and never blocks, so it is safe inside the garbage collector.
-        self.ring: Callable[[object], None] = self._bell.put
+        self.notify: Callable[[object], None] = self._wakeups.put
 
     def start(self) -> None:
         """There is something new to look after."""
         with self._lock:
-            self.ring(None)
+            self.notify(None)
             if self._running is None:
                 running = threading.Lock()
                 running.acquire()
@@ -65,29 +65,29 @@ class Janitor:
                 except RuntimeError:  # No thread to be had. The next call tries again.
                     self._running = None
 
-    def hurry(self, *, wait_for_end: bool = False) -> None:
+    def expedite(self, *, wait_for_end: bool = False) -> None:
         if (running := self._running) is not None:
-            self.ring(None)
-            self._haste.put(None)
+            self.notify(None)
+            self._urgent.put(None)
             if wait_for_end and running.acquire(timeout=_TICK_SECONDS):
                 running.release()
 
     def _run(self, running: threading.Lock) -> None:
         while True:
             with contextlib.suppress(queue.Empty):
-                self._haste.get(timeout=_TICK_SECONDS)
-            for _ in range(self._bell.qsize()):
-                self._bell.get()
+                self._urgent.get(timeout=_TICK_SECONDS)
+            for _ in range(self._wakeups.qsize()):
+                self._wakeups.get()
             try:
-                outlook = self._tidy()
+                state = self._reclaim()
             except OSError as error:
                 _log.warning("Could not give shared memory back: %s", error)
-                outlook = Outlook.QUIET
-            if outlook is Outlook.QUIET:
-                self._bell.get()
-            elif outlook is Outlook.EMPTY:
+                state = ReclaimState.QUIET
+            if state is ReclaimState.QUIET:
+                self._wakeups.get()
+            elif state is ReclaimState.EMPTY:
                 with self._lock:
-                    if self._bell.empty():
+                    if self._wakeups.empty():
                         self._running = None
                         running.release()
                         return

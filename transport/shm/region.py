@@ -48,7 +48,7 @@ class Region:
     def __init__(self, size: int) -> None:
         self.size = size
         self.file = syscalls.create_file("zrt-arena", size)
-        self.handle = syscalls.handle_of(self.file)
+        self.handle = syscalls.ref_of(self.file)
         self._bytes = syscalls.map_file(self.file, 0, size, writable=True, shared=True).data
         self.address = syscalls.address_of(np.asarray(self._bytes))
         self._grains = bytearray(size // GRAIN)

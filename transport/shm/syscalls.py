@@ -37,7 +37,7 @@ _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, _int)
 _libc.fallocate.argtypes = (_int, _int, _long, _long)
 
 
-class Handle(NamedTuple):
+class FileRef(NamedTuple):
     """How another process finds a file that this one has open."""
 
     pid: int
@@ -64,11 +64,11 @@ def create_file(name: str, size: int) -> FileIO:
     return file
 
 
-def handle_of(file: FileIO) -> Handle:
-    return Handle(os.getpid(), file.fileno(), _identity(os.fstat(file.fileno())))
+def ref_of(file: FileIO) -> FileRef:
+    return FileRef(os.getpid(), file.fileno(), _identity(os.fstat(file.fileno())))
 
 
-def open_handle(handle: Handle) -> FileIO:
+def open_ref(handle: FileRef) -> FileIO:
     """Open another process's file. Its pid or its descriptor may have been reused since."""
     path = f"/proc/{handle.pid}/fd/{handle.descriptor}"
     # Look first, since merely opening a stranger, such as a terminal, can have effects.
@@ -141,7 +141,7 @@ def remap_blank(address: int, size: int) -> None:
 def can_share() -> bool:
     """Whether this system has memory files, a /proc that opens them, and OFD locks."""
     try:
-        with create_file("zrt-probe", 1) as file, open_handle(handle_of(file)) as other:
+        with create_file("zrt-probe", 1) as file, open_ref(ref_of(file)) as other:
             lock(other, 0, 1)
             return find_lock(file, 0, 1) is not None
     except OSError as error:

@@ -21,8 +21,8 @@ import msgspec
 
 from zrt.framework import errors
 from zrt.transport import remote, wire
-from zrt.transport.endpoint import Address, Letter, Post, host_of
-from zrt.transport.tcp.chunking import Arrivals, Credit, Departures, Parcel, Piece
+from zrt.transport.endpoint import Address, Endpoint, Envelope, host_of
+from zrt.transport.tcp.chunking import Chunk, Credit, Reassembler, SendQueue, Transfer
 from zrt.transport.tcp.network import Line, Network
 from zrt.transport.wire import Loss
 
@@ -40,13 +40,13 @@ class Farewell(msgspec.Struct, tag=3, array_like=True):
     reason: str
 
 
-_Frame: TypeAlias = Piece | Credit | Hello | Farewell
+_Frame: TypeAlias = Chunk | Credit | Hello | Farewell
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Frame).decode
 
 
-def peer_name(endpoint: str) -> str:
-    return f"{secrets.token_hex(4)}@{endpoint.removeprefix('tcp://')}"
+def peer_name(url: str) -> str:
+    return f"{secrets.token_hex(4)}@{url.removeprefix('tcp://')}"
 
 
 def guest_name(server: str) -> str:
@@ -57,24 +57,24 @@ class _Link:
     def __init__(self, host: str, line: Line) -> None:
         self.host = host
         self.line = line
-        self.departures = Departures()
-        self.arrivals = Arrivals()
+        self.send_queue = SendQueue()
+        self.reassembler = Reassembler()
 
     def pump(self) -> None:
-        for piece in self.departures.pieces():
-            self.line.write(_encode(piece))
+        for chunk in self.send_queue.chunks():
+            self.line.write(_encode(chunk))
 
 
 class Gateway:
     """It takes over the network. `on_lost` hears of each lost host, before those who watch it."""
 
     def __init__(
-        self, post: Post, network: Network, on_lost: Callable[[str, errors.OpError], None]
+        self, endpoint: Endpoint, network: Network, on_lost: Callable[[str, errors.OpError], None]
     ) -> None:
-        self._post = post
+        self._endpoint = endpoint
         self._network = network
         self._on_lost = on_lost
-        self._inbox = post.inbox(remote.GATEWAY_INBOX, remote.ToGateway)
+        self._inbox = endpoint.inbox(remote.GATEWAY_INBOX, remote.ToGateway)
         self._host = host_of(self._inbox.address)
         self._links: dict[Line, _Link] = {}
         self._routes: dict[str, _Link] = {}  # Two peers that dial at once have two links.
@@ -82,9 +82,9 @@ class Gateway:
         self._watchers: dict[Address, set[Address]] = {}
         self._running = True
 
-    def dial(self, host: str, endpoint: str) -> None:
+    def dial(self, host: str, url: str) -> None:
         """Open a link. Only a guest needs to call this, and does so before `run`."""
-        line = self._network.dial(endpoint)
+        line = self._network.dial(url)
         line.write(_encode(Hello(wire.VERSION, self._host, host)))
         self._routes[host] = self._links[line] = _Link(host, line)
 
@@ -103,14 +103,14 @@ class Gateway:
 
     def stop(self) -> None:
         """From any thread: make `run` return."""
-        self._post.send(self._inbox.address, remote.Quit())
+        self._endpoint.send(self._inbox.address, remote.Quit())
 
     def _turn(self) -> None:
         for _ in range(_LETTERS_A_TURN):
-            if (letter := self._inbox.receive(0)) is None:
+            if (envelope := self._inbox.receive(0)) is None:
                 break
-            self._obey(letter)
-        for line, event in self._network.wait(block=letter is None and self._running):
+            self._obey(envelope)
+        for line, event in self._network.wait(block=envelope is None and self._running):
             if isinstance(event, errors.OpError):
                 self._cut(line, event)
                 continue
@@ -122,48 +122,48 @@ class Gateway:
 
     # This host's side
 
-    def _obey(self, letter: Letter) -> None:
-        order = letter.message
+    def _obey(self, envelope: Envelope) -> None:
+        order = envelope.message
         if isinstance(order, remote.Forward):
             try:
-                parcel = Parcel(order, letter.open())
+                transfer = Transfer(order, envelope.open())
             except errors.OpError as error:
-                parcel = Parcel(order, [], Loss.of(error))
-            self._route(parcel)
+                transfer = Transfer(order, [], Loss.of(error))
+            self._route(transfer)
         elif isinstance(order, remote.Watch):
             self._watch(order)
-        elif isinstance(order, remote.Vanished):
+        elif isinstance(order, remote.PeerGone):
             self._report(order.address)
-        elif isinstance(order, remote.Recall):
+        elif isinstance(order, remote.CancelSends):
             for link in self._links.values():
-                link.departures.recall(order)
+                link.send_queue.cancel_sends(order)
         else:
             self._running = False
 
-    def _route(self, parcel: Parcel) -> None:
+    def _route(self, transfer: Transfer) -> None:
         by_hop: dict[str, list[Address]] = {}
-        for address in parcel.forward.to:
+        for address in transfer.forward.to:
             by_hop.setdefault(self._next_hop(address), []).append(address)
         for hop, addresses in by_hop.items():
             if hop == self._host:
-                self._deliver(addresses, parcel)
+                self._deliver(addresses, transfer)
             elif (link := self._link_to(hop)) is not None:
-                forward = msgspec.structs.replace(parcel.forward, to=addresses)
+                forward = msgspec.structs.replace(transfer.forward, to=addresses)
                 try:
-                    link.departures.add(Parcel(forward, parcel.tensors, parcel.loss))
+                    link.send_queue.add(Transfer(forward, transfer.tensors, transfer.loss))
                 except errors.OpError as error:
-                    link.departures.add(Parcel(forward, [], Loss.of(error)))
+                    link.send_queue.add(Transfer(forward, [], Loss.of(error)))
                 link.pump()
 
-    def _deliver(self, addresses: list[Address], parcel: Parcel) -> None:
-        body, loss = parcel.forward.body, parcel.loss
+    def _deliver(self, addresses: list[Address], transfer: Transfer) -> None:
+        body, loss = transfer.forward.body, transfer.loss
         if loss is None:
             try:
-                self._post.send(addresses, body, parcel.tensors)
+                self._endpoint.send(addresses, body, transfer.tensors)
                 return
             except errors.OpError as error:
                 loss = Loss.of(error)
-        self._post.send_loss(addresses, body, loss)
+        self._endpoint.send_loss(addresses, body, loss)
 
     def _next_hop(self, address: Address) -> str:
         host = host_of(address)
@@ -190,18 +190,18 @@ class Gateway:
         if not is_new:
             return
         if (hop := self._next_hop(address)) == self._host:
-            self._post.watch(address, lambda: self._tell([own], remote.Vanished(address)))
+            self._endpoint.watch(address, lambda: self._tell([own], remote.PeerGone(address)))
         elif self._link_to(hop) is None:
             self._report(address)
         else:
             self._tell([f"{hop}/{remote.GATEWAY_INBOX}"], remote.Watch(address, own))
 
     def _report(self, address: Address) -> None:
-        self._tell(list(self._watchers.pop(address, ())), remote.Vanished(address))
+        self._tell(list(self._watchers.pop(address, ())), remote.PeerGone(address))
 
-    def _tell(self, addresses: list[Address], order: remote.Order) -> None:
+    def _tell(self, addresses: list[Address], order: remote.GatewayMessage) -> None:
         with contextlib.suppress(errors.OpError):
-            self._post.send(addresses, order)
+            self._endpoint.send(addresses, order)
 
     # The other hosts' side
 
@@ -211,14 +211,14 @@ class Gateway:
             self._cut(line, errors.UnavailableError(frame.reason))
         elif link is None:
             self._admit(line, frame)
-        elif isinstance(frame, Piece):
-            parcel = link.arrivals.take(frame)
-            if (credit := link.arrivals.credit()) is not None:
+        elif isinstance(frame, Chunk):
+            transfer = link.reassembler.take(frame)
+            if (credit := link.reassembler.credit()) is not None:
                 line.write(_encode(credit))
-            if parcel is not None:
-                self._route(parcel)
+            if transfer is not None:
+                self._route(transfer)
         elif isinstance(frame, Credit):
-            link.departures.grant(frame)
+            link.send_queue.grant(frame)
             link.pump()
 
     def _admit(self, line: Line, hello: _Frame) -> None:

@@ -17,12 +17,12 @@ import zmq
 from zmq.utils import z85
 
 from zrt.framework import errors
-from zrt.transport.tcp.chunking import PIECE_BYTES
+from zrt.transport.tcp.chunking import CHUNK_BYTES
 
 LOSS_SECONDS = 10  # A peer that is silent, or never answers, is given up within this time.
 _BEAT_SECONDS = 1
 _SILENCE_SECONDS = LOSS_SECONDS - 2 * _BEAT_SECONDS
-_MOST_FRAME_BYTES = 4 * PIECE_BYTES
+_MAX_FRAME_BYTES = 4 * CHUNK_BYTES
 _FRAMES_A_TURN = 16
 _FAREWELL_MILLISECONDS = 300
 _NO_WAIT, _READABLE = int(zmq.DONTWAIT), int(zmq.POLLIN)
@@ -49,17 +49,17 @@ class Keys(msgspec.Struct, frozen=True):
         return "Keys(...)"
 
 
-def split_endpoint(endpoint: str) -> tuple[str, int]:
+def split_url(url: str) -> tuple[str, int]:
     try:
-        parts = urlsplit(endpoint)
-        if parts.hostname and parts.port is not None and endpoint == f"tcp://{parts.netloc}":
+        parts = urlsplit(url)
+        if parts.hostname and parts.port is not None and url == f"tcp://{parts.netloc}":
             return parts.hostname, parts.port
     except ValueError:
         pass
-    raise errors.InvalidArgumentError(f"{endpoint!r} is not of the form tcp://HOST:PORT.")
+    raise errors.InvalidArgumentError(f"{url!r} is not of the form tcp://HOST:PORT.")
 
 
-def join_endpoint(host: str, port: int) -> str:
+def join_url(host: str, port: int) -> str:
     return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
 
 
@@ -103,9 +103,9 @@ class Network:
         self._dialled: dict[Socket, Line] = {}  # by its socket, and by its monitor
         self._next_round = 0.0
 
-    def listen(self, endpoint: str) -> int:
+    def listen(self, url: str) -> int:
         """Accept the holders of the client key. Gives the port, which for 0 is a free one."""
-        host, port = split_endpoint(endpoint)
+        host, port = split_url(url)
         if self._doorman is None:
             # With no one to ask, CURVE admits any client that knows the server's public key.
             self._doorman = self._context.socket(zmq.REP)
@@ -117,14 +117,14 @@ class Network:
         listener.set(zmq.CURVE_SERVER, 1)
         listener.set_string(zmq.CURVE_SECRETKEY, self._keys.server_secret or "")
         try:
-            listener.bind(join_endpoint(host if ":" in host else socket.gethostbyname(host), port))
+            listener.bind(join_url(host if ":" in host else socket.gethostbyname(host), port))
         except (zmq.ZMQError, OSError, UnicodeError) as error:
-            raise errors.UnavailableError(f"Cannot listen on {endpoint}: {error}.") from None
-        return split_endpoint(listener.get_string(zmq.LAST_ENDPOINT))[1]
+            raise errors.UnavailableError(f"Cannot listen on {url}: {error}.") from None
+        return split_url(listener.get_string(zmq.LAST_ENDPOINT))[1]
 
-    def dial(self, endpoint: str) -> Line:
+    def dial(self, url: str) -> Line:
         """Start to connect. The line can be written to at once."""
-        dealer = self._socket(zmq.DEALER, split_endpoint(endpoint)[0])
+        dealer = self._socket(zmq.DEALER, split_url(url)[0])
         dealer.set(zmq.RECONNECT_IVL, -1)
         dealer.set_string(zmq.CURVE_SERVERKEY, self._keys.server_public)
         dealer.set_string(zmq.CURVE_PUBLICKEY, self._keys.client_public)
@@ -134,10 +134,10 @@ class Network:
         line = Line(dealer, None, monitor, time.monotonic() + _SILENCE_SECONDS)
         self._dialled[dealer] = self._dialled[monitor] = line
         try:
-            dealer.connect(endpoint)
+            dealer.connect(url)
         except zmq.ZMQError as error:
             self.hang_up(line)
-            raise errors.InvalidArgumentError(f"Cannot connect to {endpoint}: {error}.") from None
+            raise errors.InvalidArgumentError(f"Cannot connect to {url}: {error}.") from None
         return line
 
     def hang_up(self, line: Line) -> None:
@@ -185,7 +185,7 @@ class Network:
             zmq.LINGER: 0,  # Or what a broken connection left unsent would be kept for ever.
             zmq.SNDHWM: 0,  # Credit bounds the queues.
             zmq.RCVHWM: 0,
-            zmq.MAXMSGSIZE: _MOST_FRAME_BYTES,
+            zmq.MAXMSGSIZE: _MAX_FRAME_BYTES,
             zmq.HEARTBEAT_IVL: 1000 * _BEAT_SECONDS,
             zmq.HEARTBEAT_TIMEOUT: 1000 * _SILENCE_SECONDS,
         }

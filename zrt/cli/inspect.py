@@ -88,7 +88,7 @@ def _graphs_after(wanted: str, graph: Graph, step: Signature, devices: Devices) 
     if wanted == _FIRST_PASS:
         return {"": placed}
     if wanted in (_PARTITION, _SEGMENTS):
-        shares = planner.make_plan(placed, step, devices).shares
+        shares = planner.make_plan(placed, step, devices).partitions
         return {task: share.graph for task, share in shares.items()}
     passes = [_FIRST_PASS]
     for name, rewritten in planner.stages(placed, step, devices):

@@ -15,9 +15,9 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
 
-_MOST_PRINTED = 60
+_MAX_PRINTED = 60
 _FIRST_PRINTED = 6
-_LONGEST_STRING = 60
+_MAX_STRING = 60
 
 
 def writable_path(name: str, spared: Sequence[str]) -> Path:
@@ -68,7 +68,7 @@ def summary(results: Mapping[str, Array | None]) -> Iterator[str]:
             yield f"{key}: ran"
             continue
         yield f"{key}: {dtypes.name_of(array.dtype)}, shape {list(array.shape)}"
-        if array.size > _MOST_PRINTED:
+        if array.size > _MAX_PRINTED:
             yield f"  starts {_text(array.flat[:_FIRST_PRINTED], width=10**6)}"
             yield from _statistics(array)
         elif array.size:
@@ -78,7 +78,7 @@ def summary(results: Mapping[str, Array | None]) -> Iterator[str]:
 def _text(array: Array, width: int) -> str:
     def string(item: object) -> str:
         assert isinstance(item, bytes)
-        return repr(item[:_LONGEST_STRING]) + "..." * (len(item) > _LONGEST_STRING)
+        return repr(item[:_MAX_STRING]) + "..." * (len(item) > _MAX_STRING)
 
     values = array if array.dtype == dtypes.STRING else _plain(array)
     return np.array2string(values, width, separator=", ", formatter={"object": string})

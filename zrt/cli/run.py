@@ -20,13 +20,13 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Output
 from zrt.proto.config_pb2 import ConfigProto, RunMetadata, RunOptions
 
-_LONGEST_TIMEOUT = 1_000_000
+_MAX_TIMEOUT = 1_000_000
 _UNFED_SHOWN = 10
 
 
 def _check_timeout(context: click.Context, _: click.Parameter, seconds: float | None) -> float:
-    if seconds is not None and not 0 < seconds <= _LONGEST_TIMEOUT:
-        raise click.BadParameter(f"it must be above 0 and at most {_LONGEST_TIMEOUT}.", context)
+    if seconds is not None and not 0 < seconds <= _MAX_TIMEOUT:
+        raise click.BadParameter(f"it must be above 0 and at most {_MAX_TIMEOUT}.", context)
     return seconds or 0.0
 
 

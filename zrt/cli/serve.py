@@ -18,7 +18,7 @@ from zrt.cluster.ray.cluster import ray_driver
 from zrt.connection.access import read_access
 from zrt.connection.folder import ACCESS_FILE
 from zrt.framework.errors import InvalidArgumentError, UnavailableError
-from zrt.transport.tcp.network import Keys, split_endpoint
+from zrt.transport.tcp.network import Keys, split_url
 
 
 @click.command()
@@ -35,7 +35,7 @@ def serve(workers: int, listen: str | None, connection_file: Path | None, ray: s
     if (listen is None) != (connection_file is None):
         raise click.UsageError("--listen and --connection-file go together.")
     if listen is not None:
-        split_endpoint(listen)
+        split_url(listen)
     options = check_options(workers, None, None, None, None)
     if ray is not None:
         parts = [ray_driver(options, ray, listen=listen)]

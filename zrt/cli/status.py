@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from zrt.cli.terminal import print_lines
-from zrt.connection.status import survey
+from zrt.connection.status import status_report
 from zrt.protocol.messages import Load, WorkerInfo
 
 _WHO = ["task", "host", "pid", "restarts"]
@@ -16,14 +16,14 @@ _LOAD = ["steps", "plans", "resources", "resident", "shared"]
 @click.argument("target")
 def status(target: str) -> None:
     """Show the workers, sessions, steps and memory of the cluster at TARGET."""
-    roster, loads = survey(target)
+    status, loads = status_report(target)
     rows = [[*_WHO, *_LOAD, "state"]]
-    rows += [_row(worker, loads.get(worker.address)) for worker in roster.workers]
+    rows += [_row(worker, loads.get(worker.address)) for worker in status.workers]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print_lines(
         [
-            f"master: pid {roster.master_pid}, resident {_mebibytes(roster.resident_bytes)}",
-            f"sessions: {roster.sessions}",
+            f"master: pid {status.master_pid}, resident {_mebibytes(status.resident_bytes)}",
+            f"sessions: {status.sessions}",
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
         ]
     )

@@ -12,7 +12,7 @@ from zrt.analysis.optimize.prune import Signature
 from zrt.client import futures
 from zrt.client.fetches import Builder
 from zrt.client.plan import Plan
-from zrt.client.remote_session import Link
+from zrt.client.remote_session import RemoteSession
 from zrt.client.run import Run
 from zrt.connection.deadline import NEVER, Deadline
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, OpError
@@ -28,17 +28,17 @@ class SessionCallable:
     def __init__(
         self,
         session: Session,
-        link: Link,
+        remote: RemoteSession,
         signature: Signature,
         build: Builder,
         timeout: float | None,
     ) -> None:
         self._session = session
-        self._link = link
+        self._remote = remote
         self._signature = signature
         self._build = build
         self._timeout = timeout
-        self._plan: Plan | None = link.plan(signature, Deadline.after(timeout))
+        self._plan: Plan | None = remote.plan(signature, Deadline.after(timeout))
 
     def __call__(self, *values: Any, timeout: float | None = None) -> Any:
         return self._build(self._prepare(values, timeout).wait())
@@ -93,15 +93,15 @@ class SessionCallable:
     def release(self) -> None:
         """Free the plan now, rather than with the session. Steps in flight go on."""
         self._plan = None
-        self._link.forget(self._signature)
+        self._remote.forget(self._signature)
 
     def _current_plan(self, deadline: Deadline) -> Plan:
         plan = self._plan
-        if plan is None or self._link.closed:
+        if plan is None or self._remote.closed:
             state = "has been released" if plan is None else "belongs to a closed session"
             raise FailedPreconditionError(f"This callable {state}.")
         if plan.is_stale():
-            plan = self._plan = self._link.plan(self._signature, deadline)
+            plan = self._plan = self._remote.plan(self._signature, deadline)
         return plan
 
     def _prepare(
@@ -136,7 +136,7 @@ class _Numbering:
         if plan is not None and plan.connection.failure is None:
             with contextlib.suppress(OpError):
                 message = messages.EndPipeline(plan.number, self._number)
-                plan.connection.post.send(plan.addresses, message)
+                plan.connection.endpoint.send(plan.addresses, message)
 
 
 def _pipeline(

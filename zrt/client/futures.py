@@ -33,7 +33,7 @@ class _Finisher:
             _thread.start_new_thread(self._run, ())
             self._started = True  # if it is started twice, one of the two soon ends
 
-    def step_aside(self) -> None:
+    def enter_blocking(self) -> None:
         """If the caller is a callback that is about to wait, have a new thread take over."""
         if self._thread == threading.get_ident():
             self._thread = None
@@ -103,7 +103,7 @@ class _StepFuture(Future[Any]):
         if not self.done():
             if self._finisher is not _finisher:
                 raise FailedPreconditionError("This future was inherited through a fork.")
-            _finisher.step_aside()
+            _finisher.enter_blocking()
 
 
 def failed(error: Exception) -> Future[Any]:

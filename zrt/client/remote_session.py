@@ -28,7 +28,7 @@ from zrt.protocol import messages, serialization
 MAX_CACHED_PLANS = 128
 
 
-class Link:
+class RemoteSession:
     """With an empty target it starts a cluster of its own, which grows with the graph."""
 
     def __init__(self, target: str, config: Any, first: Addition) -> None:
@@ -96,7 +96,7 @@ class Link:
                 lenient,
             )
             compress = self._settings.compress
-            connection.post.send(connection.master, request, tensors, compress=compress)
+            connection.endpoint.send(connection.master, request, tensors, compress=compress)
             call.wait_for_master(deadline)
             self._version, self._unmarked = call.id, mark_sent or self._unmarked
 
@@ -151,7 +151,7 @@ class Link:
                 call.wait(workers, deadline)
             except BaseException:
                 _notify(connection, release)
-                _notify(connection, messages.Suspect(tuple(workers.keys() - call.letters.keys())))
+                _notify(connection, messages.Suspect(tuple(workers.keys() - call.envelopes.keys())))
                 raise
         plan = Plan(
             connection, self.number, call.id, signature, info, compress=self._settings.compress
@@ -186,7 +186,7 @@ class Link:
 
 def _notify(connection: Connection, message: messages.Message) -> None:
     if connection.failure is None:
-        connection.post.send(connection.master, message)
+        connection.endpoint.send(connection.master, message)
 
 
 def jobs_named(devices: Iterable[str], jobs: dict[str, int]) -> dict[str, int]:

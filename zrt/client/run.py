@@ -16,7 +16,7 @@ from zrt.connection.deadline import SIGNAL_CHECK_SECONDS, Deadline
 from zrt.framework import errors
 from zrt.protocol import messages
 from zrt.protocol.messages import Span
-from zrt.transport.endpoint import Address, Letter
+from zrt.transport.endpoint import Address, Envelope
 
 MAX_STEPS_IN_FLIGHT = 10_000
 CLIENT = "client"
@@ -82,17 +82,17 @@ class Run:
     def wait(self) -> list[Any]:
         """Start the step and see it through."""
         connection = self._connection
-        if not connection.lane_lock.acquire(blocking=False):
+        if not connection.direct_inbox_lock.acquire(blocking=False):
             return self._wait_for_thread()
         try:
-            lane, step = connection.lane, self._step
-            self._reply_to = lane.address
+            direct_inbox, step = connection.direct_inbox, self._step
+            self._reply_to = direct_inbox.address
             self._send_feeds()
             while not step.over:
                 wait = None if step.wake_at == math.inf else max(step.wake_at - time.monotonic(), 0)
                 nap = SIGNAL_CHECK_SECONDS if wait is None or wait > SIGNAL_CHECK_SECONDS else wait
-                if (letter := lane.receive(nap, spin=True)) is not None:
-                    connection.dispatch(letter)
+                if (envelope := direct_inbox.receive(nap, spin=True)) is not None:
+                    connection.dispatch(envelope)
                 if wait is not None and time.monotonic() >= step.wake_at:
                     self.on_tick()
             with self._lock:  # another thread may have ended it, and still be at it
@@ -101,7 +101,7 @@ class Run:
             self._give_up()
             raise
         finally:
-            connection.lane_lock.release()
+            connection.direct_inbox_lock.release()
         return self.outcome()
 
     def _wait_for_thread(self) -> list[Any]:
@@ -133,7 +133,7 @@ class Run:
         )
         for addresses, feeds in plan.starts:
             began = time.time_ns()
-            shipments = connection.post.send(
+            stats = connection.endpoint.send(
                 addresses,
                 messages.Start(header, feeds),
                 [values[index] for index in feeds],
@@ -142,7 +142,7 @@ class Run:
             )
             if self._traced:
                 to = ", ".join(t for t, role in plan.roles.items() if role.address in addresses)
-                for index, sent in zip(feeds, shipments, strict=True):
+                for index, sent in zip(feeds, stats, strict=True):
                     how = to, sent.nbytes, sent.route, sent.copies
                     name = plan.signature.feeds[index]
                     self.spans.append(Span(name, "_Send", CLIENT, began, time.time_ns(), 0, *how))
@@ -154,18 +154,18 @@ class Run:
         self._results = []
         if connection.steps.pop(self._id, None) and connection.failure is None:
             with contextlib.suppress(errors.OpError):
-                connection.post.send(self.plan.addresses, messages.Abort(self._id, None))
-                connection.post.send(
+                connection.endpoint.send(self.plan.addresses, messages.Abort(self._id, None))
+                connection.endpoint.send(
                     connection.master, messages.Suspect(tuple(self.plan.addresses))
                 )
-            connection.post.recall(self._id)
+            connection.endpoint.cancel_sends(self._id)
 
     # What the connection calls
 
-    def on_report(self, letter: Letter) -> None:
-        report = letter.message
+    def on_report(self, envelope: Envelope) -> None:
+        report = envelope.message
         if isinstance(report, messages.Succeeded):
-            self._take_results(report.task, letter)
+            self._take_results(report.task, envelope)
         elif isinstance(report, messages.Failed):
             self._handle(machine.Failed(report.task, report.failure.as_error()))
         elif isinstance(report, messages.Halted):
@@ -188,9 +188,9 @@ class Run:
     def abandon(self, error: errors.OpError) -> None:
         self._handle(machine.Abandoned(error))
 
-    def _take_results(self, task: str, letter: Letter) -> None:
+    def _take_results(self, task: str, envelope: Envelope) -> None:
         try:
-            tensors = letter.open(private=not self._borrow)
+            tensors = envelope.open(private=not self._borrow)
         except errors.OpError as error:
             self._handle(machine.Failed(task, error))
             return
@@ -213,14 +213,14 @@ class Run:
         connection = self._connection
         workers = tuple(self.plan.roles[task].address for task in instruction.workers)
         if isinstance(instruction, machine.Suspect):
-            connection.post.send(connection.master, messages.Suspect(workers))
+            connection.endpoint.send(connection.master, messages.Suspect(workers))
             # If they wake up, they must not keep results for this step.
-            connection.post.send(workers, messages.Abort(self._id, None))
+            connection.endpoint.send(workers, messages.Abort(self._id, None))
         elif instruction.wants_answer:
-            connection.post.send(workers, messages.Abort(self._id, self._reply_to))
+            connection.endpoint.send(workers, messages.Abort(self._id, self._reply_to))
             connection.wake_by(self.wake_at)
         else:
-            connection.post.send(workers, messages.Abort(self._id, None))
+            connection.endpoint.send(workers, messages.Abort(self._id, None))
 
     def _end(self, error: errors.OpError | None) -> None:
         connection = self._connection
@@ -228,8 +228,8 @@ class Run:
         on_end, self._on_end = self._on_end, None
         if error is not None:
             self._error, self._results = error, []
-            connection.post.recall(self._id)
+            connection.endpoint.cancel_sends(self._id)
             if self._reply_to != connection.address:
-                connection.post.send(self._reply_to, messages.Wake())
+                connection.endpoint.send(self._reply_to, messages.Wake())
         if on_end is not None:
             on_end()

@@ -13,7 +13,7 @@ from zrt.client import checkpoint, futures, trace
 from zrt.client.callable import SessionCallable
 from zrt.client.fetches import Fetches, name_of
 from zrt.client.graph_source import Addition, GraphSource
-from zrt.client.remote_session import Link
+from zrt.client.remote_session import RemoteSession
 from zrt.client.run import Run
 from zrt.connection.connection import connect
 from zrt.connection.deadline import Deadline
@@ -60,7 +60,7 @@ class Session:
         self._config = ConfigProto.FromString(config.SerializeToString() if config else b"")
         self._timeout = _seconds(self._config.operation_timeout_in_ms)
         self._life = threading.RLock()
-        self._link: Link | None = None
+        self._remote: RemoteSession | None = None
         self._source: GraphSource | None = None
         self._hidden: set[str] = set()
         self._was_closed = False
@@ -72,42 +72,42 @@ class Session:
     def create(self, graph: Any, options: Any = None) -> None:
         """Register the first graph. Allowed again after `close`."""
         with self._life:
-            if self._link is not None:
+            if self._remote is not None:
                 raise InvalidArgumentError(
                     "The session is created already. Extend it, or close it."
                 )
             source = GraphSource(graph)
             addition, version = source.read()
-            link = Link(self._target, self._config, addition)
+            remote = RemoteSession(self._target, self._config, addition)
             try:
-                link.extend(addition, self._graph_deadline(options))
+                remote.extend(addition, self._graph_deadline(options))
                 source.mark_sent(addition, version)
-                self._abandoned = weakref.finalize(self, _close_later, link)
+                self._abandoned = weakref.finalize(self, _close_later, remote)
                 self._abandoned.atexit = False
-                self._source, self._hidden, self._link = source, set(), link
+                self._source, self._hidden, self._remote = source, set(), remote
             except BaseException:
-                link.close()
+                remote.close()
                 raise
 
     def extend(self, graph: Any, options: Any = None) -> None:
         """Add nodes: all of them or, after an error, none."""
         with self._life:
-            if self._link is None:
+            if self._remote is None:
                 self.create(graph, options)
                 return
         deadline = self._graph_deadline(options)
-        link = self._open(deadline)
+        remote = self._open(deadline)
         if graph is not self._graph():
-            link.extend(GraphSource(graph).read()[0], deadline)
+            remote.extend(GraphSource(graph).read()[0], deadline)
 
     def close(self) -> None:
         """Cancel the steps in flight, and free the plans. Variables stay on a shared cluster."""
         with self._life:
-            link, self._link, self._source = self._link, None, None
+            remote, self._remote, self._source = self._remote, None, None
             self._was_closed = True
-        if link is not None:
+        if remote is not None:
             self._abandoned.detach()
-            link.close()
+            remote.close()
 
     def __enter__(self) -> Self:
         return self
@@ -168,13 +168,13 @@ class Session:
         """Plan a run once, to call it many times. `fetches` may also be a `CallableOptions`."""
         if hasattr(fetches, "fetch_devices"):
             return self._callable_from_options(fetches)
-        link, graph = self._open(Deadline.after(self._timeout)), self._graph()
+        remote, graph = self._open(Deadline.after(self._timeout)), self._graph()
         flat = Fetches(fetches, graph)
         if isinstance(feed_list, str) or not isinstance(feed_list, Sequence | None):
             raise InvalidArgumentError("feed_list must be a list of tensors or names.")
         feeds = tuple(name_of(feed, graph, "feed") for feed in feed_list or ())
         signature = Signature(feeds, tuple(flat.tensors), tuple(flat.targets))
-        return SessionCallable(self, link, signature, flat.build, self._timeout)
+        return SessionCallable(self, remote, signature, flat.build, self._timeout)
 
     def _callable_from_options(self, options: Any) -> SessionCallable:
         for field in ("feed_devices", "fetch_devices", "tensor_connection"):
@@ -200,13 +200,13 @@ class Session:
         if timeout is None:
             timeout = (options and _seconds(options.timeout_in_ms)) or self._timeout
         deadline = Deadline.after(timeout)
-        link, graph = self._open(deadline), self._graph()
+        remote, graph = self._open(deadline), self._graph()
         flat = Fetches(fetches, graph)
         feed_dict = {} if feed_dict is None else feed_dict
         if not hasattr(feed_dict, "values"):
             raise InvalidArgumentError(f"feed_dict must be a dict, not {type(feed_dict).__name__}.")
         feeds = tuple([name_of(feed, graph, "feed") for feed in feed_dict])
-        plan = link.plan(Signature(feeds, tuple(flat.tensors), tuple(flat.targets)), deadline)
+        plan = remote.plan(Signature(feeds, tuple(flat.tensors), tuple(flat.targets)), deadline)
         traced = run_metadata is not None and options is not None and bool(options.trace_level)
 
         def finish(run: Run, results: list[Any]) -> Any:
@@ -220,8 +220,8 @@ class Session:
 
     def list_devices(self) -> list[DeviceAttributes]:
         deadline = Deadline.after(self._timeout)
-        if self._link is not None:
-            workers = self._open(deadline).connection.roster(deadline).workers
+        if self._remote is not None:
+            workers = self._open(deadline).connection.status(deadline).workers
         else:
             with Session(self._target, GraphDef(), self._config) as empty:
                 return empty.list_devices()
@@ -246,28 +246,28 @@ class Session:
     def _add_hidden(self, nodes: Sequence[NodeDef]) -> None:
         """Add helper nodes, but for those that were added before."""
         deadline = Deadline.after(self._timeout)
-        link = self._open(deadline)
-        with link.exclusive(deadline):
+        remote = self._open(deadline)
+        with remote.exclusive(deadline):
             if new := [node for node in nodes if node.name not in self._hidden]:
-                link.extend(Addition(GraphDef(node=new), {}, {}), deadline)
+                remote.extend(Addition(GraphDef(node=new), {}, {}), deadline)
                 self._hidden.update(node.name for node in new)
 
     def _graph(self) -> object:
         source = self._source
         return source and source.graph
 
-    def _open(self, deadline: Deadline) -> Link:
-        """The link, once the master has every node of the graph."""
-        link, source = self._link, self._source
-        if link is None or source is None:
+    def _open(self, deadline: Deadline) -> RemoteSession:
+        """The remote, once the master has every node of the graph."""
+        remote, source = self._remote, self._source
+        if remote is None or source is None:
             raise FailedPreconditionError(
                 "The session is closed."
                 if self._was_closed
                 else "The session has no graph. Pass graph= to Session, or call create(graph)."
             )
         if source.has_grown():
-            link.catch_up(source, deadline)
-        return link
+            remote.catch_up(source, deadline)
+        return remote
 
     def _graph_deadline(self, options: Any) -> Deadline:
         _check_options(options)
@@ -283,6 +283,6 @@ def _seconds(milliseconds: int) -> float | None:
     return milliseconds / 1000 if milliseconds > 0 else None
 
 
-def _close_later(link: Link) -> None:
+def _close_later(remote: RemoteSession) -> None:
     """The collector may run on any thread, holding any lock, so a new thread does the closing."""
-    threading.Thread(target=link.close, name="zrt-close").start()
+    threading.Thread(target=remote.close, name="zrt-close").start()

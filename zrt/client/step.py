@@ -15,7 +15,7 @@ from zrt.protocol.messages import LINGER_SECONDS
 
 # A peer may miss a dead worker before the master has said how it died. That news gets this long.
 DEATH_NEWS_SECONDS = 2.0
-_LONGEST_LISTED_ROOT = 8192
+_MAX_LISTED_ROOT = 8192
 
 Task: TypeAlias = str
 
@@ -163,5 +163,5 @@ def _combine(roots: list[OpError]) -> OpError:
 
 
 def _shorten(message: str) -> str:
-    half = _LONGEST_LISTED_ROOT // 2
+    half = _MAX_LISTED_ROOT // 2
     return message if len(message) <= 2 * half else f"{message[:half]} [...] {message[-half:]}"

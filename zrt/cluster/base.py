@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Self
 
-from zrt.cluster.supervisor import Keeper, Part
+from zrt.cluster.supervisor import ProcessSpec, Supervisor
 from zrt.connection.connection import connect
 from zrt.framework.errors import CancelledError, UnavailableError, UnimplementedError
 from zrt.protocol.limits import grace_seconds
@@ -16,16 +16,16 @@ from zrt.transport.shm import memory
 
 class Cluster:
     def __init__(
-        self, *parts: Part, on_end: Callable[[str, str], object] = lambda name, cause: None
+        self, *specs: ProcessSpec, on_end: Callable[[str, str], object] = lambda name, cause: None
     ) -> None:
         if sys.platform != "linux":
             raise UnimplementedError(f"zrt runs only on Linux, and this is {sys.platform}.")
         grace_seconds()
-        self._keeper = Keeper(on_end)
-        weakref.finalize(self, self._keeper.stop)
+        self._supervisor = Supervisor(on_end)
+        weakref.finalize(self, self._supervisor.stop)
         try:
-            for part in parts:
-                self.target = f"ipc://{self._keeper.start(part)}"
+            for spec in specs:
+                self.target = f"ipc://{self._supervisor.start(spec)}"
         except BaseException:
             self.close()
             raise
@@ -40,7 +40,7 @@ class Cluster:
             return {}
 
     def close(self) -> None:
-        self._keeper.stop()
+        self._supervisor.stop()
         memory.trim()  # a worker that had to be killed left its memory pinned by our results
 
     def __enter__(self) -> Self:

@@ -10,13 +10,13 @@ from pathlib import Path
 import msgspec
 
 from zrt.cluster.child import Child, announce_ready
-from zrt.cluster.supervisor import Part, refuse_to_start
+from zrt.cluster.supervisor import ProcessSpec, refuse_to_start
 from zrt.connection.access import Access
 from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST
 from zrt.framework.errors import OpError
-from zrt.transport.endpoint import Address, Post, host_of
+from zrt.transport.endpoint import Address, Endpoint, host_of
 from zrt.transport.tcp.gateway import Gateway, peer_name
-from zrt.transport.tcp.network import Keys, Network, join_endpoint, split_endpoint
+from zrt.transport.tcp.network import Keys, Network, join_url, split_url
 
 REGISTRY_INBOX = "hosts"
 # ZeroMQ allocates several buffers for each piece. By default glibc would map and unmap them all.
@@ -43,44 +43,44 @@ class Lost(msgspec.Struct, tag=True):
 
 def gateway(
     keys: Keys, *, listen: str | None = None, ip: str | None = None, registry: Address | None = None
-) -> Part:
+) -> ProcessSpec:
     def spawn(folder: Path) -> Child:
         arguments = GatewayArguments(str(folder), keys, listen, ip, registry)
         environment = {**HEAP_SETTINGS, **os.environ, "OMP_NUM_THREADS": "1"}
         return Child(__name__, msgspec.json.encode(arguments), environment=environment)
 
-    return Part("gateway", spawn)
+    return ProcessSpec("gateway", spawn)
 
 
 def main(encoded: bytes) -> None:
     arguments = msgspec.json.decode(encoded, type=GatewayArguments)
     network, folder = Network(arguments.keys), Path(arguments.folder)
-    host, endpoint = LOCAL_HOST, ""
+    host, url = LOCAL_HOST, ""
     try:
         if arguments.ip:
-            endpoint = _listen(network, join_endpoint(arguments.ip, 0))
-            host = peer_name(endpoint)
+            url = _listen(network, join_url(arguments.ip, 0))
+            host = peer_name(url)
         if arguments.listen:
-            endpoint = _listen(network, arguments.listen)
+            url = _listen(network, arguments.listen)
     except OpError as error:
         refuse_to_start(folder, error)
-    post = Post(folder, host)
-    registry = arguments.registry or post.address_of(REGISTRY_INBOX)
+    endpoint = Endpoint(folder, host)
+    registry = arguments.registry or endpoint.address_of(REGISTRY_INBOX)
 
     def report(lost: str, error: OpError) -> None:
         if lost == host_of(registry):
             sys.exit(f"The master's host cannot be reached: {error.message}.")
-        post.send(registry, Lost(lost, host, error.message))
+        endpoint.send(registry, Lost(lost, host, error.message))
 
-    relay = Gateway(post, network, report)
-    Access(endpoint, host, arguments.keys).write(folder / ACCESS_FILE)
-    post.send(registry, Joined(host))
+    relay = Gateway(endpoint, network, report)
+    Access(url, host, arguments.keys).write(folder / ACCESS_FILE)
+    endpoint.send(registry, Joined(host))
     announce_ready()
     relay.run()
 
 
-def _listen(network: Network, endpoint: str) -> str:
-    """Gives the endpoint that others dial."""
-    name = split_endpoint(endpoint)[0]
+def _listen(network: Network, url: str) -> str:
+    """Gives the url that others dial."""
+    name = split_url(url)[0]
     is_wildcard = name in ("0.0.0.0", "::")
-    return join_endpoint(socket.gethostname() if is_wildcard else name, network.listen(endpoint))
+    return join_url(socket.gethostname() if is_wildcard else name, network.listen(url))

@@ -11,7 +11,7 @@ import msgspec
 from zrt.cluster.base import Cluster
 from zrt.cluster.child import Child
 from zrt.cluster.options import Options, check_options
-from zrt.cluster.supervisor import Part
+from zrt.cluster.supervisor import ProcessSpec
 
 
 class LocalCluster(Cluster):
@@ -34,13 +34,13 @@ class LocalCluster(Cluster):
         super().__init__(local_master(options))
 
 
-def local_master(options: Options) -> Part:
+def local_master(options: Options) -> ProcessSpec:
     def spawn(folder: Path) -> Child:
         arguments = msgspec.json.encode({"folder": str(folder), "options": options})
         environment = options.environment(sum(options.jobs.values()))
         return Child("zrt.cluster.master_main", arguments, environment=environment)
 
-    return Part("master", spawn, meanwhile=_import_kernels)
+    return ProcessSpec("master", spawn, meanwhile=_import_kernels)
 
 
 def _import_kernels() -> None:

@@ -14,8 +14,8 @@ from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
 from zrt.connection.folder import LOCAL_HOST
 from zrt.framework.errors import OpError
 from zrt.master.service import Master
-from zrt.master.worker_set import Fleet
-from zrt.transport.endpoint import Post
+from zrt.master.worker_set import WorkerSet
+from zrt.transport.endpoint import Endpoint
 
 
 class MasterArguments(msgspec.Struct, frozen=True):
@@ -35,10 +35,10 @@ def main(encoded: bytes) -> None:
             WorkerArguments(arguments.folder, LOCAL_HOST, inbox, task, *limits), fork=may_fork
         )
 
-    fleet = Fleet(options.layout(), launch)
+    worker_set = WorkerSet(options.layout(), launch)
     may_fork = False
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        Master(Post(Path(arguments.folder), LOCAL_HOST), fleet).serve(announce_ready)
+        Master(Endpoint(Path(arguments.folder), LOCAL_HOST), worker_set).serve(announce_ready)
     except OpError as error:
         sys.exit(error.message)

@@ -23,7 +23,7 @@ _STOP_SECONDS = 3.0
 _FAILURE_FILE = "failure.msgpack"
 
 
-class Part(NamedTuple):
+class ProcessSpec(NamedTuple):
     """One of a cluster's processes, before it is started in a folder."""
 
     name: str
@@ -32,10 +32,10 @@ class Part(NamedTuple):
     meanwhile: Callable[[], object] = lambda: None  # done while the process starts
 
 
-class Keeper:
+class Supervisor:
     """Unless it is given a folder, it has its own. Ctrl-C may cut `start` or `stop` short.
 
-    `on_end` is told, on another thread, the name of each part that ends and the cause.
+    `on_end` is told, on another thread, the name of each spec that ends and the cause.
     """
 
     def __init__(self, on_end: Callable[[str, str], object], folder: Path | None = None) -> None:
@@ -47,26 +47,26 @@ class Keeper:
         self._stopped = False
         self._own_folder: SocketFolder | None = None
 
-    def start(self, part: Part) -> Path:
+    def start(self, spec: ProcessSpec) -> Path:
         """Wait until it is ready. Gives the folder."""
         outcome: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         # On a bare thread, out of KeyboardInterrupt's reach.
-        _thread.start_new_thread(self._launch, (part, outcome))
+        _thread.start_new_thread(self._launch, (spec, outcome))
         try:
-            cause = outcome.get(timeout=part.timeout)
+            cause = outcome.get(timeout=spec.timeout)
         except queue.Empty:
-            cause = f"was not ready after {part.timeout:g} s."
+            cause = f"was not ready after {spec.timeout:g} s."
         if self._path is not None:
             if cause is None:
                 return self._path
             if (note := self._path / _FAILURE_FILE).exists():
                 raise msgspec.msgpack.decode(note.read_bytes(), type=Failure).as_error()
-        raise UnavailableError(f"The cluster did not start. Its {part.name} {cause}")
+        raise UnavailableError(f"The cluster did not start. Its {spec.name} {cause}")
 
-    def _launch(self, part: Part, outcome: queue.SimpleQueue[str | None]) -> None:
+    def _launch(self, spec: ProcessSpec, outcome: queue.SimpleQueue[str | None]) -> None:
         def on_exit(cause: str) -> None:
             outcome.put(cause)
-            self._on_end(part.name, cause)
+            self._on_end(spec.name, cause)
 
         with self._lock:
             if self._stopped:
@@ -76,9 +76,9 @@ class Keeper:
                 if self._path is None:
                     self._own_folder = SocketFolder()
                     self._path = self._own_folder.path
-                self.children.append(part.spawn(self._path))
+                self.children.append(spec.spawn(self._path))
                 try:
-                    part.meanwhile()
+                    spec.meanwhile()
                 finally:
                     self.children[-1].follow(lambda: outcome.put(None), on_exit)
             except Exception as error:
@@ -104,6 +104,6 @@ class Keeper:
 
 
 def refuse_to_start(folder: Path, error: OpError) -> NoReturn:
-    """In a part, on any thread: end, and have `Keeper.start` raise this error."""
+    """In a spec, on any thread: end, and have `Supervisor.start` raise this error."""
     (folder / _FAILURE_FILE).write_bytes(msgspec.msgpack.encode(Failure.of(error)))
     os._exit(1)

@@ -12,7 +12,7 @@ import msgspec
 
 from zrt.cluster.child import Child, announce_ready, note_stderr
 from zrt.kernels import parallel
-from zrt.transport.endpoint import Post
+from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import memory
 from zrt.worker.service import Worker
 
@@ -39,7 +39,9 @@ def main(encoded: bytes) -> None:
     memory.configure(limit=arguments.memory_limit)
     # A kernel may split its work over every core, since stages seldom all compute at once.
     parallel.set_threads(arguments.threads or len(os.sched_getaffinity(0)))
-    worker = Worker(Post(Path(arguments.folder), arguments.host), arguments.inbox, arguments.task)
+    worker = Worker(
+        Endpoint(Path(arguments.folder), arguments.host), arguments.inbox, arguments.task
+    )
     gc.freeze()
     announce_ready()
     worker.serve(note_stderr)

@@ -13,19 +13,19 @@ from zrt.formats.files import open_regular, write_atomically
 from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
 from zrt.transport.tcp.network import Keys
 
-_MOST_BYTES = 1 << 16
+_MAX_BYTES = 1 << 16
 _KEY = re.compile(r"[0-9a-zA-Z.:+=^!/*?&<>()\[\]{}@%$#-]{40}")
 
 
 class Access(msgspec.Struct, frozen=True):
-    endpoint: str
+    url: str = msgspec.field(name="endpoint")
     host: str
     keys: Keys
 
     def write(self, path: Path) -> None:
         keys = msgspec.structs.replace(self.keys, server_secret=None)
         with write_atomically(path, mode=0o600) as file:
-            file.write(msgspec.json.encode(Access(self.endpoint, self.host, keys)) + b"\n")
+            file.write(msgspec.json.encode(Access(self.url, self.host, keys)) + b"\n")
 
 
 def read_access(path: Path) -> Access:
@@ -38,7 +38,7 @@ def read_access(path: Path) -> Access:
                 f"The connection file '{path}' has mode {stat.S_IMODE(status.st_mode):04o}, so "
                 "others may have its keys. Restart the server for new keys, or `chmod 600` it."
             )
-        text = file.read(_MOST_BYTES)
+        text = file.read(_MAX_BYTES)
     try:
         access = msgspec.json.decode(text, type=Access)
         keys = access.keys.server_public, access.keys.client_public, access.keys.client_secret

@@ -22,7 +22,7 @@ from zrt.connection.deadline import SIGNAL_CHECK_SECONDS, Deadline
 from zrt.connection.targets import open_route
 from zrt.framework import errors
 from zrt.protocol import messages
-from zrt.transport.endpoint import Address, Letter
+from zrt.transport.endpoint import Address, Envelope
 
 _DESCRIBE_SECONDS = 30.0
 _DYING_SECONDS, _DYING_POLL_SECONDS = 2.0, 0.005
@@ -36,7 +36,7 @@ class Listener(Protocol):
 
     @property
     def wake_at(self) -> float: ...
-    def on_report(self, letter: Letter) -> None: ...
+    def on_report(self, envelope: Envelope) -> None: ...
     def on_death(self, worker: Address, cause: str) -> None: ...
     def on_tick(self) -> None: ...
     def abandon(self, error: errors.OpError) -> None: ...
@@ -47,33 +47,33 @@ class Call:
 
     def __init__(self, connection: Connection) -> None:
         self.id = connection.new_id()
-        self.arrivals: queue.SimpleQueue[Letter | None] = queue.SimpleQueue()  # None: look again
-        self.letters: dict[Address, Letter] = {}
+        self.arrivals: queue.SimpleQueue[Envelope | None] = queue.SimpleQueue()  # None: look again
+        self.envelopes: dict[Address, Envelope] = {}
         self._connection = connection
 
-    def wait(self, senders: Mapping[Address, str], deadline: Deadline) -> list[Letter]:
+    def wait(self, senders: Mapping[Address, str], deadline: Deadline) -> list[Envelope]:
         """An answer from each sender; errors use the names given. Raises the first failure."""
-        while missing := [sender for sender in senders if sender not in self.letters]:
+        while missing := [sender for sender in senders if sender not in self.envelopes]:
             self._connection.check(missing)
             remaining = deadline.remaining()
             is_last = remaining is not None and remaining <= SIGNAL_CHECK_SECONDS
             try:
-                letter = self.arrivals.get(timeout=remaining if is_last else SIGNAL_CHECK_SECONDS)
+                envelope = self.arrivals.get(timeout=remaining if is_last else SIGNAL_CHECK_SECONDS)
             except queue.Empty:
                 if not is_last:
                     continue
                 raise deadline.missed(", ".join(senders[sender] for sender in missing)) from None
-            if letter is not None:
-                if isinstance(letter.message.body, messages.Failure):
-                    raise letter.message.body.as_error()
-                self.letters[letter.message.sender] = letter
-        return [self.letters[sender] for sender in senders]
+            if envelope is not None:
+                if isinstance(envelope.message.body, messages.Failure):
+                    raise envelope.message.body.as_error()
+                self.envelopes[envelope.message.sender] = envelope
+        return [self.envelopes[sender] for sender in senders]
 
-    def ask_master(self, request: messages.Request, deadline: Deadline) -> Letter:
-        self._connection.post.send(self._connection.master, request)
+    def ask_master(self, request: messages.Request, deadline: Deadline) -> Envelope:
+        self._connection.endpoint.send(self._connection.master, request)
         return self.wait_for_master(deadline)
 
-    def wait_for_master(self, deadline: Deadline) -> Letter:
+    def wait_for_master(self, deadline: Deadline) -> Envelope:
         return self.wait({self._connection.master: "the master"}, deadline)[0]
 
 
@@ -83,7 +83,7 @@ class Connection:
     def __init__(self, target: str) -> None:
         self.target = target
         self._route = open_route(target)
-        self.post, self.master = self._route.post, self._route.master
+        self.endpoint, self.master = self._route.endpoint, self._route.master
         self.deaths: dict[Address, str] = {}
         self.failure: errors.OpError | None = None
         self.steps: dict[int, Listener] = {}
@@ -94,12 +94,14 @@ class Connection:
         self._users = 0
         try:
             name = f"client-{secrets.token_hex(6)}"
-            self._inbox = self.post.inbox(name, messages.ToClient)
+            self._inbox = self.endpoint.inbox(name, messages.ToClient)
             # One waiting caller at a time reads its own reports, sparing them a thread hand-off.
-            self.lane = self.post.inbox(f"{name}-lane", messages.ToClient)
-            self.lane_lock = threading.RLock()  # so that Ctrl-C cannot lock out its own thread
+            self.direct_inbox = self.endpoint.inbox(f"{name}-direct", messages.ToClient)
+            self.direct_inbox_lock = (
+                threading.RLock()
+            )  # so that Ctrl-C cannot lock out its own thread
             self.address = self._inbox.address
-            self.post.watch(self.master, self._master_gone)
+            self.endpoint.watch(self.master, self._master_gone)
         except BaseException:
             self._route.close()
             raise
@@ -123,22 +125,22 @@ class Connection:
             if worker in self.deaths:
                 raise errors.UnavailableError(self.deaths[worker])
 
-    def roster(self, deadline: Deadline) -> messages.Roster:
+    def status(self, deadline: Deadline) -> messages.ClusterStatus:
         with self.call() as call:
             answer = call.ask_master(messages.Describe(call.id, self.address), deadline)
-        roster: messages.Roster = answer.message.body
-        return roster
+        status: messages.ClusterStatus = answer.message.body
+        return status
 
     def pids(self) -> dict[str, int]:
         """A worker of this host that has just been killed is waited for, and not listed."""
         deadline = Deadline.after(_DESCRIBE_SECONDS)
         patience = time.monotonic() + _DYING_SECONDS
         while True:
-            roster = self.roster(deadline)
-            workers = [worker for worker in roster.workers if worker.pid]
-            dying = (self.post.is_local(w.address) and _is_dying(w.pid) for w in workers)
+            status = self.status(deadline)
+            workers = [worker for worker in status.workers if worker.pid]
+            dying = (self.endpoint.is_local(w.address) and _is_dying(w.pid) for w in workers)
             if time.monotonic() > patience or not any(dying):
-                return {"master": roster.master_pid} | {w.task: w.pid for w in workers if w.pid}
+                return {"master": status.master_pid} | {w.task: w.pid for w in workers if w.pid}
             time.sleep(_DYING_POLL_SECONDS)
 
     def wake_by(self, moment: float) -> None:
@@ -147,36 +149,36 @@ class Connection:
             if moment >= self._wake_at:
                 return
             self._wake_at = moment
-        self.post.send(self.address, messages.Wake())
+        self.endpoint.send(self.address, messages.Wake())
 
-    def dispatch(self, letter: Letter) -> None:
-        message = letter.message
+    def dispatch(self, envelope: Envelope) -> None:
+        message = envelope.message
         if isinstance(message, messages.Answer):
             if call := self._calls.get(message.call):
-                call.arrivals.put(letter)
+                call.arrivals.put(envelope)
                 return
         elif isinstance(message, messages.Gone):
             self.deaths[message.address] = message.cause
             for step in list(self.steps.values()):
                 step.on_death(message.address, message.cause)
-            self._rouse_calls()
+            self._wake_calls()
         elif not isinstance(message, messages.Wake) and (found := self.steps.get(message.step)):
-            found.on_report(letter)
-        letter.discard()
+            found.on_report(envelope)
+        envelope.discard()
 
     def _listen(self) -> None:
         while True:
             wait = None if self._wake_at == math.inf else max(self._wake_at - time.monotonic(), 0)
             try:
-                self._turn(wait)
+                self._poll(wait)
             except Exception:
                 if self.failure is not None:
                     return
                 _log.exception("A message to %s could not be handled", self.address)
 
-    def _turn(self, wait: float | None) -> None:
-        if (letter := self._inbox.receive(wait)) is not None:
-            self.dispatch(letter)
+    def _poll(self, wait: float | None) -> None:
+        if (envelope := self._inbox.receive(wait)) is not None:
+            self.dispatch(envelope)
         if (now := time.monotonic()) >= self._wake_at:
             with self._timers:
                 self._wake_at = math.inf
@@ -187,7 +189,7 @@ class Connection:
             with self._timers:
                 self._wake_at = min(self._wake_at, soonest)
 
-    def _rouse_calls(self) -> None:
+    def _wake_calls(self) -> None:
         for call in list(self._calls.values()):
             call.arrivals.put(None)
 
@@ -198,7 +200,7 @@ class Connection:
         self.failure = self.failure or error
         for step in list(self.steps.values()):
             step.abandon(type(error)(error.message))
-        self._rouse_calls()
+        self._wake_calls()
 
     def release(self) -> None:
         with _registry_lock:

@@ -18,7 +18,7 @@ ACCESS_FILE = "access.json"  # is there if the host has a gateway
 
 _PREFIX = "zrt-sockets-"
 _VERSION_FILE = "protocol-version"
-_LONGEST_PARENT = 50  # a socket's whole path may have 107 bytes
+_MAX_PARENT = 50  # a socket's whole path may have 107 bytes
 
 
 class SocketFolder:
@@ -26,7 +26,7 @@ class SocketFolder:
 
     def __init__(self) -> None:
         parent = Path(tempfile.gettempdir())
-        if len(os.fsencode(parent)) > _LONGEST_PARENT:
+        if len(os.fsencode(parent)) > _MAX_PARENT:
             parent = Path("/tmp")
         _remove_stale(parent)
         descriptors.fill_standard()

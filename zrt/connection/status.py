@@ -15,20 +15,22 @@ _MASTER_SECONDS = 15.0
 _WORKER_SECONDS = 3.0
 
 
-class Survey(NamedTuple):
-    roster: messages.Roster
+class StatusReport(NamedTuple):
+    status: messages.ClusterStatus
     loads: dict[Address, messages.Load]  # of the workers that answered
 
 
-def survey(target: str) -> Survey:
+def status_report(target: str) -> StatusReport:
     with connect(target) as connection:
-        roster = connection.roster(Deadline.after(_MASTER_SECONDS))
-        workers = [worker.address for worker in roster.workers if worker.ready]
+        status = connection.status(Deadline.after(_MASTER_SECONDS))
+        workers = [worker.address for worker in status.workers if worker.ready]
         deadline = Deadline.after(_WORKER_SECONDS)
         with connection.call() as call:
-            connection.post.send(workers, messages.Describe(call.id, connection.address))
+            connection.endpoint.send(workers, messages.Describe(call.id, connection.address))
             for worker in workers:
                 with contextlib.suppress(DeadlineExceededError, UnavailableError):
                     call.wait({worker: worker}, deadline)
         connection.check()
-    return Survey(roster, {worker: letter.message.body for worker, letter in call.letters.items()})
+    return StatusReport(
+        status, {worker: envelope.message.body for worker, envelope in call.envelopes.items()}
+    )

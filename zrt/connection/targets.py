@@ -1,4 +1,4 @@
-"""From a target string to a post that reaches that cluster."""
+"""From a target string to an endpoint that reaches that cluster."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST, SocketFolder, check_v
 from zrt.formats.files import as_path
 from zrt.framework import errors
 from zrt.protocol.messages import MASTER_INBOX
-from zrt.transport.endpoint import Post
+from zrt.transport.endpoint import Endpoint
 from zrt.transport.tcp.gateway import Gateway, guest_name
 from zrt.transport.tcp.network import Keys, Network
 
@@ -20,8 +20,8 @@ from zrt.transport.tcp.network import Keys, Network
 class Route:
     """To a cluster on this host."""
 
-    def __init__(self, target: str, post: Post, master_host: str) -> None:
-        self.post = post
+    def __init__(self, target: str, endpoint: Endpoint, master_host: str) -> None:
+        self.endpoint = endpoint
         self.master = f"{master_host}/{MASTER_INBOX}"
         self._target = target
 
@@ -30,25 +30,25 @@ class Route:
         return errors.UnavailableError(f"The master at {self._target} has stopped or is gone.")
 
     def close(self) -> None:
-        self.post.close()
+        self.endpoint.close()
 
 
 class _TcpRoute(Route):
     """This process is a host of its own, with a gateway on a thread."""
 
     def __init__(self, target: str, access: Access, advice: str) -> None:
-        self._endpoint = access.endpoint
+        self._url = access.url
         self._advice = advice
         self._loss: errors.OpError | None = None
         with contextlib.ExitStack() as undo:
             folder = SocketFolder()
             undo.callback(folder.remove)
-            super().__init__(target, Post(folder.path, guest_name(access.host)), access.host)
-            undo.callback(self.post.close)
+            super().__init__(target, Endpoint(folder.path, guest_name(access.host)), access.host)
+            undo.callback(self.endpoint.close)
             network = Network(access.keys)
             undo.callback(network.close)
-            self._gateway = Gateway(self.post, network, self._note_loss)
-            self._gateway.dial(access.host, access.endpoint)
+            self._gateway = Gateway(self.endpoint, network, self._note_loss)
+            self._gateway.dial(access.host, access.url)
             self._thread = threading.Thread(
                 target=self._gateway.run, name="zrt-gateway", daemon=True
             )
@@ -62,7 +62,7 @@ class _TcpRoute(Route):
         if (loss := self._loss) is None:
             return super().why_gone()
         advice = self._advice if isinstance(loss, errors.UnauthenticatedError) else ""
-        return type(loss)(f"Cannot reach the master at {self._endpoint}: {loss.message}.{advice}")
+        return type(loss)(f"Cannot reach the master at {self._url}: {loss.message}.{advice}")
 
     def close(self) -> None:
         self._gateway.stop()
@@ -100,4 +100,4 @@ def _open_folder(target: str, folder: Path) -> Route:
     check_version(folder)
     access = folder / ACCESS_FILE
     host = read_access(access).host if access.exists() else LOCAL_HOST
-    return Route(target, Post(folder, host), host)
+    return Route(target, Endpoint(folder, host), host)

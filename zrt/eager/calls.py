@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zrt.eager.handle import Handle
+from zrt.eager.handle import TensorHandle
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, UnimplementedError, suggest
@@ -21,7 +21,7 @@ from zrt.transport.shm.copying import copy_into
 
 class Call(NamedTuple):
     op: OpDef
-    inputs: Sequence[Handle]
+    inputs: Sequence[TensorHandle]
     attrs: dict[str, Any]
     types: tuple[DType, ...]  # of its outputs
 
@@ -79,7 +79,9 @@ def _by_argument(
     return [(arg, value if arg.is_list else [value]) for arg, value in pairs]
 
 
-def _handles(values: Sequence[tuple[ArgDef, Sequence[Any]]], attrs: dict[str, Any]) -> list[Handle]:
+def _handles(
+    values: Sequence[tuple[ArgDef, Sequence[Any]]], attrs: dict[str, Any]
+) -> list[TensorHandle]:
     """Also enters their dtypes and numbers in `attrs`. Handles decide first, then arrays."""
     shared = [
         (arg, item)
@@ -87,11 +89,11 @@ def _handles(values: Sequence[tuple[ArgDef, Sequence[Any]]], attrs: dict[str, An
         if arg.fixed_type is None and not arg.is_mixed_list
         for item in items
     ]
-    for arg, item in sorted(shared, key=lambda pair: not isinstance(pair[1], Handle)):
-        if arg.type_attr not in attrs and isinstance(item, Handle | np.ndarray | np.generic):
-            is_handle = isinstance(item, Handle)
+    for arg, item in sorted(shared, key=lambda pair: not isinstance(pair[1], TensorHandle)):
+        if arg.type_attr not in attrs and isinstance(item, TensorHandle | np.ndarray | np.generic):
+            is_handle = isinstance(item, TensorHandle)
             attrs[arg.type_attr] = item.dtype if is_handle else dtypes.as_dtype(item.dtype)
-    handles: list[Handle] = []
+    handles: list[TensorHandle] = []
     for arg, items in values:
         if arg.is_mixed_list:
             types = attrs.get(arg.type_attr, [None] * len(items))
@@ -112,16 +114,16 @@ def _handles(values: Sequence[tuple[ArgDef, Sequence[Any]]], attrs: dict[str, An
     return handles
 
 
-def as_handle(value: Any, dtype: DType | None, device: str = "") -> Handle:
+def as_handle(value: Any, dtype: DType | None, device: str = "") -> TensorHandle:
     """A handle as it is; or a copy of any other value, converted as `raw_ops` would."""
-    if isinstance(value, Handle):
+    if isinstance(value, TensorHandle):
         return value
     is_numeric = isinstance(value, np.ndarray) and value.dtype.kind not in "SUTO"
     own = dtypes.as_dtype(value.dtype) if is_numeric else None
     if own is None or (dtype is not None and dtype != own):
         value = nodes.strict_array(value, dtype)
         own = value.dtype
-    handle = Handle(own, device)
+    handle = TensorHandle(own, device)
     handle._value = _snapshot(value, own)
     return handle
 

@@ -14,7 +14,7 @@ from zrt.client.session import Session
 from zrt.connection.deadline import NEVER
 from zrt.eager.calls import Call, as_handle, make_call, makes_resource
 from zrt.eager.executor import Executor
-from zrt.eager.handle import Handle, Resource
+from zrt.eager.handle import Resource, TensorHandle
 from zrt.eager.runner import Runner
 from zrt.framework.devices import filter_devices
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
@@ -48,10 +48,10 @@ class Context:
         executor: Executor = self._per_thread.executor
         return executor
 
-    def constant(self, array: Any, device: str | None = None) -> Handle:
+    def constant(self, array: Any, device: str | None = None) -> TensorHandle:
         """A handle on a copy of `array`. Python numbers become float32 or int32."""
         self._check_open()
-        if isinstance(array, Handle):
+        if isinstance(array, TensorHandle):
             return self.execute("Identity", [array], device)[0]
         full_name = self._full_name("" if device is None else device)
         try:
@@ -61,7 +61,7 @@ class Context:
 
     def execute(
         self, op: str, inputs: Sequence[Any] = (), device: str | None = None, **attrs: Any
-    ) -> list[Handle]:
+    ) -> list[TensorHandle]:
         """Run an op, by default where its first handle is, and give a handle for each output."""
         self._check_open()
         if self._dropped:
@@ -69,7 +69,7 @@ class Context:
         call = make_call(op, inputs, attrs)
         device = self._device_for(call, device)
         resource = self._new_resource(call, device) if makes_resource(call) else None
-        outputs = [Handle(dtype, device, resource) for dtype in call.types]
+        outputs = [TensorHandle(dtype, device, resource) for dtype in call.types]
         self.executor._submit(functools.partial(self._runner.run, call, device), outputs)
         return outputs
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from zrt.eager.handle import Handle, copy_of
+from zrt.eager.handle import TensorHandle, copy_of
 from zrt.framework import errors
 
 MAX_PENDING_OPS = 256
@@ -18,7 +18,7 @@ Work = Callable[[], Sequence[Any]]
 
 class _Job(NamedTuple):
     work: Work
-    outputs: Sequence[Handle]
+    outputs: Sequence[TensorHandle]
     ready: threading.Event
 
 
@@ -43,7 +43,7 @@ class Executor:
         with self._changed:
             self._error = None
 
-    def _submit(self, work: Work, outputs: Sequence[Handle]) -> None:
+    def _submit(self, work: Work, outputs: Sequence[TensorHandle]) -> None:
         if not self._asynchronous:
             _fill(outputs, work())
             return
@@ -94,6 +94,6 @@ class Executor:
             self._changed.notify_all()
 
 
-def _fill(outputs: Sequence[Handle], values: Sequence[Any]) -> None:
+def _fill(outputs: Sequence[TensorHandle], values: Sequence[Any]) -> None:
     for handle, value in zip(outputs, values, strict=False):  # a resource has no value
         handle._value = value

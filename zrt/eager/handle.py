@@ -22,7 +22,7 @@ class Resource:
     target: str
 
 
-class Handle:
+class TensorHandle:
     """A tensor that never changes. A large one is a hold on its worker's shared memory."""
 
     __slots__ = ("__weakref__", "_device", "_dtype", "_error", "_ready", "_resource", "_value")

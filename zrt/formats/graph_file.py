@@ -21,7 +21,7 @@ GraphMessage: TypeAlias = GraphDef | MetaGraphDef | SavedModel
 
 MAX_FILE_BYTES = 2**31 - 1
 _SNIFFED_BYTES = 65536
-_LONGEST_REASON = 300
+_MAX_REASON = 300
 
 _BINARY_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _OP_NAME = re.compile(r"[A-Za-z_][\w>.-]*")
@@ -117,10 +117,8 @@ def _from_text(path: Path, data: bytes, encoding: str) -> GraphMessage | None:
         parse_text(data.decode(encoding), message)
     except ValueError as error:
         reason = str(error)
-        if (
-            len(reason) > _LONGEST_REASON
-        ):  # The parser quotes the line, which may be a whole tensor.
-            reason = f"{reason[: _LONGEST_REASON // 2]} ... {reason[-_LONGEST_REASON // 2 :]}"
+        if len(reason) > _MAX_REASON:  # The parser quotes the line, which may be a whole tensor.
+            reason = f"{reason[: _MAX_REASON // 2]} ... {reason[-_MAX_REASON // 2 :]}"
         raise InvalidArgumentError(
             f"'{path}' is not a valid text {message.DESCRIPTOR.name}: {reason}"
         ) from None

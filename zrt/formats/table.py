@@ -32,7 +32,7 @@ _RAW, _SNAPPY = 0, 1
 _RESTART_INTERVAL = 16
 _ENTRIES_PER_BLOCK = 1024
 # Neither Snappy nor shared key prefixes save this much in a real file.
-_MOST_EXPANSION = 32
+_MAX_EXPANSION = 32
 
 
 def mask(crc: int) -> int:
@@ -114,7 +114,7 @@ def _decompress(block: bytes) -> bytes:
     import cramjam
 
     (size,), _ = varint.read_many(block, 0, 1)
-    if size > _MOST_EXPANSION * len(block):
+    if size > _MAX_EXPANSION * len(block):
         raise ValueError("a compressed block claims an impossible size")
     try:
         return bytes(cramjam.snappy.decompress_raw(block))
@@ -127,7 +127,7 @@ def _decode_entries(block: bytes) -> dict[bytes, bytes]:
     if end < 0:
         raise ValueError("a block is malformed")
     entries = {}
-    key, position, key_budget = b"", 0, _MOST_EXPANSION * len(block)
+    key, position, key_budget = b"", 0, _MAX_EXPANSION * len(block)
     while position < end:
         (shared, unshared, value_size), key_start = varint.read_many(block, position, 3)
         value_start = key_start + unshared

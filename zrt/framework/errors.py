@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-_MOST_NAMES_COMPARED = 20_000
+_MAX_NAMES_COMPARED = 20_000
 
 
 class Code(enum.IntEnum):
@@ -150,6 +150,6 @@ def from_code(code: int, message: str, node: str | None = None) -> OpError:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers names near `name`; or nothing."""
-    by_folded = {other.casefold(): other for other in itertools.islice(known, _MOST_NAMES_COMPARED)}
+    by_folded = {other.casefold(): other for other in itertools.islice(known, _MAX_NAMES_COMPARED)}
     near = difflib.get_close_matches(name.casefold(), by_folded, n=3)
     return f" Did you mean {' or '.join(repr(by_folded[n]) for n in near)}?" if near else ""

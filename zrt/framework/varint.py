@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-_MOST_BITS = 64
+_MAX_BITS = 64
 
 
 def encode(number: int) -> bytes:
@@ -32,6 +32,6 @@ def read_many(data: bytes, position: int, count: int) -> tuple[list[int], int]:
             if len(numbers) == count:
                 return numbers, index + 1
             number = shift = 0
-        elif shift >= _MOST_BITS:
+        elif shift >= _MAX_BITS:
             raise ValueError("a number is too long")
     raise ValueError("the data ends early")

@@ -14,8 +14,8 @@ from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 from zrt.graph import nesting, nodes, static
-from zrt.graph.frame import Frame
 from zrt.graph.graph import default_graph
+from zrt.graph.scope import BuildScope
 from zrt.graph.state import cited, current, on_behalf, setting
 from zrt.graph.static import Dims
 from zrt.graph.tensor import Operation, Symbolic, Tensor, is_weak
@@ -48,11 +48,11 @@ class _Kind(NamedTuple):
         return _Kind(dtype, static.either(self.dims, other.dims), self.weak and other.weak)
 
 
-def _inside(frame: Frame) -> contextlib.AbstractContextManager[None]:
+def _inside(frame: BuildScope) -> contextlib.AbstractContextManager[None]:
     return setting(graph=frame.graph, frame=frame, controls=())
 
 
-def _outer_frame(*values: Any) -> Frame:
+def _outer_frame(*values: Any) -> BuildScope:
     with setting(graph=nodes.graph_of(*values) or default_graph()):
         return nodes.current_frame()
 
@@ -70,14 +70,14 @@ def _predicate(value: Any) -> Tensor:
     return tensor.reshape(())  # type: ignore[no-any-return]
 
 
-def _results(frame: Frame, values: Sequence[Any], kinds: Sequence[_Kind]) -> list[Tensor]:
+def _results(frame: BuildScope, values: Sequence[Any], kinds: Sequence[_Kind]) -> list[Tensor]:
     with _inside(frame):
         return [
             frame.reach(nodes.as_tensor(v, k.dtype)) for v, k in zip(values, kinds, strict=True)
         ]
 
 
-def _shared_captures(frames: Sequence[Frame]) -> list[Tensor]:
+def _shared_captures(frames: Sequence[BuildScope]) -> list[Tensor]:
     return list({tensor: None for frame in frames for tensor in frame.captures})
 
 
@@ -86,7 +86,7 @@ def _add(
     inputs: Sequence[Tensor],
     attrs: dict[str, Any],
     name: str,
-    frames: Sequence[Frame],
+    frames: Sequence[BuildScope],
     kinds: Sequence[_Kind],
 ) -> Operation:
     check_name(name)
@@ -116,7 +116,7 @@ def cond(
     Where the functions return operations or None, the result has the operation that runs the cond.
     """
     outer, whose = _outer_frame(pred), "The branches' results"
-    frames, returned = [Frame(outer.graph, outer), Frame(outer.graph, outer)], []
+    frames, returned = [BuildScope(outer.graph, outer), BuildScope(outer.graph, outer)], []
     for frame, function in zip(frames, (true_fn, false_fn), strict=True):
         if not callable(function):
             raise InvalidArgumentError(cited("The branches must be functions: write `lambda: x`."))
@@ -180,8 +180,8 @@ def while_loop(
     def step(work: Callable[[], Any]) -> Any:
         return on_behalf("zrt.while_loop", outer.graph, work)
 
-    def trace(function: Callable[..., Any]) -> tuple[Frame, list[Tensor], Any]:
-        frame = Frame(outer.graph, outer)
+    def trace(function: Callable[..., Any]) -> tuple[BuildScope, list[Tensor], Any]:
+        frame = BuildScope(outer.graph, outer)
         args = [frame.argument(*kind) for kind in kinds]
         with _inside(frame):
             return frame, args, function(*nesting.rebuild(loop_vars, iter(args)))

@@ -17,8 +17,8 @@ from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, suggest
 from zrt.framework.graph import Body, FunctionRef, Namer, Node, by_name, reachable_functions
 from zrt.graph import static
-from zrt.graph.frame import Frame
 from zrt.graph.pickling import Pickles
+from zrt.graph.scope import BuildScope
 from zrt.graph.state import cited, current, on_behalf, setting
 from zrt.graph.tensor import Operation, Symbolic, Tensor
 from zrt.proto.graph_pb2 import GraphDef
@@ -42,7 +42,7 @@ class Graph:
     """A dataflow graph under construction. Nodes can be added, but never changed or removed."""
 
     def __init__(self) -> None:
-        self._top = Frame(self)
+        self._top = BuildScope(self)
         self._loaded = GraphDef()  # the first nodes as their file has them, unknown attrs and all
         self._loaded.versions.producer = GRAPH_DEF_VERSION
         self._functions: dict[str, Body] = {}

@@ -13,9 +13,9 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Attrs
 from zrt.graph import static
-from zrt.graph.frame import Frame
 from zrt.graph.graph import LARGE_CONSTANT_BYTES, Graph, default_graph
 from zrt.graph.pickling import same_bytes
+from zrt.graph.scope import BuildScope
 from zrt.graph.state import current
 from zrt.graph.static import Dims
 from zrt.graph.tensor import Operation, Symbolic, Tensor, is_weak
@@ -24,7 +24,7 @@ _KINDS_BY_WIDTH = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2, "c": 3}  # "V" is bfl
 _TENSORFLOW_DEFAULTS = {"i": dtypes.INT32, "f": dtypes.FLOAT32}
 
 
-def current_frame() -> Frame:
+def current_frame() -> BuildScope:
     graph, frame = default_graph(), current.frame
     return frame if frame is not None and frame.graph is graph else graph._top
 

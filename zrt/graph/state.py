@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from zrt.framework.errors import InvalidArgumentError, OpError, UnimplementedError
 
 if TYPE_CHECKING:
-    from zrt.graph.frame import Frame
     from zrt.graph.graph import Graph
+    from zrt.graph.scope import BuildScope
     from zrt.graph.tensor import Operation
 
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ class UnsupportedError(UnimplementedError, TypeError):
 
 class _State(threading.local):
     graph: Graph | None = None
-    frame: Frame | None = None  # the branch or loop body being built
+    frame: BuildScope | None = None  # the branch or loop body being built
     device: str = ""
     controls: tuple[Operation, ...] = ()
     origin: str = ""  # set for as long as `on_behalf` runs

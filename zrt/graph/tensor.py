@@ -19,8 +19,8 @@ from zrt.graph.state import USE_PY_FUNC, UnsupportedError, cited, on_behalf, uns
 from zrt.graph.static import Dims
 
 if TYPE_CHECKING:
-    from zrt.graph.frame import Frame
     from zrt.graph.graph import Graph
+    from zrt.graph.scope import BuildScope
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 Method = Callable[..., "Tensor"]
@@ -57,7 +57,7 @@ class Operation:
 
     __slots__ = ("_frame", "_node", "outputs")
 
-    def __init__(self, frame: Frame, node: Node) -> None:
+    def __init__(self, frame: BuildScope, node: Node) -> None:
         self._frame = frame
         self._node = node
         self.outputs = [Tensor(self, port, dtype) for port, dtype in enumerate(node.types)]

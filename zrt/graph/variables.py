@@ -9,8 +9,8 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
 from zrt.framework.shapes import Shape
 from zrt.graph import nodes, static
-from zrt.graph.frame import OWN_NAME
 from zrt.graph.graph import Graph, default_graph
+from zrt.graph.scope import OWN_NAME
 from zrt.graph.sources import constant, group
 from zrt.graph.state import UnsupportedError, cited, on_behalf, setting
 from zrt.graph.tensor import Operation, Symbolic, Tensor

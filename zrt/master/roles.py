@@ -1,10 +1,10 @@
-"""From a plan's shares to what each worker is told. A step sends no needless message."""
+"""From a plan's partitions to what each worker is told. A step sends no needless message."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from zrt.analysis.placement.partition import Share
+from zrt.analysis.placement.partition import Partition
 from zrt.analysis.placement.segments import is_static
 from zrt.framework.graph import Graph, Node
 from zrt.protocol.messages import Role
@@ -22,8 +22,8 @@ def function_tokens(graph: Graph) -> set[str]:
     return {token for attr in attrs for token in attr.split()}
 
 
-def role_of(task: str, share: Share, addresses: Mapping[str, Address]) -> Role:
-    nodes = share.graph.main.nodes
+def role_of(task: str, partition: Partition, addresses: Mapping[str, Address]) -> Role:
+    nodes = partition.graph.main.nodes
     active = {name: node for name, node in nodes.items() if not is_static(node)}
     can_begin_alone = any(
         node.op != "_Recv" and active.keys().isdisjoint(node.predecessors())
@@ -34,5 +34,7 @@ def role_of(task: str, share: Share, addresses: Mapping[str, Address]) -> Role:
     used = {name for node in active.values() for name in node.predecessors()}
     ends_in_sends = all(node.op == "_Send" or name in used for name, node in active.items())
     # What a user's function prints must reach the client before the run returns.
-    reports = not (active and ends_in_sends) or bool(share.fetches or function_tokens(share.graph))
-    return Role(task, addresses[task], share.feeds, share.fetches, waits_for_start, reports)
+    reports = not (active and ends_in_sends) or bool(
+        partition.fetches or function_tokens(partition.graph)
+    )
+    return Role(task, addresses[task], partition.feeds, partition.fetches, waits_for_start, reports)

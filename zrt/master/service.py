@@ -16,10 +16,10 @@ from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
 from zrt.master.session import MasterSession
-from zrt.master.worker_set import START_TIMEOUT_SECONDS, Fleet, Member
+from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet, WorkerState
 from zrt.protocol import messages, serialization
 from zrt.protocol.limits import grace_seconds
-from zrt.transport.endpoint import Address, Letter, Post
+from zrt.transport.endpoint import Address, Endpoint, Envelope
 from zrt.transport.shm.meminfo import resident_memory
 
 MAX_SESSIONS = 4096
@@ -28,10 +28,10 @@ _log = logging.getLogger(__name__)
 
 
 class Master:
-    def __init__(self, post: Post, fleet: Fleet) -> None:
-        self._post = post
-        self._fleet = fleet
-        self._inbox = post.inbox(messages.MASTER_INBOX, messages.ToMaster)
+    def __init__(self, endpoint: Endpoint, worker_set: WorkerSet) -> None:
+        self._endpoint = endpoint
+        self._worker_set = worker_set
+        self._inbox = endpoint.inbox(messages.MASTER_INBOX, messages.ToMaster)
         self._grace = grace_seconds()
         self._clients: set[Address] = set()
         self._sessions: dict[int, MasterSession] = {}
@@ -48,7 +48,7 @@ class Master:
             messages.Describe: self._describe,
             messages.Reset: self._reset,
             messages.Suspect: self._suspect,
-            messages.Answer: self._acquit,
+            messages.Answer: self._clear_suspect,
             messages.Ready: self._worker_ready,
             messages.Gone: self._gone,
             messages.Stop: lambda _: sys.exit(),
@@ -57,9 +57,9 @@ class Master:
     def serve(self, on_started: Callable[[], None]) -> None:
         """Run until interrupted, then stop the workers. Raises if one fails in its first start."""
         try:
-            for member in self._fleet.members.values():
-                self._follow(member)
-            while not all(member.ready for member in self._fleet.members.values()):
+            for worker in self._worker_set.workers.values():
+                self._follow(worker)
+            while not all(worker.ready for worker in self._worker_set.workers.values()):
                 self._turn()
             self._started = True
             on_started()
@@ -79,31 +79,31 @@ class Master:
             if limit <= now:
                 self._kill(address)
         wait = min(self._suspects.values()) - now if self._suspects else None
-        if (letter := self._inbox.receive(wait)) is None:
+        if (envelope := self._inbox.receive(wait)) is None:
             return
-        message = letter.message
+        message = envelope.message
         if isinstance(message, messages.Request):
             with self._answering_errors(message):
-                self._greet(message.reply_to)
-                self._handle(letter)
+                self._watch_client(message.reply_to)
+                self._handle(envelope)
         else:
-            self._handle(letter)
-        letter.discard()
+            self._handle(envelope)
+        envelope.discard()
 
-    def _handle(self, letter: Letter) -> None:
-        if isinstance(letter.message, messages.Extend):
-            self._extend(letter.message, letter.open())
+    def _handle(self, envelope: Envelope) -> None:
+        if isinstance(envelope.message, messages.Extend):
+            self._extend(envelope.message, envelope.open())
         else:
-            self._handlers[type(letter.message)](letter.message)
+            self._handlers[type(envelope.message)](envelope.message)
 
     def _answer(
         self,
         request: messages.Request,
-        body: messages.Failure | messages.PlanInfo | messages.Roster | None = None,
+        body: messages.Failure | messages.PlanInfo | messages.ClusterStatus | None = None,
         tensors: Sequence[Array] = (),
     ) -> None:
         answer = messages.Answer(request.call, self._inbox.address, body)
-        self._post.send(request.reply_to, answer, tensors)
+        self._endpoint.send(request.reply_to, answer, tensors)
 
     @contextlib.contextmanager
     def _answering_errors(self, request: messages.Request) -> Iterator[None]:
@@ -125,13 +125,13 @@ class Master:
 
     # Sessions
 
-    def _greet(self, client: Address) -> None:
+    def _watch_client(self, client: Address) -> None:
         if client not in self._clients:
-            self._post.watch(client, partial(self._tell_self, messages.Gone(client)))
+            self._endpoint.watch(client, partial(self._tell_self, messages.Gone(client)))
             self._clients.add(client)
 
     def _tell_self(self, message: messages.Ready | messages.Gone) -> None:
-        self._post.send(self._inbox.address, message)
+        self._endpoint.send(self._inbox.address, message)
 
     def _queue(
         self,
@@ -155,7 +155,11 @@ class Master:
                     f"A cluster may have at most {MAX_SESSIONS} open sessions. Close some."
                 )
             self._sessions[request.session] = MasterSession(
-                request.session, request.reply_to, request.settings, self._fleet, self._post
+                request.session,
+                request.reply_to,
+                request.settings,
+                self._worker_set,
+                self._endpoint,
             )
 
         def extend(session: MasterSession) -> None:
@@ -189,31 +193,31 @@ class Master:
 
     # The cluster
 
-    def _roster(self) -> messages.Roster:
-        workers = self._fleet.describe()
-        return messages.Roster(os.getpid(), len(self._sessions), workers, resident_memory())
+    def _status(self) -> messages.ClusterStatus:
+        workers = self._worker_set.describe()
+        return messages.ClusterStatus(os.getpid(), len(self._sessions), workers, resident_memory())
 
     def _describe(self, request: messages.Describe) -> None:
-        self._answer(request, self._roster())
+        self._answer(request, self._status())
 
     def _grow(self, request: messages.Grow) -> None:
-        for member in self._fleet.grow(request.jobs):
-            self._follow(member)
+        for worker in self._worker_set.grow(request.jobs):
+            self._follow(worker)
         self._answer(request)
 
     def _reset(self, request: messages.Reset) -> None:
         self._left_behind.clear()
-        for member in self._fleet.members.values():
-            if not member.ready:
-                member.forget_losses = True
-        self._post.send(self._fleet.ready_addresses(), request)
-        self._answer(request, self._roster())
+        for worker in self._worker_set.workers.values():
+            if not worker.ready:
+                worker.forget_losses = True
+        self._endpoint.send(self._worker_set.ready_addresses(), request)
+        self._answer(request, self._status())
 
     # Workers
 
-    def _follow(self, member: Member) -> None:
-        process = member.process
-        if not self._fleet.queued:
+    def _follow(self, worker: WorkerState) -> None:
+        process = worker.process
+        if not self._worker_set.queued:
             self._suspects[process.address] = time.monotonic() + START_TIMEOUT_SECONDS
         process.follow(
             lambda: self._tell_self(messages.Ready(process.address)),
@@ -221,20 +225,20 @@ class Master:
         )
 
     def _worker_ready(self, message: messages.Ready) -> None:
-        if (member := self._fleet.member_at(message.worker)) is None:
+        if (worker := self._worker_set.worker_at(message.worker)) is None:
             return
         self._suspects.pop(message.worker, None)
-        if member.restarts and not member.forget_losses:
-            self._post.send(message.worker, self._losses(member))
-        self._fleet.mark_ready(member)
+        if worker.restarts and not worker.forget_losses:
+            self._endpoint.send(message.worker, self._losses(worker))
+        self._worker_set.mark_ready(worker)
 
-    def _losses(self, member: Member) -> messages.MarkLost:
-        shared = set(self._left_behind.get(member.task, ()))
+    def _losses(self, worker: WorkerState) -> messages.MarkLost:
+        shared = set(self._left_behind.get(worker.task, ()))
         private = {}
         for number, session in self._sessions.items():
-            private[number] = keys = tuple(session.resources.get(member.task, ()))
+            private[number] = keys = tuple(session.resources.get(worker.task, ()))
             shared.update(() if session.settings.isolated else keys)
-        return messages.MarkLost(member.last_death.partition("\n")[0], tuple(shared), private)
+        return messages.MarkLost(worker.last_death.partition("\n")[0], tuple(shared), private)
 
     def _gone(self, message: messages.Gone) -> None:
         address, cause = message.address, message.cause
@@ -242,46 +246,46 @@ class Master:
             self._clients.remove(address)
             for number in [n for n, session in self._sessions.items() if session.client == address]:
                 self._close_session(number)
-        elif (member := self._fleet.member_at(address)) is not None and not member.given_up:
+        elif (worker := self._worker_set.worker_at(address)) is not None and not worker.given_up:
             if address in self._killed:
                 offence = (
                     f"ignored an abort for {self._grace:g} s"
-                    if member.ready
+                    if worker.ready
                     else f"did not start within {START_TIMEOUT_SECONDS:g} s"
                 )
                 cause = f"{offence}, so it {cause}"
-            death = f"Worker {member.task} on {member.process.host} {cause}"
+            death = f"Worker {worker.task} on {worker.process.host} {cause}"
             if not self._started:
                 raise errors.UnavailableError(death)
             self._killed.discard(address)
             self._suspects.pop(address, None)
-            self._fleet.replace(member, death)
-            if not member.given_up:
-                self._follow(member)
-            self._post.send(list(self._clients), messages.Gone(address, member.last_death))
+            self._worker_set.replace(worker, death)
+            if not worker.given_up:
+                self._follow(worker)
+            self._endpoint.send(list(self._clients), messages.Gone(address, worker.last_death))
 
     def _suspect(self, message: messages.Suspect) -> None:
         for address in message.workers:
-            member = self._fleet.member_at(address)
-            if member and member.ready and address not in self._suspects:
+            worker = self._worker_set.worker_at(address)
+            if worker and worker.ready and address not in self._suspects:
                 self._suspects[address] = time.monotonic() + self._grace
-                self._post.send(address, messages.Describe(0, self._inbox.address))
+                self._endpoint.send(address, messages.Describe(0, self._inbox.address))
 
-    def _acquit(self, answer: messages.Answer) -> None:
+    def _clear_suspect(self, answer: messages.Answer) -> None:
         self._suspects.pop(answer.sender, None)
 
     def _kill(self, address: Address) -> None:
         del self._suspects[address]
-        if member := self._fleet.member_at(address):
+        if worker := self._worker_set.worker_at(address):
             self._killed.add(address)
-            member.process.kill()
+            worker.process.kill()
 
     def _stop_workers(self) -> None:
-        self._post.send(self._fleet.ready_addresses(), messages.Stop())
-        members = self._fleet.members.values()
+        self._endpoint.send(self._worker_set.ready_addresses(), messages.Stop())
+        workers = self._worker_set.workers.values()
         limit = time.monotonic() + _STOP_SECONDS
-        for member in members:
-            if not (member.ready and member.process.wait(max(limit - time.monotonic(), 0))):
-                member.process.kill()
-        for member in members:
-            member.process.wait(_STOP_SECONDS)
+        for worker in workers:
+            if not (worker.ready and worker.process.wait(max(limit - time.monotonic(), 0))):
+                worker.process.kill()
+        for worker in workers:
+            worker.process.wait(_STOP_SECONDS)

@@ -20,11 +20,11 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Graph, Node
 from zrt.kernels.state.resources import lasting_key
 from zrt.master import roles
-from zrt.master.worker_set import Fleet
+from zrt.master.worker_set import WorkerSet
 from zrt.proto.graph_pb2 import GraphDef
 from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
-from zrt.transport.endpoint import Address, Post, host_of
+from zrt.transport.endpoint import Address, Endpoint, host_of
 
 _VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 
@@ -40,7 +40,12 @@ class MasterSession:
     """Its methods run in order on `queue`, so that planning never holds up the master's loop."""
 
     def __init__(
-        self, number: int, client: Address, settings: messages.Settings, fleet: Fleet, post: Post
+        self,
+        number: int,
+        client: Address,
+        settings: messages.Settings,
+        worker_set: WorkerSet,
+        endpoint: Endpoint,
     ) -> None:
         self.number = number
         self.client = client
@@ -48,8 +53,8 @@ class MasterSession:
         self.queue = ThreadPoolExecutor(1, "zrt-session")
         # By task: the variables, queues and tables that its plans name.
         self.resources: dict[str, frozenset[messages.Key]] = {}
-        self._fleet = fleet
-        self._post = post
+        self._worker_set = worker_set
+        self._endpoint = endpoint
         self._current = self._proposed = _Version(0, None, {}, {})
         self._placer = Placer()
         self._borrows_memory = False
@@ -61,7 +66,7 @@ class MasterSession:
         return self._current
 
     def _devices(self) -> Devices:
-        names = filter_devices(self._fleet.devices(), self.settings.device_filters)
+        names = filter_devices(self._worker_set.devices(), self.settings.device_filters)
         return Devices(names, soft=self.settings.soft_placement)
 
     def extend(self, request: messages.Extend, tensors: Sequence[Array]) -> None:
@@ -85,7 +90,7 @@ class MasterSession:
         signature = Signature(request.feeds, request.fetches, request.targets)
         graph, optimize = version.graph or Graph(), self.settings.optimize
         plan = make_plan(graph, signature, self._devices(), optimize=optimize)
-        addresses = self._fleet.addresses(plan.shares)
+        addresses = self._worker_set.addresses(plan.partitions)
         self._workers_of_plan[request.call] = list(addresses.values())
         register = messages.Register(
             request.call, request.reply_to, self.number, self.settings.isolated
@@ -93,18 +98,22 @@ class MasterSession:
         cast = []
         # The workers of another host get one message, so that a constant crosses to it once.
         batches: dict[str, dict[Address, Assignment]] = {}
-        for task, share in plan.shares.items():
-            keys = set(filter(None, map(lasting_key, roles.all_nodes(share.graph))))
+        for task, partition in plan.partitions.items():
+            keys = set(filter(None, map(lasting_key, roles.all_nodes(partition.graph))))
             self.resources = self.resources | {task: self.resources.get(task, frozenset()) | keys}
-            tokens = roles.function_tokens(share.graph) & version.functions.keys()
+            tokens = roles.function_tokens(partition.graph) & version.functions.keys()
             functions = {token: version.functions[token] for token in tokens}
-            cast.append(role := roles.role_of(task, share, addresses))
-            assignment = Assignment(share.graph, role, addresses, functions, self.settings.compress)
-            batch = role.address if self._post.is_local(role.address) else host_of(role.address)
+            cast.append(role := roles.role_of(task, partition, addresses))
+            assignment = Assignment(
+                partition.graph, role, addresses, functions, self.settings.compress
+            )
+            batch = role.address if self._endpoint.is_local(role.address) else host_of(role.address)
             batches.setdefault(batch, {})[role.address] = assignment
         for assignments in batches.values():
             tensors = serialization.pack(assignments)
-            self._post.send(list(assignments), register, tensors, compress=self.settings.compress)
+            self._endpoint.send(
+                list(assignments), register, tensors, compress=self.settings.compress
+            )
         main = plan.graph.main
         feeds = [
             messages.FeedInfo(dtypes.name_of(arg.types[0]), arg.attrs["shape"].dims)
@@ -113,7 +122,7 @@ class MasterSession:
         return messages.PlanInfo(tuple(feeds), tuple(cast))
 
     def release_plan(self, message: messages.ReleasePlan) -> None:
-        self._post.send(self._workers_of_plan.pop(message.plan, []), message)
+        self._endpoint.send(self._workers_of_plan.pop(message.plan, []), message)
 
     def variables(self, request: messages.ListVariables) -> list[Node]:
         graph = self._at(request.version).graph or Graph()
@@ -121,6 +130,6 @@ class MasterSession:
 
     def close(self) -> None:
         self._current = self._proposed = _Version(0, None, {}, {})
-        self._post.send(self._fleet.ready_addresses(), messages.CloseSession(self.number))
+        self._endpoint.send(self._worker_set.ready_addresses(), messages.CloseSession(self.number))
         if self._borrows_memory:
             gc.collect()  # planning leaves cycles, and an idle master would never get round to them

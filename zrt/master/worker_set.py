@@ -52,7 +52,7 @@ class Layout(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class Member:
+class WorkerState:
     task: str
     devices: tuple[str, ...]
     process: Process
@@ -67,7 +67,7 @@ class Member:
     forget_losses: bool = False  # the cluster was reset while this one was starting
 
 
-class Fleet:
+class WorkerSet:
     """Changed only by the master's loop. Planning threads read it, and wait on it.
 
     `queued` workers may wait any time for a host, and get their lasting address once they have one.
@@ -79,79 +79,79 @@ class Fleet:
         self._launch = launch
         self._changed = threading.Condition()
         self._launched = 0
-        self.members: dict[str, Member] = {}
+        self.workers: dict[str, WorkerState] = {}
         self.grow(layout.jobs)
 
-    def grow(self, jobs: Mapping[str, int]) -> list[Member]:
+    def grow(self, jobs: Mapping[str, int]) -> list[WorkerState]:
         """Start the workers that are missing, and give them."""
         counts = {job: min(count, MAX_WORKERS + 1) for job, count in jobs.items()}
         tasks = [DeviceSpec(job, 0, i) for job, count in counts.items() for i in range(count)]
-        missing = [task for task in tasks if str(task) not in self.members]
-        if len(self.members) + len(missing) > MAX_WORKERS:
+        missing = [task for task in tasks if str(task) not in self.workers]
+        if len(self.workers) + len(missing) > MAX_WORKERS:
             raise InvalidArgumentError(f"A cluster may have at most {MAX_WORKERS} workers.")
         added = []
         for task in missing:
             devices = (task._replace(type="CPU", number=n) for n in range(self._layout.cpus))
-            added.append(Member(str(task), tuple(map(str, devices)), self._start(str(task))))
-        self.members = self.members | {member.task: member for member in added}
+            added.append(WorkerState(str(task), tuple(map(str, devices)), self._start(str(task))))
+        self.workers = self.workers | {worker.task: worker for worker in added}
         return added
 
     def _start(self, task: str) -> Process:
         self._launched += 1
         return self._launch(task, f"worker{self._launched}")
 
-    def member_at(self, address: Address) -> Member | None:
-        return next((m for m in self.members.values() if m.process.address == address), None)
+    def worker_at(self, address: Address) -> WorkerState | None:
+        return next((m for m in self.workers.values() if m.process.address == address), None)
 
-    def mark_ready(self, member: Member) -> None:
+    def mark_ready(self, worker: WorkerState) -> None:
         with self._changed:
-            member.ready, member.failed_starts, member.forget_losses = True, 0, False
+            worker.ready, worker.failed_starts, worker.forget_losses = True, 0, False
             self._changed.notify_all()
 
-    def replace(self, member: Member, death: str) -> None:
-        """Start a new process for a member that died, unless it is in a crash loop."""
+    def replace(self, worker: WorkerState, death: str) -> None:
+        """Start a new process for a worker that died, unless it is in a crash loop."""
         with self._changed:
-            member.failed_starts += not member.ready
-            member.deaths.append(time.monotonic())
-            member.ready, member.last_death = False, death
-            is_full = len(member.deaths) == MAX_DEATHS_A_MINUTE
-            if member.failed_starts >= MAX_FAILED_STARTS:
-                self._give_up(member, f"failed to start {MAX_FAILED_STARTS} times in a row")
-            elif is_full and member.deaths[-1] - member.deaths[0] < 60:
-                self._give_up(member, f"died {MAX_DEATHS_A_MINUTE} times within a minute")
+            worker.failed_starts += not worker.ready
+            worker.deaths.append(time.monotonic())
+            worker.ready, worker.last_death = False, death
+            is_full = len(worker.deaths) == MAX_DEATHS_A_MINUTE
+            if worker.failed_starts >= MAX_FAILED_STARTS:
+                self._give_up(worker, f"failed to start {MAX_FAILED_STARTS} times in a row")
+            elif is_full and worker.deaths[-1] - worker.deaths[0] < 60:
+                self._give_up(worker, f"died {MAX_DEATHS_A_MINUTE} times within a minute")
             else:
                 try:
-                    member.process = self._start(member.task)
-                    member.restarts += 1
+                    worker.process = self._start(worker.task)
+                    worker.restarts += 1
                 except OSError as error:
-                    self._give_up(member, f"could not be started again ({error})")
+                    self._give_up(worker, f"could not be started again ({error})")
 
-    def _give_up(self, member: Member, why: str) -> None:
-        member.given_up = True
-        member.last_death = (
-            f"Worker {member.task} {why} and is no longer replaced; start a new cluster. "
-            f"{member.last_death}"
+    def _give_up(self, worker: WorkerState, why: str) -> None:
+        worker.given_up = True
+        worker.last_death = (
+            f"Worker {worker.task} {why} and is no longer replaced; start a new cluster. "
+            f"{worker.last_death}"
         )
         self._changed.notify_all()
 
     def addresses(self, tasks: Iterable[str]) -> dict[str, Address]:
         """Where these workers are, once those that are starting have started."""
-        members = [self.members[task] for task in tasks]
+        workers = [self.workers[task] for task in tasks]
         with self._changed:
             self._changed.wait_for(
-                lambda: all(m.ready or m.given_up for m in members), START_TIMEOUT_SECONDS
+                lambda: all(m.ready or m.given_up for m in workers), START_TIMEOUT_SECONDS
             )
-            for member in members:
-                if not member.ready:
-                    late = f"Worker {member.task} has not started in {START_TIMEOUT_SECONDS:g} s."
-                    raise UnavailableError(member.last_death if member.given_up else late)
-            return {member.task: member.process.address for member in members}
+            for worker in workers:
+                if not worker.ready:
+                    late = f"Worker {worker.task} has not started in {START_TIMEOUT_SECONDS:g} s."
+                    raise UnavailableError(worker.last_death if worker.given_up else late)
+            return {worker.task: worker.process.address for worker in workers}
 
     def ready_addresses(self) -> list[Address]:
-        return [member.process.address for member in self.members.values() if member.ready]
+        return [worker.process.address for worker in self.workers.values() if worker.ready]
 
     def devices(self) -> list[str]:
-        return [device for member in self.members.values() for device in member.devices]
+        return [device for worker in self.workers.values() for device in worker.devices]
 
     def describe(self) -> tuple[WorkerInfo, ...]:
         return tuple(
@@ -165,5 +165,5 @@ class Fleet:
                 m.devices,
                 self._layout.memory_limit,
             )
-            for m in self.members.values()
+            for m in self.workers.values()
         )

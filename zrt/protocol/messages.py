@@ -138,7 +138,7 @@ class WorkerInfo(Message, frozen=True):
     memory_limit: int
 
 
-class Roster(Message, frozen=True):
+class ClusterStatus(Message, frozen=True):
     master_pid: int
     sessions: int
     workers: tuple[WorkerInfo, ...]
@@ -158,7 +158,7 @@ class Load(Message, frozen=True):
 class Answer(Message, frozen=True):
     call: int
     sender: Address
-    body: Failure | PlanInfo | Roster | Load | None = None
+    body: Failure | PlanInfo | ClusterStatus | Load | None = None
 
 
 # Notices, which get no answer.
@@ -230,7 +230,7 @@ class Start(Message, frozen=True):
     feeds: tuple[int, ...]
 
 
-class Cargo(enum.IntEnum):
+class PayloadKind(enum.IntEnum):
     TENSOR = 0
     SIGNAL = 1
     DEAD = 2
@@ -238,12 +238,12 @@ class Cargo(enum.IntEnum):
 
 
 class Deliver(Message, frozen=True):
-    """A value from one worker to another. `turns` counts the iterations of the loops round it."""
+    """A value from one worker to another. `iterations` has one count for each loop round it."""
 
     header: Header
     edge: int
-    turns: tuple[int, ...]
-    cargo: Cargo
+    iterations: tuple[int, ...]
+    kind: PayloadKind
 
 
 class Abort(Message, frozen=True):

@@ -14,11 +14,11 @@ import time
 from zrt.protocol.limits import grace_seconds
 
 
-class StepOverstayed(BaseException):
+class StepInterrupted(BaseException):
     """Not an Exception, so that a retry loop does not swallow it."""
 
 
-class Stragglers:
+class AbortEnforcer:
     def __init__(self) -> None:
         self._grace = grace_seconds()
         self._due: queue.SimpleQueue[tuple[float, set[int]]] = queue.SimpleQueue()
@@ -28,7 +28,7 @@ class Stragglers:
         """Interrupt the threads that are still in this set after the grace period."""
         self._due.put((time.monotonic() + self._grace, threads))
         if self._started.acquire(blocking=False):
-            threading.Thread(target=self._run, name="zrt-stragglers", daemon=True).start()
+            threading.Thread(target=self._run, name="zrt-abort-enforcer", daemon=True).start()
 
     def _run(self) -> None:
         never = threading.Event()
@@ -38,5 +38,5 @@ class Stragglers:
                 never.wait(min(moment - time.monotonic(), threading.TIMEOUT_MAX))
             for thread in list(threads):
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(thread), ctypes.py_object(StepOverstayed)
+                    ctypes.c_ulong(thread), ctypes.py_object(StepInterrupted)
                 )

@@ -14,18 +14,18 @@ from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array
 from zrt.framework.graph import Node
 from zrt.kernels.context import Context, Scope, StepAbortedError
-from zrt.kernels.invoke import blame
+from zrt.kernels.invoke import node_error
 from zrt.kernels.python import keeps_state
 from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
-from zrt.protocol.messages import Cargo, Header, Span
-from zrt.transport.endpoint import Post, Shipment
+from zrt.protocol.messages import Header, PayloadKind, Span
+from zrt.transport.endpoint import Endpoint, TransferStats
 from zrt.transport.shm import memory
 from zrt.worker import output
-from zrt.worker.abort_enforcer import Stragglers
+from zrt.worker.abort_enforcer import AbortEnforcer
 from zrt.worker.compile.markers import DEAD
 from zrt.worker.compile.program import Program
-from zrt.worker.frames import Frame, Turns
+from zrt.worker.frames import Frame, Iterations
 from zrt.worker.pipeline import Pipeline
 from zrt.worker.scheduler import Scheduler
 
@@ -37,9 +37,9 @@ _ABSENT = object()
 class Host(Protocol):
     """What a step needs of its worker."""
 
-    post: Post
+    endpoint: Endpoint
     scheduler: Scheduler
-    stragglers: Stragglers
+    abort_enforcer: AbortEnforcer
 
     def retire(self, step: int, *, failed: bool) -> None: ...
 
@@ -57,8 +57,8 @@ class Execution:
         self._assignment = assignment
         self._program = program
         self._over = False
-        self._arrived: dict[tuple[int, Turns], Any] = {}
-        self._expected: dict[tuple[int, Turns], tuple[Node, Callable[[Any], None]]] = {}
+        self._arrived: dict[tuple[int, Iterations], Any] = {}
+        self._expected: dict[tuple[int, Iterations], tuple[Node, Callable[[Any], None]]] = {}
         self._threads: set[int] = set()
         self._spans: list[Span] = []
 
@@ -70,7 +70,7 @@ class Execution:
 
     def may_block(self) -> None:
         output.redirect(self._print)
-        self._host.scheduler.step_aside()
+        self._host.scheduler.enter_blocking()
 
     def wait_for_turn(self, node: Node) -> None:
         scope = self.context.scope
@@ -85,7 +85,7 @@ class Execution:
 
     def has_waited(self) -> None:
         """Code that held the GIL, or a stopped worker, goes on before the abort can be read."""
-        deadline, is_local = self.header.deadline, self._host.post.is_local
+        deadline, is_local = self.header.deadline, self._host.endpoint.is_local
         if deadline and deadline + messages.LINGER_SECONDS < time.monotonic():
             if is_local(self.header.reply_to):
                 self.context.abort()
@@ -113,42 +113,44 @@ class Execution:
             error = errors.ResourceExhaustedError(refusal)
         elif isinstance(error.__context__, MemoryError) and (refusal := memory.last_refusal()):
             error = errors.ResourceExhaustedError(f"{refusal}\n{error}")
-        return blame(node or Node("results", "fetch", device=self.role.task), error)
+        return node_error(node or Node("results", "fetch", device=self.role.task), error)
 
     # Transfers
 
-    def send(self, node: Node, turns: Turns, value: Any) -> None:
+    def send(self, node: Node, iterations: Iterations, value: Any) -> None:
         self.context.check()
         tensors: Sequence[Array] = ()
         if value is DEAD or not node.inputs:
-            cargo = Cargo.DEAD if value is DEAD else Cargo.SIGNAL
+            kind = PayloadKind.DEAD if value is DEAD else PayloadKind.SIGNAL
         elif getattr(value, "dtype", dtypes.VARIANT).names:
-            cargo, tensors = Cargo.OBJECT, serialization.pack(value)
+            kind, tensors = PayloadKind.OBJECT, serialization.pack(value)
         else:
-            cargo, tensors = Cargo.TENSOR, (value,)
+            kind, tensors = PayloadKind.TENSOR, (value,)
         attrs, header, assignment = node.attrs, self.header, self._assignment
-        post, peers = self._host.post, assignment.peers
-        message = messages.Deliver(header, attrs["edge"], turns, cargo)
+        endpoint, peers = self._host.endpoint, assignment.peers
+        message = messages.Deliver(header, attrs["edge"], iterations, kind)
         if not header.traced:
             addresses = [peers[task] for task in attrs["to"]]
-            post.send(addresses, message, tensors, compress=assignment.compress)
+            endpoint.send(addresses, message, tensors, compress=assignment.compress)
             return
         for is_local in (True, False):  # The two routes are recorded apart.
-            if tasks := [task for task in attrs["to"] if post.is_local(peers[task]) is is_local]:
+            if tasks := [
+                task for task in attrs["to"] if endpoint.is_local(peers[task]) is is_local
+            ]:
                 began, addresses = time.time_ns(), [peers[task] for task in tasks]
-                shipments = post.send(addresses, message, tensors, compress=assignment.compress)
+                stats = endpoint.send(addresses, message, tensors, compress=assignment.compress)
                 names = [attrs["source"]] * len(tensors)
-                self._record_transfers(names, ", ".join(tasks), began, shipments)
+                self._record_transfers(names, ", ".join(tasks), began, stats)
 
     def deliver(self, message: messages.Deliver, tensors: list[Array]) -> None:
-        cargo = message.cargo
-        if cargo is Cargo.TENSOR:
+        kind = message.kind
+        if kind is PayloadKind.TENSOR:
             value: Any = tensors[0]
-        elif cargo is Cargo.OBJECT:
+        elif kind is PayloadKind.OBJECT:
             value = serialization.unpack(tensors)
         else:
-            value = DEAD if cargo is Cargo.DEAD else None
-        key = message.edge, message.turns
+            value = DEAD if kind is PayloadKind.DEAD else None
+        key = message.edge, message.iterations
         with self.lock:
             waiter = self._expected.pop(key, None)
             if waiter is None:
@@ -156,8 +158,8 @@ class Execution:
                 return
         self._attempt(waiter[0], partial(waiter[1], value))
 
-    def expect(self, node: Node, turns: Turns, then: Callable[[Any], None]) -> None:
-        key = node.attrs["edge"], turns
+    def expect(self, node: Node, iterations: Iterations, then: Callable[[Any], None]) -> None:
+        key = node.attrs["edge"], iterations
         with self.lock:
             value = self._arrived.pop(key, _ABSENT)
             if value is _ABSENT:
@@ -170,7 +172,7 @@ class Execution:
     # The end
 
     def _succeed(self, results: list[Any]) -> None:
-        header, assignment, post = self.header, self._assignment, self._host.post
+        header, assignment, endpoint = self.header, self._assignment, self._host.endpoint
         role = self.role
         output.restore()
         with self.lock:  # so that an abort is answered after the results, or instead of them
@@ -179,7 +181,7 @@ class Execution:
             if role.reports or header.traced:
                 began = time.time_ns()
                 report = messages.Succeeded(header.step, role.task)
-                shipments = post.send(
+                stats = endpoint.send(
                     header.reply_to,
                     report,
                     results,
@@ -190,8 +192,8 @@ class Execution:
             self._over = True
         if header.traced:
             names = list(map(str, assignment.graph.main.results))
-            self._record_transfers(names, "client", began, shipments)
-            post.send(header.reply_to, messages.Traced(header.step, role.task, self._spans))
+            self._record_transfers(names, "client", began, stats)
+            endpoint.send(header.reply_to, messages.Traced(header.step, role.task, self._spans))
         self._host.retire(header.step, failed=False)
 
     def fail(self, error: errors.OpError) -> None:
@@ -202,7 +204,7 @@ class Execution:
             )
             failure = messages.Failure.of(error)
             report = messages.Failed(self.header.step, self.role.task, failure)
-            self._host.post.send(self.header.reply_to, report)
+            self._host.endpoint.send(self.header.reply_to, report)
             self._host.retire(self.header.step, failed=True)
 
     def halt(self) -> bool:
@@ -213,7 +215,7 @@ class Execution:
             self._expected.clear()
         self.context.abort()
         if was_running and self._threads:
-            self._host.stragglers.watch(self._threads)
+            self._host.abort_enforcer.watch(self._threads)
         return was_running
 
     def pending(self) -> tuple[str, ...]:
@@ -235,7 +237,7 @@ class Execution:
 
     def _print(self, to_stderr: bool, text: str) -> None:
         message = messages.Printed(self.header.step, to_stderr, text.encode(errors="replace"))
-        self._host.post.send(self.header.reply_to, message)
+        self._host.endpoint.send(self.header.reply_to, message)
 
     def record(self, node: Node, start: int, end: int) -> None:
         if len(self._spans) < MAX_SPANS:
@@ -243,10 +245,10 @@ class Execution:
             self._spans.append(Span(node.name, node.op, node.device, start, end, thread))
 
     def _record_transfers(
-        self, names: list[str], to: str, start: int, shipments: Sequence[Shipment]
+        self, names: list[str], to: str, start: int, stats: Sequence[TransferStats]
     ) -> None:
         end, task, thread = time.time_ns(), self.role.task, threading.get_native_id()
-        for name, sent in zip(names, shipments, strict=True):
+        for name, sent in zip(names, stats, strict=True):
             if len(self._spans) < MAX_SPANS:
                 how = to, sent.nbytes, sent.route, sent.copies
                 self._spans.append(Span(name, "_Send", task, start, end, thread, *how))

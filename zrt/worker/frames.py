@@ -17,20 +17,24 @@ from zrt.worker.compile.program import Block, Unit
 if TYPE_CHECKING:
     from zrt.worker.execution import Execution
 
-Turns = tuple[int, ...]
+Iterations = tuple[int, ...]
 
 
 class Frame:
-    """One run of a block. `turns` holds the iteration number of each loop round it."""
+    """One run of a block. `iterations` holds the iteration number of each loop round it."""
 
-    __slots__ = ("_block", "_execution", "_left", "_slots", "_then", "_waits", "turns")
+    __slots__ = ("_block", "_execution", "_left", "_slots", "_then", "_waits", "iterations")
 
     def __init__(
-        self, execution: Execution, block: Block, turns: Turns, then: Callable[[list[Any]], None]
+        self,
+        execution: Execution,
+        block: Block,
+        iterations: Iterations,
+        then: Callable[[list[Any]], None],
     ) -> None:
         self._execution = execution
         self._block = block
-        self.turns = turns
+        self.iterations = iterations
         self._then = then
         self._slots = block.slots.copy()
         self._waits = block.waits.copy()
@@ -44,7 +48,7 @@ class Frame:
             self._execution.schedule(None, self._end)
 
     def send(self, node: Node, value: Any) -> None:
-        self._execution.send(node, self.turns, value)
+        self._execution.send(node, self.iterations, value)
 
     def record(self, node: Node, began: int) -> None:
         self._execution.record(node, began, time.time_ns())
@@ -61,7 +65,7 @@ class Frame:
         elif unit.blocks:
             self._execution.schedule(unit.node, partial(self._branch_or_loop, unit))
         else:
-            self._execution.expect(unit.node, self.turns, partial(self._received, unit))
+            self._execution.expect(unit.node, self.iterations, partial(self._received, unit))
 
     def _compute(self, unit: Unit) -> None:
         execution = self._execution
@@ -71,7 +75,7 @@ class Frame:
         unit.code(self, execution.context, self._slots)  # type: ignore[misc]
         if unit.blocking:
             execution.has_waited()
-            if not self.turns:  # in a loop, the step may come back to it
+            if not self.iterations:  # in a loop, the step may come back to it
                 execution.pass_turn(unit.node)
         self._done(unit)
 
@@ -97,16 +101,18 @@ class Frame:
         truth = truth_rule(unit.node)
         chosen = int(not truth(selector)) if is_if else choose(selector, len(unit.blocks))
         then = partial(self._yield, unit)
-        Frame(self._execution, unit.blocks[chosen], self.turns, then).start(values)
+        Frame(self._execution, unit.blocks[chosen], self.iterations, then).start(values)
 
-    def _test(self, unit: Unit, turn: int, values: list[Any]) -> None:
-        then = partial(self._turn, unit, turn, values)
-        Frame(self._execution, unit.blocks[0], (*self.turns, turn), then).start(values)
+    def _test(self, unit: Unit, iteration: int, values: list[Any]) -> None:
+        then = partial(self._iterate, unit, iteration, values)
+        Frame(self._execution, unit.blocks[0], (*self.iterations, iteration), then).start(values)
 
-    def _turn(self, unit: Unit, turn: int, values: list[Any], verdict: list[Any]) -> None:
+    def _iterate(self, unit: Unit, iteration: int, values: list[Any], verdict: list[Any]) -> None:
         if truth_rule(unit.node)(verdict[0]):
-            then = partial(self._test, unit, turn + 1)
-            Frame(self._execution, unit.blocks[1], (*self.turns, turn), then).start(values)
+            then = partial(self._test, unit, iteration + 1)
+            Frame(self._execution, unit.blocks[1], (*self.iterations, iteration), then).start(
+                values
+            )
         else:
             self._yield(unit, values)
 

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 _WARNINGS_KEPT = 5
 _WARNING_LENGTH = 512
-_MOST_BUFFERED = 1 << 16
+_MAX_BUFFERED = 1 << 16
 
 _warnings: collections.deque[str] = collections.deque(maxlen=_WARNINGS_KEPT)
 
@@ -48,7 +48,7 @@ class _Stream:
         if self._note is not None:
             self._note(text)
         unsent = _destination.unsent[self._to_stderr] = _destination.unsent[self._to_stderr] + text
-        if "\n" in text or len(unsent) > _MOST_BUFFERED:
+        if "\n" in text or len(unsent) > _MAX_BUFFERED:
             _destination.flush(self._to_stderr)
         return len(text)
 

@@ -27,12 +27,12 @@ class Scheduler:
         self,
         receive: Callable[[float | None, bool], None],
         prepare_thread: Callable[[], None],
-        most_running: int,
+        max_running: int,
     ) -> None:
         """`receive(timeout, spin)` waits for one message and handles it."""
         self._receive = receive
         self._prepare_thread = prepare_thread
-        self._most_running = most_running
+        self._max_running = max_running
         self._ready: collections.deque[Callable[[], None]] = collections.deque()
         self._running: set[int] = set()  # threads that compute, rather than wait
         self._inbox = threading.Lock()
@@ -46,7 +46,7 @@ class Scheduler:
         if not self._watched.is_set():
             self._watched.set()
 
-    def step_aside(self) -> None:
+    def enter_blocking(self) -> None:
         """Called by a task that may wait: let another thread do this one's share."""
         self._running.discard(threading.get_ident())
         if self._ready or not self._inbox.locked():
@@ -63,7 +63,7 @@ class Scheduler:
                 time.sleep(_TICK_SECONDS)
                 stalled = bool(self._ready) and begun == self._tasks_begun
                 deaf = not self._inbox.locked() and read == self._messages_read
-                if deaf or (stalled and len(self._running) < self._most_running):
+                if deaf or (stalled and len(self._running) < self._max_running):
                     self._wake()
                 quiet = quiet + 1 if begun == self._tasks_begun and self._at_rest() else 0
             self._watched.clear()
@@ -102,7 +102,7 @@ class Scheduler:
         if self._inbox.acquire(blocking=False):
             self._read(timeout=0 if ready else None, spin=False)
         while True:
-            while ready and len(running) < self._most_running:
+            while ready and len(running) < self._max_running:
                 try:
                     task = ready.popleft()
                 except IndexError:

@@ -16,14 +16,14 @@ from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.graph import Node
 from zrt.kernels.context import ResourceKey, Scope, Store
-from zrt.kernels.invoke import blame
+from zrt.kernels.invoke import node_error
 from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
-from zrt.transport.endpoint import Letter, Post
+from zrt.transport.endpoint import Endpoint, Envelope
 from zrt.transport.shm import memory
 from zrt.transport.shm.meminfo import resident_memory
 from zrt.worker import output
-from zrt.worker.abort_enforcer import Stragglers
+from zrt.worker.abort_enforcer import AbortEnforcer
 from zrt.worker.compile.program import Program
 from zrt.worker.execution import Execution
 from zrt.worker.pipeline import Pipeline
@@ -31,7 +31,7 @@ from zrt.worker.scheduler import Scheduler
 
 # Peers go on sending until they too hear of an abort. Their tensors must not restart the step.
 _FAILED_STEPS_REMEMBERED = 16_384
-_LEAST_RUNNING_TASKS = 8
+_MIN_RUNNING_TASKS = 8
 
 
 @dataclass
@@ -49,20 +49,20 @@ class _Plan:
 
 
 class Worker:
-    def __init__(self, post: Post, name: str, task: str) -> None:
-        self.post = post
+    def __init__(self, endpoint: Endpoint, name: str, task: str) -> None:
+        self.endpoint = endpoint
         self._task = task
-        self._inbox = post.inbox(name, messages.ToWorker)
-        most_running = max(_LEAST_RUNNING_TASKS, 2 * len(os.sched_getaffinity(0)))
-        self.scheduler = Scheduler(self._receive, _prepare_thread, most_running)
-        self.stragglers = Stragglers()
+        self._inbox = endpoint.inbox(name, messages.ToWorker)
+        max_running = max(_MIN_RUNNING_TASKS, 2 * len(os.sched_getaffinity(0)))
+        self.scheduler = Scheduler(self._receive, _prepare_thread, max_running)
+        self.abort_enforcer = AbortEnforcer()
         self._shared = Store()
         self._sessions: dict[int, _Session] = {}
         self._lost_by_session: dict[int, dict[ResourceKey, str]] = {}
         self._plans: dict[int, _Plan] = {}
         self._steps: dict[int, Execution] = {}
         self._failed: collections.OrderedDict[int, None] = collections.OrderedDict()
-        self._handlers: dict[type, Callable[[Any, Letter], None]] = {
+        self._handlers: dict[type, Callable[[Any, Envelope], None]] = {
             messages.Start: self._start,
             messages.Deliver: self._deliver,
             messages.Abort: self._abort,
@@ -82,18 +82,18 @@ class Worker:
         self.scheduler.run()
 
     def _receive(self, timeout: float | None, spin: bool) -> None:
-        letter = self._inbox.receive(timeout, spin=spin)
-        if letter is not None:
+        envelope = self._inbox.receive(timeout, spin=spin)
+        if envelope is not None:
             try:
-                self._handlers[type(letter.message)](letter.message, letter)
+                self._handlers[type(envelope.message)](envelope.message, envelope)
             except Exception as error:
-                self._report(letter.message, error)
+                self._report(envelope.message, error)
             finally:
-                letter.discard()
+                envelope.discard()
 
     def _report(self, message: messages.Message, error: Exception) -> None:
         """A message could not be handled. Whoever waits for its outcome must hear of it."""
-        failure = blame(Node("message", type(message).__name__, device=self._task), error)
+        failure = node_error(Node("message", type(message).__name__, device=self._task), error)
         if isinstance(message, messages.Request):
             self._answer(message, messages.Failure.of(failure))
         elif not isinstance(message, messages.Start | messages.Deliver):
@@ -105,22 +105,22 @@ class Worker:
 
     # Steps
 
-    def _start(self, message: messages.Start, letter: Letter) -> None:
+    def _start(self, message: messages.Start, envelope: Envelope) -> None:
         execution = self._execution(message.header)
-        if execution is not None and (values := self._open(letter, execution)) is not None:
+        if execution is not None and (values := self._open(envelope, execution)) is not None:
             wanted = execution.role.feeds
             if wanted != message.feeds:
                 values = [values[message.feeds.index(index)] for index in wanted]
             execution.start(values)
 
-    def _deliver(self, message: messages.Deliver, letter: Letter) -> None:
+    def _deliver(self, message: messages.Deliver, envelope: Envelope) -> None:
         execution = self._execution(message.header)
-        if execution is not None and (values := self._open(letter, execution)) is not None:
+        if execution is not None and (values := self._open(envelope, execution)) is not None:
             execution.deliver(message, values)
 
-    def _open(self, letter: Letter, execution: Execution) -> list[Any] | None:
+    def _open(self, envelope: Envelope, execution: Execution) -> list[Any] | None:
         try:
-            return letter.open()
+            return envelope.open()
         except errors.OpError as error:
             execution.fail(error)
             return None
@@ -136,7 +136,7 @@ class Worker:
             return None
         # A worker that was held up must not begin a step that its client has reported as late.
         deadline = header.deadline
-        if deadline and deadline < time.monotonic() and self.post.is_local(header.reply_to):
+        if deadline and deadline < time.monotonic() and self.endpoint.is_local(header.reply_to):
             self.retire(header.step, failed=True)
             return None
         if header.traced not in plan.programs:
@@ -154,7 +154,7 @@ class Worker:
     def _refuse(self, header: messages.Header, error: errors.OpError) -> None:
         self.retire(header.step, failed=True)
         report = messages.Failed(header.step, self._task, messages.Failure.of(error))
-        self.post.send(header.reply_to, report)
+        self.endpoint.send(header.reply_to, report)
 
     def retire(self, step: int, *, failed: bool) -> None:
         if failed:
@@ -166,7 +166,7 @@ class Worker:
             pipeline, index = execution.place
             pipeline.mark_ended(index)
 
-    def _abort(self, message: messages.Abort, _: Letter) -> None:
+    def _abort(self, message: messages.Abort, _: Envelope) -> None:
         execution = self._steps.get(message.step)
         pending: tuple[str, ...] = ()
         if execution is not None:
@@ -174,23 +174,23 @@ class Worker:
             execution.halt()
         self.retire(message.step, failed=True)
         if message.reply_to is None:
-            self.post.recall(message.step)
+            self.endpoint.cancel_sends(message.step)
         else:
-            self.post.send(message.reply_to, messages.Halted(message.step, self._task, pending))
+            self.endpoint.send(message.reply_to, messages.Halted(message.step, self._task, pending))
 
     # Plans and sessions
 
-    def _register(self, message: messages.Register, letter: Letter) -> None:
+    def _register(self, message: messages.Register, envelope: Envelope) -> None:
         plan = self._plans[message.call] = _Plan(self._session(message.session, message.isolated))
         try:
-            tensors = letter.open()
+            tensors = envelope.open()
         except errors.OpError as error:
             self._answer(message, messages.Failure.of(error))
             return
 
         @collector_paused()
         def install() -> None:
-            self.scheduler.step_aside()
+            self.scheduler.enter_blocking()
             try:
                 assignment: Assignment = serialization.unpack(tensors)[self._inbox.address]
                 plan.session.functions.update(assignment.functions)
@@ -198,7 +198,7 @@ class Worker:
                 plan.assignment = assignment
             except Exception as error:
                 where = Node("plan", "code generation", device=self._task)
-                self._answer(message, messages.Failure.of(blame(where, error)))
+                self._answer(message, messages.Failure.of(node_error(where, error)))
             else:
                 self._answer(message)
 
@@ -214,14 +214,14 @@ class Worker:
             self._sessions[number] = _Session(scope, functions)
         return self._sessions[number]
 
-    def _release_plan(self, message: messages.ReleasePlan, _: Letter) -> None:
+    def _release_plan(self, message: messages.ReleasePlan, _: Envelope) -> None:
         self._plans.pop(message.plan, None)
 
-    def _end_pipeline(self, message: messages.EndPipeline, _: Letter) -> None:
+    def _end_pipeline(self, message: messages.EndPipeline, _: Envelope) -> None:
         if plan := self._plans.get(message.plan):
             plan.pipelines.pop(message.pipeline, None)
 
-    def _close_session(self, message: messages.CloseSession, _: Letter | None = None) -> None:
+    def _close_session(self, message: messages.CloseSession, _: Envelope | None = None) -> None:
         self._lost_by_session.pop(message.session, None)
         session = self._sessions.pop(message.session, None)
         if session is None:
@@ -241,15 +241,17 @@ class Worker:
     def _answer(
         self, request: messages.Request, body: messages.Failure | messages.Load | None = None
     ) -> None:
-        self.post.send(request.reply_to, messages.Answer(request.call, self._inbox.address, body))
+        self.endpoint.send(
+            request.reply_to, messages.Answer(request.call, self._inbox.address, body)
+        )
 
-    def _describe(self, message: messages.Describe, _: Letter) -> None:
+    def _describe(self, message: messages.Describe, _: Envelope) -> None:
         scopes = [session.scope for session in self._sessions.values()]
         stores = {self._shared, *(s.cluster for s in scopes), *(s.session for s in scopes)}
         counts = len(self._steps), len(self._plans), sum(map(len, stores))
         self._answer(message, messages.Load(*counts, sum(memory.usage()), resident_memory()))
 
-    def _reset(self, message: messages.Reset, _: Letter) -> None:
+    def _reset(self, message: messages.Reset, _: Envelope) -> None:
         self._shared.clear()
         self._lost_by_session.clear()
         for session in self._sessions.values():
@@ -258,14 +260,14 @@ class Worker:
         memory.trim()
         self._answer(message)
 
-    def _mark_lost(self, message: messages.MarkLost, _: Letter) -> None:
+    def _mark_lost(self, message: messages.MarkLost, _: Envelope) -> None:
         def marks(keys: tuple[messages.Key, ...]) -> dict[ResourceKey, str]:
             return {ResourceKey(*key): message.cause for key in keys}
 
         self._shared.lost.update(marks(message.shared))
         self._lost_by_session = {number: marks(keys) for number, keys in message.private.items()}
 
-    def _stop(self, message: messages.Stop, _: Letter) -> None:
+    def _stop(self, message: messages.Stop, _: Envelope) -> None:
         """Give back all memory that no client holds, since one held block pins its whole file."""
         try:
             for execution in list(self._steps.values()):
@@ -273,7 +275,7 @@ class Worker:
             for number in list(self._sessions):
                 self._close_session(messages.CloseSession(number))
             self._shared.clear()
-            self.post.close()
+            self.endpoint.close()
             sys.stdout.flush()
         finally:
             os._exit(0)

@@ -23,7 +23,7 @@ import zrt
 from tests.graph_defs import eventually, traced, transfers
 from tests.test_conformance import CASES
 from tools.two_hosts import FAR_IP, NEAR_IP, RAY_ADDRESS, ROOT, TwoHosts, sandboxed, why_not
-from zrt.connection.status import survey
+from zrt.connection.status import status_report
 
 MIB = 1 << 20
 SPREAD = {"resources_per_worker": {"CPU": 0.25}, "placement_strategy": "spread"}
@@ -82,7 +82,7 @@ def nothing_is_left():
 
 
 def tasks_by_host(cluster):
-    workers = survey(cluster.target).roster.workers
+    workers = status_report(cluster.target).status.workers
     return [[w.task for w in workers if w.host == ip] for ip in (NEAR_IP, FAR_IP)]
 
 
@@ -237,7 +237,7 @@ class Training:
 
     def fail_in_a_step(self, harm):
         step = self.session.submit(self.stuck)
-        eventually(lambda: any(load.steps for load in survey(self.target).loads.values()))
+        eventually(lambda: any(load.steps for load in status_report(self.target).loads.values()))
         harm()
         with pytest.raises(zrt.errors.UnavailableError, match=f"{self.far} on {FAR_IP}"):
             step.result(timeout=60)

@@ -15,11 +15,11 @@ from zrt.transport.shm import arena as arena_module
 from zrt.transport.shm import memory, syscalls
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.meminfo import available_memory
-from zrt.transport.shm.reclaimer import Outlook
+from zrt.transport.shm.reclaimer import ReclaimState
 from zrt.transport.shm.region import GRAIN
 
 ACTIONS = st.tuples(
-    st.sampled_from(["allocate", "allocate", "hold", "drop", "release", "tidy"]),
+    st.sampled_from(["allocate", "allocate", "hold", "drop", "release", "reclaim"]),
     st.integers(1, 80),
 )
 
@@ -28,8 +28,8 @@ ACTIONS = st.tuples(
 def arena():
     own = memory.Memory()
     yield own.arena
-    own.tidy(math.inf, thorough=True)
-    own.janitor.hurry(wait_for_end=True)
+    own.reclaim(math.inf, thorough=True)
+    own.reclaimer.expedite(wait_for_end=True)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -47,15 +47,15 @@ def test_no_array_or_hold_is_ever_disturbed(actions):
                 index = number % len(owned)
                 place, _ = own.locate(owned[index][1])
                 held.append((owned[index][0], own.holds.take(place, private=number % 2 == 0)))
-            elif action == "tidy":
-                own.tidy(math.inf, thorough=False)
+            elif action == "reclaim":
+                own.reclaim(math.inf, thorough=False)
             elif pile := {"drop": owned, "release": held}.get(action):
                 del pile[number % len(pile)]
             assert all((array[::4096] == mark).all() for mark, array in owned + held)
     assert own.arena.usage().in_use == sum(array.size for _, array in owned)
     del owned[:], held[:]
-    assert own.tidy(math.inf, thorough=True) is Outlook.EMPTY
-    own.janitor.hurry(wait_for_end=True)
+    assert own.reclaim(math.inf, thorough=True) is ReclaimState.EMPTY
+    own.reclaimer.expedite(wait_for_end=True)
 
 
 def test_a_new_size_every_time_reuses_one_stretch(arena):
@@ -72,13 +72,13 @@ def test_only_memory_that_has_been_idle_long_enough_goes_back(arena):
     assert arena.usage().idle == 4 * MIB
     between = time.monotonic()
     del newer
-    assert arena.tidy(between, thorough=False) is Outlook.PENDING
+    assert arena.reclaim(between, thorough=False) is ReclaimState.PENDING
     assert arena.usage().idle == 2 * MIB
 
 
 def test_a_live_array_alone_needs_no_timer(arena):
     array = arena.empty(MIB)
-    assert arena.tidy(math.inf, thorough=False) is Outlook.QUIET
+    assert arena.reclaim(math.inf, thorough=False) is ReclaimState.QUIET
     del array
 
 

@@ -81,7 +81,7 @@ def test_a_child_that_drops_a_view_leaves_the_parents_hold(spawn):
     assert spawn().do(check) == (True, MIB)
 
 
-def test_an_inherited_post_refuses_and_a_new_one_works(spawn, folder):
+def test_an_inherited_endpoint_refuses_and_a_new_one_works(spawn, folder):
     def check(side):
         side.send(side.address, np.ones(MIB))
 
@@ -90,11 +90,11 @@ def test_an_inherited_post_refuses_and_a_new_one_works(spawn, folder):
                 side.send(side.address)
             with pytest.raises(errors.CancelledError):
                 side.receive()
-            side.post.close()
+            side.endpoint.close()
             own = Side(folder, "child")
             assert own.send(own.address, np.ones(MIB)) == [("shared memory", 1)]
             assert own.open()[0].all()
-            own.post.close()
+            own.endpoint.close()
 
         assert fork(use_both)()
         side.send(side.address, np.int8(2))
@@ -113,7 +113,7 @@ def test_a_child_does_not_mask_its_parents_death(here, spawn):
         return pid
 
     parent, gone = spawn(), threading.Event()
-    here.post.watch(parent.address, gone.set)
+    here.endpoint.watch(parent.address, gone.set)
     child = parent.do(leave_a_child)
     try:
         parent.kill()

@@ -1,4 +1,4 @@
-"""Loans and holds between processes."""
+"""Leases and holds between processes."""
 
 import ctypes
 import errno
@@ -105,25 +105,25 @@ def test_a_tensor_is_passed_on_with_no_copy_even_after_its_owner_died(here, spaw
     np.testing.assert_array_equal(here.open()[0], filled(5, MIB))
 
 
-def test_a_dead_relays_loan_gives_an_error_not_the_next_value(here, spawn):
+def test_a_dead_relays_lease_gives_an_error_not_the_next_value(here, spawn):
     owner, relay, to = spawn(), spawn(), here.address
     send_filled(owner, relay, 1)
     relay.do(lambda side: side.send([to, to], *side.open()))
     here.open()
-    letter = here.receive()
+    envelope = here.receive()
     relay.kill()
     send_filled(owner, here, 2)
     with pytest.raises(errors.UnavailableError, match=str(relay.process.pid)):
-        letter.open()
+        envelope.open()
 
 
-def test_a_recalled_loan_gives_an_error_and_spares_the_others(here, spawn):
+def test_a_cancelled_lease_gives_an_error_and_spares_the_others(here, spawn):
     producer, to = spawn(), here.address
 
     def abort_one(side):
         side.send(to, filled(1), tag="aborted")
         side.send(to, filled(2), tag="running")
-        side.post.recall("aborted")
+        side.endpoint.cancel_sends("aborted")
         side.send(to, filled(3), tag="next")
         return arena_bytes()
 
@@ -136,7 +136,7 @@ def test_a_recalled_loan_gives_an_error_and_spares_the_others(here, spawn):
     assert (running == 2).all() and (following == 3).all()
 
 
-def test_a_receivers_death_ends_its_loans_and_holds(spawn):
+def test_a_receivers_death_ends_its_leases_and_holds(spawn):
     producer, consumer = spawn(), spawn()
     send_filled(producer, consumer, 1, 2)
     consumer.do(lambda side: side.keep())
@@ -145,7 +145,7 @@ def test_a_receivers_death_ends_its_loans_and_holds(spawn):
 
     def carry_on(side):
         gone = threading.Event()
-        side.post.watch(to, gone.set)
+        side.endpoint.watch(to, gone.set)
         assert gone.wait(PATIENCE)
         for _ in range(200):
             side.send(to, filled(3))
@@ -178,7 +178,7 @@ def test_idle_memory_goes_back_by_itself_and_the_timers_stop(spawn):
     at_rest = consumer.do(lambda side: len(os.listdir("/proc/self/task")))
     send_filled(producer, consumer, 1, 2)
     consumer.do(lambda side: side.open()[0].size)
-    consumer.do(lambda side: side.receive().message)  # A letter dropped unopened.
+    consumer.do(lambda side: side.receive().message)  # An envelope dropped unopened.
 
     def is_at_rest():
         return not arena_files() and len(os.listdir("/proc/self/task")) == at_rest
@@ -248,8 +248,8 @@ def test_bytes_are_sent_where_memory_cannot_be_shared(here, spawn, lack):
 
 def test_results_past_the_limit_on_mappings_are_copies(here, monkeypatch):
     gc.collect()
-    limit = len(memory.current().holds) + 2
-    monkeypatch.setattr("zrt.transport.envelope._MOST_MAPPED_RESULTS", limit)
+    limit = len(memory.current().mappings) + 2
+    monkeypatch.setattr("zrt.transport.envelope._MAX_MAPPED_RESULTS", limit)
     for value in range(3):
         here.send(here.address, filled(value))
         here.keep(private=True)
@@ -258,14 +258,14 @@ def test_results_past_the_limit_on_mappings_are_copies(here, monkeypatch):
 
 def test_too_many_unread_messages_are_refused_until_one_is_read(spawn):
     def check(side):
-        leases.MOST_LOANS = 4
+        leases.MAX_LEASES = 4
         for value in range(4):
             side.send(side.address, filled(value))
         with pytest.raises(errors.ResourceExhaustedError, match="not been read"):
             side.send(side.address, filled(9))
-        letters = [side.receive() for _ in range(4)]
-        letters.pop(2).discard()
+        envelopes = [side.receive() for _ in range(4)]
+        envelopes.pop(2).discard()
         side.send(side.address, filled(4))
-        return [int(letter.open()[0][0]) for letter in [*letters, side.receive()]]
+        return [int(envelope.open()[0][0]) for envelope in [*envelopes, side.receive()]]
 
     assert spawn().do(check) == [0, 1, 3, 4]

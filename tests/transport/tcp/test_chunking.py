@@ -7,47 +7,49 @@ from hypothesis import strategies as st
 
 from tests.transport.peer import MIB, Note
 from zrt.framework.errors import Code
-from zrt.transport.remote import Forward, Recall, as_body
+from zrt.transport.remote import CancelSends, Forward, as_body
 from zrt.transport.shm import memory
 from zrt.transport.tcp.chunking import (
-    PIECE_BYTES,
+    CHUNK_BYTES,
     WINDOW_BYTES,
-    Arrivals,
-    Departures,
-    Parcel,
-    Piece,
+    Chunk,
+    Reassembler,
+    SendQueue,
+    Transfer,
 )
 
 
 class Wire:
     def __init__(self):
-        self.departures, self.arrivals = Departures(), Arrivals()
+        self.send_queue, self.reassembler = SendQueue(), Reassembler()
         self.carried = 0
 
     def add(self, number, *tensors, sender="s", to=("b/x",), **options):
         forward = Forward(sender, list(to), as_body(Note(number)), **options)
-        self.departures.add(Parcel(forward, list(tensors)))
+        self.send_queue.add(Transfer(forward, list(tensors)))
 
     def carry(self):
-        """One window's worth. Gives the parcels that it completes."""
-        parcels = []
-        for frame in [msgspec.msgpack.encode(piece) for piece in self.departures.pieces()]:
+        """One window's worth. Gives the transfers that it completes."""
+        transfers = []
+        for frame in [msgspec.msgpack.encode(chunk) for chunk in self.send_queue.chunks()]:
             self.carried += len(frame)
-            parcels.append(self.arrivals.take(msgspec.msgpack.decode(frame, type=Piece)))
-            if credit := self.arrivals.credit():
-                self.departures.grant(credit)
-        return list(filter(None, parcels))
+            transfers.append(self.reassembler.take(msgspec.msgpack.decode(frame, type=Chunk)))
+            if credit := self.reassembler.credit():
+                self.send_queue.grant(credit)
+        return list(filter(None, transfers))
 
     def drain(self):
-        parcels, before = [], -1
+        transfers, before = [], -1
         while before < self.carried:
             before = self.carried
-            parcels += self.carry()
-        return parcels
+            transfers += self.carry()
+        return transfers
 
 
-def numbers(parcels):
-    return [msgspec.msgpack.decode(parcel.forward.body, type=Note).number for parcel in parcels]
+def numbers(transfers):
+    return [
+        msgspec.msgpack.decode(transfer.forward.body, type=Note).number for transfer in transfers
+    ]
 
 
 def noise(size):
@@ -60,7 +62,7 @@ def test_tensors_of_every_layout_arrive_equal(compress):
     tensors = [
         np.float32(2),
         matrix,
-        np.array([b"", bytes(3 * PIECE_BYTES)], object),
+        np.array([b"", bytes(3 * CHUNK_BYTES)], object),
         matrix.T,
         np.zeros((0, 3), np.int8),
         matrix[::-2, 1:],
@@ -70,17 +72,17 @@ def test_tensors_of_every_layout_arrive_equal(compress):
     ]
     wire = Wire()
     wire.add(1, *tensors, compress=compress)
-    (parcel,) = wire.drain()
-    for got, sent in zip(parcel.tensors, tensors, strict=True):
+    (transfer,) = wire.drain()
+    for got, sent in zip(transfer.tensors, tensors, strict=True):
         assert (got.dtype, got.shape, got.tolist()) == (sent.dtype, sent.shape, sent.tolist())
 
 
 def test_no_more_than_a_window_goes_without_credit():
     wire = Wire()
     wire.add(1, noise(4 * WINDOW_BYTES))
-    sent = sum(len(piece.data) for piece in wire.departures.pieces())
-    assert WINDOW_BYTES <= sent <= WINDOW_BYTES + PIECE_BYTES
-    assert list(wire.departures.pieces()) == []
+    sent = sum(len(chunk.data) for chunk in wire.send_queue.chunks())
+    assert WINDOW_BYTES <= sent <= WINDOW_BYTES + CHUNK_BYTES
+    assert list(wire.send_queue.chunks()) == []
 
 
 def test_a_small_message_passes_a_large_one_unless_they_share_sender_and_inbox():
@@ -100,22 +102,22 @@ def test_a_small_message_passes_a_large_one_unless_they_share_sender_and_inbox()
         st.tuples(
             st.sampled_from("st"),
             st.lists(st.sampled_from(["b/x", "b/y", "b/z"]), min_size=1, unique=True),
-            st.sampled_from([0, PIECE_BYTES, WINDOW_BYTES + MIB]),
+            st.sampled_from([0, CHUNK_BYTES, WINDOW_BYTES + MIB]),
             st.booleans(),
         ),
         max_size=12,
     )
 )
 def test_each_inbox_gets_each_senders_messages_in_order(script):
-    wire, parcels = Wire(), []
+    wire, transfers = Wire(), []
     for number, (sender, to, size, carry) in enumerate(script):
         wire.add(number, np.zeros(size, np.uint8), sender=sender, to=to)
-        parcels += wire.carry() if carry else []
-    arrived = numbers(parcels + wire.drain())
+        transfers += wire.carry() if carry else []
+    arrived = numbers(transfers + wire.drain())
     assert sorted(arrived) == list(range(len(script)))
     for sender, inbox in {(sender, inbox) for sender, to, *_ in script for inbox in to}:
-        lane = [n for n in arrived if script[n][0] == sender and inbox in script[n][1]]
-        assert lane == sorted(lane)
+        stream = [n for n in arrived if script[n][0] == sender and inbox in script[n][1]]
+        assert stream == sorted(stream)
 
 
 def test_compression_shrinks_what_it_can_and_leaves_the_rest():
@@ -129,14 +131,14 @@ def test_compression_shrinks_what_it_can_and_leaves_the_rest():
     assert 8 * MIB < sizes[1] < 8 * MIB + 1024
 
 
-def test_a_recalled_tensor_stops_and_its_message_arrives_with_the_loss():
+def test_a_cancelled_tensor_stops_and_its_message_arrives_with_the_loss():
     wire = Wire()
     wire.add(1, noise(4 * WINDOW_BYTES), tag=7)
     wire.add(2, noise(MIB), tag=7)
     wire.add(3, noise(MIB), tag=8)
     wire.carry()
-    wire.departures.recall(Recall("s", 7))
-    codes = [parcel.loss and parcel.loss.code for parcel in wire.drain()]
+    wire.send_queue.cancel_sends(CancelSends("s", 7))
+    codes = [transfer.loss and transfer.loss.code for transfer in wire.drain()]
     assert codes == [Code.UNAVAILABLE, Code.UNAVAILABLE, None]
     assert wire.carried < 2 * WINDOW_BYTES
 

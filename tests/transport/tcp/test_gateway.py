@@ -10,7 +10,7 @@ import pytest
 
 from tests.transport.peer import MIB, PATIENCE, Note
 from zrt.framework import errors
-from zrt.transport.endpoint import Post
+from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import memory
 from zrt.transport.tcp import network
 from zrt.transport.tcp.gateway import Gateway, guest_name, peer_name
@@ -22,19 +22,19 @@ KEYS = Keys.generate()
 class Host:
     """A peer, or the guest of one."""
 
-    def __init__(self, server=None, keys=KEYS, endpoint=None):
+    def __init__(self, server=None, keys=KEYS, url=None):
         self.folder = tempfile.TemporaryDirectory(prefix="host")
         net = Network(keys)
         if server is None:
-            self.endpoint = f"tcp://127.0.0.1:{net.listen('tcp://127.0.0.1:0')}"
-        self.name = guest_name(server) if server else peer_name(self.endpoint)
-        self.post = Post(Path(self.folder.name), self.name)
-        self.inbox = self.post.inbox("in", Note)
+            self.url = f"tcp://127.0.0.1:{net.listen('tcp://127.0.0.1:0')}"
+        self.name = guest_name(server) if server else peer_name(self.url)
+        self.endpoint = Endpoint(Path(self.folder.name), self.name)
+        self.inbox = self.endpoint.inbox("in", Note)
         self.address = self.inbox.address
         self.losses = queue.SimpleQueue()
-        self.gateway = Gateway(self.post, net, lambda *loss: self.losses.put(loss))
+        self.gateway = Gateway(self.endpoint, net, lambda *loss: self.losses.put(loss))
         if server:
-            self.gateway.dial(server, endpoint or f"tcp://{server.partition('@')[2]}")
+            self.gateway.dial(server, url or f"tcp://{server.partition('@')[2]}")
         self.thread = threading.Thread(target=self.gateway.run)
         self.thread.start()
 
@@ -43,13 +43,13 @@ class Host:
 
     def watch(self, address):
         gone = threading.Event()
-        self.post.watch(address, gone.set)
+        self.endpoint.watch(address, gone.set)
         return gone
 
     def greet(self, other):
         """A round trip, after which all that this host has sent to the other has been acted on."""
         for source, target in ((self, other), (other, self)):
-            source.post.send(target.address, Note(-1))
+            source.endpoint.send(target.address, Note(-1))
             assert target.receive().message == Note(-1)
 
     def stop(self):
@@ -68,16 +68,16 @@ def host():
     yield start
     for each in hosts:
         each.stop()
-        each.post.close()
+        each.endpoint.close()
         each.folder.cleanup()
 
 
 def test_a_tensor_crosses_once_for_all_the_inboxes_of_a_host(host):
     a, b = host(), host()
-    second = b.post.inbox("second", Note)
+    second = b.endpoint.inbox("second", Note)
     tensor = np.arange(3 * MIB)
-    shipments = a.post.send([b.address, a.address, second.address], Note(1), [tensor])
-    assert [(sent.route, sent.nbytes) for sent in shipments] == [("tcp", tensor.nbytes)]
+    stats = a.endpoint.send([b.address, a.address, second.address], Note(1), [tensor])
+    assert [(sent.route, sent.nbytes) for sent in stats] == [("tcp", tensor.nbytes)]
     got = [inbox.receive(PATIENCE).open()[0] for inbox in (b.inbox, second, a.inbox)]
     assert all(np.array_equal(each, tensor) for each in got)
     assert memory.current().locate(got[0]) == memory.current().locate(got[1]) is not None
@@ -87,8 +87,8 @@ def test_a_guest_reaches_every_host_through_its_server(host):
     a, b = host(), host()
     guest = host(a.name)
     tensor = np.arange(MIB)
-    guest.post.send(b.address, Note(), [tensor])
-    b.post.send(guest.address, Note(), b.receive().open())
+    guest.endpoint.send(b.address, Note(), [tensor])
+    b.endpoint.send(guest.address, Note(), b.receive().open())
     assert np.array_equal(guest.receive().open(private=True)[0], tensor)
 
 
@@ -96,7 +96,7 @@ def test_peers_that_dial_each_other_at_once_keep_their_order(host):
     a, b = host(), host()
     for number in range(200):
         for source, target in ((a, b), (b, a)):
-            source.post.send(target.address, Note(number), [np.zeros(number % 7 * 7_000)])
+            source.endpoint.send(target.address, Note(number), [np.zeros(number % 7 * 7_000)])
     for each in (a, b):
         assert [each.receive().message.number for _ in range(200)] == list(range(200))
 
@@ -121,7 +121,7 @@ def test_a_watch_on_what_was_never_there_fires(host):
 
 def test_a_host_that_took_over_a_port_is_not_taken_for_the_old_one(host):
     a, b = host(), host()
-    assert a.watch(f"{peer_name(b.endpoint)}/in").wait(PATIENCE)
+    assert a.watch(f"{peer_name(b.url)}/in").wait(PATIENCE)
     assert "another host" in a.losses.get()[1].message
 
 
@@ -129,12 +129,12 @@ def test_a_host_that_took_over_a_port_is_not_taken_for_the_old_one(host):
 def test_wrong_keys_get_nothing_through(host, wrong):
     a, other = host(), Keys.generate()
     stranger = host(a.name, msgspec.structs.replace(KEYS, **{k: getattr(other, k) for k in wrong}))
-    stranger.post.send(a.address, Note(1))
+    stranger.endpoint.send(a.address, Note(1))
     assert isinstance(stranger.losses.get(timeout=PATIENCE)[1], errors.UnauthenticatedError)
     host(a.name).greet(a)
 
 
-def test_an_endpoint_that_stays_silent_is_given_up(host, monkeypatch):
+def test_an_url_that_stays_silent_is_given_up(host, monkeypatch):
     monkeypatch.setattr(network, "_SILENCE_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         guest = host(peer_name(f"tcp://127.0.0.1:{silent.getsockname()[1]}"))
@@ -150,8 +150,8 @@ def test_a_link_that_falls_silent_is_lost_at_both_ends(host, monkeypatch):
             target.sendall(data)
 
     with socket.create_server(("127.0.0.1", 0)) as proxy:
-        guest = host(a.name, endpoint=f"tcp://127.0.0.1:{proxy.getsockname()[1]}")
-        near, far = proxy.accept()[0], socket.create_connection(network.split_endpoint(a.endpoint))
+        guest = host(a.name, url=f"tcp://127.0.0.1:{proxy.getsockname()[1]}")
+        near, far = proxy.accept()[0], socket.create_connection(network.split_url(a.url))
     with near, far:
         for ends in ((near, far), (far, near)):
             threading.Thread(target=copy, args=ends, daemon=True).start()
@@ -166,10 +166,10 @@ def test_the_receiver_learns_why_a_tensor_could_not_cross(host):
     tensor = memory.shared_empty(32 * MIB, np.uint8)
     memory.configure(limit=MIB)
     try:
-        a.post.send(b.address, Note(5), [tensor])
-        letter = b.receive()
+        a.endpoint.send(b.address, Note(5), [tensor])
+        envelope = b.receive()
     finally:
         memory.configure(limit=None)
-    assert letter.message == Note(5)
+    assert envelope.message == Note(5)
     with pytest.raises(errors.ResourceExhaustedError, match="Cannot allocate"):
-        letter.open()
+        envelope.open()

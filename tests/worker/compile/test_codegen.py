@@ -13,7 +13,7 @@ from zrt.worker.compile.program import Program
 
 
 def program_of(nodes, fetches):
-    (share,) = plan(nodes, fetches, feeds=["x:0"], optimize=False).shares.values()
+    (share,) = plan(nodes, fetches, feeds=["x:0"], optimize=False).partitions.values()
     return Program(share.graph)
 
 

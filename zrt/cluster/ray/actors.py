@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import (
 
 from zrt.cluster.gateway_main import gateway
 from zrt.cluster.options import Options
-from zrt.cluster.supervisor import Keeper, Part
+from zrt.cluster.supervisor import ProcessSpec, Supervisor
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
 from zrt.connection.access import read_access
 from zrt.connection.folder import ACCESS_FILE
@@ -30,21 +30,21 @@ class HostActor:
 
     def __init__(self) -> None:
         self._ended: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self._keeper = Keeper(lambda name, cause: self._ended.put(f"its {name} {cause}"))
+        self._supervisor = Supervisor(lambda name, cause: self._ended.put(f"its {name} {cause}"))
 
     def start(self, keys: Keys, registry: Address) -> tuple[str, str]:
         """Gives the folder, and the host's name."""
         part = gateway(keys, ip=ray.util.get_node_ip_address(), registry=registry)
-        folder = self._keeper.start(part)
+        folder = self._supervisor.start(part)
         return str(folder), read_access(folder / ACCESS_FILE).host
 
     def wait(self) -> str:
         cause = self._ended.get()
-        self._keeper.stop()
+        self._supervisor.stop()
         return cause
 
     def stop(self) -> None:
-        self._keeper.stop()
+        self._supervisor.stop()
 
 
 class WorkerActor:
@@ -58,9 +58,9 @@ class WorkerActor:
 
     def start(self, arguments: WorkerArguments, options: Options) -> int:
         os.environ.update(options.environment(workers_on_host=1))
-        keeper = Keeper(lambda _, cause: self._ended.put(cause), Path(arguments.folder))
-        keeper.start(Part("worker", lambda _: WorkerProcess(arguments)))
-        return keeper.children[0].pid
+        supervisor = Supervisor(lambda _, cause: self._ended.put(cause), Path(arguments.folder))
+        supervisor.start(ProcessSpec("worker", lambda _: WorkerProcess(arguments)))
+        return supervisor.children[0].pid
 
     def wait(self) -> str:
         return self._ended.get()

@@ -16,7 +16,7 @@ import msgspec
 from zrt.cluster.base import Cluster
 from zrt.cluster.child import Child
 from zrt.cluster.options import Options, check_options
-from zrt.cluster.supervisor import Part
+from zrt.cluster.supervisor import ProcessSpec
 from zrt.connection.deadline import Deadline
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
 from zrt.master.worker_set import START_TIMEOUT_SECONDS
@@ -68,7 +68,7 @@ def ray_driver(
     strategy: str = "pack",
     timeout: float = START_TIMEOUT_SECONDS,
     listen: str | None = None,
-) -> Part:
+) -> ProcessSpec:
     if strategy not in _STRATEGIES:
         raise InvalidArgumentError(f"placement_strategy is 'pack' or 'spread', not {strategy!r}.")
     if address is not None and (not isinstance(address, str) or "://" in address):
@@ -94,7 +94,7 @@ def ray_driver(
         return Child("zrt.cluster.ray.driver", msgspec.json.encode(request))
 
     limit = math.inf if deadline.timeout is None else deadline.timeout + _SLACK_SECONDS
-    return Part("Ray driver", spawn, min(limit, threading.TIMEOUT_MAX))
+    return ProcessSpec("Ray driver", spawn, min(limit, threading.TIMEOUT_MAX))
 
 
 def _bundle(options: Options, resources: Mapping[str, float]) -> dict[str, float]:

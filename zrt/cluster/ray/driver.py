@@ -24,15 +24,15 @@ from zrt.cluster.gateway_main import gateway
 from zrt.cluster.ray.actors import start_on_node
 from zrt.cluster.ray.cluster import RayRequest
 from zrt.cluster.ray.launcher import Hosts, RayWorker
-from zrt.cluster.supervisor import Keeper, refuse_to_start
+from zrt.cluster.supervisor import Supervisor, refuse_to_start
 from zrt.connection.access import read_access
 from zrt.connection.folder import ACCESS_FILE
 from zrt.framework import errors
 from zrt.master.service import Master
-from zrt.master.worker_set import Fleet
+from zrt.master.worker_set import WorkerSet
 from zrt.protocol import messages
-from zrt.transport.endpoint import Post
-from zrt.transport.tcp.network import Keys, split_endpoint
+from zrt.transport.endpoint import Endpoint
+from zrt.transport.tcp.network import Keys, split_url
 
 _STOP_SECONDS = 2.5
 
@@ -40,12 +40,12 @@ _STOP_SECONDS = 2.5
 class MasterActor:
     def __init__(self) -> None:
         self._outcome: queue.SimpleQueue[errors.OpError | None] = queue.SimpleQueue()
-        self._post: Post | None = None
+        self._endpoint: Endpoint | None = None
 
     def serve(self, request: RayRequest, keys: Keys, group: Any) -> None:
         folder = Path(request.folder)
-        self._post = post = Post(folder, read_access(folder / ACCESS_FILE).host)
-        hosts = Hosts(post, request.folder, keys)
+        self._endpoint = endpoint = Endpoint(folder, read_access(folder / ACCESS_FILE).host)
+        hosts = Hosts(endpoint, request.folder, keys)
         bundles: dict[str, int] = {}
 
         def launch(task: str, inbox: str) -> RayWorker:
@@ -53,9 +53,9 @@ class MasterActor:
             return RayWorker(hosts, request, group, bundle, task, inbox)
 
         try:
-            fleet = Fleet(request.options.layout(), launch, queued=True)
+            worker_set = WorkerSet(request.options.layout(), launch, queued=True)
             with contextlib.suppress(SystemExit):
-                Master(post, fleet).serve(lambda: self._outcome.put(None))
+                Master(endpoint, worker_set).serve(lambda: self._outcome.put(None))
         except errors.OpError as error:
             self._outcome.put(error)
         finally:
@@ -65,8 +65,8 @@ class MasterActor:
         return self._outcome.get()
 
     def stop(self) -> None:
-        if self._post is not None:
-            self._post.send(self._post.address_of(messages.MASTER_INBOX), messages.Stop())
+        if self._endpoint is not None:
+            self._endpoint.send(self._endpoint.address_of(messages.MASTER_INBOX), messages.Stop())
 
 
 def main(encoded: bytes) -> None:
@@ -105,7 +105,7 @@ def _join(request: RayRequest) -> None:
 
 def _host_and_port(address: str) -> tuple[str, int]:
     try:
-        return split_endpoint(f"tcp://{address}")
+        return split_url(f"tcp://{address}")
     except errors.InvalidArgumentError:
         raise errors.InvalidArgumentError(f"{address!r} is not HOST:PORT or 'auto'.") from None
 
@@ -114,7 +114,9 @@ def _start(request: RayRequest, stack: contextlib.ExitStack, ended: queue.Simple
     group = _reserve(request, stack)
     keys = Keys.generate()
     part = gateway(keys, listen=request.listen, ip=ray.util.get_node_ip_address())
-    Keeper(lambda name, cause: ended.put(f"The {name} {cause}"), Path(request.folder)).start(part)
+    Supervisor(lambda name, cause: ended.put(f"The {name} {cause}"), Path(request.folder)).start(
+        part
+    )
     master = start_on_node(MasterActor, ray.get_runtime_context().get_node_id())
     stack.callback(ray.kill, master)
     # Ray stores a constructor's arguments, so the keys go to a method.

@@ -19,7 +19,7 @@ from zrt.cluster.gateway_main import REGISTRY_INBOX, Joined, Lost
 from zrt.cluster.ray.actors import HostActor, WorkerActor, start_in_bundle, start_on_node
 from zrt.cluster.ray.cluster import RayRequest
 from zrt.cluster.worker_main import WorkerArguments
-from zrt.transport.endpoint import Inbox, Post, host_of
+from zrt.transport.endpoint import Endpoint, Inbox, host_of
 from zrt.transport.tcp.network import Keys
 
 _STOP_SECONDS = 1.0
@@ -37,8 +37,8 @@ class Host:
 
 
 class Hosts:
-    def __init__(self, post: Post, folder: str, keys: Keys) -> None:
-        inbox = post.inbox(REGISTRY_INBOX, Joined | Lost)
+    def __init__(self, endpoint: Endpoint, folder: str, keys: Keys) -> None:
+        inbox = endpoint.inbox(REGISTRY_INBOX, Joined | Lost)
         self._address = inbox.address
         self._keys = keys
         self._changed = threading.Condition()
@@ -81,8 +81,8 @@ class Hosts:
         host.ended.set()
 
     def _listen(self, inbox: Inbox) -> None:
-        while letter := inbox.receive():
-            news = letter.message
+        while envelope := inbox.receive():
+            news = envelope.message
             with self._changed:
                 if isinstance(news, Joined):
                     self._joined.add(news.host)
@@ -106,7 +106,7 @@ class Hosts:
 
 
 class RayWorker:
-    """A `Process` of the fleet. It has no address until Ray has found it a node."""
+    """A `Process` of the worker_set. It has no address until Ray has found it a node."""
 
     def __init__(
         self, hosts: Hosts, request: RayRequest, group: Any, bundle: int, task: str, inbox: str

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from zrt.analysis.facts.liveness import maybe_dead
-from zrt.analysis.placement.segments import Cutter, Segment, is_static
+from zrt.analysis.placement.segments import Segment, Segmenter, is_static
 from zrt.framework import dtypes
 from zrt.framework.graph import Body, Node, Output
 from zrt.framework.ops import group
@@ -72,10 +72,12 @@ def _static_value(node: Node) -> Any:
 class Generator:
     """Writes the functions of one worker's share of a plan."""
 
-    def __init__(self, functions: Mapping[str, Body], cutter: Cutter, *, traced: bool) -> None:
+    def __init__(
+        self, functions: Mapping[str, Body], segmenter: Segmenter, *, traced: bool
+    ) -> None:
         self.module = Module(_BUILTINS)
         self._functions = functions
-        self._cutter = cutter
+        self._segmenter = segmenter
         self._traced = traced
 
     def segment(
@@ -125,7 +127,7 @@ class Generator:
         facts = BodyFacts(body)
         arguments = [Output(arg) for arg in body.args]
         function.locals.update(zip(arguments, args, strict=True))
-        self._write(function, self._cutter.cut(body), facts, {*arguments, *body.results})
+        self._write(function, self._segmenter.cut(body), facts, {*arguments, *body.results})
         results = [self._name(function, facts, result) for result in body.results]
         for key in arguments:
             del function.locals[key]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from zrt.analysis.placement.segments import Cutter, Pace, Segment, prerequisites
+from zrt.analysis.placement.segments import BlockingKind, Segment, Segmenter, prerequisites
 from zrt.framework.graph import Body, Graph, Node, Output
 from zrt.worker.compile.codegen import LIVENESS_PORT, BodyFacts, Generator
 
@@ -45,8 +45,8 @@ class Block:
 class Program:
     def __init__(self, graph: Graph, *, traced: bool = False, safe: bool = True) -> None:
         self._functions = graph.functions
-        self._cutter = Cutter(graph.functions, safe=safe)
-        self._generator = Generator(graph.functions, self._cutter, traced=traced)
+        self._segmenter = Segmenter(graph.functions, safe=safe)
+        self._generator = Generator(graph.functions, self._segmenter, traced=traced)
         self.module = self._generator.module
         self.main = self._block(graph.main)
 
@@ -55,7 +55,7 @@ class Program:
 
     def _block(self, body: Body) -> Block:
         facts = BodyFacts(body)
-        segments = self._cutter.cut(body)
+        segments = self._segmenter.cut(body)
         slots: list[Any] = []
         readers: dict[Output, list[int]] = {}
 
@@ -69,13 +69,13 @@ class Program:
         results = [reserve(result) for result in body.results]
         units: list[Unit] = []
         for segment, values, inputs in zip(segments, wanted, taken, strict=True):
-            unit = Unit(segment.nodes[0], segment.pace is Pace.BLOCKING, [])
+            unit = Unit(segment.nodes[0], segment.kind is BlockingKind.BLOCKING, [])
             outputs = [
                 Output(node.name, port)
                 for node in segment.nodes
                 for port in (*range(len(node.types)), LIVENESS_PORT)
             ]
-            if segment.pace is Pace.WAITING:
+            if segment.kind is BlockingKind.WAITING:
                 unit.inputs = inputs
                 unit.outputs = [readers.get(output, ()) for output in outputs]
                 unit.blocks = [self._block(self._functions[f]) for f in _functions_of(unit.node)]
@@ -101,7 +101,7 @@ class Program:
 
 def _outside_values(segment: Segment, facts: BodyFacts) -> list[Output]:
     needs = [value for node in segment.nodes for value in facts.needs(node)]
-    if segment.pace is Pace.WAITING:
+    if segment.kind is BlockingKind.WAITING:
         return needs
     inside = {node.name for node in segment.nodes}
     return [v for v in dict.fromkeys(needs) if v.node not in inside and v not in facts.static]

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 OWN_NAME = object()
 
 
-class Frame:
-    def __init__(self, graph: Graph, parent: Frame | None = None) -> None:
+class BuildScope:
+    def __init__(self, graph: Graph, parent: BuildScope | None = None) -> None:
         self.graph = graph
         self.parent = parent
         self.lock = threading.RLock()
