@@ -11,6 +11,7 @@ CONTROL_FLOW = "programs/cond.jsonl programs/loops.jsonl programs/functions.json
 
 pytestmark = [
     pytest.mark.skipif(not CASES.is_dir(), reason="no conformance cases beside the checkout"),
+    pytest.mark.slow,
     pytest.mark.timeout(300),
 ]
 

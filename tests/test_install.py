@@ -27,6 +27,7 @@ print(zrt.__file__)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_compiler", [True, False])
 def test_a_wheel_works_with_or_without_a_compiler(tmp_path, has_compiler):
     if has_compiler and not shutil.which("cc"):

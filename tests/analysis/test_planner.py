@@ -107,9 +107,9 @@ def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
     nodes, names = program
     made = plan(nodes, targets=names, feeds=["x:0"], optimize=False)
     for name in names:
-        homes = [task for task, share in made.shares.items() if name in share.graph.main.nodes]
+        homes = [task for task, share in made.partitions.items() if name in share.graph.main.nodes]
         assert homes == [task_of(made.graph.main.nodes[name].device)]
-    placed = [(t, n) for t, share in made.shares.items() for n in share.graph.main.nodes.values()]
+    placed = [(t, n) for t, share in made.partitions.items() for n in share.graph.main.nodes.values()]
     senders = [(t, n.attrs) for t, n in placed if n.op == "_Send"]
     sends = [(attrs["edge"], t, to) for t, attrs in senders for to in attrs["to"]]
     receives = [(n.attrs["edge"], n.attrs["from"], t) for t, n in placed if n.op == "_Recv"]
@@ -150,5 +150,5 @@ def test_a_graph_survives_export_and_import(program):
 def test_a_very_deep_graph_needs_no_recursion():
     chain = [node(f"n{i + 1}", "Neg", f"n{i}", f"^n{i}") for i in range(5000)]
     made = plan([placeholder("n0"), *reversed(chain)], ["n5000:0"], feeds=["n0:0"])
-    (share,) = made.shares.values()
+    (share,) = made.partitions.values()
     assert sum(len(s.nodes) for s in Segmenter({}).cut(share.graph.main)) == 5000

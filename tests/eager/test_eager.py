@@ -161,14 +161,14 @@ def test_dropped_handles_are_freed():
         zrt.LocalCluster(1, memory_limit=64 << 20) as cluster,
         zrt.eager.Context(cluster.target) as context,
     ):
-        before = len(memory.current().holds)
+        before = len(memory.current().mappings)
         for _ in range(20):
             [filled] = context.execute("Fill", [[4 << 20], 1.0])
             [variable] = context.execute("VarHandleOp", [], dtype=np.float32, shape=None)
             context.execute("AssignVariableOp", [variable, filled])
-            assert len(memory.current().holds) > before
+            assert len(memory.current().mappings) > before
         del filled
-        assert len(memory.current().holds) <= before
+        assert len(memory.current().mappings) <= before
 
 
 def test_variables_keep_their_values_while_old_plans_are_dropped(context, monkeypatch):

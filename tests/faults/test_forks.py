@@ -23,7 +23,7 @@ def fork_a_client():
         buffer[:] = 1
         pending = session.submit(stalled(y), {x: [1]})
         # Another thread is in the middle of extending the graph.
-        holder = threading.Thread(target=session._link._extending.acquire)
+        holder = threading.Thread(target=session._remote._extending.acquire)
         if (child := os.fork()) == 0:
             holder.start()
             holder.join()

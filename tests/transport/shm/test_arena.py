@@ -46,7 +46,7 @@ def test_no_array_or_hold_is_ever_disturbed(actions):
             elif action == "hold" and owned:
                 index = number % len(owned)
                 place, _ = own.locate(owned[index][1])
-                held.append((owned[index][0], own.holds.take(place, private=number % 2 == 0)))
+                held.append((owned[index][0], own.mappings.take(place, private=number % 2 == 0)))
             elif action == "reclaim":
                 own.reclaim(math.inf, thorough=False)
             elif pile := {"drop": owned, "release": held}.get(action):
