@@ -4,6 +4,7 @@ from .client.session import Session
 from .client.trace import write_trace
 from .cluster.local import LocalCluster
 from .cluster.ray.cluster import RayCluster
+from .framework.dtypes import Object
 from .graph.control import cond, while_loop
 from .graph.graph import Graph, control_dependencies, device, load_graph
 from .graph.py_func import py_func
@@ -21,6 +22,7 @@ __all__ = [
     "Graph",
     "GraphDef",
     "LocalCluster",
+    "Object",
     "RayCluster",
     "RunMetadata",
     "RunOptions",

@@ -31,6 +31,8 @@ COMPLEX128: DType = np.dtype(np.complex128)
 STRING: DType = np.dtype(object)
 RESOURCE = _marker("resource", object)
 VARIANT = _marker("variant", object)
+OBJECT = _marker("object", object)  # one Python value of any type
+Object = OBJECT  # its public name
 INVALID = _marker("invalid", object)
 
 _BY_ENUM: dict[int, DType] = {
@@ -58,6 +60,7 @@ _BY_ENUM: dict[int, DType] = {
     21: VARIANT,
     22: np.dtype(np.uint32),
     23: np.dtype(np.uint64),
+    99: OBJECT,  # zrt's own. TensorFlow counts up from 0, and its refs from 101
 }
 _TO_ENUM = {dtype: number for number, dtype in _BY_ENUM.items()}
 _REF_OFFSET = 100
@@ -88,7 +91,8 @@ def as_dtype(spec: Any) -> DType:
     """The dtype meant by a numpy dtype or type, a name, or one of TensorFlow's dtypes."""
     if hasattr(spec, "as_datatype_enum"):
         return from_enum(spec.as_datatype_enum)
-    if isinstance(spec, str) and spec in BY_NAME:
+    # The name "object" is numpy's, for the dtype that strings have.
+    if isinstance(spec, str) and spec in BY_NAME and spec != "object":
         return BY_NAME[spec]
     try:
         dtype: DType = np.dtype(spec)
@@ -108,7 +112,7 @@ def is_float(dtype: DType) -> bool:
 
 def is_opaque(dtype: DType) -> bool:
     """Whether values of this type are Python objects on a worker, rather than arrays."""
-    return dtype in (RESOURCE, VARIANT)
+    return dtype in (RESOURCE, VARIANT, OBJECT)
 
 
 def is_dtype(value: object) -> bool:
