@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from zrt.analysis.facts.liveness import maybe_dead
 from zrt.analysis.optimize.fuse_elementwise import fuse_elementwise
 from zrt.analysis.optimize.fuse_layers import fuse_layers
 from zrt.framework import dtypes
+from zrt.framework.attrs import key_of
 from zrt.framework.errors import OpError
 from zrt.framework.graph import Body, Graph, Namer, Node, Output, topological_order
 from zrt.kernels import OPS
@@ -154,15 +154,9 @@ def _is_cheap(op: str, values: list[dtypes.Array]) -> bool:
 
 def _fingerprint(node: Node) -> Hashable | None:
     """Equal for two nodes that always give the same outputs. None if that is costly to tell."""
-    attrs: list[tuple[str, Any]] = []
-    for key, value in sorted(node.attrs.items()):
-        if isinstance(value, np.ndarray):
-            if value.nbytes > _MAX_COMPARED_BYTES:
+    attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
+    for value in attrs.values():
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, np.ndarray) and item.nbytes > _MAX_COMPARED_BYTES:
                 return None
-            content = tuple(value.flat) if value.dtype == dtypes.STRING else value.tobytes()
-            attrs.append((key, (value.dtype, value.shape, content)))
-        elif isinstance(value, tuple) and any(isinstance(item, np.ndarray) for item in value):
-            return None
-        elif key != "_class":
-            attrs.append((key, repr(value) if isinstance(value, float) else value))  # 0.0 == -0.0
-    return node.op, node.inputs, node.device, tuple(attrs)
+    return node.op, node.inputs, node.device, key_of(attrs)

@@ -116,6 +116,11 @@ class SessionCallable:
         return Run(self._current_plan(deadline), values, deadline, borrow=borrow)
 
 
+def call_read_only(function: SessionCallable, values: Sequence[Any]) -> list[Any]:
+    """One step's flat results. Large ones are read-only views of their workers' memory."""
+    return function._prepare(values, None, borrow=True).wait()
+
+
 class _Numbering:
     """Tells the workers the order of a `map`'s steps. A new plan starts a new count."""
 

@@ -16,7 +16,7 @@ from zrt.client.graph_source import Addition, GraphSource
 from zrt.client.remote_session import RemoteSession
 from zrt.client.run import Run
 from zrt.connection.connection import connect
-from zrt.connection.deadline import Deadline
+from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.files import PathLike
 from zrt.framework.devices import filter_devices, parse_device
 from zrt.framework.errors import (
@@ -272,6 +272,11 @@ class Session:
     def _graph_deadline(self, options: Any) -> Deadline:
         _check_options(options)
         return Deadline.after(self._timeout if options is None else _seconds(options.timeout_in_ms))
+
+
+def target_of(session: Session) -> str:
+    """The target by which another session joins this one's cluster, even a private one."""
+    return session._open(NEVER).connection.target
 
 
 def _check_options(options: Any) -> None:

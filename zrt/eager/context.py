@@ -10,8 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
-from zrt.client.session import Session
-from zrt.connection.deadline import NEVER
+from zrt.client.session import Session, target_of
 from zrt.eager.calls import Call, as_handle, make_call, makes_resource
 from zrt.eager.executor import Executor
 from zrt.eager.handle import Resource, TensorHandle
@@ -37,7 +36,7 @@ class Context:
         self._unnamed: dict[str, Node] = {}  # resources that end with their handles, by name
         self._dropped: collections.deque[str] = collections.deque()
         self._anchor = Session(target, GraphDef())  # it keeps a private cluster, and grows it
-        self._target = self._anchor._open(NEVER).connection.target
+        self._target = target_of(self._anchor)
         self._runner = Runner(self._target)
 
     @property

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from zrt.analysis.graphdef.exporting import export_nodes
-from zrt.client.callable import SessionCallable
+from zrt.client.callable import SessionCallable, call_read_only
 from zrt.client.session import Session
 from zrt.eager.calls import Call, makes_resource
-from zrt.framework import dtypes
+from zrt.framework.attrs import key_of
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import CancelledError, InvalidArgumentError, OpError
 from zrt.framework.graph import Namer, Node, Output
@@ -74,10 +74,11 @@ class Runner:
         self, call: Call, device: str, values: Sequence[Any], types: tuple[DType, ...]
     ) -> list[Any]:
         resources = [handle._resource.node for handle in call.inputs if handle._resource]
-        key = call.op.name, device, types, _frozen(call.attrs), _frozen(resources)
+        named = tuple([(node.op, node.device, key_of(node.attrs)) for node in resources])
+        key = call.op.name, device, types, key_of(call.attrs), named
         function = self._callables.get(key) or self._add(key, call, device, types)
         fed = [value for value in values if value is not None] if resources else values
-        return function._prepare(fed, None, borrow=True).wait()
+        return call_read_only(function, fed)
 
     def _add(
         self, key: Hashable, call: Call, device: str, types: Sequence[DType]
@@ -134,15 +135,3 @@ def _graph_of(nodes: Iterable[Node]) -> GraphDef:
     graph_def = GraphDef()
     export_nodes(nodes, graph_def)
     return graph_def
-
-
-def _frozen(value: Any) -> Hashable:
-    """A key that tells 0.0 from -0.0, and takes NaN for NaN."""
-    if isinstance(value, dict):
-        return tuple([(key, _frozen(item)) for key, item in value.items()])
-    if isinstance(value, tuple | list):
-        return tuple(map(_frozen, value))
-    if isinstance(value, np.ndarray):
-        content = tuple(value.flat) if value.dtype == dtypes.STRING else value.tobytes()
-        return value.dtype, value.shape, content
-    return value.hex() if isinstance(value, float) else value

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from zrt.framework import dtypes, tensor_proto
 from zrt.framework.errors import InvalidArgumentError
-from zrt.framework.graph import FunctionRef
+from zrt.framework.graph import Attrs, FunctionRef
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
 from zrt.proto import graph_pb2
 
@@ -90,3 +90,17 @@ def _encode(value: Any) -> tuple[str, Any]:
         case FunctionRef():
             return "func", graph_pb2.NameAttrList(name=value.name)
     raise InvalidArgumentError(f"{value!r} cannot be the value of an attr.")
+
+
+def key_of(attrs: Attrs) -> Hashable:
+    """Equal for attrs with the same values. 0.0 differs from -0.0, and NaN equals NaN."""
+    return frozenset([(name, _value_key(value)) for name, value in attrs.items()])
+
+
+def _value_key(value: Any) -> Hashable:
+    if isinstance(value, tuple):
+        return tuple(map(_value_key, value))
+    if isinstance(value, np.ndarray):
+        content = tuple(value.flat) if value.dtype == dtypes.STRING else value.tobytes()
+        return value.dtype, value.shape, content
+    return (float, value.hex()) if isinstance(value, float) else value
