@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,15 +31,38 @@ def run_of(row="row", machine="one", **cells):
     return Run({"Processor": machine}, 1, {row: by_engine})
 
 
+@pytest.mark.slow
 def test_zrt_and_numpy_do_their_rows(tmp_path):
     rows = [row for row in all_rows().values() if not row.model and row.group != "workers"]
     names = [row.name for row in rows]
     done, run = benchmark(tmp_path, "--engines", "zrt", "numpy", "--only", *names)
     assert done.returncode == 0, done.stderr
     for row in rows:
-        assert set(run.cells[row.name]) == {"zrt", "numpy"} & set(row.engines)
+        assert set(run.cells[row.name]) == {"zrt", "floor", "numpy"} & set(row.engines)
         assert all(cell.value is not None for cell in run.cells[row.name].values())
         assert row.title in done.stdout
+
+
+@pytest.mark.parametrize(("source", "cause"), [("package", "another zrt"), ("v0", "rev-parse")])
+def test_the_baseline_is_the_version_that_was_named(tmp_path, source, cause):
+    (tmp_path / "package/zrt").mkdir(parents=True)
+    (tmp_path / "package/zrt/__init__.py").write_text("raise ImportError('another zrt')")
+    options = ["--engines=baseline", f"--baseline={tmp_path / source}", "--only", "conds-10000"]
+    assert cause in benchmark(tmp_path, *options)[1].cell("conds-10000", "baseline").cause
+
+
+def test_engines_that_take_turns_see_the_same_drift(monkeypatch):
+    now = 0.0
+
+    def step(cost):
+        nonlocal now
+        took = cost * (1 + now)  # the machine gets slower and slower
+        now += took
+        return took
+
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: now))
+    medians = timing.take_turns({"slow": lambda: step(0.002), "fast": lambda: step(0.001)}, 1)
+    assert medians["slow"] / medians["fast"] == pytest.approx(2, rel=0.05)
 
 
 def test_a_row_that_times_out_is_shown_and_the_next_is_tried(tmp_path):
@@ -95,7 +119,7 @@ def test_verdicts(target, runs, verdict):
 
 
 def test_losses_name_only_the_engines_ahead():
-    run = run_of("feed", zrt=2, ray=3, numpy=1, dask=Cell(None, REFUSED))
+    run = run_of("feed", zrt=2, floor=1, ray=3, numpy=1, dask=Cell(None, REFUSED))
     assert report.sections([run])["losses"].endswith("| 2 s | numpy (1 s) |")
 
 

@@ -8,12 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-from tools.benchmark import isolation, machine, pages, report, results, runner
-from tools.benchmark.engines import ENGINES
+from tools.benchmark import baseline, isolation, machine, pages, report, results, runner
+from tools.benchmark.engines import ENGINES, TAKING_TURNS
 from tools.benchmark.results import Run
 from tools.benchmark.rows import GROUPS, Row, all_rows
 
-_SECONDS_A_ROW, _QUICK_SECONDS_A_ROW = 1.0, 0.1
+_SECONDS_A_ROW, _QUICK_SECONDS_A_ROW = 0.6, 0.06
 
 
 def main() -> int:
@@ -62,11 +62,18 @@ def _parser() -> argparse.ArgumentParser:
         metavar="ROW",
         help=f"rows, patterns such as 'fill-*', or groups: {', '.join(GROUPS)} (default: targets)",
     )
-    add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="default: all")
+    engines = [name for name in ENGINES if name not in TAKING_TURNS]
+    add("--engines", nargs="+", choices=engines, default=engines, help="default: all")
+    add(
+        "--baseline",
+        default=baseline.DEFAULT,
+        metavar="VERSION",
+        help="a git revision or a built checkout, for the baseline engine (default: %(default)s)",
+    )
     add("--list", action="store_true", help="list the rows")
     add("--quick", action="store_true", help="repeat each step less")
     add("--shrink", type=int, default=1, metavar="N", help="divide sizes by N, to try the tool")
-    add("--timeout", type=float, default=300, metavar="S", help="for one engine on one row")
+    add("--timeout", type=float, default=120, metavar="S", help="for one engine on one row")
     add("--out", type=Path, metavar="JSON", help="default: a new file in the cache folder")
     add("--cache", type=Path, default=cache, help="for models and logs (default: %(default)s)")
     from_saved = parser.add_mutually_exclusive_group().add_argument
@@ -90,19 +97,20 @@ def _run(rows: list[Row], options: argparse.Namespace) -> Run:
     for folder in (cache, out.parent):
         folder.mkdir(parents=True, exist_ok=True)
     seconds = _QUICK_SECONDS_A_ROW if options.quick else _SECONDS_A_ROW
-    settings = runner.Settings(seconds, options.timeout, options.shrink, cache)
+    settings = runner.Settings(seconds, options.timeout, options.shrink, cache, options.baseline)
     runner.export_models([row for row in rows if set(row.engines) & set(options.engines)], cache)
-    run = Run(machine.describe(), options.shrink, {})
+    run = Run({**machine.describe(), "Baseline": options.baseline}, options.shrink, {})
     print(f"Results go to {out}, and the engines' logs to {cache}.", file=sys.stderr)
     start = time.monotonic()
     for engine in options.engines:
         its_rows = [row for row in rows if engine in row.engines]
-        for row, cell in runner.measure(engine, its_rows, settings):
-            run.cells.setdefault(row.name, {})[engine] = cell
+        for row, cells in runner.measure(engine, its_rows, settings):
+            run.cells.setdefault(row.name, {}).update(cells)
             run.save(out)
-            figure = f"{report.show(cell, row.unit)} {cell.cause}"
-            elapsed = time.monotonic() - start
-            print(f"{elapsed:4.0f} s  {engine:13} {row.name:19} {figure}", file=sys.stderr)
+            for name, cell in cells.items():
+                figure = f"{report.show(cell, row.unit)} {cell.cause}"
+                elapsed = time.monotonic() - start
+                print(f"{elapsed:4.0f} s  {name:13} {row.name:19} {figure}", file=sys.stderr)
     return run
 
 

@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     "RAY_CGRAPH_get_timeout": "100",
     "RAY_CGRAPH_submit_timeout": "100",
     "RAY_CGRAPH_teardown_timeout": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "CUDA_VISIBLE_DEVICES": "",
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "TF_ENABLE_ONEDNN_OPTS": "1",  # older processors have these faster kernels off by default
@@ -69,8 +70,13 @@ class Family:
 
 @contextlib.contextmanager
 def run_module(
-    module: str, arguments: Sequence[str], log: IO[Any], pass_fds: Sequence[int] = ()
+    module: str,
+    arguments: Sequence[str],
+    log: IO[Any],
+    pass_fds: Sequence[int] = (),
+    folder: Path = ROOT,
 ) -> Iterator[Family]:
+    """It runs in `folder`, whose packages come first."""
     family = Family(
         subprocess.Popen(
             [sys.executable, "-m", f"tools.benchmark.{module}", *arguments],
@@ -78,8 +84,8 @@ def run_module(
             stdout=log,
             stderr=log,
             pass_fds=pass_fds,
-            cwd=ROOT,
-            env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": str(ROOT)},
+            cwd=folder,
+            env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": f"{folder}:{ROOT}"},
             start_new_session=True,
         )
     )

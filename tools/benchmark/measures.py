@@ -3,9 +3,9 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,36 +25,51 @@ with engines.started(sys.argv[1], int(sys.argv[2])) as engine:
     print("first result at", time.monotonic(), flush=True)
     check(result)
 """
+_IMPORTS = "import time, numpy, zmq; print('first result at', time.monotonic(), flush=True)"
 
 
 class Bench(ExitStack):
-    """One engine in this process, started on first use, and how long a row may be timed."""
+    """One engine in this process, started on first use."""
 
-    def __init__(self, name: str, workers: int, seconds: float, cache: Path) -> None:
+    def __init__(self, name: str, workers: int, cache: Path) -> None:
         super().__init__()
-        self.name, self.workers, self.seconds, self.cache = name, workers, seconds, cache
+        self.name, self.workers, self.cache = name, workers, cache
+        self.seconds = 0.0  # for how long the current row may be timed
+        self.partners: dict[str, Any] = {}  # the engines that take turns with this one in that row
 
     @cached_property
     def engine(self) -> Any:
         return self.enter_context(engines.started(self.name, self.workers))
 
-    def end_row(self) -> None:
+    @contextmanager
+    def row(self, its_engines: Sequence[str], seconds: float) -> Iterator[None]:
+        names = [e for e in its_engines if e in engines.TAKING_TURNS and self.name == "zrt"]
+        self.seconds = seconds
+        with ExitStack() as life:
+            self.partners = {e: life.enter_context(engines.started(e, self.workers)) for e in names}
+            yield
         if "engine" in vars(self):
             self.engine.row_scope.close()
 
 
-Measure = Callable[[Bench], float]
+Figures = float | dict[str, float]  # by engine, where several took turns
+Measure = Callable[[Bench], Figures]
 Workload = Callable[..., Work]
 
 
 def step_time(workload: Workload, *sizes: Any, once: tuple[str, ...] = ()) -> Measure:
     """The engines in `once` are so slow here that they get a single step."""
 
-    def measure(bench: Bench) -> float:
-        work = workload(bench.engine, *sizes)
+    def measure(bench: Bench) -> Figures:
+        samples = {
+            name: partial(timing.time_step, workload(engine, *sizes))
+            for name, engine in {bench.name: bench.engine, **bench.partners}.items()
+        }
+        if bench.partners:
+            return timing.take_turns(samples, bench.seconds)
         if bench.name in once:
-            return timing.time_step(work)
-        return timing.warm_median(lambda: timing.time_step(work), bench.seconds)
+            return samples[bench.name]()
+        return timing.warm_median(samples[bench.name], bench.seconds)
 
     return measure
 
@@ -62,7 +77,7 @@ def step_time(workload: Workload, *sizes: Any, once: tuple[str, ...] = ()) -> Me
 def peak_memory(workload: Workload, *sizes: Any) -> Measure:
     def measure(bench: Bench) -> float:
         timing.time_step(workloads.relay(bench.engine))  # every process is up
-        bench.end_row()
+        bench.engine.row_scope.close()
         work = workload(bench.engine, *sizes)
         peak = usage.PeakGrowth()
 
@@ -85,21 +100,26 @@ def idle_cpu(bench: Bench) -> float:
     return _while_idle(bench, lambda: usage.cpu_share(2 * bench.seconds))
 
 
-def start_time(bench: Bench) -> float:
-    """From the launch of a new interpreter. The warm-up compiles the bytecode."""
+def start_time(bench: Bench) -> Figures:
+    """From the launch of a new interpreter to a first result."""
+    launch = partial(_launch, _FIRST_RESULT, bench.name, str(bench.workers))
+    if bench.partners:
+        return timing.take_turns(
+            {"zrt": launch, "floor": partial(_launch, _IMPORTS)}, bench.seconds
+        )
+    engines.load(bench.name)  # a quick warm-up: it compiles the bytecode and reads the files
+    return timing.median(launch, bench.seconds)
 
-    def launch() -> float:
-        command = [sys.executable, "-c", _FIRST_RESULT, bench.name, str(bench.workers)]
-        start = time.monotonic()
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        return float(output.partition("first result at")[2].split()[0]) - start
 
-    return timing.warm_median(launch, bench.seconds)
+def _launch(script: str, *arguments: str) -> float:
+    start = time.monotonic()
+    output = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+    return float(output.partition("first result at")[2].split()[0]) - start
 
 
 def _while_idle(bench: Bench, read: Callable[[], float]) -> float:
     """With a prepared step that has run and could run again."""
-    work = workloads.relay(bench.engine, prepared=True)
+    work = workloads.relay(bench.engine, method="prepared_relay")
     timing.time_step(work)
     time.sleep(_SETTLE_SECONDS)
     return read()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from tools.benchmark.engines import ENGINES
+from tools.benchmark.engines import ENGINES, REFERENCES
 from tools.benchmark.results import Cell, Run, median_cell
 from tools.benchmark.rows import GROUPS, Row, all_rows
 from tools.benchmark.targets import MISS, Target, judge
@@ -65,6 +65,7 @@ def losses(runs: Sequence[Run], rows: Sequence[Row]) -> str:
         better = [
             f"{entry.title} ({show(cell, row.unit)})"
             for engine, entry in ENGINES.items()
+            if engine not in REFERENCES
             if (cell := median_cell(runs, row.name, engine)) and _is_ahead(cell, ours, row.unit)
         ]
         if better:
@@ -107,7 +108,9 @@ def _cost(cell: Cell) -> float:
 
 def _aim(target: Target, row: Row) -> str:
     limit = _target_figure(target.limit, target, row)
-    if len(target.peers) == 1:
+    if target.peers in [(name,) for name in REFERENCES]:
+        rival = f"the {target.peers[0]}"
+    elif len(target.peers) == 1:
         rival = ENGINES[target.peers[0]].title
     elif target.peers:
         rival = "the best peer with workers"

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tools.benchmark import measures, models, workloads
-from tools.benchmark.engines import CLUSTERS, ENGINES, PEER_CLUSTERS
+from tools.benchmark.engines import CLUSTERS, ENGINES, PEER_CLUSTERS, REFERENCES
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
 
@@ -15,7 +15,8 @@ SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
 SWEPT_WORKERS = (1, 2, 4, 8, 16)
 GROUPS = ("targets", "scaling", "sizes", "workers")
 
-_ALL = tuple(ENGINES)
+_ALL = tuple(name for name in ENGINES if name not in REFERENCES)
+_ALL_AND_FLOOR = (*_ALL, "floor")
 _ZRT = ("zrt",)
 
 
@@ -53,13 +54,17 @@ def size_name(size: int) -> str:
     return f"{size // unit} {name}"
 
 
+def _size_key(size: int) -> str:
+    return size_name(size).replace(" ", "").lower()
+
+
 def _small_rows(shrink: int) -> Iterator[Row]:
     yield Row(
         "start",
         "Start to first result, two workers",
         measures.start_time,
-        (faster(2, "dask"),),
-        _without(CLUSTERS, "ray-compiled"),
+        (within(3, "floor"), faster(2, "dask")),
+        (*_without(CLUSTERS, "ray-compiled"), "floor"),
     )
     yield Row(
         "idle-memory",
@@ -81,15 +86,29 @@ def _small_rows(shrink: int) -> Iterator[Row]:
         "scalar-run",
         "Scalar step through A and B, `run`",
         step_time(workloads.relay),
-        (faster(4, "tf-grpc"), faster(4, "ray")),
-        _without(_ALL, "ray-compiled"),
+        (within(1.4, "floor"), faster(4, "tf-grpc"), faster(4, "ray")),
+        _without(_ALL_AND_FLOOR, "ray-compiled"),
     )
     yield Row(
         "scalar-callable",
         "Scalar step through A and B, prepared",
-        step_time(partial(workloads.relay, prepared=True)),
-        (faster(1.25, "ray-compiled"),),
-        ("zrt", "tf-grpc", "ray-compiled", "tf-local"),
+        step_time(workloads.relay, 2, "prepared_relay"),
+        (within(1.3, "floor"), faster(1.25, "ray-compiled")),
+        ("zrt", "floor", "tf-grpc", "ray-compiled", "tf-local"),
+    )
+    yield Row(
+        "scalar-submit",
+        "Scalar step through A and B, `submit`",
+        step_time(workloads.relay, 2, "submitted_relay"),
+        (within(1.7, "floor"),),
+        ("zrt", "floor"),
+    )
+    yield Row(
+        "scalar-functions",
+        "Scalar step through A and B, two `py_func`s",
+        step_time(workloads.relay, 2, "function_relay"),
+        (within(1.8, "floor"),),
+        ("zrt", "floor"),
     )
     yield Row(
         "scalar-chain",
@@ -101,7 +120,8 @@ def _small_rows(shrink: int) -> Iterator[Row]:
         "scalar-loop",
         "Scalar loop of 10,000 iterations",
         step_time(workloads.scalar_loop, 10_000 // shrink),
-        (faster(5, "tf-grpc"),),
+        (within(2, "floor"), faster(5, "tf-grpc")),
+        _ALL_AND_FLOOR,
     )
 
 
@@ -115,18 +135,18 @@ def _large_rows(shrink: int) -> Iterator[Row]:
         _without(_ALL, "pool", "ray-compiled"),
         "bytes",
     )
-    yield Row(
-        "fill-1gib",
-        "1 GiB filled on A, reduced on B",
-        step_time(workloads.fill_reduce, gib, once=("pool",)),
-        (faster(8, "tf-grpc"), faster(4, "ray"), faster(4, "dask"), within(1.15, "numpy")),
-    )
-    for count in (64, 1):
+    for size, target in [
+        (GIB, within(1.05, "floor")),
+        (64 * MIB, within(1.15, "floor")),
+        (MIB, faster(2, "ray-compiled")),
+        (256 * KIB, faster(2, "ray-compiled")),
+    ]:
         yield Row(
-            f"fill-{count}mib",
-            f"{count} MiB filled on A, reduced on B",
-            step_time(workloads.fill_reduce, count * mib),
-            (faster(3, *PEER_CLUSTERS),),
+            f"fill-{_size_key(size)}",
+            f"{size_name(size)} filled on A, reduced on B",
+            step_time(workloads.fill_reduce, size // shrink, once=("pool",) * (size == GIB)),
+            (target,),
+            _ALL_AND_FLOOR if "floor" in target.peers else _ALL,
         )
     yield Row(
         "fill-new-sizes",
@@ -210,7 +230,6 @@ def _model_rows() -> Iterator[Row]:
 
 
 def _scaling_rows(shrink: int) -> Iterator[Row]:
-    create_and_run = partial(_zrt_only, "create_and_run")
     for shape, what, small in [
         ("deep", "nodes in a chain", 10_000),
         ("wide", "nodes side by side", 10_000),
@@ -220,8 +239,9 @@ def _scaling_rows(shrink: int) -> Iterator[Row]:
         yield Row(
             f"{shape}-{10 * small}",
             f"Create, plan and run {10 * small:,} {what}",
-            step_time(create_and_run, shape, max(10 * small // shrink, 2)),
-            engines=_ZRT,
+            partial(_zrt_only, "large_graph_time", shape, max(10 * small // shrink, 2)),
+            () if shape == "variables" else (faster(4, "baseline"),),
+            _ZRT if shape == "variables" else ("zrt", "baseline"),
         )
         yield Row(
             f"{shape}-growth",
@@ -231,6 +251,14 @@ def _scaling_rows(shrink: int) -> Iterator[Row]:
             _ZRT,
             "times",
         )
+    yield Row(
+        "extend",
+        "Adding 10 nodes to 100,000 and running them, against adding them to 100",
+        partial(_zrt_only, "extension_growth", max(100_000 // shrink, 2), 100),
+        (at_most(2),),
+        _ZRT,
+        "times",
+    )
     for shape in ("deep", "wide"):
         yield Row(
             f"{shape}-deadline",
@@ -254,7 +282,7 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
     for size in SWEPT_SIZES:
         engines = (*CLUSTERS, "numpy")
         yield Row(
-            "size-" + size_name(size).replace(" ", "").lower(),
+            f"size-{_size_key(size)}",
             size_name(size),
             step_time(workloads.fill_reduce, size // shrink),
             engines=engines if size < GIB else _without(engines, "pool", "ray-compiled"),
@@ -265,7 +293,7 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
         yield Row(
             f"workers-{count}",
             str(count),
-            step_time(partial(workloads.relay, prepared=True), count),
+            step_time(workloads.relay, count, "prepared_relay"),
             engines=CLUSTERS,
             workers=max(SWEPT_WORKERS),
             group="workers",
@@ -273,7 +301,7 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
         )
 
 
-def _model_time(name: str, batch: int, bench: Bench) -> float:
+def _model_time(name: str, batch: int, bench: Bench) -> measures.Figures:
     files = models.graph_file(bench.cache, name), models.samples_file(bench.cache, name, batch)
     return step_time(workloads.model, *files)(bench)
 

@@ -11,15 +11,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.benchmark import models
-from tools.benchmark.engines import ENGINES
-from tools.benchmark.isolation import Family, run_module
+from tools.benchmark import baseline, models
+from tools.benchmark.engines import ENGINES, IN_PROCESS
+from tools.benchmark.isolation import ROOT, Family, run_module
 from tools.benchmark.results import CRASHED, MISSING, TIMED_OUT, Cell
 from tools.benchmark.rows import Row
 
 _EXPORT_SECONDS = 600
 _LOOK_SECONDS = 5
-_SWEEP_EFFORT = 0.3  # the other groups have many slow rows, and show trends
+_SWEEP_EFFORT = 0.3  # the sweeps have many slow rows, and show only trends
+
+Cells = dict[str, Cell]  # by engine
 
 
 class Settings(NamedTuple):
@@ -27,6 +29,7 @@ class Settings(NamedTuple):
     timeout: float
     shrink: int
     cache: Path
+    baseline: str
 
 
 def export_models(rows: Sequence[Row], cache: Path) -> None:
@@ -41,26 +44,31 @@ def export_models(rows: Sequence[Row], cache: Path) -> None:
             family.leader.wait(_EXPORT_SECONDS)
 
 
-def measure(engine: str, rows: Sequence[Row], settings: Settings) -> Iterator[tuple[Row, Cell]]:
+def measure(engine: str, rows: Sequence[Row], settings: Settings) -> Iterator[tuple[Row, Cells]]:
     """Rows share a process while they can. The row after a failure gets a new one."""
+    try:
+        is_other_zrt = engine == "baseline" and rows
+        folder = baseline.import_folder(settings.baseline, settings.cache) if is_other_zrt else ROOT
+    except baseline.BaselineError as error:
+        yield from ((row, {engine: Cell(None, MISSING, str(error))}) for row in rows)
+        return
     waiting = []
     for row in rows:
         if cause := _what_is_missing(engine, row, settings.cache):
-            yield row, Cell(None, MISSING, cause)
+            yield row, {engine: Cell(None, MISSING, cause)}
         else:
             waiting.append(row)
     (settings.cache / f"{engine}.log").write_text("")
     while waiting:
-        for row, cell in _measure_in_one_process(engine, _next_batch(waiting), settings):
+        batch = _next_batch(engine, waiting)
+        for row, cells in _measure_in_one_process(engine, batch, settings, folder):
             waiting.remove(row)
-            yield row, cell
+            yield row, cells
 
 
-def _next_batch(rows: Sequence[Row]) -> list[Row]:
-    def fits(row: Row) -> bool:
-        return (row.workers, row.group) == (rows[0].workers, rows[0].group) and not row.fresh
-
-    return [rows[0], *itertools.takewhile(fits, rows[1:])]
+def _next_batch(engine: str, rows: Sequence[Row]) -> list[Row]:
+    first, *rest = [row for row in rows if row.workers == rows[0].workers or engine in IN_PROCESS]
+    return [first, *itertools.takewhile(lambda row: not row.fresh, rest)]
 
 
 def _what_is_missing(engine: str, row: Row, cache: Path) -> str | None:
@@ -73,13 +81,12 @@ def _what_is_missing(engine: str, row: Row, cache: Path) -> str | None:
 
 
 def _measure_in_one_process(
-    engine: str, rows: Sequence[Row], settings: Settings
-) -> Iterator[tuple[Row, Cell]]:
+    engine: str, rows: Sequence[Row], settings: Settings, folder: Path
+) -> Iterator[tuple[Row, Cells]]:
     reading, writing = os.pipe()
     job = {
         "engine": engine,
-        "rows": [row.name for row in rows],
-        "seconds": settings.seconds * (1 if rows[0].group == "targets" else _SWEEP_EFFORT),
+        "rows": {row.name: settings.seconds * (_SWEEP_EFFORT if row.swept else 1) for row in rows},
         "shrink": settings.shrink,
         "cache": str(settings.cache),
         "pipe": writing,
@@ -87,17 +94,19 @@ def _measure_in_one_process(
     with (
         open(reading, "rb", buffering=0) as pipe,
         open(settings.cache / f"{engine}.log", "a") as log,
-        run_module("child", [json.dumps(job)], log, [writing]) as family,
+        run_module("child", [json.dumps(job)], log, [writing], folder) as family,
     ):
         os.close(writing)
         for row in rows:
             if not _wait_for_line(reading, family, settings.timeout):
-                yield row, Cell(None, TIMED_OUT, f"no figure after {settings.timeout:g} s")
+                cause = f"no figure after {settings.timeout:g} s"
+                yield row, {engine: Cell(None, TIMED_OUT, cause)}
                 return
-            line = pipe.readline()
-            cell = Cell(*json.loads(line)) if line else Cell(None, CRASHED, "its process died")
-            yield row, cell
-            if cell.failure:
+            cells = {engine: Cell(None, CRASHED, "its process died")}
+            if line := pipe.readline():
+                cells = {name: Cell(*cell) for name, cell in json.loads(line).items()}
+            yield row, cells
+            if cells[engine].failure:
                 break
         family.let_finish()
 

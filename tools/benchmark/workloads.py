@@ -51,8 +51,9 @@ def values() -> Iterator[np.float32]:
     return (np.float32(1 + step % 1000) for step in itertools.count())
 
 
-def relay(engine: Engine, workers: int = 2, prepared: bool = False) -> Work:
-    step = engine.prepared_relay(workers) if prepared else engine.relay(workers)
+def relay(engine: Engine, workers: int = 2, method: str = "relay") -> Work:
+    """`method` names one of the engine's kinds of relay."""
+    step = getattr(engine, method)(workers)
     return Work(step, (Case((x,), expect(x + workers)) for x in values()))
 
 

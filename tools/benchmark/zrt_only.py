@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from tools.benchmark.workloads import Case, Work, WrongResultError, expect, valu
 
 _DEADLINE_SECONDS = 0.05
 _FLOAT = {"type": 1}  # DT_FLOAT
+_VERSIONS = {"producer": 2474}
+_ADDED_NODES = 10
 
 Nodes = Iterator[dict[str, Any]]
 
@@ -84,15 +87,44 @@ def loop_memory(iterations: int, bench: Bench) -> float:
 
 def create_and_run(engine: Zrt, shape: str, count: int) -> Work:
     """A step takes a finished GraphDef to a new session, runs it once and closes the session."""
-    build, answer = _SHAPES[shape]
-    feed = {"name": "x", "op": "Placeholder", "attr": {"dtype": _FLOAT}}
-    graph = zrt.GraphDef(node=[feed, *build(count)], versions={"producer": 2474})
+    graph, answer = _graph_def(shape, count), _SHAPES[shape][1]
 
     def step(x: np.float32) -> Any:
         with zrt.Session(engine.target, graph) as session:
             return session.run("y:0", {"x:0": x})
 
     return Work(step, (Case((x,), expect(answer(x, count), 1e-3)) for x in values()))
+
+
+def large_graph_time(shape: str, count: int, bench: Bench) -> float:
+    """The warm-up is a small graph, since one large one takes seconds."""
+    timing.time_step(create_and_run(bench.engine, shape, 10))
+    work = create_and_run(bench.engine, shape, count)
+    return timing.median(lambda: timing.time_step(work), 3 * bench.seconds)
+
+
+def extension_growth(large: int, small: int, bench: Bench) -> float:
+    works = {str(count): _extend_and_run(bench.engine, count) for count in (large, small)}
+    samples = {name: partial(timing.time_step, work) for name, work in works.items()}
+    times = timing.take_turns(samples, bench.seconds)
+    return times[str(large)] / times[str(small)]
+
+
+def _extend_and_run(engine: Zrt, count: int) -> Work:
+    """A step adds a chain to a session that had `count` nodes, and runs only that chain."""
+    session = engine.session(_graph_def("deep", count))
+
+    def case(number: int, x: np.float32) -> Case:
+        names = ["x", *(f"added{number}/{index}" for index in range(_ADDED_NODES))]
+        nodes = [_node(name, "AddV2", last, "x") for last, name in itertools.pairwise(names)]
+        arguments = (zrt.GraphDef(node=nodes, versions=_VERSIONS), f"{names[-1]}:0", x)
+        return Case(arguments, expect(_multiple(x, _ADDED_NODES)))
+
+    def step(addition: Any, fetch: str, x: np.float32) -> Any:
+        session.extend(addition)
+        return session.run(fetch, {"x:0": x})
+
+    return Work(step, itertools.starmap(case, enumerate(values())))
 
 
 def growth(shape: str, count: int, bench: Bench) -> float:
@@ -105,7 +137,7 @@ def growth(shape: str, count: int, bench: Bench) -> float:
         return times.pop(5) / statistics.mean(times)
 
     start, ratios = time.perf_counter(), [ratio()]
-    while time.perf_counter() - start < 40 * bench.seconds:
+    while time.perf_counter() - start < 5 * bench.seconds:
         ratios.append(ratio())
     return statistics.median(ratios)
 
@@ -139,6 +171,12 @@ def deadline_lateness(shape: str, count: int, bench: Bench) -> float:
         finally:
             done.set()
         return worst.result()
+
+
+@cache
+def _graph_def(shape: str, count: int) -> Any:
+    feed = {"name": "x", "op": "Placeholder", "attr": {"dtype": _FLOAT}}
+    return zrt.GraphDef(node=[feed, *_SHAPES[shape][0](count)], versions=_VERSIONS)
 
 
 def _node(name: str, op: str, *inputs: str, **attrs: Any) -> dict[str, Any]:

@@ -22,6 +22,8 @@ class Entry(NamedTuple):
 
 ENGINES = {
     "zrt": Entry("zrt", "zrt", "zrt_cluster", "Zrt"),
+    "floor": Entry("Floor", "numpy", "floor", "Floor"),
+    "baseline": Entry("zrt baseline", "zrt", "zrt_cluster", "Zrt"),
     "tf-grpc": Entry("TensorFlow gRPC", "tensorflow", "tensorflow_sessions", "TensorFlowGrpc"),
     "ray": Entry("Ray actors", "ray", "ray_actors", "RayActors"),
     "ray-compiled": Entry("Ray Compiled Graph", "ray", "ray_compiled", "RayCompiled"),
@@ -33,7 +35,10 @@ ENGINES = {
     "numpy": Entry("numpy", "numpy", "plain_numpy", "Numpy"),
 }
 IN_PROCESS = ("tf-local", "numpy")
-CLUSTERS = tuple(name for name in ENGINES if name not in IN_PROCESS)
+# These have no process of their own. In a row that lists one, it takes turns with zrt in zrt's.
+TAKING_TURNS = ("floor",)
+REFERENCES = ("floor", "baseline")  # not peers: a row has them only if it names them
+CLUSTERS = tuple(name for name in ENGINES if name not in IN_PROCESS + REFERENCES)
 PEER_CLUSTERS = tuple(name for name in CLUSTERS if name != "zrt")
 
 
@@ -52,6 +57,14 @@ class Engine:
 
     def prepared_relay(self, workers: int) -> Step:
         """The same, by the engine's way to repeat a step quickly, if it has one."""
+        return self.relay(workers)
+
+    def submitted_relay(self, workers: int) -> Step:
+        """The same, through a future."""
+        return self.relay(workers)
+
+    def function_relay(self, workers: int) -> Step:
+        """The same, with `hop` as a Python function rather than as ops."""
         return self.relay(workers)
 
     def fill_reduce(self) -> Step:
@@ -91,9 +104,12 @@ class Engine:
         raise NotImplementedError
 
 
+def load(name: str) -> Callable[[int, ExitStack], Engine]:
+    entry = ENGINES[name]
+    return getattr(importlib.import_module(f"{__name__}.{entry.module}"), entry.class_name)
+
+
 @contextmanager
 def started(name: str, workers: int) -> Iterator[Engine]:
-    entry = ENGINES[name]
-    module = importlib.import_module(f"{__name__}.{entry.module}")
     with ExitStack() as life:
-        yield getattr(module, entry.class_name)(workers, life)
+        yield load(name)(workers, life)

@@ -1,5 +1,7 @@
 """TensorFlow's sessions with their default options: on gRPC servers, and in process."""
 
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -15,9 +17,11 @@ from tools.benchmark.stages import Array
 
 tf = tensorflow.compat.v1
 
-_SERVER = """\
-import sys, tensorflow as tf
-tf.distribute.Server({"worker": sys.argv[2:]}, task_index=int(sys.argv[1])).join()
+_SERVERS = """\
+import os, sys, tensorflow as tf
+addresses = sys.argv[1:]
+task = next((task for task in range(1, len(addresses)) if os.fork() == 0), 0)
+tf.distribute.Server({"worker": addresses}, task_index=task).join()
 """
 
 
@@ -116,14 +120,13 @@ class TensorFlowInProcess(Engine):
 
 
 class TensorFlowGrpc(TensorFlowInProcess):
-    """A server process for each worker. A is the master too, which saves a hop."""
+    """A server for each worker, forked after one import. A is the master too, which saves a hop."""
 
     def __init__(self, workers: int, life: ExitStack) -> None:
         addresses = _free_addresses(workers)
-        for task in range(workers):
-            server = subprocess.Popen([sys.executable, "-c", _SERVER, str(task), *addresses])
-            life.callback(server.wait)
-            life.callback(server.kill)
+        first = subprocess.Popen([sys.executable, "-c", _SERVERS, *addresses], process_group=0)
+        life.callback(first.wait)
+        life.callback(os.killpg, first.pid, signal.SIGKILL)
         self._target = f"grpc://{addresses[A]}"
         super().__init__(workers, life)
 

@@ -26,6 +26,15 @@ class Zrt(Engine):
         session, x, y = self._relay(workers)
         return session.make_callable(y, [x])
 
+    def submitted_relay(self, workers: int) -> Step:
+        session, x, y = self._relay(workers)
+        step = session.make_callable(y, [x])
+        return lambda value: step.submit(value).result()
+
+    def function_relay(self, workers: int) -> Step:
+        session, x, y = self._relay(workers, lambda x: zrt.py_func(stages.hop, [x], np.float32))
+        return session.make_callable(y, [x])
+
     def fill_reduce(self) -> Step:
         with zrt.Graph().as_default() as graph, on(A):
             feeds, filled = _fill()
@@ -103,12 +112,12 @@ class Zrt(Engine):
                 y = zrt.py_func(stages.reduce, [scaled], np.float32)
         return self.session(graph), x, y
 
-    def _relay(self, workers: int) -> tuple[zrt.Session, Any, Any]:
+    def _relay(self, workers: int, hop: Step = stages.hop) -> tuple[zrt.Session, Any, Any]:
         with zrt.Graph().as_default() as graph, on(A):
             y = x = scalar()
             for worker in range(workers):
                 with on(worker):
-                    y = stages.hop(y)
+                    y = hop(y)
         return self.session(graph), x, y
 
 
