@@ -16,6 +16,7 @@ from zrt.transport.shm import memory
 
 MIB = 1 << 20
 PATIENCE = 30
+SHARED, COPIED, INLINE = ("shared memory", 0), ("shared memory", 1), ("inline", 1)
 
 
 class Note(msgspec.Struct, tag=True):
@@ -76,7 +77,7 @@ class Peer:
 
 def serve():
     side = Side(*sys.argv[1:])
-    memory.adopt_thread()
+    memory.adopt_process()
     while sys.stdin.buffer.peek():
         try:
             answer = False, pickle.load(sys.stdin.buffer)(side)

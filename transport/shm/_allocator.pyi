@@ -1,10 +1,11 @@
 from collections.abc import Callable
 
-def new_handler(
-    allocate: Callable[[int, bool], int],
+def install(
+    allocate: Callable[[int, bool], int | None],
     dropped: dict[int, object],
     notify: Callable[[object], None],
     threshold: int,
+    main_thread: int | None,
     /,
-) -> object: ...
-def set_handler(handler: object, /) -> None: ...
+) -> None: ...
+def suspend() -> None: ...

@@ -4,7 +4,7 @@
 
 An array's death runs no Python code: it only enters its address in `dropped`, which the next
 caller deals with. Python raises KeyboardInterrupt only at calls and loops, so a block moves between
-books with neither, and it is in `_to_free` whenever its region's map may disagree with them.
+dicts with neither, and it is in `_to_free` whenever its region's map may disagree with them.
 """
 
 from __future__ import annotations
@@ -12,17 +12,18 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import logging
 import math
 import resource
 import threading
 import weakref
 from collections.abc import Callable
-from io import FileIO
 from typing import NamedTuple
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import ResourceExhaustedError
 from zrt.transport.shm import syscalls
+from zrt.transport.shm.budget import Budget, Member
 from zrt.transport.shm.meminfo import available_memory
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState, spot_check
 from zrt.transport.shm.region import GRAIN, Block, Region
@@ -35,6 +36,7 @@ _EAGER_ZEROS_BYTES = 32 << 20
 _BYTES_WORTH_A_CHECK = 256 << 10  # Fresh memory that costs about as much as testing one lock.
 _ROUTINE_CHECKS = 4
 _RECLAIM_CHECKS = 32
+_log = logging.getLogger(__name__)
 
 
 class Usage(NamedTuple):
@@ -47,21 +49,28 @@ class Usage(NamedTuple):
 
 class Arena:
     def __init__(self, reclaimer: Reclaimer, collect_leases: Callable[[int | None], None]) -> None:
-        self.limit: int | None = None
         self.last_refusal: str | None = None
         self.dropped: dict[int, object] = {}
         self._reclaimer = reclaimer
         self._collect_leases = collect_leases
         self._lock = threading.RLock()
         self._busy = False
-        self._inherited = False
+        self._member: Member | None = None
         self._regions: list[Region] = []
         self._live: dict[int, Block] = {}
         self._retired: dict[int, Block] = {}
         self._to_free: dict[int, Block] = {}
         self._in_use = 0
         self._unchecked = 0
-        self._fork_locks: dict[Region, FileIO] = {}
+        self._held = 0
+        self._child_holds: list[Array] = []
+
+    def join(self, budget: Budget | None) -> None:
+        """Count this arena's arrays towards a limit."""
+        with self._lock:
+            if self._member is None or self._member.budget is not budget:
+                self._member = None if budget is None else Member(budget, self._free_all)
+            self._publish()
 
     def empty(self, size: int, *, user_writable: bool = False) -> Array | None:
         """At least `size` bytes, or None if this process can have no shared memory now."""
@@ -79,25 +88,32 @@ class Arena:
             finally:
                 self._busy = False
 
-    def allocate(self, size: int, zeroed: bool) -> int:
-        """For numpy: the address of a block, or 0 to have numpy's own allocator serve."""
-        if self._inherited:
+    def allocate(self, size: int, zeroed: bool) -> int | None:
+        """For numpy: a block's address, 0 to refuse, or None to leave it to numpy's allocator."""
+        block = None
+        try:
+            with self._lock:
+                if self._busy:  # A finalizer is allocating in the middle of the arena's own work.
+                    return None
+                try:
+                    self._busy = True
+                    # The system's zeros cost nothing until written, but no limit could count them.
+                    lazy = zeroed and size > _EAGER_ZEROS_BYTES and self._member is None
+                    if (block := self._find(size, only_warm=lazy)) is None:
+                        return None
+                    address = block.address
+                    self._take(block, None)
+                finally:
+                    self._busy = False
+            if zeroed:
+                ctypes.memset(address, 0, size)
+        except ResourceExhaustedError:
             return 0
-        with self._lock:
-            if self._busy:  # A finalizer is allocating in the middle of the arena's own work.
-                return 0
-            try:
-                self._busy = True
-                # The system's zeros cost nothing until written, but no limit could count them.
-                lazy = zeroed and size > _EAGER_ZEROS_BYTES and self.limit is None
-                if (block := self._find(size, only_warm=lazy)) is None:
-                    return 0
-                self._take(block, None)
-            finally:
-                self._busy = False
-        if zeroed:
-            ctypes.memset(block.address, 0, size)
-        return block.address
+        except BaseException:
+            if block is not None and block.is_taken:
+                self.dropped[address] = None
+            raise
+        return address
 
     def block_at(self, address: int) -> Block | None:
         """The block under a live array."""
@@ -110,7 +126,7 @@ class Arena:
         with self._lock:
             self._exclusively(lambda: self._free_unread(None))
             idle = sum(region.idle_bytes() for region in self._regions)
-            return Usage(self._in_use, idle, sum(block.size for block in self._retired.values()))
+            return Usage(self._in_use, idle, self._held)
 
     def reclaim(self, idle_since: float, *, thorough: bool) -> ReclaimState:
         """Give back what has been idle since then, and close the regions that this empties."""
@@ -123,6 +139,7 @@ class Arena:
             self._regions = [region for region in self._regions if region not in unused]
             for region in unused:
                 region.file.close()
+            self._publish()
 
         with self._lock:
             self._exclusively(give_back)
@@ -131,25 +148,30 @@ class Arena:
             return ReclaimState.QUIET if self._regions else ReclaimState.EMPTY
 
     def before_fork(self) -> None:
-        """Take holds for the child, so that the arrays it inherits outlive the parent's."""
+        """Give the child a snapshot: from now on, neither process writes to the live blocks' file.
+
+        The child gets holds too, so that the arrays it inherits outlive the parent's.
+        """
         self._lock.acquire()
+        blocks = self._inheritable()
+        for block in blocks:
+            block.region.make_private(block)
         with contextlib.suppress(OSError):
-            for block in self._inheritable() if syscalls.can_share() else ():
-                if block.region not in self._fork_locks:
-                    self._fork_locks[block.region] = syscalls.reopen(block.region.file)
-                block.ever_lent = True
-                syscalls.lock(self._fork_locks[block.region], block.offset, block.size)
+            for region in {block.region for block in blocks} if syscalls.can_share() else ():
+                with syscalls.reopen(region.file) as file:
+                    for block in blocks:
+                        if block.region is region:
+                            block.ever_lent = True
+                            syscalls.lock(file, block.offset, block.size)
+                    self._child_holds.append(syscalls.pin(file))
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
-            self._inherited = True
             blocks = self._inheritable()
             for region in self._regions:
-                file = self._fork_locks.get(region, region.file)
-                region.detach([block for block in blocks if block.region is region], file)
-        while self._fork_locks:
-            self._fork_locks.popitem()[1].close()
-        if not in_child:
+                region.detach([block for block in blocks if block.region is region])
+        else:
+            self._child_holds.clear()
             self._lock.release()
 
     def _inheritable(self) -> list[Block]:
@@ -167,14 +189,8 @@ class Arena:
         """A free block whose memory is reserved."""
         size = -(-wanted // GRAIN) * GRAIN
         self._free_unread(_ROUTINE_CHECKS)
-        if self.limit is not None and self._in_use + wanted > self.limit:
-            self._free_unread(None)
-            if self._in_use + wanted > self.limit:
-                raise self._refuse(
-                    wanted,
-                    f"memory_limit is {_amount(self.limit)}, and {_amount(self._in_use)} are in "
-                    "use. Raise memory_limit or use smaller tensors",
-                )
+        if self._member is not None:
+            self._claim(self._member, wanted)
         block = self._find_room(size)
         if block is not None and not block.region.cold_bytes(block):
             return block
@@ -194,13 +210,45 @@ class Arena:
             return None
         return self._reserve(size, wanted)
 
+    def _claim(self, member: Member, wanted: int) -> None:
+        """Stay within the limit. Publishing comes first, so two processes cannot both just fit."""
+        for attempt in range(3):
+            if attempt:
+                self._free_unread(None)
+            if attempt == 2 and self._in_use + wanted <= member.limit:
+                member.refresh_others(wait=True)
+            self._publish(wanted)
+            if (in_use := self._in_use + member.used_by_others()) + wanted <= member.limit:
+                return
+            self._publish()
+        raise self._refuse(
+            wanted,
+            f"memory_limit is {_amount(member.limit)}, and {_amount(in_use)} are in use. "
+            "Raise memory_limit or use smaller tensors",
+        )
+
+    def _publish(self, wanted: int = 0) -> None:
+        if self._member is not None:
+            used = self._in_use + wanted
+            self._member.publish(used, max(used, self._reserved()))
+
+    def _reserved(self) -> int:
+        return sum(region.warm_bytes() for region in self._regions) - self._held
+
+    def _free_all(self) -> None:
+        try:
+            self.reclaim(math.inf, thorough=True)
+        except OSError as error:
+            _log.warning("Could not give shared memory back: %s", error)
+
     def _reserve(self, size: int, wanted: int) -> Block | None:
         if (block := self._find_room(size)) is None:
             largest = max((region.size for region in self._regions), default=0)
             span = max(_first_region_bytes(), 2 * largest, 2 * size)
             try:
                 region = Region(-(-span // HUGE_PAGE) * HUGE_PAGE)
-            except OSError:  # No memory files, or a limit on address space or file size.
+            except OSError as error:  # No memory files, or a limit on address space or file size.
+                syscalls.raise_if_foreign(error)
                 return None
             self._regions = [*self._regions, region]
             block = Block(region, 0, size)
@@ -208,6 +256,7 @@ class Arena:
         try:
             block.region.warm_up(block)
         except OSError as error:
+            syscalls.raise_if_foreign(error)
             raise self._refuse(wanted, f"the system refused ({error.strerror})") from None
         return block
 
@@ -219,9 +268,10 @@ class Arena:
 
     def _is_short_of(self, cold: int) -> bool:
         """Whether to give idle memory back before taking this much more."""
-        if self.limit is not None:
-            idle = sum(region.idle_bytes() for region in self._regions)
-            if self._in_use + idle + cold > self.limit + 2 * HUGE_PAGE:
+        if (member := self._member) is not None:
+            others = member.reserved_by_others()
+            if self._reserved() + others + cold > member.limit + 2 * HUGE_PAGE:
+                member.refresh_others(wait=False)
                 return True
         self._unchecked += cold
         if self._unchecked < _UNCHECKED_BYTES:
@@ -240,6 +290,7 @@ class Arena:
             drop = functools.partial(self.dropped.__setitem__, address)
             block.watchers = weakref.ref(memory, drop), weakref.ref(memory, self._reclaimer.notify)
         self._live[address] = block
+        block.is_taken = True
         self._in_use += block.size
         del self._to_free[address]
 
@@ -248,7 +299,10 @@ class Arena:
         self._collect_leases(checks)
         for address in list(self.dropped):
             if (block := self._live.get(address)) is not None:
+                if block.is_private:
+                    block.region.make_shared(block)
                 (self._retired if block.ever_lent else self._to_free)[address] = block
+                self._held += block.size if block.ever_lent else 0
                 self._in_use -= block.size
                 del self._live[address]
             del self.dropped[address]
@@ -256,6 +310,7 @@ class Arena:
             for address, block in spot_check(self._retired.items(), checks):
                 if not block.is_held():
                     self._to_free[address] = block
+                    self._held -= block.size
                     del self._retired[address]
         if not self._to_free:
             return False
@@ -269,6 +324,7 @@ class Arena:
             region.give_back(idle_since)
 
     def _refuse(self, wanted: int, reason: str) -> ResourceExhaustedError:
+        self._publish()
         self.last_refusal = f"Cannot allocate {_amount(wanted)}: {reason}."
         return ResourceExhaustedError(self.last_refusal)
 

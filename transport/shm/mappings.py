@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import mmap
 import os
 import threading
 import time
@@ -45,6 +44,7 @@ class _Source:
     size: int
     last_used: float = 0.0
     kept_mapping: memoryview | None = None
+    may_pass_on: bool = False
 
     def is_orphan(self) -> bool:
         return syscalls.find_lock(self.file, self.size, 1) is None
@@ -62,9 +62,11 @@ class _Source:
                 syscalls.punch(self.file, start, end - start)
 
 
-class _Hold(NamedTuple):
+class Hold(NamedTuple):
     source: _Source
-    ref: BlockRef | None  # None for a private mapping, which may differ from the block by now.
+    ref: BlockRef
+    address: int
+    is_private: bool
     references: tuple[object, ...]
 
 
@@ -73,7 +75,7 @@ class PeerMappings:
         self._reclaimer = reclaimer
         self._lock = threading.RLock()
         self._sources: dict[tuple[int, int], _Source] = {}
-        self._holds: dict[int, _Hold] = {}  # By the id of the array that all views are based on.
+        self._holds: dict[int, Hold] = {}  # By the id of the array that all views are based on.
 
     def __len__(self) -> int:
         return len(self._holds)
@@ -87,27 +89,35 @@ class PeerMappings:
             with syscalls.reopen(source.file) as file:
                 syscalls.lock(file, ref.offset, ref.size)
                 if private:
-                    pin = onward = None
+                    pin = None
                     memory = syscalls.map_file(
                         file, ref.offset, ref.size, writable=True, shared=False
                     )
                 else:
-                    pin = syscalls.map_file(file, 0, mmap.PAGESIZE, writable=False, shared=False)
-                    onward = BlockRef(source.handle, *ref[1:])
+                    pin = syscalls.pin(file)
+                    source.may_pass_on = True
                     memory = np.frombuffer(self._map(source), np.uint8, ref.size, ref.offset)
             release = weakref.ref(memory, functools.partial(self._holds.pop, id(memory)))
             notify = weakref.ref(memory, self._reclaimer.notify)
-            self._holds[id(memory)] = _Hold(source, onward, (pin, release, notify))
+            onward = BlockRef(source.handle, *ref[1:])
+            address = syscalls.address_of(memory)
+            self._holds[id(memory)] = Hold(source, onward, address, private, (pin, release, notify))
             return memory
 
-    def find(self, array: Array) -> tuple[BlockRef, Array] | None:
-        """The borrowed block under an array, and its bytes."""
-        base = array.base
+    def find(self, array: Array) -> Hold | None:
+        """The hold on the other process's block that is under an array."""
+        base: object = array
         while base is not None:
             if (hold := self._holds.get(id(base))) is not None:
-                return None if hold.ref is None else (hold.ref, base)
-            base = getattr(base, "base", None)
+                return hold
+            base = base.obj if type(base) is memoryview else getattr(base, "base", None)
         return None
+
+    def keep_open(self, hold: Hold) -> bool:
+        """Keep the descriptor that `hold.ref` names. Returns False if it is closed already."""
+        with self._lock:
+            hold.source.may_pass_on = True
+            return not hold.source.file.closed
 
     def reclaim(self, idle_since: float) -> ReclaimState:
         """Clean up after dead owners, and close the regions that are no longer read."""
@@ -121,7 +131,7 @@ class PeerMappings:
                     orphans += 1
                     # Results need no descriptor. It serves only to punch them out one by one.
                     worth_sweeping = counts[source] > 1 and orphans <= _MAX_ORPHANS
-                    may_pass_on = counts[source] > 0 and source.kept_mapping is not None
+                    may_pass_on = counts[source] > 0 and source.may_pass_on
                     need = (
                         ReclaimState.QUIET if worth_sweeping or may_pass_on else ReclaimState.EMPTY
                     )

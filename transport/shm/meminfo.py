@@ -1,23 +1,29 @@
-"""How much memory this process has, and how much more it can take before the kernel kills."""
+"""How much memory this process has, and how much more it can take before the kernel steps in."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-# By the controller named in /proc/self/cgroup: the mount, the limit, the usage, the page cache.
-_CGROUP_FILES = {
-    "": ("sys/fs/cgroup", "memory.max", "memory.current", r"^(?:in)?active_file (\d+)"),
-    "memory": (
-        "sys/fs/cgroup/memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        r"^total_(?:in)?active_file (\d+)",
-    ),
-}
+from zrt.transport.shm.syscalls import raise_if_foreign
+
+
+class _CgroupFiles(NamedTuple):
+    limits: tuple[str, ...]
+    usage: str
+    page_cache: str  # A pattern for memory.stat.
+
+
+# Past memory.high the kernel kills nothing, but stalls the process for as long as it stays there.
+_VERSION_2 = _CgroupFiles(
+    ("memory.max", "memory.high"), "memory.current", r"^(?:in)?active_file (\d+)"
+)
+_VERSION_1 = _CgroupFiles(
+    ("memory.limit_in_bytes",), "memory.usage_in_bytes", r"^total_(?:in)?active_file (\d+)"
+)
 _NO_LIMIT = 1 << 60
 
 
@@ -32,27 +38,35 @@ def available_memory(root: Path = Path("/")) -> float:
 
     This runs inside numpy's allocator, where importing psutil could deadlock.
     """
-    rooms = [math.inf]
-    with contextlib.suppress(OSError):
-        rooms.append(1024 * _total(root / "proc/meminfo", r"^MemAvailable: +(\d+)") or math.inf)
-        rooms.extend(_cgroup_rooms(root))
-    return max(0, min(rooms))
+    machine = 1024 * _total(root / "proc/meminfo", r"^MemAvailable: +(\d+)") or math.inf
+    return max(0, min([machine, *_cgroup_rooms(root)]))
 
 
 def _cgroup_rooms(root: Path) -> Iterator[int]:
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controller, name = line.split(":", 2)
-        if controller not in _CGROUP_FILES:
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
             continue
-        mount, limit_file, usage_file, cache = _CGROUP_FILES[controller]
+        files = _VERSION_1 if controllers else _VERSION_2
+        # Controllers that are mounted together have a folder named after all, or a link each.
+        mounts = {controllers, "memory"} if controllers else {""}
         group = Path(name.lstrip("/"))
-        for folder in (root / mount / level for level in (group, *group.parents)):
-            # A level may be hidden from a container, or have "max" for a limit.
-            with contextlib.suppress(OSError, ValueError):
-                if (limit := int((folder / limit_file).read_text())) < _NO_LIMIT:
-                    used = int((folder / usage_file).read_text())
-                    yield limit - used + _total(folder / "memory.stat", cache)
+        for mount in mounts:
+            for level in (group, *group.parents):  # A container may see only some levels.
+                folder = root / "sys/fs/cgroup" / mount / level
+                limit = min(_total(folder / file, r"^\d+") or _NO_LIMIT for file in files.limits)
+                if limit < _NO_LIMIT:
+                    used = _total(folder / files.usage, r"^\d+")
+                    yield limit - used + _total(folder / "memory.stat", files.page_cache)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError as error:
+        raise_if_foreign(error)
+        return ""
 
 
 def _total(path: Path, pattern: str) -> int:
-    return sum(map(int, re.findall(pattern, path.read_text(), re.MULTILINE)))
+    return sum(map(int, re.findall(pattern, _read(path), re.MULTILINE)))

@@ -6,17 +6,22 @@ import functools
 import math
 import operator
 import os
+import threading
 import time
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.transport.shm import syscalls
 from zrt.transport.shm.arena import Arena, Usage
+from zrt.transport.shm.budget import Budget
+from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.leases import Leases, ReceivedLeases
 from zrt.transport.shm.mappings import BlockRef, PeerMappings
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
@@ -39,23 +44,25 @@ class Memory:
         self.received_leases = ReceivedLeases(self.reclaimer)
         self.arena = Arena(self.reclaimer, self.leases.collect)
         self.mappings = PeerMappings(self.reclaimer)
-
-    @functools.cached_property
-    def numpy_handler(self) -> object:
-        return _allocator.new_handler(
-            self.arena.allocate, self.arena.dropped, self.reclaimer.notify, SHARED_FROM_BYTES
-        )
+        # Private views of blocks that their owners may rewrite: the mapping, and the view's bounds.
+        self.volatile: dict[int, tuple[weakref.ref[Array], int, int]] = {}
 
     def locate(self, array: Array) -> tuple[BlockRef, int] | None:
-        """For sending: the block under an array, and the array's offset in it."""
+        """For sending: the block that has an array's contents, and the array's offset in it."""
         address = syscalls.address_of(array)
         if (block := self.arena.block_at(address)) is not None:
+            if block.is_private and syscalls.may_be_written(array):
+                return None
             block.ever_lent = True
             ref = BlockRef(block.region.handle, block.offset, block.size, block.user_writable)
             return ref, address - block.address
-        if (borrowed := self.mappings.find(array)) is not None:
-            return borrowed[0], address - syscalls.address_of(borrowed[1])
-        return None
+        if (hold := self.mappings.find(array)) is None:
+            return None
+        if hold.is_private and (
+            syscalls.may_be_written(array) or not self.mappings.keep_open(hold)
+        ):
+            return None
+        return hold.ref, address - hold.address
 
     def reclaim(self, idle_since: float, *, thorough: bool) -> ReclaimState:
         return max(
@@ -67,6 +74,7 @@ class Memory:
 
 
 _current = Memory()
+_budget: Budget | None = None
 _inherited: list[Memory] = []  # These keep the holds under the arrays that came through a fork.
 
 
@@ -74,8 +82,17 @@ def current() -> Memory:
     return _current
 
 
+def _before_fork() -> None:
+    try:
+        detach_kept_inputs()
+    finally:
+        _current.arena.before_fork()
+
+
 def _renew_in_child() -> None:
     global _current
+    if has_allocator():
+        _allocator.suspend()
     parents, _current = _current, Memory()
     _inherited.append(parents)
     parents.arena.after_fork(in_child=True)
@@ -85,21 +102,37 @@ def _renew_in_child() -> None:
 
 
 os.register_at_fork(
-    before=lambda: _current.arena.before_fork(),
+    before=_before_fork,
     after_in_parent=lambda: _current.arena.after_fork(in_child=False),
     after_in_child=_renew_in_child,
 )
 
 
 def configure(*, limit: int | None) -> None:
-    """Bound the bytes under this process's own arrays. What only others hold does not count."""
-    _current.arena.limit = limit
+    """Bound the bytes under the arrays of this process, and of its forks that call `join_budget`.
+
+    What only other processes hold does not count. A limit keeps two descriptors open, and the forks
+    must not close them.
+    """
+    global _budget
+    _budget = None if limit is None else Budget(limit)
+    join_budget()
 
 
-def adopt_thread() -> None:
-    """From now on, this thread's large numpy arrays are born in the arena."""
+def join_budget() -> None:
+    """In a fork of the process that called `configure`: count towards its limit, until death."""
+    _current.arena.join(_budget)
+
+
+def adopt_process() -> None:
+    """From now on, every thread's large numpy arrays are born in the arena.
+
+    A forked child uses ordinary memory until it calls this itself.
+    """
     if has_allocator():
-        _allocator.set_handler(_current.numpy_handler)
+        arena, notify = _current.arena, _current.reclaimer.notify
+        main_thread = threading.main_thread().ident
+        _allocator.install(arena.allocate, arena.dropped, notify, SHARED_FROM_BYTES, main_thread)
 
 
 def has_allocator() -> bool:
@@ -125,9 +158,57 @@ def shared_empty(shape: int | Sequence[int], dtype: Any) -> Array:
         raise InvalidArgumentError(f"{shape!r} is not a shape: {error}.") from None
 
 
+def private_view(array: Array) -> Array:
+    """A writable array with the same contents, whose writes show nowhere else.
+
+    A large borrowed array is mapped again, copy-on-write. Any other is copied.
+    """
+    if array.nbytes < SHARED_FROM_BYTES or array.dtype.hasobject:
+        return np.array(array)
+    hold = _current.mappings.find(array)
+    if hold is None or hold.is_private or _may_overlap(array):
+        copy = np.empty_like(array, order="C" if 0 in array.strides else "K", subok=False)
+        copy_into(copy, array)
+        return copy
+    try:
+        block = _current.mappings.take(hold.ref, private=True)
+    except OSError as error:  # Out of descriptors or mappings.
+        syscalls.raise_if_foreign(error)
+        return np.array(array)
+    offset = syscalls.address_of(array) - hold.address
+    view = np.ndarray(array.shape, array.dtype, block, offset, array.strides)
+    if hold.ref.user_writable:
+        forget = functools.partial(_current.volatile.pop, id(block))
+        _current.volatile[id(block)] = weakref.ref(block, forget), *byte_bounds(view)
+    return view
+
+
+def _may_overlap(array: Array) -> bool:
+    """Whether two elements may have the same memory, as in a broadcast or a sliding window."""
+    extent = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < extent:
+            return True
+        extent += stride * (length - 1)
+    return False
+
+
+def detach_kept_inputs() -> None:
+    """Give each living `private_view` of a `shared_empty` buffer its own pages.
+
+    Until then it shows what the buffer's owner writes. Drop the views that are no longer needed
+    first, and call this before telling the owner that the step is over.
+    """
+    if volatile := _current.volatile:
+        for reference, low, high in list(volatile.values()):
+            if (block := reference()) is not None:
+                syscalls.copy_pages_in_place(low, high)
+                volatile.pop(id(block), None)
+
+
 def is_borrowed(array: Array) -> bool:
-    """Whether the array's memory belongs to another process."""
-    return _current.mappings.find(array) is not None
+    """Whether the array is a read-only view of another process's memory."""
+    return (hold := _current.mappings.find(array)) is not None and not hold.is_private
 
 
 def is_lent(array: Array) -> bool:

@@ -23,7 +23,7 @@ class ReclaimState(enum.IntEnum):
     """What a round of reclaiming left."""
 
     EMPTY = 0  # Nothing: the thread ends.
-    QUIET = 1  # Only things whose end rings the bell: the thread sleeps with no timer.
+    QUIET = 1  # Only things whose end calls `notify`: the thread sleeps with no timer.
     PENDING = 2  # Things that time or another process will end: look again in a second.
 
 
@@ -62,7 +62,9 @@ class Reclaimer:
                 try:
                     # One call: Ctrl-C inside Thread.start can leave the new thread stuck.
                     _thread.start_new_thread(self._run, (running,))
-                except RuntimeError:  # No thread to be had. The next call tries again.
+                except RuntimeError as error:  # No thread to be had. The next call tries again.
+                    if "new thread" not in str(error):
+                        raise  # It came from a signal handler.
                     self._running = None
 
     def expedite(self, *, wait_for_end: bool = False) -> None:

@@ -13,7 +13,6 @@ import dataclasses
 import os
 import time
 from collections.abc import Iterator
-from io import FileIO
 
 import numpy as np
 
@@ -34,6 +33,8 @@ class Block:
     size: int
     user_writable: bool = False
     ever_lent: bool = False
+    is_taken: bool = False
+    is_private: bool = False  # Mapped copy-on-write since a fork, so it may differ from the file.
     watchers: tuple[object, ...] = ()
 
     @property
@@ -111,11 +112,28 @@ class Region:
     def is_unused(self) -> bool:
         return _WARM not in self._pages and _FIRST not in self._grains
 
-    def detach(self, blocks: list[Block], file: FileIO) -> None:
+    def warm_bytes(self) -> int:
+        return self._pages.count(_WARM) * HUGE_PAGE
+
+    def make_private(self, block: Block) -> None:
+        if not block.is_private:
+            block.is_private = True
+            syscalls.remap_private(block.address, self.file, block.offset, block.size)
+
+    def make_shared(self, block: Block) -> None:
+        syscalls.remap_shared(block.address, self.file, block.offset, block.size)
+        block.is_private = False
+
+    def detach(self, blocks: list[Block]) -> None:
         """In a forked child: keep these blocks, copy-on-write, and nothing else of the file."""
-        syscalls.remap_blank(self.address, self.size)
-        for block in blocks:
-            syscalls.remap_private(block.address, file, block.offset, block.size)
+        start = 0
+        for block in sorted(blocks, key=lambda block: block.offset):
+            self.make_private(block)
+            if start < block.offset:
+                syscalls.remap_blank(self.address + start, block.offset - start)
+            start = block.offset + block.size
+        if start < self.size:
+            syscalls.remap_blank(self.address + start, self.size - start)
         self.file.close()
 
     def _idle_pages(self) -> Array:

@@ -13,6 +13,7 @@ from io import FileIO
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from zrt.framework.dtypes import Array
 
@@ -20,13 +21,20 @@ HUGE_PAGE = 2 << 20
 # What opening a file of a dead or dying process raises.
 GONE = (FileNotFoundError, PermissionError, ProcessLookupError)
 
+_MFD_CLOEXEC = 1
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
+_MADV_POPULATE_WRITE = 23
 _MADV_COLLAPSE = 25
 _PUNCH_HOLE_KEEP_SIZE = 3
 _PR_GET_DUMPABLE = 3
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+# Bits in the top byte of a page's entry in /proc/self/pagemap.
+_PAGE_OF_FILE, _PAGE_SWAPPED, _PAGE_PRESENT = 0x20, 0x40, 0x80
+_UNWRITTEN = bytes(
+    bits for bits in range(256) if bits & _PAGE_OF_FILE or not bits & _PAGE_SWAPPED + _PAGE_PRESENT
+)
 _FLOCK = struct.Struct("hhqqi0q")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -45,10 +53,20 @@ class FileRef(NamedTuple):
     identity: tuple[int, int]
 
 
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
 def _checked(result: int) -> int:
     if result == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise _last_error()
     return result
+
+
+def raise_if_foreign(error: OSError) -> None:
+    """Let through what a signal handler raised, such as TimeoutError. It has no errno."""
+    if error.errno is None:
+        raise error
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
@@ -57,8 +75,12 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 def create_file(name: str, size: int) -> FileIO:
     """A sparse file in memory."""
-    # Chained in C, so that no KeyboardInterrupt finds the descriptor without an owner.
-    [file] = map(FileIO, map(os.memfd_create, [name]), ["r+"])
+    # libc's function, since conda-forge's Python has no os.memfd_create. The calls are chained in
+    # C, so that no KeyboardInterrupt finds the descriptor without an owner.
+    try:
+        [file] = map(FileIO, map(_libc.memfd_create, [name.encode()], [_MFD_CLOEXEC]), ["r+"])
+    except ValueError:  # The descriptor is -1.
+        raise _last_error() from None
     os.fchmod(file.fileno(), 0o600)
     file.truncate(size)
     return file
@@ -128,13 +150,76 @@ def map_file(file: FileIO, offset: int, size: int, *, writable: bool, shared: bo
     return np.frombuffer(room, np.uint8, size, start)
 
 
+def pin(file: FileIO) -> Array:
+    """A mapping that keeps a description and its locks after its descriptor is closed."""
+    return map_file(file, 0, mmap.PAGESIZE, writable=False, shared=False)
+
+
 def remap_private(address: int, file: FileIO, offset: int, size: int) -> None:
     flags = _MAP_FIXED | mmap.MAP_PRIVATE | _MAP_NORESERVE
     _checked(_libc.mmap(address, size, _READ_WRITE, flags, file.fileno(), offset))
 
 
+def remap_shared(address: int, file: FileIO, offset: int, size: int) -> None:
+    flags = _MAP_FIXED | mmap.MAP_SHARED
+    _checked(_libc.mmap(address, size, _READ_WRITE, flags, file.fileno(), offset))
+    _libc.madvise(address, size, mmap.MADV_DONTDUMP)
+
+
 def remap_blank(address: int, size: int) -> None:
     _checked(_libc.mmap(address, size, mmap.PROT_READ, _MAP_FIXED | _ANONYMOUS, -1, 0))
+
+
+def _pages_between(low: int, high: int) -> tuple[int, int]:
+    """The number of the first page with any of these addresses, and the count of such pages."""
+    first = low // mmap.PAGESIZE
+    return first, -(-high // mmap.PAGESIZE) - first
+
+
+def may_be_written(array: Array) -> bool:
+    """Whether a page of this private mapping may differ from its file."""
+    try:
+        return not _pagemap_shows_writes() or _has_own_pages(array)
+    except OSError as error:
+        raise_if_foreign(error)
+        return True
+
+
+def _has_own_pages(array: Array) -> bool:
+    first, count = _pages_between(*byte_bounds(array))
+    with FileIO("/proc/self/pagemap") as pagemap:
+        entries = os.pread(pagemap.fileno(), 8 * count, 8 * first)
+    top_bytes = entries[7 if np.little_endian else 0 :: 8]
+    return len(top_bytes) != count or bool(top_bytes.translate(None, _UNWRITTEN))
+
+
+@functools.cache
+def _pagemap_shows_writes() -> bool:
+    return _has_own_pages(np.ones(1))
+
+
+def copy_pages_in_place(low: int, high: int) -> None:
+    """Give a private mapping its own copy of each page, so that it no longer follows its file."""
+    first, count = _pages_between(low, high)
+    start, size = first * mmap.PAGESIZE, count * mmap.PAGESIZE
+    if _libc.madvise(start, size, _MADV_POPULATE_WRITE) != 0:  # Before Linux 5.14.
+        np.asarray((ctypes.c_uint8 * size).from_address(start))[:: mmap.PAGESIZE] |= 0
+
+
+def init_semaphore(address: int) -> None:
+    """Make 32 bytes of shared memory a semaphore for all processes that map them."""
+    _checked(_libc.sem_init(ctypes.c_void_p(address), 1, 0))
+
+
+def post_semaphore(address: int) -> None:
+    _libc.sem_post(ctypes.c_void_p(address))
+
+
+def wait_for_semaphore(address: int) -> None:
+    """Wait for one post or more, or for a signal."""
+    _libc.sem_wait(ctypes.c_void_p(address))
+    while _libc.sem_trywait(ctypes.c_void_p(address)) == 0:
+        pass
 
 
 @functools.cache
@@ -145,7 +230,7 @@ def can_share() -> bool:
             lock(other, 0, 1)
             return find_lock(file, 0, 1) is not None
     except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        if error.errno in (None, errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             raise  # This may pass, so it must not be remembered.
         return False
 

@@ -282,5 +282,5 @@ class Worker:
 
 
 def _prepare_thread() -> None:
-    memory.adopt_thread()
+    memory.adopt_process()
     np.seterr(all="ignore")

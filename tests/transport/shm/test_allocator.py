@@ -1,6 +1,10 @@
 """numpy's allocations in the arena."""
 
+import ctypes
 import gc
+import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -12,7 +16,7 @@ from zrt.transport.shm import memory
 pytestmark = pytest.mark.skipif(not memory.has_allocator(), reason="the C extension is not built")
 
 
-def test_only_an_adopted_threads_large_outputs_go_with_no_copy(spawn):
+def test_every_threads_large_outputs_go_with_no_copy(spawn):
     def send_three(side):
         made = [np.ones(MIB) * 2, np.ones(8)]
         stranger = threading.Thread(target=lambda: made.append(np.ones(MIB)))
@@ -20,7 +24,7 @@ def test_only_an_adopted_threads_large_outputs_go_with_no_copy(spawn):
         stranger.join()
         return side.send(side.address, *made)
 
-    assert spawn().do(send_three) == [("shared memory", 0), ("inline", 1), ("shared memory", 1)]
+    assert spawn().do(send_three) == [("shared memory", 0), ("inline", 1), ("shared memory", 0)]
 
 
 def test_zeros_are_zero_in_a_used_block_and_large_ones_commit_nothing(spawn):
@@ -74,7 +78,6 @@ def test_threads_and_finalizers_allocate_and_free_at_once(spawn):
                     wrong.append(self.stamp)
 
         def work():
-            memory.adopt_thread()
             for stamp in range(200):
                 Cycle(stamp * 100)
 
@@ -88,3 +91,68 @@ def test_threads_and_finalizers_allocate_and_free_at_once(spawn):
         return wrong, memory.usage().in_use
 
     assert spawn().do(churn) == ([], 0)
+
+
+def test_what_interrupts_an_allocation_comes_out_as_itself(spawn):
+    def interrupted(interrupt, name):
+        """Allocate with an interrupt right after the arena's method of that name."""
+        arena = memory.current().arena
+        method = getattr(arena, name)
+
+        def once(*args):
+            delattr(arena, name)
+            result = method(*args)
+            interrupt()
+            return result
+
+        setattr(arena, name, once)
+        try:
+            np.ones(MIB)
+            np.ones(1)
+        except BaseException as error:
+            return error
+
+    def abort():
+        thread = ctypes.c_ulong(threading.get_ident())
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(GeneratorExit))
+
+    def time_out(*args):
+        raise TimeoutError("too slow")
+
+    def check(side):
+        signal.signal(signal.SIGALRM, time_out)
+        caught = []
+        for name in ("_find_room", "_take"):
+            caught.append(interrupted(lambda: signal.raise_signal(signal.SIGINT), name))
+            caught.append(interrupted(lambda: signal.raise_signal(signal.SIGALRM), name))
+            thread = threading.Thread(target=lambda n=name: caught.append(interrupted(abort, n)))
+            thread.start()
+            thread.join()
+        names = list(map(repr, caught))
+        caught.clear()
+        return names, memory.usage().in_use
+
+    expected = ["KeyboardInterrupt()", "TimeoutError('too slow')", "GeneratorExit()"]
+    assert spawn().do(check) == (2 * expected, 0)
+
+
+AT_EXIT = """
+import atexit, os, numpy as np
+from zrt.transport.shm import memory
+
+class Late:
+    def __del__(self, write=os.write):
+        write(1, b"%d " % (self.array + self.array).sum())
+
+memory.adopt_process()
+late = Late()
+late.array = np.ones(1 << 20)
+atexit.register(lambda: os.write(1, b"%d " % (late.array * 3).sum()))
+if pid := os.fork():
+    os.waitpid(pid, 0)
+"""
+
+
+def test_arrays_last_through_a_normal_exit_also_in_a_child():
+    printed = subprocess.check_output([sys.executable, "-c", AT_EXIT])
+    assert list(map(int, printed.split())) == [3 * MIB, 2 * MIB] * 2

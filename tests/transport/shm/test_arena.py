@@ -13,6 +13,7 @@ from tests.transport.peer import MIB
 from zrt.framework import errors
 from zrt.transport.shm import arena as arena_module
 from zrt.transport.shm import memory, syscalls
+from zrt.transport.shm.budget import Budget
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.meminfo import available_memory
 from zrt.transport.shm.reclaimer import ReclaimState
@@ -83,7 +84,7 @@ def test_a_live_array_alone_needs_no_timer(arena):
 
 
 def test_the_limit_counts_live_arrays(arena):
-    arena.limit = 8 * MIB
+    arena.join(Budget(8 * MIB))
     first = arena.empty(6 * MIB)
     with pytest.raises(errors.ResourceExhaustedError, match=f"{3 * MIB} bytes.*{8 * MIB} bytes"):
         arena.empty(3 * MIB)
@@ -137,6 +138,26 @@ def test_a_system_refusal_is_an_error_and_not_a_signal(arena, monkeypatch):
                 "sys/fs/cgroup/memory/memory.stat": "inactive_file 1\ntotal_inactive_file 5\n",
             },
             105,
+        ),
+        (
+            {
+                "proc/self/cgroup": "0::/a\n",
+                "sys/fs/cgroup/a/memory.max": "900\n",
+                "sys/fs/cgroup/a/memory.high": "750\n",
+                "sys/fs/cgroup/a/memory.current": "700\n",
+            },
+            50,
+        ),
+        *(
+            (
+                {
+                    "proc/self/cgroup": "4:cpu,memory:/a\n",
+                    f"sys/fs/cgroup/{mount}/a/memory.limit_in_bytes": "900\n",
+                    f"sys/fs/cgroup/{mount}/a/memory.usage_in_bytes": "830\n",
+                },
+                70,
+            )
+            for mount in ("cpu,memory", "memory")
         ),
     ],
 )

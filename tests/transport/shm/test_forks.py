@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 
-from tests.transport.peer import MIB, PATIENCE, Side
+from tests.transport.peer import COPIED, MIB, PATIENCE, SHARED, Side
 from zrt.framework import errors
 from zrt.transport.shm import memory
 
@@ -121,3 +121,29 @@ def test_a_child_does_not_mask_its_parents_death(here, spawn):
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.kill(child, signal.SIGKILL)
+
+
+def test_a_child_has_a_snapshot_and_the_parent_sends_what_it_wrote(spawn):
+    def check(side):
+        written, untouched = (memory.shared_empty(MIB, np.uint8) for _ in range(2))
+        address = written.ctypes.data
+        written[:] = untouched[:] = 1
+
+        def expect(array, value):
+            return lambda: np.testing.assert_equal(np.unique(array), [value])
+
+        children = [fork(expect(written, 1))]
+        written[:] = 2
+        children.append(fork(expect(written, 2)))
+        written[:] = 3
+        assert side.send(side.address, written, untouched) == [COPIED, SHARED]
+        assert [np.unique(array).tolist() for array in side.open()] == [[3], [1]]
+        assert [finish() for finish in children] == [True, True]
+        del written
+        memory.usage()
+        again = memory.shared_empty(MIB, np.uint8)
+        again[:] = 4
+        assert again.ctypes.data == address and side.send(side.address, again) == [SHARED]
+        return np.unique(side.open()[0]).tolist()
+
+    assert spawn().do(check) == [4]

@@ -11,11 +11,19 @@ import threading
 import numpy as np
 import pytest
 
-from tests.transport.peer import MIB, PATIENCE, arena_bytes, arena_files, eventually
+from tests.transport.peer import (
+    COPIED,
+    INLINE,
+    MIB,
+    PATIENCE,
+    SHARED,
+    arena_bytes,
+    arena_files,
+    eventually,
+)
 from zrt.framework import errors
-from zrt.transport.shm import leases, memory
+from zrt.transport.shm import leases, memory, syscalls
 
-SHARED, COPIED, INLINE = ("shared memory", 0), ("shared memory", 1), ("inline", 1)
 PR_SET_DUMPABLE = 4
 
 
@@ -220,9 +228,10 @@ def no_ofd_locks():
 
 def no_memory_files():
     def refuse(*args):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+        ctypes.set_errno(errno.ENOSYS)
+        return -1
 
-    os.memfd_create = refuse
+    syscalls._libc.memfd_create = refuse
 
 
 def closed_proc():
