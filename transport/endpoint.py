@@ -20,6 +20,7 @@ import zmq
 
 from zrt.framework import errors
 from zrt.framework.dtypes import Array
+from zrt.framework.failure import Failure
 from zrt.transport import remote, wire
 from zrt.transport.envelope import Envelope
 from zrt.transport.inbox import Inbox
@@ -177,10 +178,10 @@ class Endpoint:
                 channel.send(frame)
         return stats
 
-    def send_loss(self, to: Sequence[Address], message: msgspec.Raw, loss: wire.Loss) -> None:
+    def send_failure(self, to: Sequence[Address], message: msgspec.Raw, failure: Failure) -> None:
         """Pass a message on within this host without its tensors. Opening it raises the cause."""
         for address in to:
-            self._connect(address).send(wire.encode(message, [], loss))
+            self._connect(address).send(wire.encode(message, [], failure))
 
     def cancel_sends(self, tag: Hashable) -> None:
         """Give up the leases of the unopened messages that were sent with this tag."""

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from zrt.framework.dtypes import Array
-from zrt.framework.errors import DataLossError, ResourceExhaustedError, UnavailableError, from_code
+from zrt.framework.errors import DataLossError, ResourceExhaustedError, UnavailableError
+from zrt.framework.failure import Failure
 from zrt.transport.shm import memory, syscalls
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.leases import LeaseId
-from zrt.transport.wire import Loss, Shared
+from zrt.transport.wire import Shared
 
 _MAX_MAPPED_RESULTS = 10_000  # Each takes up to three of the kernel's 65,530 mappings.
 _MAX_WASTE = 4  # A result may pin a block this many times its size.
@@ -20,7 +21,9 @@ _MAX_WASTE = 4  # A result may pin a block this many times its size.
 class Envelope:
     __slots__ = ("__weakref__", "_lease_id", "_tensors", "message")
 
-    def __init__(self, message: Any, tensors: list[Any], lease_id: LeaseId | Loss | None) -> None:
+    def __init__(
+        self, message: Any, tensors: list[Any], lease_id: LeaseId | Failure | None
+    ) -> None:
         self.message = message
         self._tensors = tensors
         self._lease_id = lease_id
@@ -34,8 +37,8 @@ class Envelope:
         """
         tensors, self._tensors = self._tensors, []
         if self._lease_id is not None:
-            if isinstance(self._lease_id, Loss):
-                raise from_code(self._lease_id.code, self._lease_id.message)
+            if isinstance(self._lease_id, Failure):
+                raise self._lease_id.as_error()
             return self._open_shared(tensors, self._lease_id, private)
         return [np.asarray(tensor).copy() for tensor in tensors] if private else tensors
 

@@ -4,7 +4,7 @@
 
 The body is one element, so a relay can take it as `msgspec.Raw` and send it on undecoded. Each
 tensor is `Dense`, `Strings` or `Shared`. The lease_id names the lease that covers the shared ones.
-In its place, a `Loss` says why a relay could not pass the tensors on.
+In its place, a `Failure` says why a relay could not pass the tensors on.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 import numpy as np
 
-from zrt.framework import dtypes, errors
+from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
+from zrt.framework.failure import Failure
 from zrt.transport.shm.leases import LeaseId
 from zrt.transport.shm.mappings import BlockRef
 
@@ -51,15 +52,6 @@ class Shared(msgspec.Struct, tag=2, array_like=True, gc=False):
 
     def view(self, block: Array) -> Array:
         return np.ndarray(self.shape, _DTYPES[self.dtype], block, self.offset, self.strides)
-
-
-class Loss(msgspec.Struct, frozen=True, gc=False):
-    code: errors.Code
-    message: str
-
-    @classmethod
-    def of(cls, error: errors.OpError) -> Loss:
-        return cls(error.code, error.message)
 
 
 Entry: TypeAlias = Dense | Strings | Shared
@@ -113,7 +105,7 @@ def _check_size(size: int) -> None:
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def encode(message: object, entries: list[Entry], lease_id: LeaseId | Loss | None) -> bytes:
+def encode(message: object, entries: list[Entry], lease_id: LeaseId | Failure | None) -> bytes:
     frame = _encode((VERSION, message, entries, lease_id))
     if len(frame) > MAX_FRAME_BYTES:
         _check_size(len(frame))
@@ -122,10 +114,10 @@ def encode(message: object, entries: list[Entry], lease_id: LeaseId | Loss | Non
 
 class Decoder:
     def __init__(self, message_type: Any) -> None:
-        layout = _ThisVersion, message_type, list[Entry], LeaseId | Loss | None
+        layout = _ThisVersion, message_type, list[Entry], LeaseId | Failure | None
         self._decode = msgspec.msgpack.Decoder(GenericAlias(tuple, layout)).decode
 
-    def decode(self, frame: bytes) -> tuple[Any, list[Any], LeaseId | Loss | None]:
+    def decode(self, frame: bytes) -> tuple[Any, list[Any], LeaseId | Failure | None]:
         """The body, the tensors and the lease_id. Shared tensors are left as their descriptors."""
         try:
             _, message, tensors, lease_id = self._decode(frame)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import _thread
-import os
 import queue
 
 import numpy as np
 
+from zrt.framework.cpus import usable_cpus
 from zrt.framework.dtypes import Array
 
 _MIN_BYTES_A_THREAD = 4 << 20
@@ -18,7 +18,7 @@ def copy_into(target: Array, source: Array) -> None:
     """Copy between arrays of one shape and dtype."""
     parts = min(source.nbytes // _MIN_BYTES_A_THREAD, _MAX_THREADS)
     if parts > 1:
-        parts = min(parts, len(os.sched_getaffinity(0)))
+        parts = min(parts, usable_cpus())
     if parts <= 1:
         np.copyto(target, source)
         return

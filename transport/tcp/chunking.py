@@ -18,10 +18,10 @@ import numpy as np
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import OpError, ResourceExhaustedError, UnavailableError
+from zrt.framework.failure import Failure
 from zrt.transport import wire
 from zrt.transport.remote import CancelSends, Forward
 from zrt.transport.shm import memory
-from zrt.transport.wire import Loss
 
 CHUNK_BYTES = 1 << 20
 WINDOW_BYTES = 8 << 20  # Sent and not yet taken in. A small message waits for at most this much.
@@ -32,7 +32,7 @@ _FASTEST_COMPRESSION = 1
 class Transfer(NamedTuple):
     forward: Forward
     tensors: list[Array]
-    loss: Loss | None = None
+    failure: Failure | None = None
 
 
 class Chunk(msgspec.Struct, tag=0, array_like=True, gc=False):
@@ -75,7 +75,7 @@ class _Outgoing:
             else:
                 bulk.append(_Bulk(position, dtypes.to_enum(tensor.dtype), tensor.shape))
                 large.append(tensor)
-        manifest = memoryview(wire.encode(_Manifest(forward, bulk), entries, transfer.loss))
+        manifest = memoryview(wire.encode(_Manifest(forward, bulk), entries, transfer.failure))
         self._sizes = [len(manifest), *(tensor.nbytes for tensor in large)]
         self._bulk_bytes = sum(self._sizes[1:])
         self._slices = _slices(manifest, large)
@@ -164,15 +164,15 @@ class _Incoming:
         self._sizes = sizes
         self._buffers: list[Array] = [np.empty(sizes[0], np.uint8)]
         self._index = self._offset = 0
-        self._loss: Loss | None = None
+        self._failure: Failure | None = None
         try:
             self._buffers += [_room_for(size) for size in sizes[1:]]
         except OpError as error:
-            self._loss = Loss.of(error)
+            self._failure = Failure.of(error)
 
     def write(self, data: bytes | memoryview) -> None:
         if not data:
-            self._loss = Loss.of(UnavailableError("A tensor is gone: its step was given up."))
+            self._failure = Failure.of(UnavailableError("A tensor is gone: its step was given up."))
             self.is_whole = True
             return
         end = self._offset + len(data)
@@ -185,9 +185,9 @@ class _Incoming:
 
     def transfer(self) -> Transfer:
         first: Any = self._buffers[0].data
-        manifest, tensors, loss = _decode_manifest(first)
-        if isinstance(loss := self._loss or loss, Loss):
-            return Transfer(manifest.forward, [], loss)
+        manifest, tensors, failure = _decode_manifest(first)
+        if isinstance(failure := self._failure or failure, Failure):
+            return Transfer(manifest.forward, [], failure)
         for bulk, buffer in zip(manifest.bulk, self._buffers[1:], strict=True):
             tensor = np.ndarray(bulk.shape, dtypes.from_enum(bulk.dtype), buffer)
             tensors.insert(bulk.position, tensor)

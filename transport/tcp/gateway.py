@@ -20,11 +20,11 @@ from typing import TypeAlias
 import msgspec
 
 from zrt.framework import errors
+from zrt.framework.failure import Failure
 from zrt.transport import remote, wire
 from zrt.transport.endpoint import Address, Endpoint, Envelope, host_of
 from zrt.transport.tcp.chunking import Chunk, Credit, Reassembler, SendQueue, Transfer
 from zrt.transport.tcp.network import Line, Network
-from zrt.transport.wire import Loss
 
 _LETTERS_A_TURN = 64
 _log = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ class Gateway:
             try:
                 transfer = Transfer(order, envelope.open())
             except errors.OpError as error:
-                transfer = Transfer(order, [], Loss.of(error))
+                transfer = Transfer(order, [], Failure.of(error))
             self._route(transfer)
         elif isinstance(order, remote.Watch):
             self._watch(order)
@@ -150,20 +150,20 @@ class Gateway:
             elif (link := self._link_to(hop)) is not None:
                 forward = msgspec.structs.replace(transfer.forward, to=addresses)
                 try:
-                    link.send_queue.add(Transfer(forward, transfer.tensors, transfer.loss))
+                    link.send_queue.add(Transfer(forward, transfer.tensors, transfer.failure))
                 except errors.OpError as error:
-                    link.send_queue.add(Transfer(forward, [], Loss.of(error)))
+                    link.send_queue.add(Transfer(forward, [], Failure.of(error)))
                 link.pump()
 
     def _deliver(self, addresses: list[Address], transfer: Transfer) -> None:
-        body, loss = transfer.forward.body, transfer.loss
-        if loss is None:
+        body, failure = transfer.forward.body, transfer.failure
+        if failure is None:
             try:
                 self._endpoint.send(addresses, body, transfer.tensors)
                 return
             except errors.OpError as error:
-                loss = Loss.of(error)
-        self._endpoint.send_loss(addresses, body, loss)
+                failure = Failure.of(error)
+        self._endpoint.send_failure(addresses, body, failure)
 
     def _next_hop(self, address: Address) -> str:
         host = host_of(address)

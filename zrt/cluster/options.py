@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from zrt.framework.cpus import usable_cpus
 from zrt.framework.devices import parse_device
 from zrt.framework.errors import InvalidArgumentError
 from zrt.master.worker_set import MAX_WORKERS, Layout
@@ -32,7 +33,7 @@ class Options(msgspec.Struct, frozen=True):
         """This process's environment, with the cores shared out among the workers' BLAS pools."""
         if self.threads is None and any(name in os.environ for name in _THREAD_VARIABLES):
             return dict(os.environ)
-        threads = self.threads or max(len(os.sched_getaffinity(0)) // workers_on_host, 1)
+        threads = self.threads or max(usable_cpus() // workers_on_host, 1)
         return {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads))}
 
 

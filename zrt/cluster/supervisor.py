@@ -16,8 +16,8 @@ import msgspec
 from zrt.cluster.child import Child
 from zrt.connection.folder import SocketFolder
 from zrt.framework.errors import OpError, UnavailableError
+from zrt.framework.failure import Failure
 from zrt.master.worker_set import START_TIMEOUT_SECONDS
-from zrt.protocol.messages import Failure
 
 _STOP_SECONDS = 3.0
 _FAILURE_FILE = "failure.msgpack"

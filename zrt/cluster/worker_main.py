@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import faulthandler
 import gc
-import os
 import socket
 from pathlib import Path
 
 import msgspec
 
 from zrt.cluster.child import Child, announce_ready, note_stderr
+from zrt.framework.cpus import usable_cpus
 from zrt.kernels import parallel
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import memory
@@ -38,7 +38,7 @@ def main(encoded: bytes) -> None:
     faulthandler.enable(all_threads=False)
     memory.configure(limit=arguments.memory_limit)
     # A kernel may split its work over every core, since stages seldom all compute at once.
-    parallel.set_threads(arguments.threads or len(os.sched_getaffinity(0)))
+    parallel.set_threads(arguments.threads or usable_cpus())
     worker = Worker(
         Endpoint(Path(arguments.folder), arguments.host), arguments.inbox, arguments.task
     )

@@ -64,8 +64,8 @@ class Call:
                     continue
                 raise deadline.missed(", ".join(senders[sender] for sender in missing)) from None
             if envelope is not None:
-                if isinstance(envelope.message.body, messages.Failure):
-                    raise envelope.message.body.as_error()
+                if envelope.message.failure is not None:
+                    raise envelope.message.failure.as_error()
                 self.envelopes[envelope.message.sender] = envelope
         return [self.envelopes[sender] for sender in senders]
 

@@ -15,6 +15,7 @@ from typing import Any
 from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
+from zrt.framework.failure import Failure
 from zrt.master.session import MasterSession
 from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet, WorkerState
 from zrt.protocol import messages, serialization
@@ -99,7 +100,7 @@ class Master:
     def _answer(
         self,
         request: messages.Request,
-        body: messages.Failure | messages.PlanInfo | messages.ClusterStatus | None = None,
+        body: messages.PlanInfo | messages.ClusterStatus | None = None,
         tensors: Sequence[Array] = (),
     ) -> None:
         answer = messages.Answer(request.call, self._inbox.address, body)
@@ -111,15 +112,14 @@ class Master:
             yield
             return
         except errors.OpError as error:
-            failure = messages.Failure.of(error)
+            failure = Failure.of(error)
         except MemoryError:
-            failure = messages.Failure.of(
-                errors.ResourceExhaustedError("The master is out of memory.")
-            )
+            failure = Failure.of(errors.ResourceExhaustedError("The master is out of memory."))
         except Exception:
-            failure = messages.Failure.of(errors.InternalError(traceback.format_exc()))
+            failure = Failure.of(errors.InternalError(traceback.format_exc()))
         try:
-            self._answer(request, failure)
+            answer = messages.Answer(request.call, self._inbox.address, failure=failure)
+            self._endpoint.send(request.reply_to, answer)
         except errors.OpError as error:
             _log.warning("Cannot answer %s: %s", request.reply_to, error)
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from zrt.framework import errors
+from zrt.framework.failure import Failure
 from zrt.transport.endpoint import Address
 
 MASTER_INBOX = "master"
@@ -20,19 +20,6 @@ Key: TypeAlias = tuple[str, str, str]  # a resource's device, container and name
 
 class Message(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
     pass
-
-
-class Failure(Message, frozen=True):
-    code: errors.Code
-    text: bytes
-    node: str | None = None
-
-    @classmethod
-    def of(cls, error: errors.OpError) -> Failure:
-        return cls(error.code, error.message.encode(errors="backslashreplace"), error.node)
-
-    def as_error(self) -> errors.OpError:
-        return errors.from_code(self.code, self.text.decode(errors="replace"), self.node)
 
 
 # Requests. Each is answered with an `Answer`, by the master, by workers, or by both.
@@ -158,7 +145,8 @@ class Load(Message, frozen=True):
 class Answer(Message, frozen=True):
     call: int
     sender: Address
-    body: Failure | PlanInfo | ClusterStatus | Load | None = None
+    body: PlanInfo | ClusterStatus | Load | None = None
+    failure: Failure | None = None
 
 
 # Notices, which get no answer.

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array
+from zrt.framework.failure import Failure
 from zrt.framework.graph import Node
 from zrt.kernels.context import Context, Scope, StepAbortedError
 from zrt.kernels.invoke import node_error
@@ -202,7 +203,7 @@ class Execution:
             error = errors.from_code(
                 error.code, error.message + output.recent_warnings(), error.node
             )
-            failure = messages.Failure.of(error)
+            failure = Failure.of(error)
             report = messages.Failed(self.header.step, self.role.task, failure)
             self._host.endpoint.send(self.header.reply_to, report)
             self._host.retire(self.header.step, failed=True)

@@ -14,6 +14,8 @@ import numpy as np
 
 from zrt.framework import errors
 from zrt.framework.collector import collector_paused
+from zrt.framework.cpus import usable_cpus
+from zrt.framework.failure import Failure
 from zrt.framework.graph import Node
 from zrt.kernels.context import ResourceKey, Scope, Store
 from zrt.kernels.invoke import node_error
@@ -53,7 +55,7 @@ class Worker:
         self.endpoint = endpoint
         self._task = task
         self._inbox = endpoint.inbox(name, messages.ToWorker)
-        max_running = max(_MIN_RUNNING_TASKS, 2 * len(os.sched_getaffinity(0)))
+        max_running = max(_MIN_RUNNING_TASKS, 2 * usable_cpus())
         self.scheduler = Scheduler(self._receive, _prepare_thread, max_running)
         self.abort_enforcer = AbortEnforcer()
         self._shared = Store()
@@ -95,7 +97,7 @@ class Worker:
         """A message could not be handled. Whoever waits for its outcome must hear of it."""
         failure = node_error(Node("message", type(message).__name__, device=self._task), error)
         if isinstance(message, messages.Request):
-            self._answer(message, messages.Failure.of(failure))
+            self._answer(message, failure=Failure.of(failure))
         elif not isinstance(message, messages.Start | messages.Deliver):
             raise error
         elif (execution := self._steps.get(message.header.step)) is not None:
@@ -153,7 +155,7 @@ class Worker:
 
     def _refuse(self, header: messages.Header, error: errors.OpError) -> None:
         self.retire(header.step, failed=True)
-        report = messages.Failed(header.step, self._task, messages.Failure.of(error))
+        report = messages.Failed(header.step, self._task, Failure.of(error))
         self.endpoint.send(header.reply_to, report)
 
     def retire(self, step: int, *, failed: bool) -> None:
@@ -185,7 +187,7 @@ class Worker:
         try:
             tensors = envelope.open()
         except errors.OpError as error:
-            self._answer(message, messages.Failure.of(error))
+            self._answer(message, failure=Failure.of(error))
             return
 
         @collector_paused()
@@ -198,7 +200,7 @@ class Worker:
                 plan.assignment = assignment
             except Exception as error:
                 where = Node("plan", "code generation", device=self._task)
-                self._answer(message, messages.Failure.of(node_error(where, error)))
+                self._answer(message, failure=Failure.of(node_error(where, error)))
             else:
                 self._answer(message)
 
@@ -239,10 +241,13 @@ class Worker:
     # The worker as a whole
 
     def _answer(
-        self, request: messages.Request, body: messages.Failure | messages.Load | None = None
+        self,
+        request: messages.Request,
+        body: messages.Load | None = None,
+        failure: Failure | None = None,
     ) -> None:
         self.endpoint.send(
-            request.reply_to, messages.Answer(request.call, self._inbox.address, body)
+            request.reply_to, messages.Answer(request.call, self._inbox.address, body, failure)
         )
 
     def _describe(self, message: messages.Describe, _: Envelope) -> None:

@@ -131,19 +131,19 @@ def test_compression_shrinks_what_it_can_and_leaves_the_rest():
     assert 8 * MIB < sizes[1] < 8 * MIB + 1024
 
 
-def test_a_cancelled_tensor_stops_and_its_message_arrives_with_the_loss():
+def test_a_cancelled_tensor_stops_and_its_message_arrives_with_a_failure():
     wire = Wire()
     wire.add(1, noise(4 * WINDOW_BYTES), tag=7)
     wire.add(2, noise(MIB), tag=7)
     wire.add(3, noise(MIB), tag=8)
     wire.carry()
     wire.send_queue.cancel_sends(CancelSends("s", 7))
-    codes = [transfer.loss and transfer.loss.code for transfer in wire.drain()]
+    codes = [transfer.failure and transfer.failure.code for transfer in wire.drain()]
     assert codes == [Code.UNAVAILABLE, Code.UNAVAILABLE, None]
     assert wire.carried < 2 * WINDOW_BYTES
 
 
-def test_a_tensor_that_does_not_fit_is_a_loss_and_the_link_goes_on():
+def test_a_tensor_that_does_not_fit_is_a_failure_and_the_link_goes_on():
     wire = Wire()
     wire.add(1, noise(32 * MIB))
     wire.add(2, np.float32(1))
@@ -152,5 +152,5 @@ def test_a_tensor_that_does_not_fit_is_a_loss_and_the_link_goes_on():
         first, second = wire.drain()
     finally:
         memory.configure(limit=None)
-    assert (first.loss.code, first.tensors) == (Code.RESOURCE_EXHAUSTED, [])
-    assert (second.loss, second.tensors) == (None, [1])
+    assert (first.failure.code, first.tensors) == (Code.RESOURCE_EXHAUSTED, [])
+    assert (second.failure, second.tensors) == (None, [1])

@@ -1,0 +1,33 @@
+"""How many CPUs this process may use. Default worker and thread counts come from here."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from pathlib import Path
+
+from zrt.framework.cgroups import SELF, cgroup_folders
+
+
+def usable_cpus() -> int:
+    """The CPUs in the affinity mask, or the cgroup's quota rounded up if that is less."""
+    cpus = len(os.sched_getaffinity(0))
+    return min(cpus, cpu_quota() or cpus)
+
+
+@functools.cache
+def cpu_quota(process: Path = SELF) -> int | None:
+    """The lowest quota of the process's cgroup and its ancestors, in whole CPUs."""
+    return min(filter(None, map(_quota_in, cgroup_folders("cpu", process))), default=None)
+
+
+def _quota_in(folder: Path) -> int | None:
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join((folder / name).read_text() for name in names).split()
+        except OSError:
+            continue
+        if quota not in ("max", "-1"):
+            return math.ceil(int(quota) / int(period))
+    return None
