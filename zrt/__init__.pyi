@@ -5,8 +5,10 @@ from .client.trace import write_trace
 from .cluster.local import LocalCluster
 from .cluster.ray.cluster import RayCluster
 from .framework.dtypes import Object
+from .graph.blocks import control_dependencies, device
 from .graph.control import cond, while_loop
-from .graph.graph import Graph, control_dependencies, device, load_graph
+from .graph.graph import Graph
+from .graph.loading import load_graph
 from .graph.py_func import py_func
 from .graph.queues import FIFOQueue
 from .graph.sources import constant, group, placeholder

@@ -10,8 +10,9 @@ from tests.faults.harness import ROOT, check_relay, relay
 from zrt import errors
 from zrt.analysis.facts import bodies
 from zrt.analysis.graphdef import importing
-from zrt.client import fetches, remote_session, run
+from zrt.client import remote_session, run
 from zrt.cluster import options
+from zrt.graph import nesting
 from zrt.master import service, worker_set
 from zrt.transport.shm import leases
 
@@ -59,7 +60,7 @@ def test_too_many_sessions_are_refused_until_one_closes(launch):
     [
         ("Nodes in a graph", importing.MAX_NODES),
         ("Calls, conds and loops", bodies.MAX_NESTING),
-        ("Lists, tuples and dicts", fetches.MAX_FETCH_NESTING),
+        ("Lists, tuples and dicts", nesting.MAX_NESTING),
         ("Workers", worker_set.MAX_WORKERS),
         ("Open sessions", service.MAX_SESSIONS),
         ("Steps in flight", run.MAX_STEPS_IN_FLIGHT),

@@ -8,6 +8,7 @@ import pytest
 import zrt
 from zrt.framework import errors
 from zrt.graph.graph import default_graph
+from zrt.graph.increments import increment_of, version_of
 
 LARGE = 1 << 14  # elements of float64
 
@@ -80,11 +81,11 @@ def test_constant_dtypes(session, arguments, expected):
 
 def test_an_increment_holds_only_new_nodes_and_keeps_large_constants_apart(graph):
     x = zrt.placeholder(float)
-    version, weights = graph._version, np.ones(LARGE)
+    version, weights = version_of(graph), np.ones(LARGE)
     y, line = x * weights * weights, here()
     zrt.cond(True, lambda: y + np.zeros(LARGE), lambda: y)
-    increment = graph._export(version)
-    assert increment.version == graph._version
+    increment = increment_of(graph, version)
+    assert increment.version == version_of(graph)
     assert [array[0] for array in increment.constants.values()] == [1, 0]
     assert increment.graph_def.ByteSize() < LARGE
     nodes = {node.name: node for node in increment.graph_def.node}

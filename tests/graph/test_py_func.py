@@ -11,6 +11,7 @@ import pytest
 
 import zrt
 from zrt.framework import errors
+from zrt.graph.increments import increment_of
 
 
 def test_closures_partials_and_several_results(session):
@@ -47,7 +48,7 @@ def test_a_large_array_that_functions_share_is_pickled_once(graph):
     weights = np.ones(1 << 17)
     for index in range(5):
         zrt.py_func(lambda index=index: weights[index], [], float)
-    assert sum(map(len, graph._export(0).functions.values())) < 1.1 * weights.nbytes
+    assert sum(map(len, increment_of(graph, 0).functions.values())) < 1.1 * weights.nbytes
     assert graph.as_graph_def().ByteSize() < 1000
 
 

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
 from zrt.framework.errors import InvalidArgumentError
-from zrt.graph.variables import Variable
+from zrt.graph.nesting import Builder, builder_for
+from zrt.graph.variables import Variable, fetched_tensor
 
-MAX_FETCH_NESTING = 100
-
-Builder = Callable[[Sequence[Any]], Any]
+__all__ = ["Builder", "Fetches", "name_of"]
 
 
 def name_of(item: Any, graph: object, role: str) -> str:
     """The name of a tensor or op. It may be zrt's or TensorFlow's."""
     if isinstance(item, str):
         return item
-    if hasattr(item, "_as_graph_element"):
-        if role == "feed" and isinstance(item, Variable):
+    if isinstance(item, Variable):
+        if role == "feed":
             raise InvalidArgumentError(
-                f"Cannot feed variable '{item.name}', since each use reads it afresh. Assign to "
+                f"Cannot feed variable '{item.name}', since each use reads it again. Assign to "
                 "it, or build on one read_value() and feed that."
             )
+        item = fetched_tensor(item)
+    elif hasattr(item, "_as_graph_element"):  # how TensorFlow's sessions fetch its variables
         item = item._as_graph_element()
     name = getattr(item, "name", None)
     if not isinstance(name, str):
@@ -47,25 +47,15 @@ class Fetches:
         self._graph = graph
         self.tensors: list[str] = []
         self.targets: list[str] = []
-        self.build = self._flatten(structure, 0)
+        self.build = builder_for(structure, self._add)
 
-    def _flatten(self, item: Any, depth: int) -> Builder:
-        if isinstance(item, str) or not isinstance(item, list | tuple | Mapping):
-            name = name_of(item, self._graph, "fetch")
-            if ":" not in name:
-                self.targets.append(name)
-                return _nothing
-            self.tensors.append(name)
-            return itemgetter(len(self.tensors) - 1)
-        if depth >= MAX_FETCH_NESTING:
-            raise InvalidArgumentError(f"Fetches may nest at most {MAX_FETCH_NESTING} deep.")
-        if isinstance(item, Mapping):
-            entries = [(key, self._flatten(value, depth + 1)) for key, value in item.items()]
-            mapping = collections.OrderedDict if isinstance(item, collections.OrderedDict) else dict
-            return lambda results: mapping((key, build(results)) for key, build in entries)
-        parts = [self._flatten(part, depth + 1) for part in item]
-        sequence = getattr(item, "_make", list if isinstance(item, list) else tuple)
-        return lambda results: sequence([build(results) for build in parts])
+    def _add(self, item: Any) -> Builder:
+        name = name_of(item, self._graph, "fetch")
+        if ":" not in name:
+            self.targets.append(name)
+            return _nothing
+        self.tensors.append(name)
+        return itemgetter(len(self.tensors) - 1)
 
 
 def _nothing(results: Sequence[Any]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.graph.graph import Graph
+from zrt.graph.increments import increment_of, version_of
 from zrt.proto.graph_pb2 import GraphDef
 
 
@@ -56,14 +57,14 @@ class GraphSource:
         if graph is None:
             return False
         return bool(
-            self._version != (graph._version if isinstance(graph, Graph) else graph.version)
+            self._version != (version_of(graph) if isinstance(graph, Graph) else graph.version)
         )
 
     def read(self) -> tuple[Addition, int]:
         """The nodes that are not yet sent, and the version to pass to `mark_sent`."""
         given = self._given
         if isinstance(given, Graph):
-            increment = given._export(self._version)
+            increment = increment_of(given, self._version)
             return Addition(*increment[:3]), increment.version
         version = 0 if self.graph is None else given.version
         graph_def = given.as_graph_def() if hasattr(given, "as_graph_def") else given

@@ -14,11 +14,19 @@ from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 from zrt.graph import nesting, nodes, static
-from zrt.graph.graph import default_graph
-from zrt.graph.scope import BuildScope
-from zrt.graph.state import cited, current, on_behalf, setting
+from zrt.graph.array_methods import is_weak
+from zrt.graph.graph import (
+    BuildScope,
+    Operation,
+    Symbolic,
+    Tensor,
+    current,
+    default_graph,
+    setting,
+    user_call,
+)
+from zrt.graph.origins import cited
 from zrt.graph.static import Dims
-from zrt.graph.tensor import Operation, Symbolic, Tensor, is_weak
 
 
 class _Kind(NamedTuple):
@@ -48,13 +56,13 @@ class _Kind(NamedTuple):
         return _Kind(dtype, static.either(self.dims, other.dims), self.weak and other.weak)
 
 
-def _inside(frame: BuildScope) -> contextlib.AbstractContextManager[None]:
-    return setting(graph=frame.graph, frame=frame, controls=())
+def _inside(scope: BuildScope) -> contextlib.AbstractContextManager[None]:
+    return setting(graph=scope.graph, scope=scope, controls=())
 
 
-def _outer_frame(*values: Any) -> BuildScope:
+def _outer_scope(*values: Any) -> BuildScope:
     with setting(graph=nodes.graph_of(*values) or default_graph()):
-        return nodes.current_frame()
+        return nodes.current_scope()
 
 
 def _predicate(value: Any) -> Tensor:
@@ -70,15 +78,15 @@ def _predicate(value: Any) -> Tensor:
     return tensor.reshape(())  # type: ignore[no-any-return]
 
 
-def _results(frame: BuildScope, values: Sequence[Any], kinds: Sequence[_Kind]) -> list[Tensor]:
-    with _inside(frame):
+def _results(scope: BuildScope, values: Sequence[Any], kinds: Sequence[_Kind]) -> list[Tensor]:
+    with _inside(scope):
         return [
-            frame.reach(nodes.as_tensor(v, k.dtype)) for v, k in zip(values, kinds, strict=True)
+            scope.capture(nodes.as_tensor(v, k.dtype)) for v, k in zip(values, kinds, strict=True)
         ]
 
 
-def _shared_captures(frames: Sequence[BuildScope]) -> list[Tensor]:
-    return list({tensor: None for frame in frames for tensor in frame.captures})
+def _shared_captures(scopes: Sequence[BuildScope]) -> list[Tensor]:
+    return list({tensor: None for scope in scopes for tensor in scope.captures})
 
 
 def _add(
@@ -86,14 +94,14 @@ def _add(
     inputs: Sequence[Tensor],
     attrs: dict[str, Any],
     name: str,
-    frames: Sequence[BuildScope],
+    scopes: Sequence[BuildScope],
     kinds: Sequence[_Kind],
 ) -> Operation:
     check_name(name)
     attrs["output_shapes"] = tuple(Shape.of(kind.dims) for kind in kinds)
-    controls = [*current.controls, *(control for frame in frames for control in frame.waits_for)]
-    has_effect = any(frame.effects for frame in frames)
-    operation = nodes.current_frame().add(op, inputs, attrs, name, controls, has_effect)
+    controls = [*current.controls, *(control for scope in scopes for control in scope.waits_for)]
+    has_effect = any(scope.effects for scope in scopes)
+    operation = nodes.current_scope().add(op, inputs, attrs, name, controls, has_effect)
     for tensor, kind in zip(operation.outputs, kinds, strict=True):
         tensor._dims, tensor._weak = kind.dims, kind.weak
     return operation
@@ -115,36 +123,37 @@ def cond(
 
     Where the functions return operations or None, the result has the operation that runs the cond.
     """
-    outer, whose = _outer_frame(pred), "The branches' results"
-    frames, returned = [BuildScope(outer.graph, outer), BuildScope(outer.graph, outer)], []
-    for frame, function in zip(frames, (true_fn, false_fn), strict=True):
+    outer, whose = _outer_scope(pred), "The branches' results"
+    scopes, returned = [BuildScope(outer.graph, outer), BuildScope(outer.graph, outer)], []
+    for scope, function in zip(scopes, (true_fn, false_fn), strict=True):
         if not callable(function):
             raise InvalidArgumentError(cited("The branches must be functions: write `lambda: x`."))
-        with _inside(frame):
+        with _inside(scope):
             returned.append(function())
 
     def build() -> Any:
-        leaves = [nesting.flatten(returned[0], value, whose) for value in returned]
+        first, rebuild = nesting.flatten(returned[0])
+        leaves = [first, nesting.leaves_like(returned[0], returned[1], whose)]
         pairs = list(zip(*leaves, strict=True))
         has_value = [_have_value(*pair) for pair in pairs]
         values = [pair for pair, kept in zip(pairs, has_value, strict=True) if kept]
         kinds = [_Kind.of(yes).joined(_Kind.of(no), whose) for yes, no in values]
         results = []
-        for side, frame in enumerate(frames):
-            results.append(_results(frame, [pair[side] for pair in values], kinds))
+        for side, scope in enumerate(scopes):
+            results.append(_results(scope, [pair[side] for pair in values], kinds))
             for leaf, kept in zip(leaves[side], has_value, strict=True):
                 if not kept and isinstance(leaf, Operation | Tensor):
-                    frame.depend_on(leaf if isinstance(leaf, Operation) else leaf.op)
-        captures = _shared_captures(frames)
+                    scope.depend_on(leaf if isinstance(leaf, Operation) else leaf.op)
+        captures = _shared_captures(scopes)
         attrs: dict[str, Any] = {"Tout": tuple(kind.dtype for kind in kinds)}
-        for branch, frame, tensors in zip(("then", "else"), frames, results, strict=True):
-            body = frame.finish([frame.reach(tensor) for tensor in captures], tensors)
+        for branch, scope, tensors in zip(("then", "else"), scopes, results, strict=True):
+            body = scope.finish([scope.capture(tensor) for tensor in captures], tensors)
             attrs[f"{branch}_branch"] = outer.graph._define(f"cond_{branch}", body)
-        operation = _add("If", [_predicate(pred), *captures], attrs, name or "cond", frames, kinds)
+        operation = _add("If", [_predicate(pred), *captures], attrs, name or "cond", scopes, kinds)
         outputs = iter(operation.outputs)
-        return nesting.rebuild(returned[0], (next(outputs) if k else operation for k in has_value))
+        return rebuild([next(outputs) if kept else operation for kept in has_value])
 
-    return on_behalf("zrt.cond", outer.graph, build)
+    return user_call("zrt.cond", outer.graph, build)
 
 
 def while_loop(
@@ -174,45 +183,45 @@ def while_loop(
         return last[0] if len(last) == 1 else last
 
     whose = "The loop variables and the body's results"
-    first = nesting.flatten(loop_vars, loop_vars, whose)
-    outer = _outer_frame(first)
+    first, rebuild = nesting.flatten(loop_vars)
+    outer = _outer_scope(first)
 
     def step(work: Callable[[], Any]) -> Any:
-        return on_behalf("zrt.while_loop", outer.graph, work)
+        return user_call("zrt.while_loop", outer.graph, work)
 
     def trace(function: Callable[..., Any]) -> tuple[BuildScope, list[Tensor], Any]:
-        frame = BuildScope(outer.graph, outer)
-        args = [frame.argument(*kind) for kind in kinds]
-        with _inside(frame):
-            return frame, args, function(*nesting.rebuild(loop_vars, iter(args)))
+        scope = BuildScope(outer.graph, outer)
+        args = [scope.argument(*kind) for kind in kinds]
+        with _inside(scope):
+            return scope, args, function(*rebuild(args))
 
     def settled() -> list[_Kind]:
         return [k.joined(_Kind.of(v), whose) for k, v in zip(kinds, following, strict=True)]
 
     kinds, before = step(lambda: [_Kind.of(value) for value in first]), None
     while kinds != before:
-        body_frame, body_args, returned = trace(body)
-        following = nesting.flatten(loop_vars, _as_state(returned, loop_vars), whose)
+        body_scope, body_args, returned = trace(body)
+        following = nesting.leaves_like(loop_vars, _as_state(returned, loop_vars), whose)
         before, kinds = kinds, step(settled)
-    test_frame, test_args, verdict = trace(cond)
+    test_scope, test_args, verdict = trace(cond)
 
     def build() -> list[Tensor]:
-        with _inside(test_frame):
-            test = test_frame.reach(_predicate(verdict))
-        results = _results(body_frame, following, kinds)
-        frames = [test_frame, body_frame]
-        captures = _shared_captures(frames)
-        in_test, in_body = ([frame.reach(tensor) for tensor in captures] for frame in frames)
+        with _inside(test_scope):
+            test = test_scope.capture(_predicate(verdict))
+        results = _results(body_scope, following, kinds)
+        scopes = [test_scope, body_scope]
+        captures = _shared_captures(scopes)
+        in_test, in_body = ([scope.capture(tensor) for tensor in captures] for scope in scopes)
         define = outer.graph._define
         attrs = {
-            "cond": define("while_cond", test_frame.finish(test_args + in_test, [test])),
-            "body": define("while_body", body_frame.finish(body_args + in_body, results + in_body)),
+            "cond": define("while_cond", test_scope.finish(test_args + in_test, [test])),
+            "body": define("while_body", body_scope.finish(body_args + in_body, results + in_body)),
         }
         inputs = [nodes.as_tensor(v, k.dtype) for v, k in zip(first, kinds, strict=True)]
         all_kinds = [*kinds, *map(_Kind.of, captures)]
-        return _add("While", inputs + captures, attrs, name or "while", frames, all_kinds).outputs
+        return _add("While", inputs + captures, attrs, name or "while", scopes, all_kinds).outputs
 
-    last = nesting.rebuild(loop_vars, iter(step(build)))
+    last = rebuild(step(build))
     return last[0] if len(last) == 1 else last
 
 

@@ -1,41 +1,259 @@
-"""The graph that users build, and what a session takes from it."""
+"""A graph under construction, with its operations, tensors and scopes.
+
+These classes all refer to each other, so they share a module.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from zrt.analysis.graphdef.exporting import export_functions, export_nodes
-from zrt.analysis.graphdef.importing import GRAPH_DEF_VERSION, ORIGIN_ATTR, import_graph
+from zrt.analysis.graphdef.importing import GRAPH_DEF_VERSION
 from zrt.analysis.graphdef.validate import is_supported
-from zrt.formats.files import PathLike
-from zrt.formats.graph_file import read_graph
 from zrt.framework import dtypes
-from zrt.framework.devices import parse_device
-from zrt.framework.dtypes import Array
+from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, suggest
-from zrt.framework.graph import Body, FunctionRef, Namer, Node, by_name, reachable_functions
+from zrt.framework.graph import (
+    Attrs,
+    Body,
+    FunctionRef,
+    Namer,
+    Node,
+    Output,
+    by_name,
+    reachable_functions,
+)
 from zrt.graph import static
+from zrt.graph.array_methods import ArrayMethods
+from zrt.graph.origins import cited, citing, in_user_call, origin
 from zrt.graph.pickling import Pickles
-from zrt.graph.scope import BuildScope
-from zrt.graph.state import cited, current, on_behalf, setting
-from zrt.graph.tensor import Operation, Symbolic, Tensor
+from zrt.graph.static import Dims
+from zrt.kernels import OPS
 from zrt.proto.graph_pb2 import GraphDef
 
-if TYPE_CHECKING:
-    from zrt.graph.variables import Variable
+Result = TypeVar("Result")
 
-LARGE_CONSTANT_BYTES = 64 * 1024
+# As a `shared_name`: the node's own name, which is not known until the node is added.
+OWN_NAME = object()
 
 
-class Increment(NamedTuple):
-    """What a graph has gained since some version."""
+class _ThreadState(threading.local):
+    """What a thread's `with` blocks have set."""
 
-    graph_def: GraphDef
-    constants: dict[str, Array]  # the large ones, by node name; their protos have no `value`
-    functions: dict[str, bytes]  # by token
-    version: int
+    graph: Graph | None = None
+    scope: BuildScope | None = None  # the branch or loop body being built
+    device: str = ""
+    controls: tuple[Operation, ...] = ()
+
+
+current = _ThreadState()
+
+
+@contextlib.contextmanager
+def setting(**values: Any) -> Iterator[None]:
+    before = {key: getattr(current, key) for key in values}
+    vars(current).update(values)
+    try:
+        yield
+    finally:
+        vars(current).update(before)
+
+
+def user_call(what: str, graph: Graph | None, build: Callable[[], Result]) -> Result:
+    """Run `build` for the user's call of `what`: in `graph`, with errors that cite the call."""
+    if in_user_call():
+        return build()
+    before = current.graph
+    current.graph = graph or before
+    try:
+        return citing(what, build)
+    finally:
+        current.graph = before
+
+
+class Operation:
+    """A node of a graph."""
+
+    __slots__ = ("_node", "_scope", "outputs")
+
+    def __init__(self, scope: BuildScope, node: Node) -> None:
+        self._scope = scope
+        self._node = node
+        self.outputs = [Tensor(self, port, dtype) for port, dtype in enumerate(node.types)]
+
+    @property
+    def graph(self) -> Graph:
+        return self._scope.graph
+
+    @property
+    def name(self) -> str:
+        """A node inside a cond or while_loop is marked, so that it names nothing outside."""
+        return self._node.name if self._scope.parent is None else f"<inner>/{self._node.name}"
+
+    @property
+    def type(self) -> str:
+        return self._node.op
+
+    @property
+    def device(self) -> str:
+        return self._node.device
+
+    def __repr__(self) -> str:
+        return f"<zrt operation '{self.name}' type={self.type}>"
+
+
+class Symbolic(ArrayMethods["Tensor"]):
+    """A tensor or a variable."""
+
+    __slots__ = ()
+
+    @property
+    def graph(self) -> Graph:
+        raise NotImplementedError
+
+    def _as_tensor(self) -> Tensor:
+        raise NotImplementedError
+
+    def _build(self, what: str, build: Callable[[], Any]) -> Any:
+        return user_call(what, self.graph, build)
+
+
+class Tensor(Symbolic):
+    """One output of an operation. It has a value only while a session runs the graph."""
+
+    __slots__ = ("_output", "op")
+
+    def __init__(self, op: Operation, port: int, dtype: DType) -> None:
+        self.op = op
+        self.dtype = dtype
+        self._output = Output(op._node.name, port)
+        self._dims = () if dtype is dtypes.OBJECT else None
+        self._weak = False
+
+    @property
+    def graph(self) -> Graph:
+        return self.op._scope.graph
+
+    @property
+    def name(self) -> str:
+        return f"{self.op.name}:{self._output.port}"
+
+    @property
+    def device(self) -> str:
+        return self.op.device
+
+    def set_shape(self, shape: Any) -> None:
+        """Promise a shape, for the functions that need to know it. No run checks it."""
+        self._dims = user_call(
+            "set_shape", None, lambda: static.merge(self._dims, static.parse(shape))
+        )
+
+    def _as_tensor(self) -> Tensor:
+        return self
+
+
+class BuildScope:
+    """Where nodes are added: the top level of a graph, a branch, or a loop's body."""
+
+    def __init__(self, graph: Graph, parent: BuildScope | None = None) -> None:
+        self.graph = graph
+        self.parent = parent
+        self.lock = threading.RLock()
+        self.operations: dict[str, Operation] = {}
+        self.nodes: list[Node] = []
+        self.captures: dict[Tensor, Tensor] = {}  # the parent's tensor -> the argument for it
+        self.waits_for: list[Operation] = []  # outer operations that a node here must follow
+        self.effects: list[str] = []
+        self._last_use: dict[Tensor, str] = {}  # by resource handle
+        self._namer = Namer(self.operations)
+
+    def add(
+        self,
+        op: str,
+        inputs: Sequence[Tensor],
+        attrs: Attrs,
+        name: str | None = None,
+        controls: Iterable[Operation] = (),
+        has_effect: bool = False,
+    ) -> Operation:
+        definition = OPS[op]
+        inputs = [tensor if tensor.op._scope is self else self.capture(tensor) for tensor in inputs]
+        given = [tensor.dtype for tensor in inputs]
+        attrs = definition.complete(attrs, given)
+        definition.check_inputs(attrs, given)
+        types = definition.output_types(attrs)
+        after = [control._node.name for control in controls if self._is_local(control)]
+        handles = [t for t in inputs if t.dtype == dtypes.RESOURCE] if self.parent else ()
+        # In a branch or a body, the uses of one variable or queue keep the program's order.
+        after += [self._last_use[handle] for handle in handles if handle in self._last_use]
+        sources = tuple([tensor._output for tensor in inputs])
+        with self.lock:
+            name = self._namer.fresh(name or op)
+            if attrs.get("shared_name") is OWN_NAME:
+                attrs["shared_name"] = name
+            waits = tuple(dict.fromkeys(after))
+            operation = self.adopt(
+                Node(name, op, sources, waits, attrs, types, current.device, origin())
+            )
+        for handle in handles:
+            self._last_use[handle] = name
+        if self.parent and (has_effect or (definition.stateful and op != "ReadVariableOp")):
+            self.effects.append(name)
+        return operation
+
+    def adopt(self, node: Node) -> Operation:
+        operation = self.operations[node.name] = Operation(self, node)
+        self.nodes.append(node)
+        return operation
+
+    def argument(self, dtype: DType, dims: Dims, weak: bool) -> Tensor:
+        node = Node(self._namer.fresh("arg"), "_Arg", attrs={"T": dtype}, types=(dtype,))
+        [tensor] = self.adopt(node).outputs
+        tensor._dims, tensor._weak = dims, weak
+        return tensor
+
+    def capture(self, tensor: Tensor) -> Tensor:
+        """A tensor of this scope as it is, or the argument that passes in an outer one."""
+        if tensor.op._scope is self:
+            return tensor
+        if self.parent is None:
+            raise self._out_of_scope(tensor.op)
+        outer = self.parent.capture(tensor)
+        if outer not in self.captures:
+            self.captures[outer] = self.argument(outer.dtype, outer._dims, outer._weak)
+        return self.captures[outer]
+
+    def depend_on(self, operation: Operation) -> None:
+        """Make `operation` run whenever this scope does."""
+        if self._is_local(operation):
+            self.effects.append(operation._node.name)
+
+    def finish(self, args: Iterable[Tensor], results: Iterable[Tensor]) -> Body:
+        return Body(
+            {node.name: node for node in self.nodes},
+            tuple(arg._output.node for arg in args),
+            tuple(result._output for result in results),
+            tuple(dict.fromkeys(self.effects)),
+        )
+
+    def _is_local(self, control: Operation) -> bool:
+        """Whether `control` is in this scope. If not, the whole scope is made to wait for it."""
+        if control._scope is self:
+            return True
+        if self.parent is None:
+            raise self._out_of_scope(control)
+        self.waits_for.append(control)
+        return False
+
+    def _out_of_scope(self, operation: Operation) -> InvalidArgumentError:
+        if operation.graph is self.graph:
+            why = "was made inside a cond or while_loop. Return it from there to use it outside."
+        else:
+            why = "belongs to another graph. Build both within one `with graph.as_default():`."
+        return InvalidArgumentError(cited(f"{operation._node.describe()} {why}"))
 
 
 class Graph:
@@ -48,7 +266,7 @@ class Graph:
         self._functions: dict[str, Body] = {}
         self._function_namer = Namer()
         self._pickles = Pickles()
-        self._variables: dict[str, Variable] = {}  # by the name of the handle's node
+        self._variables: dict[str, Symbolic] = {}  # by the name of the handle's node
         self._large_operands: dict[tuple[Any, ...], Tensor] = {}
 
     @contextlib.contextmanager
@@ -86,42 +304,6 @@ class Graph:
             return Tensor(operation, int(port), dtypes.INVALID)  # its outputs cannot be counted
         raise NotFoundError(f"There is no '{name}': '{node}' has {len(operation.outputs)} outputs.")
 
-    @property
-    def _version(self) -> int:
-        return len(self._top.nodes)
-
-    def _export(self, since: int) -> Increment:
-        with self._top.lock:
-            added = self._top.nodes[since:]
-        loaded = self._loaded.node[since:]
-        built = added[len(loaded) :]
-        constants = {node.name: node.attrs["value"] for node in added if _is_large_constant(node)}
-
-        graph_def = GraphDef(versions=self._loaded.versions)
-        if loaded:
-            graph_def.library.CopyFrom(self._loaded.library)
-        for node_def in loaded:
-            if node_def.name in constants:
-                kept = {key: value for key, value in node_def.attr.items() if key != "value"}
-                graph_def.node.add(
-                    name=node_def.name,
-                    op=node_def.op,
-                    input=node_def.input,
-                    device=node_def.device,
-                    attr=kept,
-                )
-            else:
-                graph_def.node.append(node_def)
-        export_nodes(map(_for_session, built), graph_def)
-
-        functions = self._functions_of(built)
-        for name, body in functions.items():
-            nodes = by_name(map(_for_session, body.nodes.values()))
-            export_functions({name: Body(nodes, body.args, body.results, body.targets)}, graph_def)
-        inner = [node for body in functions.values() for node in body.nodes.values()]
-        tokens = [node.attrs["token"] for node in built + inner if node.op == "PyFunc"]
-        return Increment(graph_def, constants, self._pickles.needed_by(tokens), since + len(added))
-
     def _define(self, stem: str, body: Body) -> FunctionRef:
         with self._top.lock:
             name = self._function_namer.fresh(stem)
@@ -132,64 +314,8 @@ class Graph:
         return reachable_functions(Body(by_name(nodes)), self._functions) if self._functions else {}
 
 
-def _is_large_constant(node: Node) -> bool:
-    if node.op != "Const" or "value" not in node.attrs:
-        return False
-    value: Array = node.attrs["value"]
-    # A file's constant of one repeated value is a broadcast view, and smaller as a proto.
-    return value.nbytes >= LARGE_CONSTANT_BYTES and value.flags.c_contiguous
-
-
-def _for_session(node: Node) -> Node:
-    attrs = {**node.attrs, ORIGIN_ATTR: node.origin}
-    if _is_large_constant(node):
-        del attrs["value"]
-    return node._replace(attrs=attrs)
-
-
 _GLOBAL_GRAPH = Graph()
 
 
 def default_graph() -> Graph:
     return current.graph or _GLOBAL_GRAPH
-
-
-def load_graph(path: PathLike) -> Graph:
-    """The graph in a binary or text GraphDef or MetaGraphDef file."""
-    graph = Graph()
-    graph._loaded = read_graph(path)
-    graph._function_namer = Namer({f.signature.name for f in graph._loaded.library.function})
-    for node in import_graph(graph._loaded).main.nodes.values():
-        for tensor in graph._top.adopt(node).outputs:
-            tensor._dims = static.declared(node)
-    return graph
-
-
-def device(device_name: str | None) -> contextlib.AbstractContextManager[None]:
-    """Place this thread's new nodes. An inner block overrides the fields that it names."""
-
-    def merged() -> str:
-        if not isinstance(device_name, str):
-            raise InvalidArgumentError(f"{device_name!r} is not a device name, such as '/task:1'.")
-        return str(parse_device(device_name).over(parse_device(current.device)))
-
-    return setting(device="" if device_name is None else on_behalf("zrt.device", None, merged))
-
-
-def control_dependencies(
-    control_inputs: Iterable[Any] | None,
-) -> contextlib.AbstractContextManager[None]:
-    """Make this thread's new nodes run after these operations or tensors. None clears the list."""
-    if control_inputs is None:
-        return setting(controls=())
-    if isinstance(control_inputs, Operation | Symbolic):
-        raise InvalidArgumentError(cited("control_dependencies takes a list: write [op]."))
-    return setting(controls=(*current.controls, *map(as_operation, control_inputs)))
-
-
-def as_operation(element: Any) -> Operation:
-    if isinstance(element, Operation):
-        return element
-    if isinstance(element, Symbolic):
-        return element._as_tensor().op
-    raise InvalidArgumentError(cited(f"{element!r} is not an operation or a tensor."))

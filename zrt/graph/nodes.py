@@ -13,20 +13,19 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Attrs
 from zrt.graph import static
-from zrt.graph.graph import LARGE_CONSTANT_BYTES, Graph, default_graph
+from zrt.graph.array_methods import is_weak
+from zrt.graph.graph import BuildScope, Graph, Operation, Symbolic, Tensor, current, default_graph
+from zrt.graph.increments import LARGE_CONSTANT_BYTES
 from zrt.graph.pickling import same_bytes
-from zrt.graph.scope import BuildScope
-from zrt.graph.state import current
 from zrt.graph.static import Dims
-from zrt.graph.tensor import Operation, Symbolic, Tensor, is_weak
 
 _KINDS_BY_WIDTH = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2, "c": 3}  # "V" is bfloat16's
 _TENSORFLOW_DEFAULTS = {"i": dtypes.INT32, "f": dtypes.FLOAT32}
 
 
-def current_frame() -> BuildScope:
-    graph, frame = default_graph(), current.frame
-    return frame if frame is not None and frame.graph is graph else graph._top
+def current_scope() -> BuildScope:
+    graph, scope = default_graph(), current.scope
+    return scope if scope is not None and scope.graph is graph else graph._top
 
 
 def graph_of(*values: Any) -> Graph | None:
@@ -42,7 +41,7 @@ def graph_of(*values: Any) -> Graph | None:
 def add_node(op: str, inputs: Sequence[Tensor], attrs: Attrs, name: str | None = None) -> Operation:
     if name is not None:
         check_name(name)
-    return current_frame().add(op, inputs, attrs, name, current.controls)
+    return current_scope().add(op, inputs, attrs, name, current.controls)
 
 
 def build(op: str, *inputs: Any, dims: Dims = None, **attrs: Any) -> Tensor:
@@ -60,6 +59,11 @@ def each(op: str, *inputs: Any, **attrs: Any) -> Tensor:
 
 def as_array(value: Any, dtype: DType | None = None) -> Array:
     """A read-only copy, with strings as `bytes`."""
+    if dtype == dtypes.OBJECT:
+        raise InvalidArgumentError(
+            f"A zrt.Object tensor is needed, not this {type(value).__name__}, and no constant can "
+            "hold one. Feed the value to zrt.placeholder(zrt.Object), or return it from a py_func."
+        )
     array = np.array(value, dtype, order="C")
     if array.dtype.kind in "SUTO":
         array = np.array(value, object, order="C")  # fixed-width strings drop trailing NULs
@@ -79,8 +83,8 @@ def _as_bytes(item: Any) -> bytes:
 def add_constant(array: Array, name: str | None = None) -> Tensor:
     """A node for what `as_array` gave. It waits for no control dependency."""
     # Only a top-level constant can travel through shared memory.
-    frame = default_graph()._top if array.nbytes >= LARGE_CONSTANT_BYTES else current_frame()
-    [tensor] = frame.add("Const", (), {"value": array, "dtype": array.dtype}, name).outputs
+    scope = default_graph()._top if array.nbytes >= LARGE_CONSTANT_BYTES else current_scope()
+    [tensor] = scope.add("Const", (), {"value": array, "dtype": array.dtype}, name).outputs
     tensor._dims = array.shape
     return tensor
 
@@ -120,7 +124,7 @@ def is_python_data(value: Any) -> bool:
 
 def strict_array(value: Any, dtype: DType | None) -> Array:
     """`as_array` by TensorFlow's rules: 32 bits for Python numbers, and no cast to a lower kind."""
-    array = as_array(value)
+    array = as_array(value, dtype if dtype == dtypes.OBJECT else None)
     if dtype is None:
         dtype = array.dtype
         narrow = _TENSORFLOW_DEFAULTS.get(dtype.kind, dtype) if is_python_data(value) else dtype
@@ -168,6 +172,8 @@ def check_convertible(source: DType, target: DType) -> None:
 
 def _mismatch(have: DType, want: DType) -> InvalidArgumentError:
     advice = "" if have.hasobject or want.hasobject else " Convert it with astype."
+    if dtypes.OBJECT in (have, want):
+        advice = " Convert it in a py_func."
     return InvalidArgumentError(
         f"A value of type {dtypes.name_of(have)} was given where {dtypes.name_of(want)} is needed."
         + advice

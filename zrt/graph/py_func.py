@@ -9,9 +9,8 @@ from typing import Any
 from zrt.framework import dtypes
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import nodes
-from zrt.graph.graph import default_graph
+from zrt.graph.graph import default_graph, user_call
 from zrt.graph.pickling import name_of
-from zrt.graph.state import on_behalf
 
 
 def py_func(
@@ -37,4 +36,4 @@ def py_func(
             return operation
         return list(operation.outputs) if is_list else operation.outputs[0]
 
-    return on_behalf("zrt.py_func", nodes.graph_of(inp), build)
+    return user_call("zrt.py_func", nodes.graph_of(inp), build)

@@ -6,13 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from zrt.framework.dtypes import INT32, as_dtype
+from zrt.framework.dtypes import INT32, OBJECT, as_dtype
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 from zrt.graph import nodes, static
-from zrt.graph.state import on_behalf, setting
+from zrt.graph.graph import Operation, Symbolic, Tensor, setting, user_call
+from zrt.graph.origins import cited
 from zrt.graph.static import Dims
-from zrt.graph.tensor import Operation, Symbolic, Tensor
 
 
 class FIFOQueue:
@@ -30,17 +30,19 @@ class FIFOQueue:
         def build() -> Tensor:
             listed = dtypes if isinstance(dtypes, list | tuple) else [dtypes]
             self.dtypes = [as_dtype(dtype) for dtype in listed]
-            self._dims = _component_dims(shapes, len(listed))
+            self._dims = list(
+                map(static.for_dtype, self.dtypes, _component_dims(shapes, len(listed)))
+            )
             attrs = {
                 "component_types": tuple(self.dtypes),
                 "shapes": () if shapes is None else tuple(map(Shape.of, self._dims)),
                 "capacity": operator.index(capacity),
                 "shared_name": shared_name or "",
             }
-            with setting(frame=None, controls=()):
+            with setting(scope=None, controls=()):
                 return nodes.add_node("FIFOQueueV2", (), attrs, name).outputs[0]
 
-        self.queue_ref = on_behalf("zrt.FIFOQueue", None, build)
+        self.queue_ref = user_call("zrt.FIFOQueue", None, build)
 
     def enqueue(self, vals: Any, name: str | None = None) -> Operation:
         """An operation that adds one element, and waits while the queue is full."""
@@ -72,6 +74,10 @@ class FIFOQueue:
         return size
 
     def _batched(self, count: int | None) -> list[Dims]:
+        if OBJECT in self.dtypes:
+            raise InvalidArgumentError(
+                cited("Objects cannot be stacked into a batch. Use enqueue and dequeue.")
+            )
         return [None if dims is None else (count, *dims) for dims in self._dims]
 
     def _add(self, op: str, inputs: Sequence[Tensor], name: str | None, **attrs: Any) -> Operation:
@@ -91,7 +97,7 @@ class FIFOQueue:
                 static.merge(dims, tensor._dims)
             return self._add(op, tensors, name)
 
-        return on_behalf("Enqueueing", self.queue_ref.graph, build)
+        return user_call("Enqueueing", self.queue_ref.graph, build)
 
     def _dequeue(self, op: str, count: list[Any], name: str | None, shapes: Sequence[Dims]) -> Any:
         def build() -> Any:
@@ -101,7 +107,7 @@ class FIFOQueue:
                 tensor._dims = dims
             return tensors[0] if len(tensors) == 1 else list(tensors)
 
-        return on_behalf("Dequeueing", self.queue_ref.graph, build)
+        return user_call("Dequeueing", self.queue_ref.graph, build)
 
 
 def _component_dims(shapes: Any, count: int) -> list[Dims]:

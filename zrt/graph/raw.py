@@ -15,8 +15,7 @@ from zrt.framework.errors import InvalidArgumentError, suggest
 from zrt.framework.ops import ArgDef, OpDef, group
 from zrt.framework.shapes import Shape
 from zrt.graph import nodes, static
-from zrt.graph.state import on_behalf
-from zrt.graph.tensor import Symbolic, Tensor
+from zrt.graph.graph import Symbolic, Tensor, user_call
 from zrt.graph.variables import Variable
 from zrt.kernels.registry import OPS, RUNTIME_KEYWORDS
 
@@ -71,6 +70,11 @@ _RENAMED = {
     "Squeeze": {"axis": "squeeze_dims"},
     "Where": {"condition": "input"},
 }
+# The ops that pass a value on without looking at it.
+_OBJECT_OPS = frozenset({
+    "Identity", "IdentityN", "Snapshot", "StopGradient", "PlaceholderWithDefault", "Delay",
+    "Switch", "Merge", "Enter", "Exit", "NextIteration", "QueueEnqueue", "QueueEnqueueV2",
+})  # fmt: skip
 
 
 def converter_for(annotation: str) -> Callable[[Any], Any]:
@@ -157,6 +161,10 @@ def _call(op: OpDef, name: str | None, arguments: dict[str, Any]) -> Any:
             arguments["value"] = nodes.strict_array(arguments.get("value"), dtype)
         attrs = convert_attrs(op, arguments)
         inputs = _inputs(values, attrs)
+        if op.name not in _OBJECT_OPS and any(t.dtype == dtypes.OBJECT for t in inputs):
+            raise InvalidArgumentError(
+                "It cannot take a zrt.Object, which is not an array. Work on it in a py_func."
+            )
         required = set(op.keywords) - RUNTIME_KEYWORDS - op.defaults.keys()
         if absent := required - attrs.keys():
             raise InvalidArgumentError(f"Attr '{min(absent)}' is missing.")
@@ -170,7 +178,7 @@ def _call(op: OpDef, name: str | None, arguments: dict[str, Any]) -> Any:
             return outputs[0] if outputs else operation
         return namedtuple(op.name, [arg.name for arg in op.outputs], rename=True)(*outputs)
 
-    return on_behalf(f"raw_ops.{op.name}", nodes.graph_of(*arguments.values()), build)
+    return user_call(f"raw_ops.{op.name}", nodes.graph_of(*arguments.values()), build)
 
 
 def _listed(arg: ArgDef, value: Any) -> list[Any]:

@@ -10,23 +10,23 @@ from zrt.analysis.graphdef.validate import check_name
 from zrt.framework import dtypes
 from zrt.framework.shapes import Shape
 from zrt.graph import nodes, static
-from zrt.graph.graph import as_operation
-from zrt.graph.state import current, on_behalf, setting
-from zrt.graph.tensor import Operation, Tensor
+from zrt.graph.blocks import as_operation
+from zrt.graph.graph import Operation, Tensor, current, setting, user_call
 
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
     """A tensor that each run feeds. None in `shape` is a size that may vary."""
 
     def build() -> Tensor:
-        dims = static.parse(shape)
-        attrs = {"dtype": dtypes.as_dtype(dtype), "shape": Shape.of(dims)}
-        with setting(frame=None, controls=()):
+        element_type = dtypes.as_dtype(dtype)
+        dims = static.for_dtype(element_type, static.parse(shape))
+        attrs = {"dtype": element_type, "shape": Shape.of(dims)}
+        with setting(scope=None, controls=()):
             [tensor] = nodes.add_node("Placeholder", (), attrs, name).outputs
         tensor._dims = dims
         return tensor
 
-    return on_behalf("zrt.placeholder", None, build)
+    return user_call("zrt.placeholder", None, build)
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Tensor:
@@ -51,7 +51,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
             check_name(name)
         return nodes.add_constant(array, name)
 
-    return on_behalf("zrt.constant", None, build)
+    return user_call("zrt.constant", None, build)
 
 
 def group(*inputs: Any, name: str | None = None) -> Operation:
@@ -66,4 +66,4 @@ def group(*inputs: Any, name: str | None = None) -> Operation:
         with setting(controls=(*current.controls, *members)):
             return nodes.add_node("NoOp", (), {}, name or "group_deps")
 
-    return on_behalf("zrt.group", nodes.graph_of(inputs), build)
+    return user_call("zrt.group", nodes.graph_of(inputs), build)

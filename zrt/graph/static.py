@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from zrt.framework import dtypes
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Node
 from zrt.framework.shapes import UNKNOWN_SIZE, Shape
@@ -25,6 +26,18 @@ def parse(shape: Any) -> Dims:
     if any(size < 0 for size in dims if size):
         raise InvalidArgumentError(f"Shape {dims} has a negative size.")
     return dims
+
+
+def for_dtype(dtype: dtypes.DType, dims: Dims) -> Dims:
+    """`dims`, checked for a tensor of `dtype`. An object is always a scalar."""
+    if dtype != dtypes.OBJECT:
+        return dims
+    if dims:
+        raise InvalidArgumentError(
+            f"A zrt.Object tensor holds one Python value, so it cannot have shape {dims}. "
+            "That value may be a list."
+        )
+    return ()
 
 
 def declared(node: Node) -> Dims:

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
+from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 from zrt.graph import nodes, static
-from zrt.graph.graph import Graph, default_graph
-from zrt.graph.scope import OWN_NAME
+from zrt.graph.graph import (
+    OWN_NAME,
+    Graph,
+    Operation,
+    Symbolic,
+    Tensor,
+    default_graph,
+    setting,
+    user_call,
+)
+from zrt.graph.origins import UnsupportedError, cited
 from zrt.graph.sources import constant, group
-from zrt.graph.state import UnsupportedError, cited, on_behalf, setting
-from zrt.graph.tensor import Operation, Symbolic, Tensor
 
 
 class Variable(Symbolic):
@@ -32,14 +40,18 @@ class Variable(Symbolic):
         """`trainable` is accepted for TensorFlow's sake, and has no effect."""
         wanted = None if dtype is None else dtypes.as_dtype(dtype)
         # Made inside a cond or a loop, it still belongs to the whole graph.
-        with setting(frame=None, controls=()):
+        with setting(scope=None, controls=()):
             value = initial_value() if callable(initial_value) else initial_value
-            on_behalf("zrt.Variable", nodes.graph_of(value), lambda: self._add(value, wanted, name))
+            user_call("zrt.Variable", nodes.graph_of(value), lambda: self._add(value, wanted, name))
 
     def _add(self, value: Any, dtype: DType | None, name: str | None) -> None:
         first = (
             nodes.strict_tensor(value, dtype) if nodes.graph_of(value) else constant(value, dtype)
         )
+        if first.dtype == dtypes.OBJECT:
+            raise InvalidArgumentError(
+                "A variable cannot hold a zrt.Object. Keep it in a py_func's callable or a queue."
+            )
         self.initial_value = first
         self.dtype, self._dims, self._weak = first.dtype, first._dims, False
         attrs = {"dtype": self.dtype, "shape": Shape.of(self._dims), "shared_name": OWN_NAME}
@@ -83,7 +95,7 @@ class Variable(Symbolic):
             with setting(controls=(self._write(op, tensor, op),)):
                 return self._read(name)
 
-        return on_behalf(f"Updating variable '{self.handle.op.name}'", self.graph, build)
+        return user_call(f"Updating variable '{self.handle.op.name}'", self.graph, build)
 
     def _write(self, op: str, value: Tensor, role: str, name: str | None = None) -> Operation:
         with setting(device=self.device):
@@ -106,9 +118,6 @@ class Variable(Symbolic):
     def _as_tensor(self) -> Tensor:
         return self._read()
 
-    def _as_graph_element(self) -> Tensor:
-        return self._fetched
-
     def _refuse_in_place(self, other: Any) -> NoReturn:
         raise UnsupportedError(
             cited("`+=` and its like would not change a variable. Use assign or assign_add.")
@@ -119,16 +128,21 @@ class Variable(Symbolic):
     __ilshift__ = __irshift__ = _refuse_in_place
 
 
+def fetched_tensor(variable: Variable) -> Tensor:
+    """What a session reads when it is asked for the variable."""
+    return variable._fetched
+
+
 def global_variables_initializer() -> Operation:
     """An operation that initialises every variable that the default graph has so far.
 
     A variable that starts from others gets their initial values, not what they held before.
     """
-    variables = dict(default_graph()._variables)
+    variables = cast(dict[str, Variable], dict(default_graph()._variables))
     outputs: dict[Operation, list[Tensor]] = {}
     starts: dict[str, Tensor] = {}
     writes = []
-    with setting(frame=None):
+    with setting(scope=None):
         for name, variable in variables.items():
             starts[name] = _with_reads_replaced(variable.initial_value, starts, outputs)
             if starts[name] is variable.initial_value:

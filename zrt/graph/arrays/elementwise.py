@@ -8,12 +8,13 @@ import numpy as np
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import BOOL, FLOAT64, DType
+from zrt.graph.array_methods import PYTHON_NUMBERS, implements
 from zrt.graph.arrays import promotion, sizes
 from zrt.graph.arrays.promotion import operand, probe, promoted
 from zrt.graph.arrays.shaping import broadcast_to
 from zrt.graph.arrays.ufuncs import apply, join, part, select
+from zrt.graph.graph import Symbolic, Tensor
 from zrt.graph.nodes import as_tensor, build, cast, each
-from zrt.graph.tensor import PYTHON_NUMBERS, Symbolic, Tensor, implements
 
 
 @implements(np.astype)

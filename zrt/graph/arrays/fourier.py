@@ -10,13 +10,14 @@ import numpy as np
 from zrt.framework.dtypes import INT32
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.elementwise import full
 from zrt.graph.arrays.joining import concatenate
 from zrt.graph.arrays.promotion import probe
 from zrt.graph.arrays.shaping import roll, swapaxes
+from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build, cast
-from zrt.graph.tensor import Tensor, implements
 
 # The power of the length by which a forward transform is scaled.
 _SCALING = {None: 0, "backward": 0, "ortho": -0.5, "forward": -1}

@@ -11,14 +11,15 @@ import numpy as np
 from zrt.framework.dtypes import BOOL, INT64
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.shaping import along, broadcast_arrays, moveaxis, ravel, reshape
 from zrt.graph.arrays.sizes import known_dims, vector
 from zrt.graph.arrays.ufuncs import select
+from zrt.graph.graph import Symbolic, Tensor
 from zrt.graph.nodes import as_tensor, build, cast, graph_of
-from zrt.graph.state import unsupported
+from zrt.graph.origins import unsupported
 from zrt.graph.static import Dims
-from zrt.graph.tensor import Symbolic, Tensor, implements
 
 _ALL = slice(None)
 _FARTHEST = 2**62  # a slice's bounds may be any Python int

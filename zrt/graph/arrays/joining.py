@@ -12,12 +12,13 @@ import numpy as np
 from zrt.framework import dtypes
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.indexing import slice_along
 from zrt.graph.arrays.promotion import promoted
 from zrt.graph.arrays.shaping import along, at_least, expand_dims, ravel
+from zrt.graph.graph import Tensor
 from zrt.graph.nodes import add_node, as_tensor, build
-from zrt.graph.tensor import Tensor, implements
 
 
 def _joinable(arrays: Iterable[Any], dtype: Any) -> list[Tensor]:

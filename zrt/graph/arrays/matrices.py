@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.promotion import probe, promoted
 from zrt.graph.arrays.shaping import broadcast_to, moveaxis, pad, squeeze
 from zrt.graph.arrays.ufuncs import select
+from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build, cast
-from zrt.graph.tensor import Tensor, implements
 
 
 def _offsets(rows: Any, columns: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from zrt.framework.dtypes import INT32, INT64
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.promotion import promoted
 from zrt.graph.arrays.shaping import (
@@ -23,10 +24,10 @@ from zrt.graph.arrays.shaping import (
 )
 from zrt.graph.arrays.sizes import known_dims, vector
 from zrt.graph.arrays.ufuncs import rule
+from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build, cast
-from zrt.graph.state import unsupported
+from zrt.graph.origins import unsupported
 from zrt.graph.static import Dims
-from zrt.graph.tensor import Tensor, implements
 
 
 def _product(op: str, *tensors: Tensor, dims: Dims, **attrs: Any) -> Tensor:

@@ -10,9 +10,10 @@ import numpy as np
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError
+from zrt.graph.array_methods import is_weak
+from zrt.graph.graph import Symbolic, Tensor
 from zrt.graph.nodes import as_tensor, cast
-from zrt.graph.state import unsupported
-from zrt.graph.tensor import Symbolic, Tensor, is_weak
+from zrt.graph.origins import unsupported
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 

@@ -12,13 +12,14 @@ import numpy as np
 from zrt.framework.dtypes import BOOL, FLOAT64, INT64
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.promotion import ordered, probe, widened
 from zrt.graph.arrays.shaping import along, expand_dims, reshape
 from zrt.graph.arrays.ufuncs import apply, select
+from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build, cast, each
-from zrt.graph.state import unsupported
-from zrt.graph.tensor import Tensor, implements
+from zrt.graph.origins import unsupported
 
 Reduction = Callable[..., Tensor]
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.sizes import known_dims, vector
 from zrt.graph.arrays.ufuncs import select
+from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build
-from zrt.graph.state import unsupported
-from zrt.graph.tensor import Tensor, implements
+from zrt.graph.origins import unsupported
 
 
 @implements(np.reshape)

@@ -11,10 +11,10 @@ import numpy as np
 from zrt.framework.dtypes import INT64
 from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
+from zrt.graph.array_methods import implements
+from zrt.graph.graph import Symbolic, Tensor, user_call
 from zrt.graph.nodes import as_tensor, build, check_convertible
-from zrt.graph.state import on_behalf
 from zrt.graph.static import Dims, Sizes
-from zrt.graph.tensor import Symbolic, Tensor, implements
 
 
 class OpenShape(Tensor):
@@ -27,10 +27,10 @@ class OpenShape(Tensor):
         return _open(item) if isinstance(key, slice) else _weakened(item)
 
     def __add__(self, other: Any) -> Tensor:
-        return on_behalf("Joining shapes", self.graph, lambda: _open(vector(self, other)))
+        return user_call("Joining shapes", self.graph, lambda: _open(vector(self, other)))
 
     def __radd__(self, other: Any) -> Tensor:
-        return on_behalf("Joining shapes", self.graph, lambda: _open(vector(other, self)))
+        return user_call("Joining shapes", self.graph, lambda: _open(vector(other, self)))
 
 
 def _open(sizes: Tensor) -> Tensor:

@@ -8,15 +8,16 @@ import numpy as np
 
 from zrt.framework.dtypes import INT32, INT64
 from zrt.framework.errors import InvalidArgumentError
+from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
 from zrt.graph.arrays.indexing import slice_along
 from zrt.graph.arrays.joining import concatenate
 from zrt.graph.arrays.promotion import ordered, promoted, widened
 from zrt.graph.arrays.shaping import along, expand_dims, flip, reshape, squeeze, swapaxes
 from zrt.graph.arrays.ufuncs import select
+from zrt.graph.graph import Tensor
 from zrt.graph.nodes import add_node, as_tensor, build, cast, each
-from zrt.graph.state import unsupported
-from zrt.graph.tensor import Tensor, implements
+from zrt.graph.origins import unsupported
 
 
 def _key(x: Tensor) -> Tensor:

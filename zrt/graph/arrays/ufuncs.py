@@ -12,10 +12,11 @@ import numpy as np
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import BOOL, FLOAT64, INT64
+from zrt.graph.array_methods import implements, is_weak
 from zrt.graph.arrays.promotion import operand, ordered, promotion_type, widened
+from zrt.graph.graph import Symbolic, Tensor
 from zrt.graph.nodes import as_tensor, cast, each
-from zrt.graph.state import unsupported
-from zrt.graph.tensor import Symbolic, Tensor, implements, is_weak
+from zrt.graph.origins import unsupported
 
 Rule = Callable[..., Any]
 

@@ -1,29 +1,24 @@
-"""Operations, and symbolic tensors that numpy code can take for arrays."""
+"""The operators and methods of a numpy array, for values that exist only in a run.
+
+Each one calls the builder that `zrt.graph.arrays` has registered for the same numpy function.
+"""
 
 from __future__ import annotations
 
-import functools
-import importlib
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
-from zrt.framework.graph import Node, Output
-from zrt.graph import static
-from zrt.graph.state import USE_PY_FUNC, UnsupportedError, cited, on_behalf, unsupported
+from zrt.graph.origins import USE_PY_FUNC, UnsupportedError, cited, unsupported
 from zrt.graph.static import Dims
 
-if TYPE_CHECKING:
-    from zrt.graph.graph import Graph
-    from zrt.graph.scope import BuildScope
-
 Builder = TypeVar("Builder", bound=Callable[..., Any])
-Method = Callable[..., "Tensor"]
+Result = TypeVar("Result")
 
 _BUILDERS: dict[Any, Callable[..., Any]] = {}
 _OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple, range, str, bytes)
@@ -40,47 +35,21 @@ def implements(*functions: Any) -> Callable[[Builder], Builder]:
     return register
 
 
-@functools.cache
-def _builders() -> Mapping[Any, Callable[..., Any]]:
-    """Loaded on first use: a program that only runs graphs from files never needs them."""
-    importlib.import_module("zrt.graph.arrays")
-    return _BUILDERS
+def supported_functions() -> list[Any]:
+    return list(_BUILDERS)
 
 
 def is_weak(value: Any) -> bool:
     """Whether `value` takes the dtype of the arrays that it meets, as a Python number does."""
-    return value._weak if isinstance(value, Symbolic) else type(value) in PYTHON_NUMBERS
+    return value._weak if isinstance(value, ArrayMethods) else type(value) in PYTHON_NUMBERS
 
 
-class Operation:
-    """A node of a graph."""
+class Method(Protocol):
+    """For the type checker: a method that gives the `Result` of the class that it is called on."""
 
-    __slots__ = ("_frame", "_node", "outputs")
+    def __call__(self, instance: Any, /, *args: Any, **options: Any) -> Any: ...
 
-    def __init__(self, frame: BuildScope, node: Node) -> None:
-        self._frame = frame
-        self._node = node
-        self.outputs = [Tensor(self, port, dtype) for port, dtype in enumerate(node.types)]
-
-    @property
-    def graph(self) -> Graph:
-        return self._frame.graph
-
-    @property
-    def name(self) -> str:
-        """A node inside a cond or while_loop is marked, so that it names nothing outside."""
-        return self._node.name if self._frame.parent is None else f"<inner>/{self._node.name}"
-
-    @property
-    def type(self) -> str:
-        return self._node.op
-
-    @property
-    def device(self) -> str:
-        return self._node.device
-
-    def __repr__(self) -> str:
-        return f"<zrt operation '{self.name}' type={self.type}>"
+    def __get__(self, instance: ArrayMethods[Result], owner: Any, /) -> Callable[..., Result]: ...
 
 
 def _method(function: Callable[..., Any]) -> Method:
@@ -88,8 +57,8 @@ def _method(function: Callable[..., Any]) -> Method:
 
 
 def _operator(ufunc: Callable[..., Any], reflected: bool = False) -> Method:
-    def method(self: Symbolic, *others: Any) -> Any:
-        if others and not isinstance(others[0], (Symbolic, *_OPERANDS)):
+    def method(self: ArrayMethods[Any], *others: Any) -> Any:
+        if others and not isinstance(others[0], (ArrayMethods, *_OPERANDS)):
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
         result = self._call(ufunc, operands, {})
@@ -102,7 +71,7 @@ def _operator(ufunc: Callable[..., Any], reflected: bool = False) -> Method:
 
 
 def _in_place(plain: Method) -> Method:
-    def method(self: Symbolic, other: Any) -> Any:
+    def method(self: ArrayMethods[Any], other: Any) -> Any:
         result = plain(self, other)
         # An array keeps its dtype under `+=`; a scalar is merely rebound.
         if result is NotImplemented or self._weak or self._dims == ():
@@ -117,8 +86,8 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Method, Method, Method]:
     return _operator(ufunc), _operator(ufunc, reflected=True), _in_place(_operator(ufunc))
 
 
-class Symbolic:
-    """What tensors and variables share: the surface of a numpy array."""
+class ArrayMethods(Generic[Result]):
+    """`Result` is the class of tensors."""
 
     __slots__ = ("_dims", "_weak", "dtype")
     dtype: DType
@@ -126,21 +95,19 @@ class Symbolic:
     _weak: bool
 
     @property
-    def graph(self) -> Graph:
-        raise NotImplementedError
-
-    @property
     def name(self) -> str:
         raise NotImplementedError
 
-    def _as_tensor(self) -> Tensor:
+    def _build(self, what: str, build: Callable[[], Any]) -> Any:
+        """Run `build` so that it adds its nodes to this value's graph."""
         raise NotImplementedError
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         def build() -> Any:
-            builder = _builders().get(function)
+            builder = _BUILDERS.get(function)
             if builder is None:
                 raise unsupported("This function")
+            _refuse_objects((*args, *options.values()))
             given = {k: v for k, v in options.items() if v is not None or k not in ("out", "dtype")}
             try:
                 return builder(*args, **given)
@@ -149,7 +116,7 @@ class Symbolic:
                 raise
 
         name = function.__name__
-        return on_behalf("Indexing" if name == "getitem" else f"numpy's {name}", self.graph, build)
+        return self._build("Indexing" if name == "getitem" else f"numpy's {name}", build)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return self._call(function, args, options)
@@ -229,8 +196,8 @@ class Symbolic:
     # Hashes differ whenever objects do, so a dict never falls back on `==`.
     __hash__ = object.__hash__
 
-    def __getitem__(self, key: Any) -> Tensor:
-        result: Tensor = self._call(operator.getitem, (self, key), {})
+    def __getitem__(self, key: Any) -> Result:
+        result: Result = self._call(operator.getitem, (self, key), {})
         return result
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
@@ -241,7 +208,7 @@ class Symbolic:
             raise self._no_value("length", "Use x.shape[0], or give the placeholder a shape.")
         return self._dims[0]
 
-    def __iter__(self) -> Iterator[Tensor]:
+    def __iter__(self) -> Iterator[Result]:
         return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> NoReturn:
@@ -280,42 +247,19 @@ class Symbolic:
         return f"<zrt {kind} '{self.name}' shape={shape} dtype={dtype}>"
 
 
+def _refuse_objects(values: Iterable[Any]) -> None:
+    for value in values:
+        if isinstance(value, ArrayMethods) and value.dtype == dtypes.OBJECT:
+            raise UnsupportedError(
+                f"{value!r} holds a Python object, which is not an array. "
+                "Work on it in a function: zrt.py_func(fn, [inputs])."
+            )
+        if isinstance(value, list | tuple):
+            _refuse_objects(value)
+
+
 def _check_arguments(builder: Callable[..., Any], args: Any, options: dict[str, Any]) -> None:
     try:
         inspect.signature(builder).bind(*args, **options)
     except TypeError as error:
         raise unsupported(f"This form of the call ({error})") from None
-
-
-class Tensor(Symbolic):
-    """One output of an operation. It has a value only while a session runs the graph."""
-
-    __slots__ = ("_output", "op")
-
-    def __init__(self, op: Operation, port: int, dtype: DType) -> None:
-        self.op = op
-        self.dtype = dtype
-        self._output = Output(op._node.name, port)
-        self._dims = None
-        self._weak = False
-
-    @property
-    def graph(self) -> Graph:
-        return self.op._frame.graph
-
-    @property
-    def name(self) -> str:
-        return f"{self.op.name}:{self._output.port}"
-
-    @property
-    def device(self) -> str:
-        return self.op.device
-
-    def set_shape(self, shape: Any) -> None:
-        """Promise a shape, for the functions that need to know it. No run checks it."""
-        self._dims = on_behalf(
-            "set_shape", None, lambda: static.merge(self._dims, static.parse(shape))
-        )
-
-    def _as_tensor(self) -> Tensor:
-        return self
