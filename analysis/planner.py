@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
+from zrt.analysis.control_flow.embed import embed_functions
 from zrt.analysis.control_flow.functionalize_cond import functionalize_conds
 from zrt.analysis.control_flow.functionalize_while import functionalize_loops
 from zrt.analysis.control_flow.inline import inline_calls
@@ -13,6 +14,7 @@ from zrt.analysis.control_flow.lower_refs import lower_refs
 from zrt.analysis.optimize.prune import Signature, prune
 from zrt.analysis.optimize.simplify import simplify
 from zrt.analysis.placement.partition import Partition, Task, partition
+from zrt.analysis.placement.pipelines import place_pipelines
 from zrt.analysis.placement.place import Devices, place_bodies
 from zrt.framework.errors import UnimplementedError
 from zrt.framework.graph import Graph
@@ -32,14 +34,21 @@ def stages(
     graph: Graph, signature: Signature, devices: Devices, *, optimize: bool = True
 ) -> Iterator[tuple[str, Graph]]:
     """The name of each pass before partitioning, with the graph that it gives."""
+
+    def inlined(graph: Graph) -> Graph:
+        return _runnable(inline_calls(graph))
+
+    def simplified(graph: Graph) -> Graph:
+        return simplify(graph) if optimize else graph
+
     passes: dict[str, Callable[[Graph], Graph]] = {
         "prune": functools.partial(prune, signature=signature),
         "lower-refs": lower_refs,
         "functionalize-loops": functionalize_loops,
         "functionalize-conds": functionalize_conds,
-        "inline": lambda graph: _runnable(inline_calls(graph)),
-        "place-bodies": functools.partial(place_bodies, devices=devices),
-        "simplify": simplify if optimize else lambda graph: graph,
+        "inline": lambda graph: inlined(embed_functions(graph, lambda f: simplified(inlined(f)))),
+        "place-bodies": lambda graph: place_pipelines(place_bodies(graph, devices)),
+        "simplify": simplified,
     }
     for name, rewrite in passes.items():
         graph = rewrite(graph)

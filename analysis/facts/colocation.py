@@ -11,6 +11,7 @@ from zrt.framework.devices import parse_device
 from zrt.framework.graph import Body, Node, Output
 from zrt.framework.ops import per_port
 from zrt.kernels import OPS
+from zrt.kernels.data.ops import PIPELINE_OPS
 
 _SELECTING_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _LOOP_OPS = frozenset({"While", "StatelessWhile"})
@@ -53,6 +54,8 @@ def handle_inputs(node: Node, body: Body) -> list[Output]:
         return [
             s for s, ref in zip(node.inputs, takes_ref, strict=True) if ref or _is_resource(s, body)
         ]
+    if node.op in PIPELINE_OPS:  # a dataset holds on to the resources that its functions use
+        return [s for s in node.inputs if _is_resource(s, body) or _is_dataset(body.nodes[s.node])]
     return [source for source in node.inputs if _is_resource(source, body)]
 
 
@@ -61,6 +64,8 @@ def handle_outputs(node: Node) -> list[Output]:
         gives_ref = [arg.is_ref for arg in per_port(OPS[node.op].outputs, node.attrs)]
     elif dtypes.RESOURCE in node.types:
         gives_ref = [False] * len(node.types)
+    elif _is_dataset(node):
+        return [Output(node.name)]
     else:
         return []
     return [
@@ -68,6 +73,10 @@ def handle_outputs(node: Node) -> list[Output]:
         for port, dtype in enumerate(node.types)
         if gives_ref[port] or dtype == dtypes.RESOURCE
     ]
+
+
+def _is_dataset(node: Node) -> bool:
+    return node.op in PIPELINE_OPS and node.types == (dtypes.VARIANT,)
 
 
 def _is_resource(source: Output, body: Body) -> bool:
@@ -125,7 +134,7 @@ def _group(nodes: Iterable[Node], body: Body, summaries: Mapping[str, _Summary])
         if not used and not made:
             continue
         called = [name for name in node.function_names() if name in summaries]
-        if called:
+        if called and node.op not in PIPELINE_OPS:
             _join_through_call(groups, node, [(name, summaries[name]) for name in called])
         elif node.op == "IdentityN":
             for output in made:

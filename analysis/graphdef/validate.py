@@ -14,6 +14,7 @@ from zrt.framework.errors import InvalidArgumentError, OpError, suggest
 from zrt.framework.graph import Node, Output, topological_order
 from zrt.framework.ops import MAX_LIST_LENGTH, OpDef, per_port
 from zrt.kernels import OPS
+from zrt.kernels.data.ops import PIPELINE_OPS
 
 # Set on a node that zrt could read but cannot run; its value says why.
 UNSUPPORTED_ATTR = "_unsupported"
@@ -122,7 +123,7 @@ def _check_attr_kinds(node: Node, op: OpDef) -> None:
         kind = _ATTR_KINDS.get(key) or _KINDS_BY_DEFAULT.get(type(op.defaults.get(key)), object)
         if value is not None and not isinstance(value, kind):
             raise InvalidArgumentError(f"Attr '{key}' has the wrong type: {value!r}.")
-    if op.kernel is not None and any(node.function_names()):
+    if op.kernel is not None and op.name not in PIPELINE_OPS and any(node.function_names()):
         raise InvalidArgumentError("It has a function attr, but calls no function.")
 
 

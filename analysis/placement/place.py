@@ -18,6 +18,7 @@ from zrt.framework import dtypes
 from zrt.framework.devices import DeviceSpec, parse_device, task_of
 from zrt.framework.errors import InvalidArgumentError, OpError, UnimplementedError
 from zrt.framework.graph import Body, Graph, Node, Output, topological_order
+from zrt.kernels.data.ops import NAMED_ITERATOR_OPS, PIPELINE_OPS
 
 _DEVICES_SHOWN = 8
 
@@ -147,10 +148,15 @@ def _joint_request(
     settled: Container[str],
     colocated: Container[str],
 ) -> DeviceSpec:
-    """Merge the requests of a group. The user of a resource yields to the resource."""
+    """Merge the requests of a group. The user of a resource, or a pipeline, yields to it."""
 
     def priority(node: Node) -> tuple[bool, bool, bool]:
-        return node.name not in settled, bool(handle_inputs(node, body)), not handle_outputs(node)
+        is_user = bool(handle_inputs(node, body)) or node.op in PIPELINE_OPS
+        return not is_fixed(node), is_user, not handle_outputs(node)
+
+    def is_fixed(node: Node) -> bool:
+        moves = node.op in PIPELINE_OPS and node.op not in NAMED_ITERATOR_OPS  # in each plan
+        return node.name in settled and not moves
 
     joint, decider = DeviceSpec(), group[0]
     for node in sorted(group, key=priority):
@@ -159,7 +165,9 @@ def _joint_request(
             decider = decider if joint.over(request) == joint else node
             joint = joint.over(request)
             continue
-        if node.name in settled:
+        if node.op in PIPELINE_OPS:
+            insists = is_fixed(node)
+        elif node.name in settled:
             insists = bool(handle_outputs(node))
         else:
             insists = node.name in colocated and not devices.soft and not handle_inputs(node, body)

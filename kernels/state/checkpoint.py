@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from zrt.formats import confinement
-from zrt.framework.attrs import bytes_of, text_of
+from zrt.framework.attrs import text_of
 from zrt.framework.dtypes import STRING, Array, DType, name_of
 from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
 from zrt.kernels.context import Context
 from zrt.kernels.registry import kernel
+from zrt.kernels.text.string_arrays import each
 
 if TYPE_CHECKING:
     from zrt.formats.checkpoint_reader import Checkpoint
@@ -145,8 +146,9 @@ def sharded_filespec(basename: Array, num_shards: Array) -> Array:
 
 @kernel(confinement.CONFINE_OP, inputs=["path: string"], outputs=["confined: string"])
 def confine_path(path: Array, *, folder: str) -> Array:
-    confined = confinement.inside(Path(folder), _path(path))
-    return np.array(bytes_of(os.fspath(confined)), STRING)
+    from zrt.formats.files import as_path
+
+    return each(lambda item: os.fsencode(confinement.inside(Path(folder), as_path(item))), path)
 
 
 @kernel(confinement.REFUSE_OP, stateful=True)

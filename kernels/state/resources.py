@@ -21,10 +21,11 @@ Resource = TypeVar("Resource")
 # The shared_name by which TensorFlow asks for a new resource each time that the op runs.
 ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
-_NAMING_OPS = frozenset({"VarHandleOp"}) | {
+_NAMING_OPS = frozenset({"VarHandleOp", "OneShotIterator"}) | {
     op + version
     for op in (
         "Variable",
+        "Iterator",
         "FIFOQueue",
         "PaddingFIFOQueue",
         "PriorityQueue",
@@ -107,7 +108,7 @@ def locate(
 
 
 def lasting_key(node: Node) -> ResourceKey | None:
-    """The key of the variable, queue or table that a placed node names, if it outlives a step."""
+    """The key of the resource that a placed node names, if it outlives a step."""
     shared_name = node.attrs.get("shared_name", "")
     if node.op not in _NAMING_OPS or shared_name == ANONYMOUS_NAME:
         return None

@@ -21,12 +21,20 @@ REFUSE_OP = "_RefuseFileWrite"
 # Which data input is the path. Only the first and the last are safe to name: in a function, one
 # entry of a node's inputs can stand for any number of tensors.
 PATH_INPUTS = {
+    "CSVDataset": 0,
+    "CSVDatasetV2": 0,
+    "FixedLengthRecordDataset": 0,
+    "FixedLengthRecordDatasetV2": 0,
     "InitializeTableFromTextFile": -1,
     "InitializeTableFromTextFileV2": -1,
+    "MatchingFiles": 0,
     "ReadFile": 0,
     "Restore": 0,
     "RestoreSlice": 0,
     "RestoreV2": 0,
+    "TFRecordDataset": 0,
+    "TFRecordDatasetV2": 0,
+    "TextLineDataset": 0,
 }
 WRITING_OPS = frozenset({"MergeV2Checkpoints", "Save", "SaveSlices", "SaveV2", "WriteFile"})
 

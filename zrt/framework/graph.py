@@ -86,6 +86,14 @@ class Graph:
     producer: int = 0
 
 
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """An attr that holds a function ready to run: `graph.main`, whose nodes have no device."""
+
+    name: str
+    graph: Graph = field(repr=False)
+
+
 def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
     return {node.name: node for node in nodes}
 

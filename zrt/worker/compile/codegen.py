@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import time
+import traceback
+import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +15,11 @@ import numpy as np
 from zrt.analysis.facts.liveness import maybe_dead
 from zrt.analysis.placement.segments import Segment, Segmenter, is_static
 from zrt.framework import dtypes
-from zrt.framework.graph import Body, Node, Output
+from zrt.framework.graph import Body, Node, Output, Subgraph, by_name
 from zrt.framework.ops import group
 from zrt.kernels import OPS
-from zrt.kernels.invoke import as_tensor, bound_keywords, invoke
+from zrt.kernels.context import Context
+from zrt.kernels.invoke import as_tensor, bound_keywords, invoke, node_error
 from zrt.kernels.math.fused import FUSED_OP
 from zrt.kernels.state.variables import snapshot
 from zrt.kernels.structure import identity
@@ -97,13 +102,15 @@ class Generator:
         function.write("return None")
         return self.module.finish(function)
 
-    def _branch(self, name: str) -> str:
-        body = self._functions[name]
+    def whole(self, body: Body) -> Callable[..., list[Any]]:
+        """A function of `frame`, `context` and the body's args that runs all of it."""
         args = [f"a{i}" for i in range(len(body.args))]
         function = self.module.begin("branch", ["frame", "context", *args])
         function.write(f"return [{', '.join(self._inline(function, body, args))}]")
-        self.module.finish(function)
-        return function.name
+        return self.module.finish(function)
+
+    def _branch(self, name: str) -> str:
+        return self.whole(self._functions[name]).__name__
 
     def _loop(self, node: Node) -> str:
         cond, body = (self._functions[node.attrs[key].name] for key in ("cond", "body"))
@@ -260,12 +267,43 @@ class Generator:
         kernel = op.kernel or _MARKER_KERNELS[node.op]
         keywords = {"num_outs": len(node.types)} if node.op == "_SwitchN" else bound_keywords(node)
         arguments = [_spell(item) for item in group(op.inputs, node.attrs, inputs)]
-        arguments += [f"{key}={bind(value)}" for key, value in keywords.items()]
+        for key, value in keywords.items():
+            bound = _CompiledSubgraph(value, node.device) if isinstance(value, Subgraph) else value
+            arguments.append(f"{key}={bind(bound)}")
         arguments += ["context=context"] * ("context" in op.keywords)
         return _call(bind(kernel, op.name.strip("_")), arguments)
 
     def _name(self, function: Function, facts: BodyFacts, value: Output) -> str:
         return function.locals.get(value) or self.module.bind(facts.static[value])
+
+
+class _CompiledSubgraph:
+    """A dataset's function, as its kernel sees it. It has its own module: it outlives the plan."""
+
+    def __init__(self, subgraph: Subgraph, device: str) -> None:
+        self._subgraph = subgraph
+        self._device = device
+
+    @functools.cached_property
+    def _compiled(self) -> tuple[Module, Callable[..., list[Any]]]:
+        graph = self._subgraph.graph
+        functions = {name: self._placed(body) for name, body in graph.functions.items()}
+        generator = Generator(functions, Segmenter(functions), traced=False)
+        weakref.finalize(self, generator.module.close)
+        return generator.module, generator.whole(self._placed(graph.main))
+
+    def _placed(self, body: Body) -> Body:
+        nodes = (node._replace(device=self._device) for node in body.nodes.values())
+        return replace(body, nodes=by_name(nodes))
+
+    def __call__(self, context: Context, args: Sequence[Any]) -> list[Any]:
+        module, run = self._compiled
+        try:
+            return run(None, context, *args)
+        except Exception as error:
+            node = module.node_at(reversed(list(traceback.walk_tb(error.__traceback__))))
+            call = Node(self._subgraph.name, "function", device=self._device)
+            raise node_error(node or call, error) from None
 
 
 def _is_true(node: Node, predicate: str) -> str:

@@ -1,0 +1,1 @@
+"""tf.data: datasets, their transformations, and the iterators that read them."""

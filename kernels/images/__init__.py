@@ -1,0 +1,1 @@
+"""Reading files, and decoding and encoding images."""
