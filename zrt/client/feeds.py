@@ -9,6 +9,7 @@ import numpy as np
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.plain_arrays import USE_OBJECT, check_plain_array
 from zrt.framework.shapes import Shape
 
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -33,7 +34,7 @@ class Feed:
         if not is_ready or value.dtype != self._dtype or self._dtype.hasobject:
             try:
                 value = to_tensor(value, self._dtype)
-            except (ValueError, TypeError, OverflowError) as error:
+            except (InvalidArgumentError, ValueError, TypeError, OverflowError) as error:
                 raise self._refusal(f"{error}") from None
         if not self._shape.admits(value.shape):
             raise self._refusal(f"the value has shape {list(value.shape)}")
@@ -49,6 +50,7 @@ class Feed:
 
 def to_tensor(value: Any, dtype: DType) -> Array:
     """Convert as long as no more than precision is lost."""
+    check_plain_array(value)
     if dtype == dtypes.STRING:
         items = np.asarray(value, dtype=object)
         return np.fromiter(map(_to_bytes, items.flat), object, items.size).reshape(items.shape)
@@ -59,6 +61,8 @@ def to_tensor(value: Any, dtype: DType) -> Array:
         return array.astype(dtype, copy=False)
     have, want = _rank(array.dtype), _rank(dtype)
     if have is None or want is None or have > max(want, 1):
+        if array.dtype.kind in "OV":
+            raise TypeError(f"this {type(value).__name__} is not an array of numbers. {USE_OBJECT}")
         is_text = array.dtype.kind in "SU"
         raise TypeError(f"the value has dtype {'string' if is_text else array.dtype.name}")
     if want <= 1 and not np.can_cast(array.dtype, dtype):

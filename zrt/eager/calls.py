@@ -13,6 +13,7 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, UnimplementedError, suggest
 from zrt.framework.ops import ArgDef, OpDef, group, per_port
+from zrt.framework.plain_arrays import check_plain_array
 from zrt.graph import nodes, raw
 from zrt.kernels.registry import OPS, RUNTIME_KEYWORDS
 from zrt.transport.shm import memory
@@ -91,6 +92,7 @@ def _handles(
     ]
     for arg, item in sorted(shared, key=lambda pair: not isinstance(pair[1], TensorHandle)):
         if arg.type_attr not in attrs and isinstance(item, TensorHandle | np.ndarray | np.generic):
+            check_plain_array(item)
             is_handle = isinstance(item, TensorHandle)
             attrs[arg.type_attr] = item.dtype if is_handle else dtypes.as_dtype(item.dtype)
     handles: list[TensorHandle] = []
@@ -118,6 +120,7 @@ def as_handle(value: Any, dtype: DType | None, device: str = "") -> TensorHandle
     """A handle as it is; or a copy of any other value, converted as `raw_ops` would."""
     if isinstance(value, TensorHandle):
         return value
+    check_plain_array(value)
     is_numeric = isinstance(value, np.ndarray) and value.dtype.kind not in "SUTO"
     own = dtypes.as_dtype(value.dtype) if is_numeric else None
     if own is None or (dtype is not None and dtype != own):

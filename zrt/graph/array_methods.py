@@ -14,6 +14,7 @@ import numpy as np
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
+from zrt.framework.plain_arrays import check_plain_array
 from zrt.graph.origins import USE_PY_FUNC, UnsupportedError, cited, unsupported
 from zrt.graph.static import Dims
 
@@ -21,7 +22,7 @@ Builder = TypeVar("Builder", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 _BUILDERS: dict[Any, Callable[..., Any]] = {}
-_OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple, range, str, bytes)
+_OPERANDS = (int, float, complex, list, tuple, range, str, bytes)
 PYTHON_NUMBERS = (int, float, complex)  # by exact type: np.float64 is a float, but not a weak one
 
 
@@ -58,8 +59,12 @@ def _method(function: Callable[..., Any]) -> Method:
 
 def _operator(ufunc: Callable[..., Any], reflected: bool = False) -> Method:
     def method(self: ArrayMethods[Any], *others: Any) -> Any:
-        if others and not isinstance(others[0], (ArrayMethods, *_OPERANDS)):
+        if others and not (isinstance(others[0], _OPERANDS) or hasattr(others[0], "__array__")):
             return NotImplemented
+        if others and ufunc is np.multiply and isinstance(others[0], np.matrix):
+            raise UnsupportedError(
+                cited("`*` with an np.matrix is ambiguous. Use @ or np.multiply.")
+            )
         operands = (*others, self) if reflected else (self, *others)
         result = self._call(ufunc, operands, {})
         if self._weak and all(map(is_weak, others)):
@@ -93,6 +98,7 @@ class ArrayMethods(Generic[Result]):
     dtype: DType
     _dims: Dims
     _weak: bool
+    __pandas_priority__ = 10_000  # so that `series + tensor` comes to `__radd__`
 
     @property
     def name(self) -> str:
@@ -107,7 +113,7 @@ class ArrayMethods(Generic[Result]):
             builder = _BUILDERS.get(function)
             if builder is None:
                 raise unsupported("This function")
-            _refuse_objects((*args, *options.values()))
+            _check_operands((*args, *options.values()))
             given = {k: v for k, v in options.items() if v is not None or k not in ("out", "dtype")}
             try:
                 return builder(*args, **given)
@@ -225,7 +231,8 @@ class ArrayMethods(Generic[Result]):
         raise self._no_value(
             "elements",
             "Fetch it with Session.run; join tensors with np.stack; index an array by a tensor "
-            f"as zrt.constant(array)[i]. {USE_PY_FUNC}",
+            f"as zrt.constant(array)[i]. {USE_PY_FUNC} A masked or sparse array can be one of "
+            "those inputs, as a zrt.Object.",
         )
 
     def __reduce__(self) -> NoReturn:
@@ -247,15 +254,17 @@ class ArrayMethods(Generic[Result]):
         return f"<zrt {kind} '{self.name}' shape={shape} dtype={dtype}>"
 
 
-def _refuse_objects(values: Iterable[Any]) -> None:
+def _check_operands(values: Iterable[Any]) -> None:
     for value in values:
-        if isinstance(value, ArrayMethods) and value.dtype == dtypes.OBJECT:
+        if isinstance(value, list | tuple):
+            _check_operands(item for item in value if type(item) not in PYTHON_NUMBERS)
+        elif not isinstance(value, ArrayMethods):
+            check_plain_array(value)
+        elif value.dtype == dtypes.OBJECT:
             raise UnsupportedError(
                 f"{value!r} holds a Python object, which is not an array. "
                 "Work on it in a function: zrt.py_func(fn, [inputs])."
             )
-        if isinstance(value, list | tuple):
-            _refuse_objects(value)
 
 
 def _check_arguments(builder: Callable[..., Any], args: Any, options: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Attrs
+from zrt.framework.plain_arrays import USE_OBJECT, check_plain_array
 from zrt.graph import static
 from zrt.graph.array_methods import is_weak
 from zrt.graph.graph import BuildScope, Graph, Operation, Symbolic, Tensor, current, default_graph
@@ -64,6 +65,7 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
             f"A zrt.Object tensor is needed, not this {type(value).__name__}, and no constant can "
             "hold one. Feed the value to zrt.placeholder(zrt.Object), or return it from a py_func."
         )
+    check_plain_array(value)
     array = np.array(value, dtype, order="C")
     if array.dtype.kind in "SUTO":
         array = np.array(value, object, order="C")  # fixed-width strings drop trailing NULs
@@ -77,7 +79,9 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
 def _as_bytes(item: Any) -> bytes:
     if isinstance(item, str | bytes):
         return item.encode() if isinstance(item, str) else bytes(item)
-    raise InvalidArgumentError(f"A tensor cannot hold this {type(item).__name__}: {item!r:.80}.")
+    raise InvalidArgumentError(
+        f"A tensor cannot hold this {type(item).__name__}: {item!r:.80}. {USE_OBJECT}"
+    )
 
 
 def add_constant(array: Array, name: str | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from zrt.framework import dtypes
 from zrt.framework.attrs import text_of
 from zrt.framework.errors import InvalidArgumentError, suggest
 from zrt.framework.ops import ArgDef, OpDef, group
+from zrt.framework.plain_arrays import check_plain_array
 from zrt.framework.shapes import Shape
 from zrt.graph import nodes, static
 from zrt.graph.graph import Symbolic, Tensor, user_call
@@ -198,6 +199,7 @@ def _inputs(values: Mapping[ArgDef, list[Any]], attrs: dict[str, Any]) -> list[T
     for arg, value in sorted(shared, key=lambda pair: not isinstance(pair[1], Symbolic)):
         has_type = getattr(value, "dtype", dtypes.INVALID) != dtypes.INVALID
         if has_type and not nodes.is_python_data(value):
+            check_plain_array(value)
             attrs.setdefault(arg.type_attr, dtypes.as_dtype(value.dtype))
     inputs: list[Tensor] = []
     for arg, items in values.items():
