@@ -52,6 +52,12 @@ class Store:
         if close is not None:
             close()
 
+    def drop_container(self, container: str) -> None:
+        for key in [*self._resources, *self.lost]:
+            if key.container == container:
+                self.lost.pop(key, None)
+                self.drop(key)
+
     def clear(self) -> None:
         self.lost.clear()
         for key in list(self._resources):

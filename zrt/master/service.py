@@ -48,6 +48,7 @@ class Master:
             messages.Grow: self._grow,
             messages.Describe: self._describe,
             messages.Reset: self._reset,
+            messages.DropContainer: self._drop_container,
             messages.Suspect: self._suspect,
             messages.Answer: self._clear_suspect,
             messages.Ready: self._worker_ready,
@@ -212,6 +213,12 @@ class Master:
                 worker.forget_losses = True
         self._endpoint.send(self._worker_set.ready_addresses(), request)
         self._answer(request, self._status())
+
+    def _drop_container(self, request: messages.DropContainer) -> None:
+        for task, keys in self._left_behind.items():
+            self._left_behind[task] = frozenset(k for k in keys if k[1] != request.container)
+        self._endpoint.send(self._worker_set.ready_addresses(), request)
+        self._answer(request)
 
     # Workers
 

@@ -86,6 +86,12 @@ class Reset(Request, frozen=True):
     pass
 
 
+class DropContainer(Request, frozen=True):
+    """Drop the variables of a graph that is gone. The master passes it on, and alone answers."""
+
+    container: str
+
+
 class Register(Request, frozen=True):
     """Install plan `call` on a worker. Tensors: a packed dict of `Assignment`s by address."""
 
@@ -300,6 +306,7 @@ ToMaster: TypeAlias = (
     | Grow
     | Describe
     | Reset
+    | DropContainer
     | Answer
     | ReleasePlan
     | CloseSession
@@ -315,6 +322,7 @@ ToWorker: TypeAlias = (
     | Register
     | Describe
     | Reset
+    | DropContainer
     | ReleasePlan
     | EndPipeline
     | CloseSession

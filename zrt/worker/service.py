@@ -71,6 +71,7 @@ class Worker:
             messages.Register: self._register,
             messages.Describe: self._describe,
             messages.Reset: self._reset,
+            messages.DropContainer: self._drop_container,
             messages.ReleasePlan: self._release_plan,
             messages.EndPipeline: self._end_pipeline,
             messages.CloseSession: self._close_session,
@@ -264,6 +265,9 @@ class Worker:
                 session.scope.session.clear()
         memory.trim()
         self._answer(message)
+
+    def _drop_container(self, message: messages.DropContainer, _: Envelope) -> None:
+        self._shared.drop_container(message.container)
 
     def _mark_lost(self, message: messages.MarkLost, _: Envelope) -> None:
         def marks(keys: tuple[messages.Key, ...]) -> dict[ResourceKey, str]:
