@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 import zmq
 
-from zrt.framework import errors
+from zrt.framework import errors, interrupts
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
 from zrt.transport import remote, wire
@@ -216,8 +216,7 @@ class Endpoint:
         with self._lock:
             self._closed = True
         self._peer_watcher.stop_callbacks()
-        # Each step can be repeated, so a second call finishes what Ctrl-C cut short.
-        with self._closing:
+        with interrupts.deferred(), self._closing:
             channels = list(self._channels.values())
             for channel in channels:
                 channel.close(_LINGER_MILLISECONDS)

@@ -18,6 +18,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from zrt.framework import interrupts
+
 _CREDENTIALS = struct.Struct("iII")
 _ACCEPT_RETRY_SECONDS = 0.05
 _log = logging.getLogger(__name__)
@@ -50,8 +52,7 @@ class PeerWatcher:
         self._due: list[Callable[[], None]] = []
         self._closed = False
         self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        self._thread = threading.Thread(target=self._run, name="zrt-peer-watch", daemon=True)
-        self._thread.start()
+        self._thread = interrupts.start_thread("zrt-peer-watch", self._run)
 
     def listen(self, path: str, prepare: Callable[[], object]) -> None:
         """Claim the path, call `prepare`, and only then show as alive."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from zrt.framework import interrupts
 from zrt.framework.errors import CancelledError
 from zrt.transport.inbox import Inbox
 
@@ -67,10 +68,7 @@ class RemoteWatches:
         self._lock = threading.Lock()
         self._callbacks: dict[str, list[Callable[[], None]]] = {}
         self._has_gateway = True
-        self.thread = threading.Thread(
-            target=self._listen, args=[inbox], name="zrt-watches", daemon=True
-        )
-        self.thread.start()
+        self.thread = interrupts.start_thread("zrt-watches", self._listen, inbox)
 
     def add(self, address: str, on_gone: Callable[[], None]) -> None:
         with self._lock:

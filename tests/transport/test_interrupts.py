@@ -23,8 +23,10 @@ def interrupt_at(point, work):
 
     def profile(frame, event, argument):
         if event in ("call", "c_return") and next(points) == point:
-            raise KeyboardInterrupt
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setprofile(profile)
     try:
         work()
@@ -61,6 +63,7 @@ def interrupt_everywhere(side, cold):
             del result
         return point
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     gc.disable()
     with ThreadPoolExecutor(2) as pool:
         points = pool.submit(client, pool).result()

@@ -53,7 +53,7 @@ class SessionCallable:
 
     def _start(self, run: Run) -> Future[Any]:
         build = self._build
-        return futures.submit(run, lambda ended: build(ended.outcome()), self._session)
+        return run.submit(lambda ended: build(ended.outcome()), self._session)
 
     def map(
         self,

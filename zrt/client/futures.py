@@ -1,144 +1,186 @@
-"""A step as a `concurrent.futures.Future`."""
+"""Futures for work that runs in other processes.
+
+Two threads serve all of a process's futures. One makes results, which may mean copying or
+unpickling them, and the other runs done-callbacks. So a callback may wait for other futures in any
+way, and neither holds up a connection's thread. If one gets stuck, a new thread takes over.
+"""
 
 from __future__ import annotations
 
-import _thread
+import concurrent.futures
 import logging
 import os
 import queue
 import threading
-import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from zrt.client.run import Run
-from zrt.framework.errors import CancelledError, FailedPreconditionError, OpError, UnavailableError
+from zrt.connection.work_queue import WorkQueue
+from zrt.framework import interrupts
+from zrt.framework.errors import FailedPreconditionError, OpError
 
+T = TypeVar("T")
+
+_PENDING, _RUNNING, _CANCELLED, _FINISHED = range(4)
+_results = WorkQueue("zrt-results", max_delay=0.02)
+_errors = WorkQueue("zrt-errors", max_delay=0.02)
+_callbacks = WorkQueue("zrt-callbacks", max_delay=0.1)
 _log = logging.getLogger(__name__)
+_pid = os.getpid()
 
 
-class _Finisher:
-    """Users' callbacks run on its thread, where a slow one cannot hold up reports and deadlines."""
+class Future(concurrent.futures.Future[T]):
+    """A standard future that Ctrl-C cannot leave locked, and whose setters run no callbacks.
 
-    def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._thread: int | None = None
-        self._started = False
-        self.put = self._work.put
+    The base class's lock is not safe from interrupts, so the methods that users call read a copy
+    of its state. `on_cancel` is called once if `cancel()` succeeds, and must be quick.
+    """
 
-    def start(self) -> None:
-        if not self._started:
-            _thread.start_new_thread(self._run, ())
-            self._started = True  # if it is started twice, one of the two soon ends
-
-    def enter_blocking(self) -> None:
-        """If the caller is a callback that is about to wait, have a new thread take over."""
-        if self._thread == threading.get_ident():
-            self._thread = None
-            _thread.start_new_thread(self._run, ())
-
-    def _run(self) -> None:
-        me = self._thread = threading.get_ident()
-        while self._thread == me:
-            try:
-                self._work.get()()
-            except BaseException:
-                _log.exception("A future's callback failed")
-
-
-_finisher = _Finisher()
-
-
-def _renew_in_child() -> None:
-    global _finisher
-    _finisher = _Finisher()
-
-
-os.register_at_fork(after_in_child=_renew_in_child)
-
-
-class _Condition(_thread.RLock):  # type: ignore[misc]
-    """What a Future needs of a Condition. Ctrl-C can leave the standard one locked for good."""
-
-    def __init__(self) -> None:
-        self._bells: set[queue.SimpleQueue[None]] = set()
-
-    def wait(self, timeout: float | None) -> None:
-        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._bells.add(bell)
-        try:
-            self.release()
-            bell.get(timeout=timeout and max(timeout, 0))
-        except queue.Empty:
-            pass
-        finally:
-            self.acquire()
-            self._bells.discard(bell)
-
-    def notify_all(self) -> None:
-        for bell in self._bells:
-            bell.put(None)
-
-
-class _StepFuture(Future[Any]):
-    def __init__(self) -> None:
+    def __init__(self, on_cancel: Callable[[], object] | None = None) -> None:
         super().__init__()
-        self._condition = _Condition()  # type: ignore[assignment]
-        self._finisher = _finisher
+        self._pid = _pid
+        self._lock = threading.RLock()  # taken before the base class's
+        self._phase = _PENDING
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._on_cancel = on_cancel
+        self._blocked: tuple[queue.SimpleQueue[None], ...] = ()
+        self._callbacks: list[Callable[[Any], object]] = []
 
-    def result(self, timeout: float | None = None) -> Any:
-        self._before_waiting()
+    def done(self) -> bool:
+        with self._lock:
+            return self._phase >= _CANCELLED
+
+    def cancelled(self) -> bool:
+        with self._lock:
+            return self._phase == _CANCELLED
+
+    def running(self) -> bool:
+        with self._lock:
+            return self._phase == _RUNNING
+
+    def result(self, timeout: float | None = None) -> T:
+        self._wait(timeout)
+        if self._error is None:
+            return self._value  # type: ignore[no-any-return]
         try:
-            return super().result(timeout)
+            raise self._error
         finally:
             del self  # or the error's traceback would form a cycle with this future
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._before_waiting()
-        return super().exception(timeout)
+        self._wait(timeout)
+        return self._error
 
-    def _before_waiting(self) -> None:
-        if not self.done():
-            if self._finisher is not _finisher:
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
+        _callbacks.start()
+        with self._lock:
+            if self._phase < _CANCELLED:
+                self._callbacks.append(fn)
+                return
+        self._call([fn])
+
+    def cancel(self) -> bool:
+        if self._phase != _PENDING:
+            return self.cancelled()
+        with interrupts.deferred():
+            with self._lock:
+                if self._phase != _PENDING:
+                    return self._phase == _CANCELLED
+                super().cancel()
+                super().set_running_or_notify_cancel()  # or `wait` would not count it as done
+                on_cancel, callbacks = self._on_cancel, self._end(_CANCELLED)
+            if on_cancel is not None:
+                on_cancel()
+        self._call(callbacks)
+        return True
+
+    # The producer's side. On the main thread, call these inside `interrupts.deferred()`.
+
+    def set_running_or_notify_cancel(self) -> bool:
+        """Refuse `cancel()` from now on. False if it came first. It may be called again."""
+        with self._lock:
+            if self._phase == _PENDING:
+                self._phase = _RUNNING
+                super().set_running_or_notify_cancel()
+            return self._phase != _CANCELLED
+
+    def set_result(self, result: T) -> None:
+        with self._lock:
+            super().set_result(result)
+            self._value = result
+            if callbacks := self._end(_FINISHED):
+                _callbacks.put(partial(self._call, callbacks))
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        with self._lock:
+            super().set_exception(exception)
+            self._error = exception
+            if callbacks := self._end(_FINISHED):
+                _callbacks.put(partial(self._call, callbacks))
+
+    def resolve(self, produce: Callable[[], T]) -> None:
+        """Finish with what `produce` returns or raises, unless the future was cancelled."""
+        if not self.set_running_or_notify_cancel():
+            return
+        try:
+            result = produce()
+        except OpError as error:
+            self.set_exception(error.with_traceback(None))
+        except BaseException as error:
+            self.set_exception(error)
+        else:
+            self.set_result(result)
+
+    def resolve_soon(self, produce: Callable[[], T], *, failed: bool = False) -> None:
+        """`resolve` on another thread. A `failed` one does not queue behind results."""
+        (_errors if failed else _results).put(partial(self.resolve, produce))
+
+    def _end(self, phase: int) -> list[Callable[[Any], object]]:
+        self._phase, self._on_cancel = phase, None
+        for wake in self._blocked:
+            wake.put(None)
+        callbacks, self._callbacks = self._callbacks, []
+        return callbacks
+
+    def _wait(self, timeout: float | None) -> None:
+        if self._phase < _CANCELLED:
+            if self._pid != _pid:
                 raise FailedPreconditionError("This future was inherited through a fork.")
-            _finisher.enter_blocking()
+            wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+            try:
+                with self._lock:
+                    self._blocked += (wake,)
+                if self._phase < _CANCELLED:
+                    interrupts.take(wake, timeout)
+            except queue.Empty:
+                if not self.done():
+                    raise TimeoutError from None
+            finally:
+                with self._lock:
+                    self._blocked = tuple([other for other in self._blocked if other is not wake])
+        if self._phase == _CANCELLED:
+            raise concurrent.futures.CancelledError
+
+    def _call(self, callbacks: list[Callable[[Any], object]]) -> None:
+        for callback in callbacks:
+            try:
+                callback(self)
+            except Exception:
+                _log.exception("A future's callback failed")
 
 
-def failed(error: Exception) -> Future[Any]:
-    """The future of a step that could not start."""
-    future: Future[Any] = Future()
+def failed(error: Exception) -> concurrent.futures.Future[Any]:
+    """The future of work that could not start."""
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
     future.set_exception(error)
     return future
 
 
-def submit(run: Run, finish: Callable[[Run], Any], owner: object) -> Future[Any]:
-    """Start a run. The future stays pending until the end, so that `cancel()` can stop the step."""
-    future = _StepFuture()
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
 
-    def resolve(owner: object = owner) -> None:
-        """`owner` is only held, so that the session outlives the step."""
-        if future.set_running_or_notify_cancel():
-            try:
-                result = finish(run)
-            except OpError as error:
-                future.set_exception(error.with_traceback(None))
-            except Exception as error:
-                future.set_exception(error)
-            else:
-                future.set_result(result)
 
-    running = weakref.ref(run)
-
-    def stop_if_cancelled(done: Future[Any]) -> None:
-        if done.cancelled() and (live := running()) is not None:
-            live.abandon(CancelledError("The run was cancelled."))
-
-    future.add_done_callback(stop_if_cancelled)
-    _finisher.start()
-    try:
-        run.start(partial(_finisher.put, resolve))
-    except UnavailableError as error:  # a death goes to the future, however early the news came
-        return failed(error)
-    return future
+os.register_at_fork(after_in_child=_note_fork)

@@ -18,7 +18,7 @@ from zrt.cluster.local import LocalCluster
 from zrt.cluster.options import DEFAULT_JOB
 from zrt.connection.connection import Connection, connect
 from zrt.connection.deadline import Deadline
-from zrt.framework import errors
+from zrt.framework import errors, interrupts
 from zrt.framework.devices import parse_device
 from zrt.framework.graph import Node
 from zrt.master.worker_set import MAX_WORKERS
@@ -35,15 +35,13 @@ class RemoteSession:
         self._owner = os.getpid()
         self._cluster: LocalCluster | None = None
         self._jobs = {}
-        if not target:
-            self._jobs = jobs_named(first.device_names(), {})
-            self._cluster = LocalCluster(jobs=self._jobs, device_count=config.device_count)
-        try:
-            self.connection = connect(self._cluster.target if self._cluster else target)
-        except BaseException:
-            if self._cluster:
-                self._cluster.close()
-            raise
+        with contextlib.ExitStack() as undo:
+            if not target:
+                self._jobs = jobs_named(first.device_names(), {})
+                cluster = LocalCluster(jobs=self._jobs, device_count=config.device_count)
+                self._cluster, target = undo.enter_context(cluster), cluster.target
+            self.connection = connect(target)
+            undo.pop_all()
         self.number = self.connection.new_id()
         self._settings = messages.Settings(
             tuple(config.device_filters),
@@ -53,7 +51,6 @@ class RemoteSession:
             bool(config.rpc_options.compression_algorithm or config.rpc_options.compression_level),
         )
         self._version = 0
-        self._unmarked: Callable[[], None] | None = None
         self._extending = threading.RLock()
         self._plans: collections.OrderedDict[Signature, Plan] = collections.OrderedDict()
         self.closed = False
@@ -98,21 +95,17 @@ class RemoteSession:
             compress = self._settings.compress
             connection.endpoint.send(connection.master, request, tensors, compress=compress)
             call.wait_for_master(deadline)
-            self._version, self._unmarked = call.id, mark_sent or self._unmarked
+            with interrupts.deferred():
+                self._version = call.id
+                if mark_sent is not None:
+                    mark_sent()
 
     def catch_up(self, source: GraphSource, deadline: Deadline) -> None:
         """Send the nodes that the graph has gained."""
         with self.exclusive(deadline):
-            self._mark_sent()  # again, in case Ctrl-C cut it short
             if source.has_grown():
                 addition, version = source.read()
                 self.extend(addition, deadline, partial(source.mark_sent, addition, version))
-                self._mark_sent()
-
-    def _mark_sent(self) -> None:
-        if self._unmarked is not None:
-            self._unmarked()
-            self._unmarked = None
 
     def _grow(self, addition: Addition, deadline: Deadline) -> None:
         jobs = jobs_named(addition.device_names(), self._jobs)

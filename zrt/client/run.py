@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import math
-import sys
+import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
+from zrt.client import futures, printing
 from zrt.client import step as machine
 from zrt.client.plan import Plan
-from zrt.connection.deadline import SIGNAL_CHECK_SECONDS, Deadline
-from zrt.framework import errors
+from zrt.connection.deadline import Deadline
+from zrt.framework import errors, interrupts
+from zrt.framework.interrupts import SIGNAL_CHECK_SECONDS
 from zrt.protocol import messages
 from zrt.protocol.messages import Span
 from zrt.transport.endpoint import Address, Envelope
@@ -23,7 +28,7 @@ CLIENT = "client"
 
 
 class Run:
-    """`on_end` is called once, on any thread. Then `outcome` gives the results or raises.
+    """Run it once, with `wait` or with `submit`.
 
     With `borrow`, large results are read-only views of the workers' own memory.
     """
@@ -50,32 +55,56 @@ class Run:
         reporters = plan.roles if traced else plan.reporters
         self._step = machine.Step(plan.roles, reporters, deadline.at, deadline.timeout)
         self._lock = threading.RLock()
-        self._results: list[Any] = [None] * len(plan.signature.fetches)
+        self._results: dict[str, Envelope] = {}
+        self._has_printed = False
         self._error: errors.OpError | None = None
         self._reply_to = plan.connection.address
-        self._on_end: Callable[[], object] | None = None
+        self._on_end: Callable[[bool], object] | None = None
 
     @property
     def wake_at(self) -> float:
         return self._step.wake_at
 
     def outcome(self) -> list[Any]:
-        results, self._results = self._results, []
-        if self._error is None:
-            return results
-        try:
-            raise self._error
-        finally:
-            self._error = None  # or its traceback would form a cycle with this run
+        """The results of an ended run, or its error. Any copying is done here, by the caller."""
+        if self._has_printed:
+            printing.wait_until_written(self._deadline)
+        if self._error is not None:
+            try:
+                raise self._error
+            finally:
+                self._error = None  # or its traceback would form a cycle with this run
+        results: list[Any] = [None] * len(self.plan.signature.fetches)
+        while self._results:
+            task, envelope = self._results.popitem()
+            tensors = envelope.open(private=not self._borrow)
+            for index, tensor in zip(self.plan.roles[task].fetches, tensors, strict=True):
+                results[index] = tensor
+        return results
 
-    def start(self, on_end: Callable[[], object]) -> None:
-        """Start the step, and leave it to the connection's thread."""
+    def submit(self, finish: Callable[[Run], Any], owner: object) -> Future[Any]:
+        """Start the step. Its future stays pending until the end, so that `cancel()` can stop it.
+
+        `owner` is only held, so that the session outlives the step.
+        """
+        future: futures.Future[Any] = futures.Future(partial(_cancel, weakref.ref(self)))
+
+        def produce(owner: object = owner) -> Any:
+            return finish(self)
+
+        try:
+            self._start(lambda failed: future.resolve_soon(produce, failed=failed))
+        except errors.UnavailableError as error:  # a death goes to the future, however early
+            return futures.failed(error)
+        return future
+
+    def _start(self, on_end: Callable[[bool], object]) -> None:
+        """Leave the step to the connection's thread. `on_end` is told whether it failed."""
         self._on_end = on_end
         try:
             self._send_feeds()
             self._connection.wake_by(self.wake_at)
         except BaseException:
-            self._on_end = None
             self._give_up()
             raise
 
@@ -105,12 +134,10 @@ class Run:
         return self.outcome()
 
     def _wait_for_thread(self) -> list[Any]:
-        ended = threading.Lock()
-        ended.acquire()
+        ended: queue.SimpleQueue[bool] = queue.SimpleQueue()
         try:
-            self.start(ended.release)
-            while not ended.acquire(timeout=SIGNAL_CHECK_SECONDS):
-                pass
+            self._start(ended.put)
+            interrupts.take(ended)
         except BaseException:
             self._give_up()
             raise
@@ -148,24 +175,29 @@ class Run:
                     self.spans.append(Span(name, "_Send", CLIENT, began, time.time_ns(), 0, *how))
 
     def _give_up(self) -> None:
-        """After an exception, Ctrl-C above all. It can come at any point, so assume nothing."""
+        """Undo the step after an exception, which may have come at any point."""
         connection = self._connection
-        self._step.over = True
-        self._results = []
-        if connection.steps.pop(self._id, None) and connection.failure is None:
-            with contextlib.suppress(errors.OpError):
-                connection.endpoint.send(self.plan.addresses, messages.Abort(self._id, None))
-                connection.endpoint.send(
-                    connection.master, messages.Suspect(tuple(self.plan.addresses))
-                )
-            connection.endpoint.cancel_sends(self._id)
+        with interrupts.deferred():
+            self._step.over, self._on_end = True, None
+            self._discard_results()
+            if connection.steps.pop(self._id, None) and connection.failure is None:
+                workers = tuple(self.plan.addresses)
+                with contextlib.suppress(errors.OpError):
+                    connection.endpoint.send(workers, messages.Abort(self._id, None))
+                    connection.endpoint.send(connection.master, messages.Suspect(workers))
+                connection.endpoint.cancel_sends(self._id)
+
+    def _discard_results(self) -> None:
+        envelopes, self._results = self._results, {}
+        for envelope in envelopes.values():
+            envelope.discard()
 
     # What the connection calls
 
     def on_report(self, envelope: Envelope) -> None:
         report = envelope.message
         if isinstance(report, messages.Succeeded):
-            self._take_results(report.task, envelope)
+            self._keep_results(report.task, envelope)
         elif isinstance(report, messages.Failed):
             self._handle(machine.Failed(report.task, report.failure.as_error()))
         elif isinstance(report, messages.Halted):
@@ -173,9 +205,9 @@ class Run:
         elif isinstance(report, messages.Traced):
             self.spans += report.spans
             self._handle(machine.Succeeded(report.task))
-        elif stream := sys.stderr if report.to_stderr else sys.stdout:
-            with contextlib.suppress(OSError, ValueError):  # a closed stream fails no step
-                stream.write(report.text.decode(errors="replace"))
+        else:
+            self._has_printed = True
+            printing.write(report.text, to_stderr=report.to_stderr)
 
     def on_death(self, worker: Address, cause: str) -> None:
         for task, role in self.plan.roles.items():
@@ -188,16 +220,12 @@ class Run:
     def abandon(self, error: errors.OpError) -> None:
         self._handle(machine.Abandoned(error))
 
-    def _take_results(self, task: str, envelope: Envelope) -> None:
-        try:
-            tensors = envelope.open(private=not self._borrow)
-        except errors.OpError as error:
-            self._handle(machine.Failed(task, error))
-            return
+    def _keep_results(self, task: str, envelope: Envelope) -> None:
         with self._lock:
-            if not self._step.over:
-                for index, tensor in zip(self.plan.roles[task].fetches, tensors, strict=True):
-                    self._results[index] = tensor
+            if self._step.over:
+                envelope.discard()
+                return
+            self._results[task] = envelope
             if not self._traced:
                 self._handle(machine.Succeeded(task))
 
@@ -227,9 +255,15 @@ class Run:
         connection.steps.pop(self._id, None)
         on_end, self._on_end = self._on_end, None
         if error is not None:
-            self._error, self._results = error, []
+            self._error = error
+            self._discard_results()
             connection.endpoint.cancel_sends(self._id)
             if self._reply_to != connection.address:
                 connection.endpoint.send(self._reply_to, messages.Wake())
         if on_end is not None:
-            on_end()
+            on_end(error is not None)
+
+
+def _cancel(run: weakref.ref[Run]) -> None:
+    if (live := run()) is not None:
+        live.abandon(errors.CancelledError("The run was cancelled."))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,7 @@ from zrt.client.run import Run
 from zrt.connection.connection import connect
 from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.files import PathLike
+from zrt.framework import interrupts
 from zrt.framework.devices import filter_devices, parse_device
 from zrt.framework.errors import (
     FailedPreconditionError,
@@ -78,16 +80,16 @@ class Session:
                 )
             source = GraphSource(graph)
             addition, version = source.read()
-            remote = RemoteSession(self._target, self._config, addition)
-            try:
+            with contextlib.ExitStack() as undo:
+                remote = RemoteSession(self._target, self._config, addition)
+                undo.callback(remote.close)
                 remote.extend(addition, self._graph_deadline(options))
-                source.mark_sent(addition, version)
-                self._abandoned = weakref.finalize(self, _close_later, remote)
-                self._abandoned.atexit = False
-                self._source, self._hidden, self._remote = source, set(), remote
-            except BaseException:
-                remote.close()
-                raise
+                with interrupts.deferred():
+                    source.mark_sent(addition, version)
+                    self._abandoned = weakref.finalize(self, _close_later, remote)
+                    self._abandoned.atexit = False
+                    self._source, self._hidden, self._remote = source, set(), remote
+                    undo.pop_all()
 
     def extend(self, graph: Any, options: Any = None) -> None:
         """Add nodes: all of them or, after an error, none."""
@@ -102,12 +104,12 @@ class Session:
 
     def close(self) -> None:
         """Cancel the steps in flight, and free the plans. Variables stay on a shared cluster."""
-        with self._life:
+        with self._life, interrupts.deferred():
             remote, self._remote, self._source = self._remote, None, None
             self._was_closed = True
-        if remote is not None:
-            self._abandoned.detach()
-            remote.close()
+            if remote is not None:
+                self._abandoned.detach()
+                remote.close()
 
     def __enter__(self) -> Self:
         return self
@@ -160,7 +162,7 @@ class Session:
             run, finish = self._prepare(fetches, feed_dict, options, run_metadata, timeout)
         except OpError as error:
             return futures.failed(error)
-        return futures.submit(run, lambda ended: finish(ended, ended.outcome()), self)
+        return run.submit(lambda ended: finish(ended, ended.outcome()), self)
 
     def make_callable(
         self, fetches: Any, feed_list: Sequence[Any] | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from collections.abc import Callable
@@ -23,12 +24,11 @@ class Cluster:
         grace_seconds()
         self._supervisor = Supervisor(on_end)
         weakref.finalize(self, self._supervisor.stop)
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.close)
             for spec in specs:
                 self.target = f"ipc://{self._supervisor.start(spec)}"
-        except BaseException:
-            self.close()
-            raise
+            undo.pop_all()
 
     @property
     def pids(self) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import queue
 import signal
@@ -15,6 +14,7 @@ import msgspec
 
 from zrt.cluster.child import Child
 from zrt.connection.folder import SocketFolder
+from zrt.framework import interrupts
 from zrt.framework.errors import OpError, UnavailableError
 from zrt.framework.failure import Failure
 from zrt.master.worker_set import START_TIMEOUT_SECONDS
@@ -33,7 +33,7 @@ class ProcessSpec(NamedTuple):
 
 
 class Supervisor:
-    """Unless it is given a folder, it has its own. Ctrl-C may cut `start` or `stop` short.
+    """Unless it is given a folder, it makes one and removes it in the end.
 
     `on_end` is told, on another thread, the name of each spec that ends and the cause.
     """
@@ -50,10 +50,11 @@ class Supervisor:
     def start(self, spec: ProcessSpec) -> Path:
         """Wait until it is ready. Gives the folder."""
         outcome: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        # On a bare thread, out of KeyboardInterrupt's reach.
-        _thread.start_new_thread(self._launch, (spec, outcome))
+        with interrupts.deferred():
+            self._launch(spec, outcome)
+        spec.meanwhile()
         try:
-            cause = outcome.get(timeout=spec.timeout)
+            cause = interrupts.take(outcome, spec.timeout)
         except queue.Empty:
             cause = f"was not ready after {spec.timeout:g} s."
         if self._path is not None:
@@ -77,17 +78,14 @@ class Supervisor:
                     self._own_folder = SocketFolder()
                     self._path = self._own_folder.path
                 self.children.append(spec.spawn(self._path))
-                try:
-                    spec.meanwhile()
-                finally:
-                    self.children[-1].follow(lambda: outcome.put(None), on_exit)
+                self.children[-1].follow(lambda: outcome.put(None), on_exit)
             except Exception as error:
                 outcome.put(f"could not be run: {error}.")
 
     def stop(self) -> None:
         if os.getpid() != self._owner:
             return  # a forked child leaves its parent's cluster alone
-        with self._lock:
+        with interrupts.deferred(), self._lock:
             self._stopped = True
             try:
                 for child in self.children:

@@ -18,9 +18,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol, Self
 
-from zrt.connection.deadline import SIGNAL_CHECK_SECONDS, Deadline
+from zrt.connection.deadline import Deadline
 from zrt.connection.targets import open_route
-from zrt.framework import errors
+from zrt.framework import errors, interrupts
 from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Envelope
 
@@ -36,7 +36,9 @@ class Listener(Protocol):
 
     @property
     def wake_at(self) -> float: ...
-    def on_report(self, envelope: Envelope) -> None: ...
+    def on_report(self, envelope: Envelope) -> None:
+        """Take the envelope over. This must not block: the thread also keeps deadlines."""
+
     def on_death(self, worker: Address, cause: str) -> None: ...
     def on_tick(self) -> None: ...
     def abandon(self, error: errors.OpError) -> None: ...
@@ -55,13 +57,9 @@ class Call:
         """An answer from each sender; errors use the names given. Raises the first failure."""
         while missing := [sender for sender in senders if sender not in self.envelopes]:
             self._connection.check(missing)
-            remaining = deadline.remaining()
-            is_last = remaining is not None and remaining <= SIGNAL_CHECK_SECONDS
             try:
-                envelope = self.arrivals.get(timeout=remaining if is_last else SIGNAL_CHECK_SECONDS)
+                envelope = interrupts.take(self.arrivals, deadline.remaining())
             except queue.Empty:
-                if not is_last:
-                    continue
                 raise deadline.missed(", ".join(senders[sender] for sender in missing)) from None
             if envelope is not None:
                 if envelope.message.failure is not None:
@@ -92,21 +90,17 @@ class Connection:
         self._wake_at = math.inf
         self._timers = threading.Lock()
         self._users = 0
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._route.close)
             name = f"client-{secrets.token_hex(6)}"
             self._inbox = self.endpoint.inbox(name, messages.ToClient)
             # One waiting caller at a time reads its own reports, sparing them a thread hand-off.
             self.direct_inbox = self.endpoint.inbox(f"{name}-direct", messages.ToClient)
-            self.direct_inbox_lock = (
-                threading.RLock()
-            )  # so that Ctrl-C cannot lock out its own thread
+            self.direct_inbox_lock = threading.RLock()
             self.address = self._inbox.address
             self.endpoint.watch(self.master, self._master_gone)
-        except BaseException:
-            self._route.close()
-            raise
-        self._thread = threading.Thread(target=self._listen, name="zrt-client", daemon=True)
-        self._thread.start()
+            undo.pop_all()
+        self._thread = interrupts.start_thread("zrt-client", self._listen)
 
     @contextlib.contextmanager
     def call(self) -> Iterator[Call]:
@@ -164,6 +158,7 @@ class Connection:
             self._wake_calls()
         elif not isinstance(message, messages.Wake) and (found := self.steps.get(message.step)):
             found.on_report(envelope)
+            return
         envelope.discard()
 
     def _listen(self) -> None:
@@ -203,12 +198,13 @@ class Connection:
         self._wake_calls()
 
     def release(self) -> None:
-        with _registry_lock:
-            self._users -= 1
-            if self._users or self not in _open:
-                return
-            _open.remove(self)
-        self._close()
+        with interrupts.deferred():
+            with _registry_lock:
+                self._users -= 1
+                if self._users or self not in _open:
+                    return
+                _open.remove(self)
+            self._close()
 
     def _close(self) -> None:
         self._fail(errors.CancelledError("The connection to the cluster was closed."))
@@ -239,6 +235,14 @@ _registry_lock = threading.RLock()
 
 
 def connect(target: str) -> Connection:
+    with contextlib.ExitStack() as undo:
+        with interrupts.deferred():
+            connection = undo.enter_context(_share_connection(target))
+        undo.pop_all()
+    return connection
+
+
+def _share_connection(target: str) -> Connection:
     with _registry_lock:
         connection = next((c for c in _open if c.target == target and c.failure is None), None)
         if connection is None:

@@ -10,9 +10,6 @@ from typing import NamedTuple
 
 from zrt.framework.errors import DeadlineExceededError, InvalidArgumentError
 
-# No caller sleeps longer at a time: a signal that comes just before a wait does not end it.
-SIGNAL_CHECK_SECONDS = 0.25
-
 
 class Deadline(NamedTuple):
     at: float | None = None  # on the monotonic clock

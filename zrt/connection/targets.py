@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from pathlib import Path
 
 from zrt.connection.access import Access, read_access
 from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST, SocketFolder, check_version
 from zrt.formats.files import as_path
-from zrt.framework import errors
+from zrt.framework import errors, interrupts
 from zrt.protocol.messages import MASTER_INBOX
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.tcp.gateway import Gateway, guest_name
@@ -49,10 +48,7 @@ class _TcpRoute(Route):
             undo.callback(network.close)
             self._gateway = Gateway(self.endpoint, network, self._note_loss)
             self._gateway.dial(access.host, access.url)
-            self._thread = threading.Thread(
-                target=self._gateway.run, name="zrt-gateway", daemon=True
-            )
-            self._thread.start()
+            self._thread = interrupts.start_thread("zrt-gateway", self._gateway.run)
             self._undo = undo.pop_all()
 
     def _note_loss(self, _: str, error: errors.OpError) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from zrt.eager.handle import TensorHandle, copy_of
-from zrt.framework import errors
+from zrt.framework import errors, interrupts
 
 MAX_PENDING_OPS = 256
 _IDLE_SECONDS = 1.0
@@ -54,10 +54,8 @@ class Executor:
             self._changed.wait_for(lambda: len(self._pending) < MAX_PENDING_OPS)
             self._raise_error()
             if self._thread is None:
-                # A daemon, or an op that waits for ever would keep the program from ending.
-                thread = threading.Thread(target=self._serve, name="zrt-eager", daemon=True)
-                thread.start()
-                self._thread = thread
+                with interrupts.deferred():
+                    self._thread = interrupts.start_thread("zrt-eager", self._serve)
             self._changed.notify_all()
             self._pending.append(_Job(work, outputs, ready))
 
@@ -68,8 +66,6 @@ class Executor:
     def _serve(self) -> None:
         while True:
             with self._changed:
-                if self._thread is not threading.current_thread():
-                    return  # Ctrl-C came while this thread was being started
                 if not self._changed.wait_for(lambda: self._pending, _IDLE_SECONDS):
                     self._thread = None
                     return
