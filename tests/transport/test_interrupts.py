@@ -25,8 +25,7 @@ def interrupt_at(point, work):
         if event in ("call", "c_return") and next(points) == point:
             signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setprofile(profile)
     try:
         work()
@@ -47,7 +46,7 @@ def interrupt_everywhere(side, cold):
             envelope.discard()
         return envelope.open(private=True)[1]
 
-    def client(pool):  # On a thread that was never adopted, as a client's is.
+    def client(pool):
         for point in itertools.count():
             if cold:
                 memory.trim()
@@ -63,10 +62,9 @@ def interrupt_everywhere(side, cold):
             del result
         return point
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     gc.disable()
-    with ThreadPoolExecutor(2) as pool:
-        points = pool.submit(client, pool).result()
+    with ThreadPoolExecutor(1) as pool:
+        points = client(pool)
     gc.collect()
     side.endpoint.close()
     return points, memory.usage(), arena_files()

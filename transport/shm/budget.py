@@ -11,7 +11,6 @@ that is stopped, or that holds its GIL, delays the others by `_ANSWER_SECONDS` a
 
 from __future__ import annotations
 
-import _thread
 import errno
 import fcntl
 import mmap
@@ -20,6 +19,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from zrt.framework import interrupts
 from zrt.framework.errors import ResourceExhaustedError
 from zrt.transport.shm import syscalls
 
@@ -79,7 +79,7 @@ class Member:
         self._row[_RESERVED] = reserved
         if reserved and not self._is_listening:  # Not sooner: a worker forks with no threads.
             self._is_listening = True
-            _thread.start_new_thread(self._listen, ())
+            interrupts.start_thread("zrt-budget", self._listen)
 
     def used_by_others(self) -> int:
         return int(self.budget.table[:, _USED].sum() - self._row[_USED])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
 import queue
 
 import numpy as np
 
+from zrt.framework import interrupts
 from zrt.framework.cpus import usable_cpus
 from zrt.framework.dtypes import Array
 
@@ -31,11 +31,10 @@ def copy_into(target: Array, source: Array) -> None:
     first, *others = zip(
         np.array_split(target, parts, axis), np.array_split(source, parts, axis), strict=True
     )
-    # Bare threads, since Ctrl-C inside Thread.start can leave one stuck. After Ctrl-C here, their
-    # views keep the target's block from reuse until they finish.
+    # If the caller is interrupted, the threads' views keep the target's block from reuse.
     outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
     for pair in others:
-        _thread.start_new_thread(_copy_part, ([*pair], outcomes))
+        interrupts.start_thread("zrt-copy", _copy_part, [*pair], outcomes)
     np.copyto(*first)
     for _ in others:
         if (error := outcomes.get()) is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import enum
 import logging
@@ -11,6 +10,8 @@ import random
 import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
+
+from zrt.framework import interrupts
 
 T = TypeVar("T")
 
@@ -58,14 +59,10 @@ class Reclaimer:
             if self._running is None:
                 running = threading.Lock()
                 running.acquire()
-                self._running = running
-                try:
-                    # One call: Ctrl-C inside Thread.start can leave the new thread stuck.
-                    _thread.start_new_thread(self._run, (running,))
-                except RuntimeError as error:  # No thread to be had. The next call tries again.
-                    if "new thread" not in str(error):
-                        raise  # It came from a signal handler.
-                    self._running = None
+                # With no thread to be had, the next call tries again.
+                with interrupts.deferred(), contextlib.suppress(RuntimeError):
+                    interrupts.start_thread("zrt-reclaimer", self._run, running)
+                    self._running = running
 
     def expedite(self, *, wait_for_end: bool = False) -> None:
         if (running := self._running) is not None:

@@ -96,6 +96,7 @@ class Connection:
             self._inbox = self.endpoint.inbox(name, messages.ToClient)
             # One waiting caller at a time reads its own reports, sparing them a thread hand-off.
             self.direct_inbox = self.endpoint.inbox(f"{name}-direct", messages.ToClient)
+            # Reentrant, so that an interrupt just after `acquire` cannot lock its own thread out.
             self.direct_inbox_lock = threading.RLock()
             self.address = self._inbox.address
             self.endpoint.watch(self.master, self._master_gone)
