@@ -22,6 +22,7 @@ FAMILIES = {
     "Searching and sorting": "arrays.searching",
     "Neural networks": "nn",
     "Images and audio": "nn.color nn.resize nn.suppression nn.audio math.resampling",
+    "Files and image formats": "images",
     "Strings and hashing": "text",
     "Parsing": "text.decoding text.example_parsing",
     "Sparse and ragged tensors": "sparse",
