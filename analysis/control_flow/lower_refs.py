@@ -6,9 +6,11 @@ everything else that the consumer waits for, and is dead whenever the consumer i
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from zrt.analysis.facts.bodies import Library, rewrite_bodies, unique, witness
+from zrt.analysis.control_flow.ref_aliases import follow_aliases
+from zrt.analysis.facts.bodies import Library, pruned, rewrite_bodies, unique, witness
 from zrt.analysis.facts.colocation import REF_OPS
 from zrt.analysis.facts.resource_safety import REF_FORWARDING_OPS
 from zrt.analysis.graphdef.validate import is_supported
@@ -26,14 +28,16 @@ def lower_refs(graph: Graph) -> Graph:
 
 
 def _lower(body: Body, library: Library) -> Body:
-    lowering = _Lowering(body)
+    body, resizable = follow_aliases(body)
+    lowering = _Lowering(body, resizable)
     order = topological_order(body.nodes)
     for node in order:
         lowering.retype(node)
     for node in order:
         lowering.read_inputs(node)
     reads = {result: lowering.read(result, result.node) for result in body.results}
-    return replace(body, nodes=lowering.nodes, results=tuple(map(reads.__getitem__, body.results)))
+    results = tuple(map(reads.__getitem__, body.results))
+    return pruned(replace(body, nodes=lowering.nodes, results=results))
 
 
 def _has_refs(node: Node) -> bool:
@@ -47,8 +51,9 @@ def _ref_inputs(node: Node) -> list[bool]:
 
 
 class _Lowering:
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, resizable: Mapping[Output, Output]) -> None:
         self._body = body
+        self._resizable = resizable
         self._namer = Namer(body.nodes)
         self._homes: dict[Output, str] = {}  # for each ref, the device of its variable
         self.nodes = dict(body.nodes)
@@ -103,7 +108,17 @@ class _Lowering:
             self._homes[source],
             origin,
         )
-        return Output(name)
+        if source not in self._resizable:
+            return Output(name)
+        chosen = self.nodes[name]._replace(
+            name=self._namer.fresh(f"{consumer}/aliased"),
+            op="_AliasedValue",
+            inputs=(self._resizable[source], Output(name)),
+            controls=(),
+            attrs={"T": dtype},
+        )
+        self.nodes[chosen.name] = chosen
+        return Output(chosen.name)
 
     def _prerequisites(self, node: Node, refs: list[Output]) -> tuple[str, ...]:
         """The control inputs for the reads of `refs` by `node`."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from zrt.framework.errors import CancelledError, OutOfRangeError
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import scalar
-from zrt.kernels.state.seeds import seeded_generator
+from zrt.kernels.state.philox import Philox
 
 Element: TypeAlias = Sequence[Any]  # one tensor a component
 Result = TypeVar("Result")
@@ -52,7 +51,7 @@ class Queue:
         self._elements: deque[Element] = deque()
         self._producers: deque[_Waiter] = deque()
         self._consumers: deque[_Waiter] = deque()
-        self._generator = None if spec.seeds is None else seeded_generator(*spec.seeds)
+        self._words = None if spec.seeds is None else Philox.seeded(*spec.seeds).words()
 
     def __len__(self) -> int:
         return len(self._elements)
@@ -98,11 +97,12 @@ class Queue:
                     _wake_first(self._producers)
                 waiter.woken.wait()
             count = min(count, len(self))
-            self._shuffle_front(count)
-            result = build(list(itertools.islice(self._elements, count)))
-            for _ in range(count):
-                self._elements.popleft()
-            return result
+            taken = [self._remove_next() for _ in range(count)]
+            try:
+                return build(taken)
+            except BaseException:
+                self._elements.extendleft(reversed(taken))
+                raise
 
     def stop_enqueues(self, cancel_pending: bool) -> None:
         with self._lock:
@@ -132,12 +132,13 @@ class Queue:
         awaited = self._consumers[0].wanted + self.spec.min_after_dequeue if self._consumers else 0
         return max(0, min(wanted, max(self.spec.capacity, awaited) - len(self)))
 
-    def _shuffle_front(self, count: int) -> None:
-        if self._generator is not None:
-            elements = self._elements
-            for index in range(count):
-                other = int(self._generator.integers(index, len(elements)))
-                elements[index], elements[other] = elements[other], elements[index]
+    def _remove_next(self) -> Element:
+        elements = self._elements
+        if self._words is None:
+            return elements.popleft()
+        index = next(self._words) % len(elements)
+        elements[index], elements[-1] = elements[-1], elements[index]
+        return elements.pop()
 
     @contextlib.contextmanager
     def _in_line(self, line: deque[_Waiter], wanted: int, context: Context) -> Iterator[_Waiter]:

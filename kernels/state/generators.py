@@ -7,34 +7,41 @@ import math
 import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, INT64, Array, DType
+from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import length_in, scalar, sizes, vector
 from zrt.kernels.math.precision import UINT64
 from zrt.kernels.registry import kernel
-from zrt.kernels.state import sampling
-from zrt.kernels.state.sampling import Generator, Sampler
-from zrt.kernels.state.seeds import generator_of
+from zrt.kernels.state import distributions
+from zrt.kernels.state.distributions import BLOCKS_PER_SAMPLE, Sampler
+from zrt.kernels.state.philox import Philox
+from zrt.kernels.state.sampling import check_algorithm
 from zrt.kernels.state.variables import VariableHandle, check_dtype, find_variable
 
 _STATE = ["resource: resource", "algorithm: int64"]
 _SHAPE = "shape: shape_dtype"
 _OUTPUT = ["output: dtype"]
 _STATE_WORDS = 3
-_COUNTS_PER_SAMPLE = 256
 
 
-def _advance(handle: VariableHandle, samples: int, context: Context) -> list[int]:
+def _advance(handle: VariableHandle, algorithm: Array, samples: int, context: Context) -> Philox:
     """The state, whose counter then moves past that many samples."""
+    check_algorithm(algorithm)
     variable = find_variable(handle, context)
     check_dtype(handle, handle.value_dtype, INT64)
-    skipped = np.array([samples], UINT64) * _COUNTS_PER_SAMPLE
     with variable.lock:
         context.check()
         words = vector(variable.value, "The generator's state")
+        if len(words) < _STATE_WORDS:
+            raise InvalidArgumentError(
+                f"The generator's state must hold {_STATE_WORDS} numbers, not {len(words)}."
+            )
+        start = Philox.of(words[2], *words[:2])
+        end = start.skipped(samples * BLOCKS_PER_SAMPLE % (1 << 64))
         advanced = variable.editable(context.scope.memory)
-        advanced[:1] += skipped.view(INT64)
+        advanced.view(UINT64)[:2] = np.array(end.counter_halves, UINT64)
         variable.commit(advanced)
-    return (words + [0] * _STATE_WORDS)[:_STATE_WORDS]
+    return start
 
 
 @kernel(
@@ -46,16 +53,13 @@ def _advance(handle: VariableHandle, samples: int, context: Context) -> list[int
 def read_and_skip(
     handle: VariableHandle, algorithm: Array, delta: Array, *, context: Context
 ) -> Array:
-    return np.array(_advance(handle, scalar(delta, "delta"), context), INT64)
+    start = _advance(handle, algorithm, scalar(delta, "delta"), context)
+    return np.array([*start.counter_halves, start.key], UINT64).view(INT64)
 
 
 @kernel("RngSkip", inputs=[*_STATE, "delta: int64"], stateful=True)
 def skip(handle: VariableHandle, algorithm: Array, delta: Array, *, context: Context) -> None:
-    _advance(handle, length_in(delta, "delta"), context)
-
-
-def _generator_for(handle: VariableHandle, shape: Array, context: Context) -> Generator:
-    return generator_of(*_advance(handle, math.prod(sizes(shape, "shape")), context))
+    _advance(handle, algorithm, length_in(delta, "delta"), context)
 
 
 def _declare(name: str, sampler: Sampler, default_dtype: DType = FLOAT32) -> None:
@@ -68,13 +72,14 @@ def _declare(name: str, sampler: Sampler, default_dtype: DType = FLOAT32) -> Non
         dtype: DType = default_dtype,
         context: Context,
     ) -> Array:
-        return sampler(_generator_for(handle, shape, context), sizes(shape, "shape"), dtype)
+        dims = sizes(shape, "shape")
+        return sampler(_advance(handle, algorithm, math.prod(dims), context), dims, dtype)
 
 
-_declare("StatefulUniform", sampling.draw_uniform)
-_declare("StatefulStandardNormalV2", sampling.draw_normal)
-_declare("StatefulTruncatedNormal", sampling.draw_truncated_normal)
-_declare("StatefulUniformFullInt", sampling.draw_full_range, UINT64)
+_declare("StatefulUniform", distributions.uniform)
+_declare("StatefulStandardNormalV2", distributions.normal)
+_declare("StatefulTruncatedNormal", distributions.truncated_normal)
+_declare("StatefulUniformFullInt", distributions.full_range, UINT64)
 
 
 @kernel(
@@ -92,4 +97,6 @@ def integers(
     *,
     context: Context,
 ) -> Array:
-    return sampling.draw_integers(_generator_for(handle, shape, context), shape, minval, maxval)
+    dims = sizes(shape, "shape")
+    start = _advance(handle, algorithm, math.prod(dims), context)
+    return distributions.integers(start, dims, minval, maxval)

@@ -107,10 +107,18 @@ def locate(
     return ResourceKey(device, container, shared_name or node), lifetime
 
 
+def stream_key(node: str, seed: int, seed2: int) -> ResourceKey:
+    """Where a session keeps the stream of a random op."""
+    return ResourceKey("", f"seeds {seed} {seed2}", node)
+
+
 def lasting_key(node: Node) -> ResourceKey | None:
-    """The key of the resource that a placed node names, if it outlives a step."""
+    """The key of the resource or seeded stream that a placed node names, if it outlives a step."""
     shared_name = node.attrs.get("shared_name", "")
-    if node.op not in _NAMING_OPS or shared_name == ANONYMOUS_NAME:
+    if node.op not in _NAMING_OPS:
+        seeds = node.attrs.get("seed", 0), node.attrs.get("seed2", 0)
+        return stream_key(node.name, *seeds) if any(seeds) else None
+    if shared_name == ANONYMOUS_NAME:
         return None
     return locate(node.name, node.device, node.attrs.get("container", ""), shared_name, False)[0]
 

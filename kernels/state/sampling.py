@@ -1,85 +1,55 @@
-"""Random ops. Each distribution is written once, for its stateful op and its stateless ones.
-
-A stateful op keeps its stream in the session, so a seed gives each new session the same runs.
-"""
+"""Random ops. Each distribution serves a stateful op and its stateless forms."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
-from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.context import Context, ResourceKey
-from zrt.kernels.indexing import check_rank, length_in, scalar, sizes, vector
-from zrt.kernels.math.precision import FLOATS, INTEGERS, UINT64, require
+from zrt.framework.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.kernels.context import Context
+from zrt.kernels.indexing import check_rank, length_in, scalar, shape_of, sizes, vector
+from zrt.kernels.math.precision import FLOATS, UINT64, require
 from zrt.kernels.registry import kernel
-from zrt.kernels.state.seeds import generator_of, seeded_generator
+from zrt.kernels.state import distributions, streams
+from zrt.kernels.state.distributions import BLOCKS_PER_SAMPLE, Sampler
+from zrt.kernels.state.philox import WORDS_PER_BLOCK, Philox
 
 Generator: TypeAlias = "np.random.Generator"  # quoted: numpy imports `random` on first use
-Sampler: TypeAlias = Callable[[Generator, tuple[int, ...], DType], Array]
 
 _SEED = "seed: Tseed"
 _KEY = ["key: uint64", "counter: uint64", "alg: int32"]
 _BOUNDS = ["minvals: dtype", "maxvals: dtype"]
 _OUTPUT = ["output: dtype"]
-_PHILOX = np.int32(1)
-_STEPS_OF_HALVES = {FLOAT16: 1 << 10, BFLOAT16: 1 << 7}
-_TRUNCATION = 2  # standard deviations
+_PHILOX, _THREEFRY, _ANY_ALGORITHM = 1, 2, 3
 
 
-def _stream(seed: int, seed2: int, node: str, context: Context) -> Generator:
-    key = ResourceKey("", f"seeds {seed} {seed2}", node)
-    return context.scope.session.get_or_create(key, lambda: seeded_generator(seed, seed2))
+def check_algorithm(algorithm: Array) -> None:
+    number = scalar(algorithm, "The algorithm")
+    if number == _THREEFRY:
+        raise UnimplementedError("The ThreeFry algorithm needs XLA. Use Philox.")
+    if number not in (_PHILOX, _ANY_ALGORITHM):
+        raise InvalidArgumentError(f"{number} is not the number of a random algorithm.")
 
 
-def _seed_words(seed: Array) -> list[int]:
+def _from_seed(seed: Array) -> Philox:
+    require(seed.dtype, {INT32, INT64})
     if seed.shape != (2,):
         raise InvalidArgumentError(f"seed must have shape [2], not {list(seed.shape)}.")
-    return vector(seed, "seed")
+    return Philox.scrambled(*seed.tolist())
 
 
-def _from_seed(seed: Array) -> Generator:
-    return generator_of(*_seed_words(seed))
-
-
-def _from_key(key: Array, counter: Array) -> Generator:
-    return generator_of(*vector(key, "key"), *vector(counter, "counter"))
-
-
-def _drawn_as(dtype: DType) -> Any:
-    require(dtype, FLOATS)
-    return FLOAT64 if dtype == FLOAT64 else FLOAT32
-
-
-def draw_uniform(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    values: Array = generator.random(shape, _drawn_as(dtype))
-    if steps := _STEPS_OF_HALVES.get(dtype):  # rounding to nearest could give 1
-        values = np.floor(values * steps) / steps
-    return values.astype(dtype, copy=False)
-
-
-def draw_normal(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    values: Array = generator.standard_normal(shape, _drawn_as(dtype))
-    return values.astype(dtype, copy=False)
-
-
-def draw_truncated_normal(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    values = draw_normal(generator, shape, dtype)
-    flat = values.reshape(-1)
-    redraw = np.flatnonzero(abs(flat) >= _TRUNCATION)
-    while len(redraw):
-        flat[redraw] = draw_normal(generator, redraw.shape, dtype)
-        redraw = redraw[abs(flat[redraw]) >= _TRUNCATION]
-    return values
-
-
-def draw_full_range(generator: Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    require(dtype, INTEGERS)
-    limits = np.iinfo(dtype)
-    return generator.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+def _from_key(key: Array, counter: Array, algorithm: Array) -> Philox:
+    check_algorithm(algorithm)
+    if key.shape != (1,) or len(vector(counter, "counter")) < 2:
+        raise InvalidArgumentError(
+            f"key must hold one number and counter two, but they have {shape_of(key)} "
+            f"and {shape_of(counter)}."
+        )
+    return Philox.of(key.item(), *counter[:2].tolist())
 
 
 def _declare_stateless(name: str, sampler: Sampler, default_dtype: DType = FLOAT32) -> None:
@@ -88,10 +58,8 @@ def _declare_stateless(name: str, sampler: Sampler, default_dtype: DType = FLOAT
         return sampler(_from_seed(seed), sizes(shape, "shape"), dtype)
 
     @kernel(f"{name}V2", inputs=["shape: Tshape", *_KEY], outputs=_OUTPUT)
-    def from_key(
-        shape: Array, key: Array, counter: Array, algorithm: Array, *, dtype: DType = default_dtype
-    ) -> Array:
-        return sampler(_from_key(key, counter), sizes(shape, "shape"), dtype)
+    def from_key(shape: Array, *key: Array, dtype: DType = default_dtype) -> Array:
+        return sampler(_from_key(*key), sizes(shape, "shape"), dtype)
 
 
 def _declare_stateful(name: str, sampler: Sampler) -> None:
@@ -99,25 +67,18 @@ def _declare_stateful(name: str, sampler: Sampler) -> None:
     def draw(
         shape: Array, *, dtype: DType, seed: int = 0, seed2: int = 0, node: str, context: Context
     ) -> Array:
-        return sampler(_stream(seed, seed2, node, context), sizes(shape, "shape"), dtype)
+        dims = sizes(shape, "shape")
+        source = streams.reserve(math.prod(dims) * BLOCKS_PER_SAMPLE, seed, seed2, node, context)
+        return sampler(source, dims, dtype)
 
 
-_declare_stateful("RandomUniform", draw_uniform)
-_declare_stateful("RandomStandardNormal", draw_normal)
-_declare_stateful("TruncatedNormal", draw_truncated_normal)
-_declare_stateless("StatelessRandomUniform", draw_uniform)
-_declare_stateless("StatelessRandomNormal", draw_normal)
-_declare_stateless("StatelessTruncatedNormal", draw_truncated_normal)
-_declare_stateless("StatelessRandomUniformFullInt", draw_full_range, UINT64)
-
-
-def draw_integers(generator: Generator, shape: Array, minval: Array, maxval: Array) -> Array:
-    dims, low, high = sizes(shape, "shape"), scalar(minval, "minval"), scalar(maxval, "maxval")
-    if 0 in dims:
-        return np.empty(dims, minval.dtype)
-    if low >= high:
-        raise InvalidArgumentError(f"minval must be less than maxval, but {low} >= {high}.")
-    return generator.integers(low, high, dims, minval.dtype)
+_declare_stateful("RandomUniform", distributions.uniform)
+_declare_stateful("RandomStandardNormal", distributions.normal)
+_declare_stateful("TruncatedNormal", distributions.truncated_normal)
+_declare_stateless("StatelessRandomUniform", distributions.uniform)
+_declare_stateless("StatelessRandomNormal", distributions.normal)
+_declare_stateless("StatelessTruncatedNormal", distributions.truncated_normal)
+_declare_stateless("StatelessRandomUniformFullInt", distributions.full_range, UINT64)
 
 
 @kernel(
@@ -127,16 +88,11 @@ def draw_integers(generator: Generator, shape: Array, minval: Array, maxval: Arr
     stateful=True,
 )
 def integers(
-    shape: Array,
-    minval: Array,
-    maxval: Array,
-    *,
-    seed: int = 0,
-    seed2: int = 0,
-    node: str,
-    context: Context,
+    shape: Array, *bounds: Array, seed: int = 0, seed2: int = 0, node: str, context: Context
 ) -> Array:
-    return draw_integers(_stream(seed, seed2, node, context), shape, minval, maxval)
+    dims = sizes(shape, "shape")
+    source = streams.reserve(math.prod(dims) * BLOCKS_PER_SAMPLE, seed, seed2, node, context)
+    return distributions.integers(source, dims, *bounds)
 
 
 @kernel(
@@ -145,7 +101,7 @@ def integers(
     outputs=_OUTPUT,
 )
 def integers_from_seed(shape: Array, seed: Array, minval: Array, maxval: Array) -> Array:
-    return draw_integers(_from_seed(seed), shape, minval, maxval)
+    return distributions.integers(_from_seed(seed), sizes(shape, "shape"), minval, maxval)
 
 
 @kernel(
@@ -156,38 +112,30 @@ def integers_from_seed(shape: Array, seed: Array, minval: Array, maxval: Array) 
 def integers_from_key(
     shape: Array, key: Array, counter: Array, algorithm: Array, minval: Array, maxval: Array
 ) -> Array:
-    return draw_integers(_from_key(key, counter), shape, minval, maxval)
-
-
-def _shuffled(generator: Generator, value: Array) -> Array:
-    return value[generator.permutation(len(value))] if value.ndim else value
+    source = _from_key(key, counter, algorithm)
+    return distributions.integers(source, sizes(shape, "shape"), minval, maxval)
 
 
 @kernel("RandomShuffle", inputs=["value: T"], outputs=["output: T"], stateful=True)
 def shuffle(value: Array, *, seed: int = 0, seed2: int = 0, node: str, context: Context) -> Array:
-    return _shuffled(_stream(seed, seed2, node, context), value)
+    if value.size <= 1:
+        return value
+    source = streams.reserve(-((1 - len(value)) // WORDS_PER_BLOCK), seed, seed2, node, context)
+    return value[distributions.permutation(source, len(value))]
 
 
 @kernel("StatelessShuffle", inputs=["value: T", *_KEY], outputs=["output: T"])
-def shuffle_from_key(value: Array, key: Array, counter: Array, algorithm: Array) -> Array:
-    return _shuffled(_from_key(key, counter), value)
+def shuffle_from_key(value: Array, *key: Array) -> Array:
+    source = _from_key(*key)
+    return value if value.size <= 1 else value[distributions.permutation(source, len(value))]
 
 
-def _classes(generator: Generator, logits: Array, num_samples: Array, dtype: DType) -> Array:
+def _sample_count(logits: Array, num_samples: Array) -> int:
+    require(logits.dtype, FLOATS)
     check_rank(logits, 2, "logits")
-    count = length_in(num_samples, "num_samples")
-    batch, classes = logits.shape
-    if not classes:
+    if not logits.shape[1]:
         raise InvalidArgumentError("logits must have at least one class.")
-    scores = logits.astype(FLOAT64)
-    scores[~np.isfinite(scores)] = np.finfo(FLOAT64).min
-    totals = np.exp(scores - scores.max(axis=1, keepdims=True)).cumsum(axis=1)
-    # Row r's distribution function is raised by r, so that one search serves all the rows.
-    rows = np.arange(batch)[:, None]
-    ladder = (totals / totals[:, -1:] + rows).ravel()
-    found = ladder.searchsorted(generator.random((batch, count)) + rows, side="right")
-    chosen: Array = np.minimum(found - rows * classes, classes - 1)
-    return chosen.astype(dtype)
+    return length_in(num_samples, "num_samples")
 
 
 @kernel(
@@ -206,7 +154,10 @@ def multinomial(
     node: str,
     context: Context,
 ) -> Array:
-    return _classes(_stream(seed, seed2, node, context), logits, num_samples, output_dtype)
+    count = _sample_count(logits, num_samples)
+    padded = (count + -count % WORDS_PER_BLOCK) * 2  # words for a row
+    source = streams.reserve(len(logits) * padded * BLOCKS_PER_SAMPLE, seed, seed2, node, context)
+    return distributions.classes(source, logits, count).astype(output_dtype)
 
 
 @kernel(
@@ -217,7 +168,14 @@ def multinomial(
 def multinomial_from_seed(
     logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType = INT64
 ) -> Array:
-    return _classes(_from_seed(seed), logits, num_samples, output_dtype)
+    count = _sample_count(logits, num_samples)
+    return distributions.classes(_from_seed(seed), logits, count).astype(output_dtype)
+
+
+def _numpy_generator(seed: int, seed2: int, node: str, context: Context) -> Generator:
+    """For the distributions whose numbers repeat under a seed, but are not TensorFlow's."""
+    source = streams.reserve(1, seed, seed2, node, context)
+    return np.random.default_rng(source.blocks(np.zeros(1, UINT64))[0])
 
 
 @kernel("RandomGamma", inputs=["shape: S", "alpha: T"], outputs=["output: T"], stateful=True)
@@ -225,7 +183,7 @@ def gamma(
     shape: Array, alpha: Array, *, seed: int = 0, seed2: int = 0, node: str, context: Context
 ) -> Array:
     dims = sizes(shape, "shape") + alpha.shape
-    generator = _stream(seed, seed2, node, context)
+    generator = _numpy_generator(seed, seed2, node, context)
     return generator.standard_gamma(alpha.astype(FLOAT64), dims).astype(alpha.dtype)
 
 
@@ -241,7 +199,11 @@ def poisson(
     context: Context,
 ) -> Array:
     dims = sizes(shape, "shape") + rate.shape
-    return _stream(seed, seed2, node, context).poisson(rate.astype(FLOAT64), dims).astype(dtype)
+    return (
+        _numpy_generator(seed, seed2, node, context)
+        .poisson(rate.astype(FLOAT64), dims)
+        .astype(dtype)
+    )
 
 
 def _bounded_normal(
@@ -275,29 +237,20 @@ def bounded_normal(
     if not dims or any(x.ndim > 1 for x in parameters):
         raise InvalidArgumentError("shape must not be empty, and parameters have rank 0 or 1.")
     columns = [x.reshape(-1, *[1] * (len(dims) - 1)) for x in parameters]
-    return _bounded_normal(_stream(seed, seed2, node, context), dims, columns)
-
-
-@kernel(
-    "StatelessParameterizedTruncatedNormal",
-    inputs=["shape: S", _SEED, "means: dtype", "stddevs: dtype", *_BOUNDS],
-    outputs=_OUTPUT,
-)
-def bounded_normal_from_seed(shape: Array, seed: Array, *parameters: Array) -> Array:
-    return _bounded_normal(_from_seed(seed), sizes(shape, "shape"), parameters)
+    return _bounded_normal(_numpy_generator(seed, seed2, node, context), dims, columns)
 
 
 @kernel("StatelessRandomGetAlg", outputs=["alg: int32"], stateful=True)
 def default_algorithm() -> np.int32:
-    return _PHILOX
+    return np.int32(_PHILOX)
 
 
 @kernel("StatelessRandomGetKeyCounter", inputs=[_SEED], outputs=_KEY[:2])
 def key_and_counter(seed: Array) -> tuple[Array, Array]:
-    words = np.array([*_seed_words(seed), 0], INT64).view(UINT64)
-    return words[:1], words[1:]
+    start = _from_seed(seed)
+    return np.array([start.key], UINT64), np.array(start.counter_halves, UINT64)
 
 
 @kernel("StatelessRandomGetKeyCounterAlg", inputs=[_SEED], outputs=_KEY)
 def key_counter_and_algorithm(seed: Array) -> tuple[Array, Array, np.int32]:
-    return *key_and_counter(seed), _PHILOX
+    return *key_and_counter(seed), default_algorithm()

@@ -210,6 +210,12 @@ def ref_select(index: Array, handles: Sequence[VariableHandle]) -> VariableHandl
     return handles[int(index)]
 
 
+@kernel("_AliasedValue", inputs=["earlier: T", "current: T"], outputs=["value: T"])
+def aliased_value(earlier: Array, current: Array) -> Array:
+    """What an earlier read of a ref now holds. An Assign of another size leaves its buffer be."""
+    return current.reshape(earlier.shape) if current.size == earlier.size else earlier
+
+
 def snapshot(handle: Any, context: Context) -> Any | None:
     """The variable's value; or None, in which case ReadVariableOp will say what is wrong."""
     if type(handle) is not VariableHandle:

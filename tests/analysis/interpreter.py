@@ -14,6 +14,7 @@ from zrt.framework.ops import per_port
 from zrt.kernels import OPS
 from zrt.kernels.context import Context, Scope, Store
 from zrt.kernels.invoke import invoke
+from zrt.kernels.state.variables import VariableHandle
 
 DEAD = object()
 NOT_YET = object()  # the false side of a loop's Switch, while the loop goes on
@@ -95,10 +96,8 @@ class _Activation:
         return NOT_YET if outputs is None else outputs[port]
 
     def dereferenced(self, source, value):
-        producer = self.nodes[source.node]
-        is_ref = per_port(OPS[producer.op].outputs, producer.attrs)[source.port].is_ref
-        dtype = producer.types[source.port]
-        if not is_ref or dtype == dtypes.RESOURCE or value is DEAD:
+        dtype = self.nodes[source.node].types[source.port]
+        if not isinstance(value, VariableHandle) or dtype == dtypes.RESOURCE:
             return value
         read = Node("read", "ReadVariableOp", attrs={"dtype": dtype})
         return invoke(read, [value], self.interpreter.context)[0]
@@ -116,8 +115,9 @@ class _Activation:
         if not live if is_merge else any(value is DEAD for value in values + controls):
             is_trigger = node.op == "ControlTrigger"
             return self.emit(node, tag, [DEAD] * len(node.types) + [None if is_trigger else DEAD])
+        shares_buffer = node.op in ("Identity", "Switch") or node.attrs.get("is_constant")
         for i, arg in enumerate(per_port(OPS[node.op].inputs, node.attrs)):
-            if not arg.is_ref and i in live:
+            if not arg.is_ref and i in live and (i or not shares_buffer):
                 values[i] = self.dereferenced(node.inputs[i], values[i])
         if is_merge:
             outputs = [values[live[0]], np.int32(live[0])]

@@ -23,6 +23,8 @@ def random_program(random, devices=("",)):
     scope = _Scope(random, sketch, values, variables, sketch.const(0), depth=0)
     for variable in variables:
         scope.update(variable, "Assign")
+    # As TensorFlow's `r/read`, it is made once, and goes into conds and loops as a plain value.
+    scope.variables.append(sketch.Identity(variables[-1], after=[scope.token]))
     results = [scope.block(), scope.block()]
     return sketch.graph(results + [scope.read(variable) for variable in variables])
 
@@ -110,7 +112,15 @@ class _Scope:
         return self.sketch.add(self.random.choice(["AddV2", "Sub", "Mul"]), self.value(), other)
 
     def is_ref(self, variable):
+        """Or an alias of one."""
         return self.sketch.type_of(variable) != dtypes.RESOURCE
+
+    def is_alias(self, variable):
+        op = self.sketch.nodes[variable.node].op
+        return self.is_ref(variable) and op in ("Enter", "Identity", "Switch")
+
+    def forwarding(self, op, variable):
+        return "Ref" * (self.is_ref(variable) and not self.is_alias(variable)) + op
 
     def follow(self, node):
         self.token = self.sketch.Identity(self.token, after=[node])
@@ -130,7 +140,8 @@ class _Scope:
         return self.read(self.random.choice(self.variables))
 
     def update_any(self):
-        self.update(self.random.choice(self.variables), self.random.choice(["Assign", "AssignAdd"]))
+        writable = [variable for variable in self.variables if not self.is_alias(variable)]
+        self.update(self.random.choice(writable), self.random.choice(["Assign", "AssignAdd"]))
         return self.value()
 
     def branches(self, predicate):
@@ -138,7 +149,7 @@ class _Scope:
             return self.sketch.switch(source, predicate, op)
 
         values = [split(value) for value in (self.value(), self.value())]
-        variables = [split(v, "Ref" * self.is_ref(v) + "Switch") for v in self.variables]
+        variables = [split(v, self.forwarding("Switch", v)) for v in self.variables]
         token = split(self.token)
         return [
             self.nested([v[side] for v in values], [v[side] for v in variables], token[side])
@@ -180,7 +191,7 @@ class _Scope:
         frame = sketch.namer.fresh("frame")
         limit, outer = (sketch.invariant(value, frame) for value in (self.below(3), self.value()))
         variables = [
-            sketch.invariant(v, frame, "Ref" * self.is_ref(v) + "Enter") for v in self.variables
+            sketch.invariant(v, frame, self.forwarding("Enter", v)) for v in self.variables
         ]
         merges = [sketch.open_loop(v, frame) for v in (self.const(0), self.value(), self.token)]
         head = self.nested([merges[1], outer], variables, merges[2])

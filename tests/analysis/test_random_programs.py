@@ -16,7 +16,7 @@ from zrt.analysis.graphdef.exporting import export_graph
 from zrt.analysis.report.races import find_races
 from zrt.kernels.context import Context, Scope, Store
 from zrt.worker.compile.program import Program
-from zrt.worker.frames import LoopFrame
+from zrt.worker.frames import Frame
 
 EFFECTS = ["Assign", "AssignAdd", "AssignVariableOp", "AssignAddVariableOp"]
 RANDOMS = st.randoms(use_true_random=True)
@@ -88,7 +88,7 @@ def run_in_this_thread(program, feeds):
     queue, results = [], []
     step = mock.MagicMock(context=Context(Scope(Store(), Store())))
     step.schedule = lambda node, work: queue.append(work)
-    LoopFrame(step, program.main, (), results.extend).start(feeds)
+    Frame(step, program.main, (), results.extend).start(feeds)
     for work in queue:
         work()
     return results

@@ -254,6 +254,21 @@ def test_lost_tables_fail_until_initialised_restored_or_reset(victim, session):
     assert session.run(finds[2]) == -1
 
 
+def test_a_seeded_random_op_fails_until_a_new_session_or_a_reset(victim, session, graph):
+    with on(1):
+        seeded = raw_ops.RandomUniform(shape=np.int32([]), dtype=np.float64, seed=1, seed2=2)
+        unseeded = raw_ops.RandomUniform(shape=np.int32([]), dtype=np.float64)
+    first, _ = session.run([seeded, unseeded])
+    replace(victim, 1)
+    with pytest.raises(errors.FailedPreconditionError, match="random stream was lost"):
+        session.run(seeded)
+    assert 0 <= session.run(unseeded) < 1
+    with zrt.Session(victim.target, graph) as later:
+        assert later.run(seeded) == first
+    zrt.Session.reset(victim.target)
+    assert session.run(seeded) == first
+
+
 def test_a_worker_that_dies_at_every_start_is_given_up(victim, session):
     x, y = relay()
     for _ in range(1 + worker_set.MAX_FAILED_STARTS):

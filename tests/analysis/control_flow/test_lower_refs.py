@@ -54,3 +54,16 @@ def test_many_refs_share_one_wait(s):
 def test_a_fed_variable_cannot_be_assigned(s):
     with pytest.raises(errors.InvalidArgumentError, match="'update'"):
         lower_refs(s.graph([s.Assign(s.x, s.x, name="update")]))
+
+
+def test_an_identity_of_a_ref_sees_the_updates_before_its_consumer(s):
+    alias = s.Identity(s.v, after=[s.Assign(s.v, s.x)])
+    before = s.Neg(alias)
+    after = s.Neg(s.Identity(alias), after=[s.AssignAdd(s.v, s.x, after=[before])])
+    assert run_both(s.graph([before, after, alias]), 3) == [-3, -6, 6]
+
+
+def test_an_identity_that_no_update_follows_is_read_once_for_all_its_consumers(s):
+    alias = s.Identity(s.v)
+    step = s.AssignSub(s.v, s.AddV2(s.Neg(alias), s.Square(alias)))
+    assert len(all_nodes(lower_refs(s.graph([], [step])), "ReadVariableOp")) == 1

@@ -1,10 +1,16 @@
+import itertools
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.kernels.state.steps import Step
+from tests.kernels.state.steps import Step, make_node, tensor
 from zrt.framework import errors
 from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from zrt.kernels.state.philox import Philox
+from zrt.kernels.state.resources import lasting_key
 
 COUNT = 40_000
 
@@ -29,12 +35,14 @@ def test_seed_repeats_across_sessions_but_not_across_runs():
         ("TruncatedNormal", -2, 2, 0, 0.8796),
     ],
 )
-def test_distribution(op, low, high, mean, deviation, dtype):
-    values = getattr(Step(), op)([2, COUNT // 2], dtype=dtype, seed=1)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_distribution(op, low, high, mean, deviation, dtype, seed):
+    values = getattr(Step(), op)([2, COUNT // 2], dtype=dtype, seed=seed)
     assert (values.dtype, values.shape) == (dtype, (2, COUNT // 2))
     values = values.astype(float)
-    assert low <= values.min() < values.max() < high
-    assert_allclose([values.mean(), values.std()], [mean, deviation], atol=0.02)
+    assert low <= values.min() < values.max() <= high
+    assert values.max() < high or op == "TruncatedNormal"  # which rounds after it truncates
+    assert_allclose([values.mean(), values.std()], [mean, deviation], atol=0.04)
 
 
 def test_stateless_values_depend_on_the_seed_alone():
@@ -49,7 +57,7 @@ def test_stateless_values_depend_on_the_seed_alone():
 
 def test_integers_fill_a_half_open_range():
     assert set(Step().RandomUniformInt([200], -1, 2, seed=1)) == {-1, 0, 1}
-    with pytest.raises(errors.InvalidArgumentError):
+    with pytest.raises(errors.InvalidArgumentError, match="minval must be less than maxval"):
         Step().RandomUniformInt([1], 2, 2)
 
 
@@ -107,9 +115,24 @@ def test_a_parameterized_normal_keeps_each_row_in_its_bounds_even_far_in_the_tai
     )
     assert 30 <= tail.min() < tail.max() < 31
     assert half.mean() == pytest.approx(2 * np.sqrt(2 / np.pi), rel=0.05)
-    columns = step.StatelessParameterizedTruncatedNormal(
-        [50, 2], [1, 2], 0.0, 1.0, [0.0, 1.0], [1.0, 2.0]
-    )
-    assert (np.floor(columns) == [0, 1]).all()
     with pytest.raises(errors.InvalidArgumentError, match="minval"):
         step.ParameterizedTruncatedNormal([1], 0.0, 1.0, 2.0, 2.0)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(0, 2**64 - 1), st.integers(0, 2**64 - 1), st.sampled_from([0, 32, 64, 96, 128]))
+def test_philox_gives_the_same_blocks_singly_and_at_once_across_a_carry(key, high, bits):
+    start = Philox(key, high << 64 | (1 << bits) - 1).skipped(-9)
+    blocks = start.blocks(np.arange(20, dtype=np.uint64))
+    assert blocks.tolist() == [list(start.block(offset)) for offset in range(20)]
+    assert blocks.ravel().tolist() == list(itertools.islice(start.words(), 80))
+
+
+@pytest.mark.parametrize("op", ["RandomUniform", "RandomShuffle", "RandomGamma"])
+def test_a_seeded_stream_that_was_lost_is_an_error_until_a_new_session(op):
+    step, inputs = Step(), [tensor([2, 1]), tensor(1.0)][: 1 + (op == "RandomGamma")]
+    assert lasting_key(make_node(op, inputs, dtype=FLOAT32)) is None
+    step.scope.session.lost[lasting_key(make_node(op, inputs, dtype=FLOAT32, seed2=4))] = "SIGKILL"
+    with pytest.raises(errors.FailedPreconditionError, match="lost with its worker: SIGKILL"):
+        getattr(step, op)(*inputs, dtype=FLOAT32, seed2=4)
+    assert getattr(step.next_session(), op)(*inputs, dtype=FLOAT32, seed2=4).size

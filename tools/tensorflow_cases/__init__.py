@@ -1,0 +1,1 @@
+"""Cases whose results are recorded from TensorFlow, for tests/recorded to replay on zrt."""

@@ -1,0 +1,1 @@
+"""Single ops. Each module has a `cases()` that yields a `Call` for each case."""
