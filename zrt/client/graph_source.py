@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from zrt.client.graph_variables import free_with_graph
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.graph.graph import Graph
@@ -39,7 +40,7 @@ class Addition(NamedTuple):
 class GraphSource:
     """What the user gave as a graph. `graph` is None for a GraphDef, which is read only once."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, target: str = "") -> None:
         is_proto = getattr(getattr(given, "DESCRIPTOR", None), "name", None) == "GraphDef"
         if not is_proto and not hasattr(given, "as_graph_def"):
             hint = " Read a file with zrt.load_graph." * isinstance(given, str | os.PathLike)
@@ -49,6 +50,7 @@ class GraphSource:
             )
         self.graph = given if isinstance(given, Graph) or hasattr(given, "version") else None
         self._given = given
+        self._target = target  # of a shared cluster
         self._version = 0
         self._sent: set[str] = set()
 
@@ -79,4 +81,6 @@ class GraphSource:
             self._given = GraphDef()
         elif not isinstance(self.graph, Graph):
             self._sent.update(node.name for node in addition.graph_def.node)
+        elif self._target:
+            free_with_graph(self.graph, self._target)
         self._version = version

@@ -78,7 +78,7 @@ class Session:
                 raise InvalidArgumentError(
                     "The session is created already. Extend it, or close it."
                 )
-            source = GraphSource(graph)
+            source = GraphSource(graph, self._target)
             addition, version = source.read()
             with contextlib.ExitStack() as undo:
                 remote = RemoteSession(self._target, self._config, addition)

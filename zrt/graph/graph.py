@@ -267,6 +267,9 @@ class Graph:
         self._function_namer = Namer()
         self._pickles = Pickles()
         self._variables: dict[str, Symbolic] = {}  # by the name of the handle's node
+        # For the variables with no name, by the id of the process that made them, so that forked
+        # processes that each add one to an inherited graph do not share it.
+        self._containers: dict[int, str] = {}
         self._large_operands: dict[tuple[Any, ...], Tensor] = {}
 
     @contextlib.contextmanager

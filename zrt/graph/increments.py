@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from zrt.analysis.graphdef.exporting import export_functions, export_nodes
 from zrt.analysis.graphdef.importing import ORIGIN_ATTR
 from zrt.framework.dtypes import Array
 from zrt.framework.graph import Body, Node, by_name
+from zrt.graph import static
 from zrt.graph.graph import Graph
 from zrt.proto.graph_pb2 import GraphDef
 
 LARGE_CONSTANT_BYTES = 64 * 1024
+# A graph's unnamed variables are freed with it. Its GraphDef may outlive it, so has other ones.
+_LIVE = ".live"
+_ASSUMED_VARIABLE_SIZE = 1 << 22  # elements, where the shape is not known
 
 
 class Increment(NamedTuple):
@@ -26,6 +31,22 @@ class Increment(NamedTuple):
 def version_of(graph: Graph) -> int:
     """A number that grows whenever the graph does."""
     return len(graph._top.nodes)
+
+
+def own_container(graph: Graph) -> str | None:
+    """Where a cluster keeps the unnamed variables that this process has added to the graph."""
+    container = graph._containers.get(os.getpid())
+    return container and container + _LIVE
+
+
+def own_variable_bytes(graph: Graph) -> int:
+    """An estimate of the memory that the graph's unnamed variables take."""
+    total = 0
+    for name, variable in list(graph._variables.items()):
+        if graph._top.operations[name]._node.attrs["container"]:
+            size = static.size(variable._dims)
+            total += (_ASSUMED_VARIABLE_SIZE if size is None else size) * variable.dtype.itemsize
+    return total
 
 
 def increment_of(graph: Graph, since: int) -> Increment:
@@ -50,11 +71,11 @@ def increment_of(graph: Graph, since: int) -> Increment:
             )
         else:
             graph_def.node.append(node_def)
-    export_nodes(map(_for_session, built), graph_def)
+    export_nodes((_for_session(node, graph) for node in built), graph_def)
 
     functions = graph._functions_of(built)
     for name, body in functions.items():
-        nodes = by_name(map(_for_session, body.nodes.values()))
+        nodes = by_name(_for_session(node, graph) for node in body.nodes.values())
         export_functions({name: Body(nodes, body.args, body.results, body.targets)}, graph_def)
     inner = [node for body in functions.values() for node in body.nodes.values()]
     tokens = [node.attrs["token"] for node in built + inner if node.op == "PyFunc"]
@@ -69,8 +90,10 @@ def _is_large_constant(node: Node) -> bool:
     return value.nbytes >= LARGE_CONSTANT_BYTES and value.flags.c_contiguous
 
 
-def _for_session(node: Node) -> Node:
+def _for_session(node: Node, graph: Graph) -> Node:
     attrs = {**node.attrs, ORIGIN_ATTR: node.origin}
     if _is_large_constant(node):
         del attrs["value"]
+    if node.op == "VarHandleOp" and attrs.get("container") in graph._containers.values():
+        attrs["container"] += _LIVE
     return node._replace(attrs=attrs)

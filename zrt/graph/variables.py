@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, NoReturn, cast
 
@@ -25,7 +26,10 @@ from zrt.graph.sources import constant, group
 
 
 class Variable(Symbolic):
-    """A value that lasts from run to run. Each expression that uses it reads it afresh."""
+    """A value that lasts from run to run. Each expression that uses it reads it again.
+
+    A cluster keeps one with a `name` by that name. One with none belongs to its graph.
+    """
 
     __slots__ = ("_fetched", "handle", "initial_value", "initializer")
 
@@ -55,6 +59,9 @@ class Variable(Symbolic):
         self.initial_value = first
         self.dtype, self._dims, self._weak = first.dtype, first._dims, False
         attrs = {"dtype": self.dtype, "shape": Shape.of(self._dims), "shared_name": OWN_NAME}
+        if not name:
+            containers = default_graph()._containers
+            attrs["container"] = containers.setdefault(os.getpid(), f"zrt-{os.urandom(8).hex()}")
         [self.handle] = nodes.add_node("VarHandleOp", (), attrs, name or "Variable").outputs
         self.initializer = self._write("AssignVariableOp", self.initial_value, "Assign")
         self._fetched = self._as_tensor()
