@@ -1,4 +1,4 @@
-"""The pipeline from a placed graph to each worker's share of one run."""
+"""The pipeline from a placed graph to each worker's partition of one run."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from zrt.analysis.control_flow.functionalize_cond import functionalize_conds
 from zrt.analysis.control_flow.functionalize_while import functionalize_loops
 from zrt.analysis.control_flow.inline import inline_calls
 from zrt.analysis.control_flow.lower_refs import lower_refs
+from zrt.analysis.facts.bodies import ops_of
 from zrt.analysis.optimize.prune import Signature, prune
 from zrt.analysis.optimize.simplify import simplify
 from zrt.analysis.placement.partition import Partition, Task, partition
@@ -64,10 +65,11 @@ def make_plan(
 
 
 def _runnable(graph: Graph) -> Graph:
-    for body in (graph.main, *graph.functions.values()):
+    bodies = graph.main, *graph.functions.values()
+    lacking = {op for op in ops_of(*bodies) - _BUILT_IN_OPS if OPS[op].kernel is None}
+    for body in bodies:
         args = set(body.args)
         for node in body.nodes.values():
-            is_built_in = node.op in _BUILT_IN_OPS or node.name in args
-            if OPS[node.op].kernel is None and not is_built_in:
+            if node.op in lacking and node.name not in args:
                 raise UnimplementedError(f"Node {node.describe()} cannot run here.", node.name)
     return graph

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from zrt.analysis.facts.bodies import MAX_NESTING, pruned_function
+from zrt.analysis.facts.bodies import MAX_NESTING, ops_of, pruned_function
 from zrt.framework.errors import NotFoundError, UnimplementedError
 from zrt.framework.graph import (
     Body,
@@ -28,6 +28,8 @@ _PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
 def embed_functions(graph: Graph, lower: Callable[[Graph], Graph]) -> Graph:
     """`graph` must have no frames. `lower` inlines a function's calls and simplifies it."""
+    if PIPELINE_OPS.isdisjoint(ops_of(graph.main, *graph.functions.values())):
+        return graph
     embedder = _Embedder(graph, lower)
     functions = {name: embedder.body(body, ()) for name, body in graph.functions.items()}
     return replace(graph, main=embedder.body(graph.main, ()), functions=functions)

@@ -18,6 +18,8 @@ from zrt.framework.graph import (
     Output,
     by_name,
     topological_order,
+    type_attrs,
+    used_names,
 )
 from zrt.kernels import OPS
 
@@ -25,6 +27,7 @@ MAX_NESTING = 50
 # On an If or While made from Switches, which refuse any predicate but a scalar.
 SCALAR_PREDICATE_ATTR = "_scalar_predicate"
 
+_NOT_IN_NAMES = re.compile(r"\W")
 _STATEFUL_CALLERS = frozenset({"Case", "If", "StatefulPartitionedCall", "While"})
 
 
@@ -36,7 +39,7 @@ class Library:
         self._namer = Namer(functions)
 
     def add(self, stem: str, body: Body) -> FunctionRef:
-        name = self._namer.fresh(re.sub(r"\W", "_", stem))
+        name = self._namer.fresh(_NOT_IN_NAMES.sub("_", stem))
         self.functions[name] = body
         return FunctionRef(name)
 
@@ -47,14 +50,20 @@ def rewrite_bodies(
     """Rewrite each body that has one of `ops`. Every node that `rewrite` is given must run."""
 
     def applies(body: Body) -> bool:
-        return any(node.op in ops for node in body.nodes.values())
+        return not ops.isdisjoint(ops_of(body))
 
+    if ops.isdisjoint(ops_of(graph.main, *graph.functions.values())):
+        return graph
     library = Library(graph.functions)
     for name, function in graph.functions.items():
         if applies(function):
             library.functions[name] = rewrite(pruned_function(function), library)
     main = rewrite(graph.main, library) if applies(graph.main) else graph.main
     return replace(graph, main=main, functions=library.functions)
+
+
+def ops_of(*bodies: Body) -> set[str]:
+    return {node.op for body in bodies for node in body.nodes.values()}
 
 
 def is_stateful(node: Node) -> bool:
@@ -67,7 +76,8 @@ def _has_effect(node: Node) -> bool:
 
 
 def pruned(body: Body) -> Body:
-    return replace(body, nodes=by_name(topological_order(body.nodes, body.roots())))
+    nodes = by_name(topological_order(body.nodes, body.roots()))
+    return Body(nodes, body.args, body.results, body.targets)
 
 
 def pruned_function(function: Body) -> Body:
@@ -81,13 +91,13 @@ def unique(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def identity(name: str, source: Output, dtype: dtypes.DType, device: str) -> Node:
-    return Node(name, "Identity", (source,), attrs={"T": dtype}, types=(dtype,), device=device)
+    return Node(name, "Identity", (source,), (), type_attrs(dtype), (dtype,), device)
 
 
 def as_identity(node: Node, source: Output) -> Node:
     """An Identity that takes the place, the name and the control inputs of `node`."""
     dtype = node.types[0]
-    return node._replace(op="Identity", inputs=(source,), attrs={"T": dtype}, types=(dtype,))
+    return node._replace(op="Identity", inputs=(source,), attrs=type_attrs(dtype), types=(dtype,))
 
 
 def witness(source: Output, producer: Node, namer: Namer, nodes: dict[str, Node]) -> str:
@@ -122,7 +132,7 @@ def extract_function(
         else:
             inner[node.name] = node._replace(inputs=inputs, controls=controls)
     returned = tuple(renamed.get(result, result) for result in results)
-    used = {name for node in inner.values() for name in node.predecessors()}
+    used = used_names(inner.values())
     used.update(result.node for result in returned)
     targets = tuple(name for name in inner if name not in used)
     return Body(arguments | inner, tuple(arguments), returned, targets)

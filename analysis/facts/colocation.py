@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from zrt.analysis.graphdef.validate import is_supported
 from zrt.framework import dtypes
 from zrt.framework.devices import parse_device
+from zrt.framework.dtypes import DType
 from zrt.framework.graph import Body, Node, Output
 from zrt.framework.ops import per_port
 from zrt.kernels import OPS
@@ -33,11 +35,14 @@ class Groups:
         return item
 
     def join(self, first: Hashable, second: Hashable) -> None:
-        root = self._parent.setdefault(self.find(first), self.find(first))
-        self._parent[self.find(second)] = root
+        root = self.find(first)
+        self._parent[root] = self._parent[self.find(second)] = root
 
     def __contains__(self, item: Hashable) -> bool:
         return item in self._parent
+
+    def __len__(self) -> int:
+        return len(self._parent)
 
 
 class _Summary(NamedTuple):
@@ -45,6 +50,12 @@ class _Summary(NamedTuple):
 
     args: dict[int, Hashable]
     results: dict[int, Hashable]
+
+
+@functools.lru_cache(maxsize=1024)
+def has_resource(types: tuple[DType, ...]) -> bool:
+    """Hashing dtypes is quicker than comparing them."""
+    return dtypes.RESOURCE in types
 
 
 def handle_inputs(node: Node, body: Body) -> list[Output]:
@@ -62,7 +73,7 @@ def handle_inputs(node: Node, body: Body) -> list[Output]:
 def handle_outputs(node: Node) -> list[Output]:
     if node.op in REF_OPS and is_supported(node):
         gives_ref = [arg.is_ref for arg in per_port(OPS[node.op].outputs, node.attrs)]
-    elif dtypes.RESOURCE in node.types:
+    elif has_resource(node.types):
         gives_ref = [False] * len(node.types)
     elif _is_dataset(node):
         return [Output(node.name)]
@@ -126,10 +137,22 @@ def _callees_first(nodes: Iterable[Node], functions: Mapping[str, Body]) -> list
     return order
 
 
-def _group(nodes: Iterable[Node], body: Body, summaries: Mapping[str, _Summary]) -> Groups:
+def _may_have_handles(nodes: Collection[Node]) -> list[Node]:
+    """`nodes` must include the makers of the handles that they use."""
+    makers = {
+        node.name
+        for node in nodes
+        if has_resource(node.types) or node.op in REF_OPS or node.op in PIPELINE_OPS
+    }
+    if not makers:
+        return []
+    return [n for n in nodes if n.name in makers or not makers.isdisjoint(n.predecessors())]
+
+
+def _group(nodes: Collection[Node], body: Body, summaries: Mapping[str, _Summary]) -> Groups:
     groups = Groups()
     by_shared_name: dict[tuple[str, str], dict[str, str]] = {}
-    for node in nodes:
+    for node in _may_have_handles(nodes):
         used, made = handle_inputs(node, body), handle_outputs(node)
         if not used and not made:
             continue

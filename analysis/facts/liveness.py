@@ -9,11 +9,10 @@ SWITCH_OPS = frozenset({"Switch", "_SwitchN"})
 
 def maybe_dead(body: Body) -> set[str]:
     """The nodes that may be dead, or have a dead output."""
-    found = {
-        node.name
-        for node in body.nodes.values()
-        if node.op in SWITCH_OPS or (node.op == "_Recv" and node.attrs["maybe_dead"])
-    }
+    found = set()
+    for node in body.nodes.values():
+        if node.op in SWITCH_OPS or (node.op == "_Recv" and node.attrs["maybe_dead"]):
+            found.add(node.name)
     for node in topological_order(body.nodes) if found else ():
         if node.op == "Merge":
             if all(source.node in found for source in node.inputs):

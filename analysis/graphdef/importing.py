@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Mapping
 from typing import Any
+
+from google.protobuf.message import DecodeError
+from msgspec import structs
 
 from zrt.analysis.graphdef import validate
 from zrt.formats.confinement import CONFINE_OP, REFUSE_OP
@@ -18,26 +22,30 @@ from zrt.framework.errors import (
     UnimplementedError,
 )
 from zrt.framework.graph import Body, FunctionRef, Graph, Node, Output, argument
+from zrt.framework.node_table import updated
 from zrt.framework.ops import ArgDef
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels import OPS
 from zrt.proto import graph_pb2
+from zrt.proto.raw_graph_pb2 import AttrEntry, RawGraphDef, RawNodeDef
 
 GRAPH_DEF_VERSION = 2474
 MAX_NODES = 2_000_000
 ORIGIN_ATTR = "_origin"
 
 _LAST_PRODUCER_WITH_VAGUE_SCALARS = 21
+_MAX_SHARED_ATTR_BYTES = 1 << 10
 _KEPT_PRIVATE_ATTRS = frozenset({"_class", ORIGIN_ATTR})
 # These come in a GraphDef, from loading a model. They can only make a run fail.
 _CONFINING_OPS = frozenset({CONFINE_OP, REFUSE_OP})
 
+AnyGraphDef = graph_pb2.GraphDef | RawGraphDef
 Bindings = Mapping[str, graph_pb2.AttrValue]
 Library = Mapping[str, graph_pb2.FunctionDef]
 
 
 def import_graph(
-    graph_def: graph_pb2.GraphDef,
+    graph_def: AnyGraphDef,
     base: Graph | None = None,
     library: Library | None = None,
     constants: Mapping[str, Array] | None = None,
@@ -54,12 +62,12 @@ def import_graph(
         raise ResourceExhaustedError(f"A graph may have at most {MAX_NODES:,} nodes.")
     producer = graph_def.versions.producer if not base.main.nodes else base.producer
     importer = _Importer(merge_library(library or {}, graph_def), base.functions, producer)
-    added: dict[str, Node] = {}
+    old, added = base.main.nodes, {}
+    edges = validate.EdgeParser()
     for node_def in graph_def.node:
         name = node_def.name
-        validate.check_name(name)
-        inputs, controls = validate.parse_inputs(name, list(node_def.input))
-        if name in base.main.nodes:
+        inputs, controls = edges.parse(name, node_def.input[:])
+        if old and name in old:
             raise InvalidArgumentError(
                 f"The graph already has node '{name}', which was created by a previous call to "
                 "create or extend in this session.",
@@ -67,15 +75,17 @@ def import_graph(
             )
         if name in added:
             raise InvalidArgumentError(f"Node name '{name}' is used twice.", name)
-        node = importer.node(node_def, {})._replace(inputs=inputs, controls=controls)
+        like = importer.template(node_def)
+        attrs = like.attrs
         if constants and name in constants:
-            node = node._replace(attrs={**node.attrs, "value": constants[name]})
-        added[name] = node
-    nodes = validate.with_types(added, base.main.nodes)
+            attrs = {**attrs, "value": constants[name]}
+        device = sys.intern(node_def.device)
+        added[name] = Node(name, like.op, inputs, controls, attrs, (), device, like.origin)
+    nodes = updated(old, validate.with_types(added, old))
     return Graph(Body(nodes), importer.finish(), producer)
 
 
-def merge_library(library: Library, graph_def: graph_pb2.GraphDef) -> Library:
+def merge_library(library: Library, graph_def: AnyGraphDef) -> Library:
     merged = dict(library)
     for function in graph_def.library.function:
         name = function.signature.name
@@ -84,7 +94,7 @@ def merge_library(library: Library, graph_def: graph_pb2.GraphDef) -> Library:
     return merged
 
 
-def _check_versions(graph_def: graph_pb2.GraphDef, base: Graph | None) -> None:
+def _check_versions(graph_def: AnyGraphDef, base: Graph | None) -> None:
     versions = graph_def.versions
     if versions.min_consumer > GRAPH_DEF_VERSION or GRAPH_DEF_VERSION in versions.bad_consumers:
         raise InvalidArgumentError(
@@ -105,6 +115,8 @@ class _Importer:
         self._producer = producer
         self._wanted: dict[str, tuple[graph_pb2.FunctionDef, Bindings]] = {}
         self._function_nodes = 0
+        self._templates: dict[tuple[object, ...], Node] = {}
+        self._entries: dict[bytes, dict[str, Any]] = {}
 
     def finish(self) -> dict[str, Body]:
         while self._wanted:
@@ -119,33 +131,72 @@ class _Importer:
                 raise type(error)(f"In function '{name}': {error.message}", error.node) from None
         return self._functions
 
+    def template(self, node_def: graph_pb2.NodeDef | RawNodeDef) -> Node:
+        """A node with the op, the attrs and the origin of this top-level one."""
+        if not isinstance(node_def, RawNodeDef):
+            return self.node(node_def, {})
+        op, entries = node_def.op, node_def.attr[:]
+        if sum(map(len, entries)) > _MAX_SHARED_ATTR_BYTES:
+            return self._raw_node(node_def.name, op, entries, {})
+        key = (op, *entries)
+        found = self._templates.get(key)
+        if found is None:
+            found = self._templates[key] = self._raw_node(node_def.name, op, entries, self._entries)
+        return found
+
+    def _raw_node(
+        self, name: str, op: str, entries: list[bytes], known: dict[bytes, dict[str, Any]]
+    ) -> Node:
+        attrs: dict[str, Any] = {}
+        for data in entries:
+            if data not in known:
+                entry = _parse_entry(name, data)
+                known[data] = self._attr(name, entry.key, entry.value)
+            attrs.update(known[data])
+        if op in self._library and op not in OPS:
+            protos = {entry.key: entry.value for entry in map(AttrEntry.FromString, entries)}
+            return self._call(name, op, attrs, protos)
+        return self._op(name, op, attrs)
+
     def node(self, node_def: graph_pb2.NodeDef, bindings: Bindings) -> Node:
         """The node without its edges."""
-        op = node_def.op
+        name, op = node_def.name, node_def.op
         protos = {
             key: _substitute(value, bindings) if bindings else value
             for key, value in node_def.attr.items()
-            if key[:1] != "_" or key in _KEPT_PRIVATE_ATTRS
         }
         attrs: dict[str, Any] = {}
         for key, proto in protos.items():
-            try:
-                attrs[key] = attr_values.from_proto(proto, self._refer)
-            except UnimplementedError as error:
-                attrs[validate.UNSUPPORTED_ATTR] = f"attr '{key}': {error.message}"
-            except OpError as error:
-                message = f"Attr '{key}' of node '{node_def.name}' is not valid: {error.message}"
-                raise type(error)(message, node_def.name) from None
+            attrs.update(self._attr(name, key, proto))
+        is_call = op in self._library and op not in OPS
+        node = self._call(name, op, attrs, protos) if is_call else self._op(name, op, attrs)
+        return structs.replace(node, device=node_def.device)
+
+    def _attr(self, node: str, key: str, proto: graph_pb2.AttrValue) -> dict[str, Any]:
+        """What one attr of the proto adds to the node's attrs."""
+        if key[:1] == "_" and key not in _KEPT_PRIVATE_ATTRS:
+            return {}
+        try:
+            return {sys.intern(key): attr_values.from_proto(proto, self._refer)}
+        except UnimplementedError as error:
+            return {validate.UNSUPPORTED_ATTR: f"attr '{key}': {error.message}"}
+        except OpError as error:
+            message = f"Attr '{key}' of node '{node}' is not valid: {error.message}"
+            raise type(error)(message, node) from None
+
+    def _op(self, name: str, op: str, attrs: dict[str, Any]) -> Node:
         origin = str(attrs.pop(ORIGIN_ATTR, ""))
-        if op not in OPS and op in self._library:
-            call = graph_pb2.NameAttrList(name=op, attr=protos)
-            attrs = self._call_attrs(call) | {k: v for k, v in attrs.items() if k == "_class"}
-            op = "StatefulPartitionedCall"
-        elif op[:1] == "_" and op in OPS and OPS[op].kernel and op not in _CONFINING_OPS:
+        if op[:1] == "_" and op in OPS and OPS[op].kernel and op not in _CONFINING_OPS:
             attrs[validate.UNSUPPORTED_ATTR] = "only zrt's own passes may make it"
         elif op == "Placeholder" and self._is_vague(attrs.get("shape", ANY_SHAPE)):
             attrs["shape"] = ANY_SHAPE
-        return Node(node_def.name, op, attrs=attrs, device=node_def.device, origin=origin)
+        return Node(name, sys.intern(op), attrs=attrs, origin=origin)
+
+    def _call(self, name: str, function: str, attrs: dict[str, Any], protos: Bindings) -> Node:
+        public = {key: proto for key, proto in protos.items() if key[:1] != "_"}
+        call = self._call_attrs(graph_pb2.NameAttrList(name=function, attr=public))
+        kept = {key: value for key, value in attrs.items() if key in _KEPT_PRIVATE_ATTRS}
+        return self._op(name, "StatefulPartitionedCall", call | kept)
 
     def _is_vague(self, shape: object) -> bool:
         is_scalar = isinstance(shape, Shape) and shape.dims == ()
@@ -232,6 +283,14 @@ class _Importer:
         inner = self._bindings(graph_pb2.NameAttrList(name=node_def.op, attr=given))
         outputs = self._library[node_def.op].signature.output_arg
         return {arg.name: len(self._types(arg, inner)) for arg in outputs}
+
+
+def _parse_entry(node: str, data: bytes) -> AttrEntry:
+    try:
+        return AttrEntry.FromString(data)
+    except DecodeError as error:
+        message = f"An attr of node '{node}' cannot be read: {error}"
+        raise InvalidArgumentError(message, node) from None
 
 
 def _find(

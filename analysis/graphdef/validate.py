@@ -7,11 +7,19 @@ from collections.abc import Mapping
 from numbers import Real
 
 import numpy as np
+from msgspec import structs
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError, OpError, suggest
-from zrt.framework.graph import Node, Output, topological_order
+from zrt.framework.graph import (
+    BACK_EDGE_OPS,
+    MERGE_OPS,
+    Node,
+    Output,
+    topological_order,
+    used_names,
+)
 from zrt.framework.ops import MAX_LIST_LENGTH, OpDef, per_port
 from zrt.kernels import OPS
 from zrt.kernels.data.ops import PIPELINE_OPS
@@ -37,26 +45,42 @@ def check_name(name: str) -> None:
         )
 
 
-def parse_inputs(name: str, texts: list[str]) -> tuple[tuple[Output, ...], tuple[str, ...]]:
-    """The data inputs and the control inputs of a top-level node."""
-    inputs: list[Output] = []
-    controls: list[str] = []
-    for text in texts:
-        match = _INPUT.fullmatch(text)
-        if match is None:
-            raise InvalidArgumentError(
-                f"Illegal op input name '{text}' in node '{name}': write node, node:N or ^node.",
-                name,
-            )
-        if match[1]:
-            controls.append(match[1])
-        elif controls:
-            raise InvalidArgumentError(
-                f"Node '{name}' has data input '{text}' after a control input.", name
-            )
-        else:
-            inputs.append(Output(match[2], int(match[3] or 0)))
-    return tuple(inputs), tuple(controls)
+class EdgeParser:
+    """Checks the names and reads the inputs of top-level nodes. Each text is matched only once."""
+
+    def __init__(self) -> None:
+        self._outputs: dict[str, Output] = {}
+
+    def parse(self, name: str, texts: list[str]) -> tuple[tuple[Output, ...], tuple[str, ...]]:
+        """The data inputs and the control inputs."""
+        check_name(name)
+        self._outputs[name] = Output(name)
+        try:
+            return tuple(map(self._outputs.__getitem__, texts)), ()
+        except KeyError:
+            return self._match(name, texts)
+
+    def _match(self, name: str, texts: list[str]) -> tuple[tuple[Output, ...], tuple[str, ...]]:
+        inputs: list[Output] = []
+        controls: list[str] = []
+        for text in texts:
+            match = _INPUT.fullmatch(text)
+            if match is None:
+                raise InvalidArgumentError(
+                    f"Illegal op input name '{text}' in node '{name}': "
+                    "write node, node:N or ^node.",
+                    name,
+                )
+            if match[1]:
+                controls.append(match[1])
+            elif controls:
+                raise InvalidArgumentError(
+                    f"Node '{name}' has data input '{text}' after a control input.", name
+                )
+            else:
+                inputs.append(Output(match[2], int(match[3] or 0)))
+                self._outputs[text] = inputs[-1]
+        return tuple(inputs), tuple(controls)
 
 
 def is_supported(node: Node) -> bool:
@@ -64,35 +88,65 @@ def is_supported(node: Node) -> bool:
 
 
 def with_types(added: Mapping[str, Node], old: Mapping[str, Node]) -> dict[str, Node]:
-    """All nodes, the added ones checked and given their default attrs and output types."""
-    nodes = {**old, **added}
-    for node in added.values():
-        for name in node.predecessors():
-            if name not in nodes:
-                raise InvalidArgumentError(
-                    f"Node '{node.name}' has input '{name}', which is not in the graph."
-                    + suggest(name, nodes),
-                    node.name,
-                )
+    """The added nodes, checked and given their default attrs and output types.
+
+    Before them come any old nodes of unsupported ops whose output types they have shown.
+    """
+    outside = used_names(added.values()).difference(added)
+    if missing := {name for name in outside if name not in old}:
+        user, name = next((n, p) for n in added.values() for p in n.predecessors() if p in missing)
+        raise InvalidArgumentError(
+            f"Node '{user.name}' has input '{name}', which is not in the graph."
+            + suggest(name, [*old, *added]),
+            user.name,
+        )
+    nodes = {**{name: old[name] for name in outside}, **added}
     # An old node is checked already, so the walk need not go past it.
-    stubs = {
-        name: Node(name, "NoOp") for n in added.values() for name in n.predecessors() if name in old
-    }
+    stubs = {name: Node(name, "NoOp") for name in outside}
     typed = set(stubs)
-    for node in topological_order({**stubs, **added}):
-        if node.name in typed:
-            continue
-        if is_supported(node):
-            try:
-                nodes[node.name] = _typed(node, nodes, typed)
-            except OpError as error:
-                message = f"Node {node.describe()} is not valid: {error.message}"
-                raise type(error)(message, node.name) from None
+    checked: dict[tuple[object, ...], Node] = {}
+    for node in topological_order(stubs | dict(added) if stubs else added)[len(stubs) :]:
+        try:
+            nodes[node.name] = _typed_like_others(node, nodes, typed, checked)
+        except OpError as error:
+            message = f"Node {node.describe()} is not valid: {error.message}"
+            raise type(error)(message, node.name) from None
         typed.add(node.name)
     for node in added.values():
-        if node.op.endswith("Merge") and is_supported(node):
+        if node.op in MERGE_OPS and is_supported(node) and _has_back_edge(node, nodes):
             _typed(nodes[node.name], nodes, typed)  # its back edge had no type the first time
+    for name in outside:
+        if nodes[name] is old[name]:
+            del nodes[name]
     return nodes
+
+
+def _has_back_edge(merge: Node, nodes: Mapping[str, Node]) -> bool:
+    return any(nodes[source.node].op in BACK_EDGE_OPS for source in merge.inputs)
+
+
+def _typed_like_others(
+    node: Node, nodes: dict[str, Node], typed: set[str], checked: dict[tuple[object, ...], Node]
+) -> Node:
+    """Nodes with the same op, attrs and input types are checked once, and share the result."""
+    attrs = node.attrs
+    if node.op == "Const" and len(attrs) == 2 and not node.inputs:
+        value = attrs.get("value")
+        if type(value) is np.ndarray and value.dtype is attrs.get("dtype"):
+            return structs.replace(node, types=(value.dtype,))
+    key: list[object] = [node.op, id(attrs)]
+    for source in node.inputs:
+        types = nodes[source.node].types
+        key.append(types[source.port] if source.port < len(types) else dtypes.INVALID)
+    like = checked.get(tuple(key))
+    if like is not None:
+        return structs.replace(node, attrs=like.attrs, types=like.types)
+    if not is_supported(node):
+        return nodes[node.name]
+    like = _typed(node, nodes, typed)
+    if dtypes.INVALID not in set(key) and not any(arg.is_ref for arg in OPS[node.op].inputs):
+        checked[tuple(key)] = like
+    return like
 
 
 def _typed(node: Node, nodes: dict[str, Node], typed: set[str]) -> Node:

@@ -16,6 +16,7 @@ from zrt.framework.errors import (
     suggest,
 )
 from zrt.framework.graph import Body, Graph, Namer, Node, Output, argument, reachable_functions
+from zrt.framework.node_table import in_order
 from zrt.framework.shapes import ANY_SHAPE, Shape
 
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
@@ -57,14 +58,17 @@ def prune(graph: Graph, signature: Signature) -> Graph:
     targets = tuple(dict.fromkeys(_find_node(nodes, name, "Target").name for name in target_names))
 
     wanted = [*(result.node for result in results), *targets]
+    fed_nodes = {output.node for output, arg in fed.items() if arg != output}
     for name in wanted:
         if name not in kept:
             node = nodes[name]
-            if fed and not fed.keys().isdisjoint(node.inputs):
+            before = node.predecessors()
+            if fed_nodes and not fed_nodes.isdisjoint(before):
                 node = node._replace(inputs=tuple(fed.get(s, s) for s in node.inputs))
+                before = node.predecessors()
             kept[name] = node
-            wanted.extend(node.predecessors())
-    ordered = {name: kept[name] for name in (*args, *filter(kept.__contains__, nodes))}
+            wanted += before
+    ordered = {name: kept[name] for name in (*args, *in_order(nodes, kept))}
     main = Body(ordered, args, results, targets)
     functions = reachable_functions(main, graph.functions)
     _refuse_unsupported([main, *map(pruned_function, functions.values())])

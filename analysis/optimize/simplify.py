@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Hashable
 
 import numpy as np
 
+from zrt.analysis.facts.bodies import pruned
 from zrt.analysis.facts.liveness import maybe_dead
 from zrt.analysis.optimize.fuse_elementwise import fuse_elementwise
 from zrt.analysis.optimize.fuse_layers import fuse_layers
 from zrt.framework import dtypes
 from zrt.framework.attrs import key_of
+from zrt.framework.dtypes import DType
 from zrt.framework.errors import OpError
-from zrt.framework.graph import Body, Graph, Namer, Node, Output, topological_order
+from zrt.framework.graph import (
+    Attrs,
+    Body,
+    Graph,
+    Namer,
+    Node,
+    Output,
+    topological_order,
+    used_names,
+)
 from zrt.kernels import OPS
 from zrt.kernels.invoke import invoke
 from zrt.kernels.structure import identity
@@ -22,6 +35,10 @@ from zrt.kernels.structure import identity
 MAX_FOLDED_BYTES = 16 << 20
 _MAX_MADE_BYTES = 64 << 10
 _MAX_COMPARED_BYTES = 1 << 10
+_TOO_LARGE = object()  # the key of attrs that are too costly to compare
+_CONST_ATTRS = {"dtype", "value"}
+
+_AttrKeys = dict[int, Hashable]  # by the id of the attrs
 
 # Folding runs in the master, so it keeps to ops whose output is no larger than their inputs...
 _SAME_SIZE_OPS = frozenset({
@@ -39,19 +56,21 @@ _BROADCASTING_OPS = frozenset({
 
 
 def simplify(graph: Graph) -> Graph:
-    functions = {name: _simplify_body(body) for name, body in graph.functions.items()}
-    return dataclasses.replace(graph, main=_simplify_body(graph.main), functions=functions)
+    keys: _AttrKeys = {}
+    functions = {name: _simplify_body(body, keys) for name, body in graph.functions.items()}
+    return dataclasses.replace(graph, main=_simplify_body(graph.main, keys), functions=functions)
 
 
-def _simplify_body(body: Body) -> Body:
-    return fuse_elementwise(fuse_layers(_Rewriter(body).run()))
+def _simplify_body(body: Body, attr_keys: _AttrKeys) -> Body:
+    return fuse_elementwise(fuse_layers(_Rewriter(body, attr_keys).run()))
 
 
 class _Rewriter:
     """One walk in topological order. A node is kept, or replaced by what stands for its outputs."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, attr_keys: _AttrKeys) -> None:
         self._body = body
+        self._attr_keys = attr_keys
         self._dead = maybe_dead(body)
         self._namer = Namer(body.nodes)
         self._kept: dict[str, Node] = {}
@@ -59,25 +78,21 @@ class _Rewriter:
         self._twins: dict[Hashable, str] = {}
 
     def run(self) -> Body:
-        body = self._body
+        body, kept, replaced = self._body, self._kept, self._replaced
         for node in topological_order(body.nodes):
-            inputs = tuple(map(self._resolve, node.inputs))
-            controls = self._waits_for(node.controls)
-            if (inputs, controls) != (node.inputs, node.controls):
-                node = node._replace(inputs=inputs, controls=controls)
+            for source in node.inputs:
+                if source.node in replaced:
+                    node = node._replace(inputs=tuple(map(self._resolve, node.inputs)))
+                    break
+            if node.controls:
+                node = node._replace(controls=self._waits_for(node.controls))
             stand_ins = self._stand_ins(node)
             if stand_ins is None:
-                self._kept[node.name] = node
+                kept[node.name] = node
             else:
-                self._replaced[node.name] = stand_ins
-        rewritten = Body(
-            self._kept,
-            body.args,
-            tuple(map(self._resolve, body.results)),
-            self._waits_for((*body.targets, *_unused(body))),
-        )
-        needed = topological_order(self._kept, rewritten.roots())
-        return dataclasses.replace(rewritten, nodes={node.name: node for node in needed})
+                replaced[node.name] = stand_ins
+        results = tuple(map(self._resolve, body.results))
+        return pruned(Body(kept, body.args, results, self._waits_for(body.targets + _unused(body))))
 
     def _resolve(self, source: Output) -> Output:
         stand_ins = self._replaced.get(source.node)
@@ -96,25 +111,26 @@ class _Rewriter:
         return tuple(found)
 
     def _stand_ins(self, node: Node) -> tuple[Output, ...] | None:
-        op = OPS[node.op]
-        if node.controls or node.name in self._dead or op.kernel is None or not node.types:
+        if node.controls or node.name in self._dead or not _is_pure(node.op, node.types):
             return None
-        if op.stateful or "context" in op.keywords or dtypes.RESOURCE in node.types:
-            return None
-        if op.kernel is identity:
+        if node.inputs:
             source = self._kept[node.inputs[0].node]
-            # Across devices it is a transfer that the user asked for.
-            if source.device == node.device:
+            # Across devices, an identity is a transfer that the user asked for.
+            if OPS[node.op].kernel is identity and source.device == node.device:
                 return node.inputs
-        if (folded := self._fold(node)) is not None:
-            return folded
-        key = _fingerprint(node)
-        twin = node.name if key is None else self._twins.setdefault(key, node.name)
+            if source.op == "Const" and (folded := self._fold(node)) is not None:
+                return folded
+        key = self._attr_keys.get(id(node.attrs))
+        if key is None:
+            key = self._attr_keys[id(node.attrs)] = _attrs_key(node.attrs)
+        if key is _TOO_LARGE:
+            return None
+        twin = self._twins.setdefault((node.op, node.inputs, node.device, key), node.name)
         return None if twin == node.name else tuple(Output(twin, p) for p in range(len(node.types)))
 
     def _fold(self, node: Node) -> tuple[Output, ...] | None:
         sources = [self._kept[source.node] for source in node.inputs]
-        if not sources or any(source.op != "Const" or source.controls for source in sources):
+        if any(source.op != "Const" or source.controls for source in sources):
             return None
         values = [source.attrs["value"] for source in sources]
         try:
@@ -131,11 +147,21 @@ class _Rewriter:
         return (Output(name),)
 
 
-def _unused(body: Body) -> list[str]:
+@functools.lru_cache(maxsize=4096)
+def _is_pure(name: str, types: tuple[DType, ...]) -> bool:
+    """Whether such a node has outputs, and they depend only on its inputs and attrs."""
+    op = OPS[name]
+    if op.kernel is None or op.stateful or "context" in op.keywords:
+        return False
+    return bool(types) and dtypes.RESOURCE not in types
+
+
+def _unused(body: Body) -> tuple[str, ...]:
     """Every node of a body runs, whether or not anything reads it."""
-    used = {name for node in body.nodes.values() for name in node.predecessors()}
-    used.update(result.node for result in body.results)
-    return [name for name in body.nodes if name not in used]
+    used = used_names(body.nodes.values())
+    for result in body.results:
+        used.add(result.node)
+    return tuple(itertools.filterfalse(used.__contains__, body.nodes))
 
 
 def _is_cheap(op: str, values: list[dtypes.Array]) -> bool:
@@ -152,11 +178,14 @@ def _is_cheap(op: str, values: list[dtypes.Array]) -> bool:
     return False
 
 
-def _fingerprint(node: Node) -> Hashable | None:
-    """Equal for two nodes that always give the same outputs. None if that is costly to tell."""
-    attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
+def _attrs_key(attrs: Attrs) -> Hashable:
+    """Equal for attrs with which an op computes the same."""
+    value = attrs.get("value")
+    if type(value) is np.ndarray and not value.dtype.hasobject and attrs.keys() == _CONST_ATTRS:
+        is_small = value.nbytes <= _MAX_COMPARED_BYTES
+        return (attrs["dtype"], value.shape, value.tobytes()) if is_small else _TOO_LARGE
     for value in attrs.values():
         for item in value if isinstance(value, tuple) else (value,):
             if isinstance(item, np.ndarray) and item.nbytes > _MAX_COMPARED_BYTES:
-                return None
-    return node.op, node.inputs, node.device, key_of(attrs)
+                return _TOO_LARGE
+    return key_of({key: value for key, value in attrs.items() if key != "_class"})

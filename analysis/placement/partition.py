@@ -1,12 +1,13 @@
 """Partitioning: one graph a worker, joined by `_Send` and `_Recv` nodes.
 
-An If, Case or While whose bodies span workers is replicated. Each replica holds its worker's share
+An If, Case or While whose bodies span workers is replicated. Each replica holds its worker's part
 of the bodies, and the predicate goes to all of them.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -20,6 +21,7 @@ from zrt.framework.graph import (
     Output,
     reachable_functions,
     topological_order,
+    used_names,
 )
 from zrt.kernels import OPS
 
@@ -40,9 +42,13 @@ class Partition:
 
 def partition(graph: Graph) -> dict[Task, Partition]:
     """Split a placed graph in which each function has one caller."""
-    whole = _Whole(graph)
     main = graph.main
-    splitter = _Splitter(whole, main, {})
+    bodies = main, *graph.functions.values()
+    tasks = set(map(task_of, {node.device for body in bodies for node in body.nodes.values()}))
+    if len(tasks) == 1 and not all(map(_is_local_anywhere, main.nodes.values())):
+        return {tasks.pop(): _unsplit(graph)}
+    shared = _Shared(graph)
+    splitter = _Splitter(shared, main, {})
     wanted: dict[Task, dict[int, Output]] = {}
     for index, result in enumerate(main.results):
         task = splitter.home_of(result) or task_of(main.nodes[result.node].device)
@@ -52,49 +58,62 @@ def partition(graph: Graph) -> dict[Task, Partition]:
         feeds = tuple(i for i, arg in enumerate(main.args) if arg in splitter.nodes[task])
         results = wanted.get(task, {})
         body = splitter.body_of(task, [main.args[i] for i in feeds], list(results.values()))
-        functions = {**graph.functions, **whole.function_partitions.get(task, {})}
+        functions = {**graph.functions, **shared.function_partitions.get(task, {})}
         part = Graph(body, reachable_functions(body, functions), graph.producer)
         partitions[task] = Partition(part, feeds, tuple(results))
     return partitions
 
 
-def _floats(node: Node) -> bool:
-    """Whether every worker that needs the node can simply have its own."""
+def _unsplit(graph: Graph) -> Partition:
+    """A graph that lies on one worker, without the feeds that it does not use."""
+    main = graph.main
+    used = used_names(main.nodes.values()).union(result.node for result in main.results)
+    feeds = tuple(index for index, arg in enumerate(main.args) if arg in used)
+    nodes = dict(main.nodes)
+    for arg in set(main.args) - used:
+        del nodes[arg]
+    body = Body(nodes, tuple(main.args[index] for index in feeds), main.results)
+    part = Graph(body, reachable_functions(body, graph.functions), graph.producer)
+    return Partition(part, feeds, tuple(range(len(main.results))))
+
+
+def _is_local_anywhere(node: Node) -> bool:
+    """Whether each worker that needs the node can have its own copy, with no transfer."""
     return node.op in ("Const", "_Arg") and not node.controls
 
 
 @dataclass
-class _Whole:
+class _Shared:
     """What the splitters of all bodies share."""
 
     graph: Graph
     edges: itertools.count[int] = field(default_factory=lambda: itertools.count(START_EDGE + 1))
     function_partitions: dict[Task, dict[str, Body]] = field(default_factory=dict)
-    _surveys: dict[str, tuple[frozenset[Task], bool]] = field(default_factory=dict)
+    _summaries: dict[str, tuple[frozenset[Task], bool]] = field(default_factory=dict)
 
-    def survey(self, node: Node) -> tuple[frozenset[Task], bool]:
+    def workers_and_effects(self, node: Node) -> tuple[frozenset[Task], bool]:
         """The workers that have a part in a node, and whether it has side effects."""
-        names = list(node.function_names())
+        names = node.function_names()
         if not names:
             return frozenset([task_of(node.device)]), OPS[node.op].stateful
-        if names[0] not in self._surveys:
+        if names[0] not in self._summaries:
             inner = [n for name in names for n in self.graph.functions[name].nodes.values()]
-            found = {self.survey(n) for n in inner if not _floats(n)}
+            found = {self.workers_and_effects(n) for n in inner if not _is_local_anywhere(n)}
             tasks = frozenset(task for some, _ in found for task in some)
             stateful = any(has_effects for _, has_effects in found)
-            self._surveys[names[0]] = tasks or frozenset([task_of(node.device)]), stateful
-        return self._surveys[names[0]]
+            self._summaries[names[0]] = tasks or frozenset([task_of(node.device)]), stateful
+        return self._summaries[names[0]]
 
 
 class _Splitter:
     """Splits one body. `arg_homes` names the args that only one worker has."""
 
-    def __init__(self, whole: _Whole, body: Body, arg_homes: Mapping[str, Task]) -> None:
-        self._whole = whole
+    def __init__(self, shared: _Shared, body: Body, arg_homes: Mapping[str, Task]) -> None:
+        self._shared = shared
         self._body = body
         self._dead = maybe_dead(body)
         self._namer = Namer(body.nodes)
-        self.nodes: dict[Task, dict[str, Node]] = {}
+        self.nodes: dict[Task, dict[str, Node]] = defaultdict(dict)
         self.senders: dict[Task, set[Task]] = {}  # from whom each worker receives
         self._tasks: dict[str, list[Task]] = {}
         self._moved: dict[Output, tuple[Task, Output]] = {}
@@ -104,9 +123,9 @@ class _Splitter:
             self._put(task, body.nodes[arg])
             self._tasks[arg] = [task]
         for node in topological_order(body.nodes):
-            if _floats(node):
+            if _is_local_anywhere(node):
                 continue
-            tasks, stateful = whole.survey(node)
+            tasks, stateful = shared.workers_and_effects(node)
             if len(tasks) > 1:
                 self._replicate(node, sorted(tasks), stateful)
                 continue
@@ -147,18 +166,18 @@ class _Splitter:
         self._transfer(home, begun, task, begun)
 
     def _put(self, task: Task, node: Node) -> str:
-        self.nodes.setdefault(task, {})[node.name] = node
+        self.nodes[task][node.name] = node
         return node.name
 
     def _after(self, names: tuple[str, ...], task: Task) -> tuple[str, ...]:
-        return tuple(
+        return names and tuple(
             name if home == task else self._transfer(home, name, task, name)
             for name in names
             for home in self._tasks.get(name, ())
         )
 
     def _transfer(self, home: Task, what: Output | str, task: Task, original: str) -> str:
-        """Send a tensor, or the news that a node has run. Gives the name of the `_Recv`."""
+        """Send a tensor, or a signal that a node has run. Gives the name of the `_Recv`."""
         key = home, what, task
         if key not in self._received:
             is_data = isinstance(what, Output)
@@ -166,10 +185,15 @@ class _Splitter:
             types = (source.types[what.port],) if isinstance(what, Output) else ()
             # One node sends to all who need it, so that it crosses to another host only once.
             if (send := self._sends.get((home, what))) is None:
-                attrs = {"T": types, "edge": next(self._whole.edges), "source": str(what), "to": ()}
+                attrs = {
+                    "T": types,
+                    "edge": next(self._shared.edges),
+                    "source": str(what),
+                    "to": (),
+                }
                 send = Node(self._namer.fresh(f"{source.name}/send"), "_Send", device=source.device)
                 edges = {"inputs" if is_data else "controls": (what,)}
-                send = send._replace(attrs=attrs, **edges)  # type: ignore[arg-type]
+                send = send._replace(attrs=attrs, **edges)
             send = send._replace(attrs={**send.attrs, "to": (*send.attrs["to"], task)})
             self._sends[home, what] = send
             self._put(home, send)
@@ -183,7 +207,7 @@ class _Splitter:
 
     def _replicate(self, node: Node, tasks: list[Task], stateful: bool) -> None:
         split = _split_loop if node.op == "While" else _split_branches
-        ports = split(self._whole, node, tasks)
+        ports = split(self._shared, node, tasks)
         waits = node.controls
         if stateful or node.name in self._dead:
             waits = (self._gate(node, tasks[0], stateful),)
@@ -240,9 +264,9 @@ class _Splitter:
 _Ports = dict[Task, tuple[list[int], list[int]]]
 
 
-def _split_branches(whole: _Whole, node: Node, tasks: list[Task]) -> _Ports:
-    bodies = {name: whole.graph.functions[name] for name in node.function_names()}
-    splitters = {name: _Splitter(whole, body, {}) for name, body in bodies.items()}
+def _split_branches(shared: _Shared, node: Node, tasks: list[Task]) -> _Ports:
+    bodies = {name: shared.graph.functions[name] for name in node.function_names()}
+    splitters = {name: _Splitter(shared, body, {}) for name, body in bodies.items()}
     homes = []
     for index in range(len(node.types)):
         found = (splitters[name].home_of(body.results[index]) for name, body in bodies.items())
@@ -260,36 +284,40 @@ def _split_branches(whole: _Whole, node: Node, tasks: list[Task]) -> _Ports:
             if any(b.args[i] in splitters[name].nodes.get(task, ()) for name, b in bodies.items())
         ]
         for name, body in bodies.items():
-            whole.function_partitions.setdefault(task, {})[name] = splitters[name].body_of(
+            shared.function_partitions.setdefault(task, {})[name] = splitters[name].body_of(
                 task, [body.args[i] for i in taken], [results[name][i] for i in given]
             )
         ports[task] = [0, *(i + 1 for i in taken)], given
     return ports
 
 
-def _split_loop(whole: _Whole, node: Node, tasks: list[Task]) -> _Ports:
+def _split_loop(shared: _Shared, node: Node, tasks: list[Task]) -> _Ports:
     cond_name, body_name = node.attrs["cond"].name, node.attrs["body"].name
-    cond, body = whole.graph.functions[cond_name], whole.graph.functions[body_name]
+    cond, body = shared.graph.functions[cond_name], shared.graph.functions[body_name]
     # A value that changes lives where it is computed. One that does not goes to all who use it.
     homes: dict[int, Task] = {}
     for index, result in enumerate(body.results):
         if result != Output(body.args[index]):
             producer = body.nodes[result.node]
-            homes[index] = tasks[0] if _floats(producer) else min(whole.survey(producer)[0])
-    test = _Splitter(whole, cond, {cond.args[i]: task for i, task in homes.items()})
-    turn = _Splitter(whole, body, {body.args[i]: task for i, task in homes.items()})
-    results = {index: turn.bring(body.results[index], task) for index, task in homes.items()}
+            homes[index] = (
+                tasks[0]
+                if _is_local_anywhere(producer)
+                else min(shared.workers_and_effects(producer)[0])
+            )
+    test = _Splitter(shared, cond, {cond.args[i]: task for i, task in homes.items()})
+    update = _Splitter(shared, body, {body.args[i]: task for i, task in homes.items()})
+    results = {index: update.bring(body.results[index], task) for index, task in homes.items()}
     leader = test.pin(cond.results[0], tasks[0])
-    verdicts = {task: test.bring(cond.results[0], task) for task in tasks}
-    # The others wait for the leader's verdict. It must wait for them too, or it could run ahead.
-    heard = {leader, *test.senders.get(leader, ()), *turn.senders.get(leader, ())}
+    predicates = {task: test.bring(cond.results[0], task) for task in tasks}
+    # The others wait for the leader's predicate. It must wait for them too, or it could run ahead.
+    awaited = {leader, *test.senders.get(leader, ()), *update.senders.get(leader, ())}
     for task in tasks:
-        if task not in heard:
-            turn.signal(task, leader)
+        if task not in awaited:
+            update.signal(task, leader)
 
     def carries(task: Task, index: int) -> bool:
         in_cond = cond.args[index] in test.nodes.get(task, ())
-        return in_cond or body.args[index] in turn.nodes.get(task, ())
+        return in_cond or body.args[index] in update.nodes.get(task, ())
 
     ports: _Ports = {}
     unused = {i for i in range(len(body.args)) if not any(carries(task, i) for task in tasks)}
@@ -297,11 +325,11 @@ def _split_loop(whole: _Whole, node: Node, tasks: list[Task]) -> _Ports:
         carried = [
             i for i in range(len(body.args)) if carries(task, i) or (task == leader and i in unused)
         ]
-        partitions = whole.function_partitions.setdefault(task, {})
+        partitions = shared.function_partitions.setdefault(task, {})
         partitions[cond_name] = test.body_of(
-            task, [cond.args[i] for i in carried], [verdicts[task]]
+            task, [cond.args[i] for i in carried], [predicates[task]]
         )
-        partitions[body_name] = turn.body_of(
+        partitions[body_name] = update.body_of(
             task,
             [body.args[i] for i in carried],
             [results.get(i, body.results[i]) for i in carried],

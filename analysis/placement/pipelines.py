@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
+from zrt.analysis.facts.bodies import ops_of
 from zrt.analysis.facts.colocation import Groups
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
@@ -22,9 +23,9 @@ def place_pipelines(graph: Graph) -> Graph:
     A pipeline goes to its iterator, or to the variables and tables that its functions use.
     """
     bodies = {_MAIN: graph.main, **graph.functions}
-    nodes = [(scope, node) for scope, body in bodies.items() for node in body.nodes.values()]
-    if not any(node.op in PIPELINE_OPS for _, node in nodes):
+    if PIPELINE_OPS.isdisjoint(ops_of(*bodies.values())):
         return graph
+    nodes = [(scope, node) for scope, body in bodies.items() for node in body.nodes.values()]
     groups = Groups()
     for scope, node in nodes:
         for first, second in _ties(scope, node, bodies):

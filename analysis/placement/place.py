@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
+
+from msgspec import structs
 
 from zrt.analysis.facts.colocation import (
     group_by_resource,
     handle_inputs,
     handle_outputs,
+    has_resource,
     shared_name_of,
 )
 from zrt.analysis.graphdef.validate import is_supported
@@ -18,6 +20,7 @@ from zrt.framework import dtypes
 from zrt.framework.devices import DeviceSpec, parse_device, task_of
 from zrt.framework.errors import InvalidArgumentError, OpError, UnimplementedError
 from zrt.framework.graph import Body, Graph, Node, Output, topological_order
+from zrt.framework.node_table import newest, updated
 from zrt.kernels.data.ops import NAMED_ITERATOR_OPS, PIPELINE_OPS
 
 _DEVICES_SHOWN = 8
@@ -79,46 +82,49 @@ class Placer:
 
         If `lenient`, a node keeps a request that no device meets, and planning refuses it.
         """
-        body, nodes = graph.main, graph.main.nodes
-        new = list(itertools.islice(nodes.values(), len(settled), None))
+        body = graph.main
+        new = newest(body.nodes, len(body.nodes) - len(settled))
         relevant = [*self._tied_to(new, body, settled), *new]
-        requests: dict[str, DeviceSpec] = {}
+        requests: dict[str, DeviceSpec] = {}  # by the device name that a node gives
         unmet: set[str] = set()
         for node in relevant:
-            try:
-                requests[node.name] = devices.request_of(node)
-            except InvalidArgumentError:
-                if not lenient and node.name not in settled:
-                    raise
-                requests[node.name] = DeviceSpec()
-                unmet.add(node.name)
+            if node.device not in requests or (node.device in unmet and not lenient):
+                try:
+                    requests[node.device] = devices.request_of(node)
+                except InvalidArgumentError:
+                    if not lenient and node.name not in settled:
+                        raise
+                    requests[node.device] = DeviceSpec()
+                    unmet.add(node.device)
         groups = group_by_resource(relevant, body, graph.functions)
         colocated: set[str] = set()
         for node in new:
-            for other in _colocated_with(node, body):
+            for other in _colocated_with(node, body) if "_class" in node.attrs else ():
                 groups.join(other, node.name)
                 colocated.update((other, node.name))
         members: dict[Hashable, list[Node]] = {}
-        for node in relevant:
+        for node in relevant if groups else ():
             if node.name in groups:
                 members.setdefault(groups.find(node.name), []).append(node)
 
-        choices = {node.name: devices.matching(requests[node.name]) for node in new}
+        matches = {device: devices.matching(request) for device, request in requests.items()}
+        choices = {node.name: matches[node.device] for node in new}
         for group in members.values():
             spec = _joint_request(group, body, requests, devices, settled, colocated)
             # The first match, so that every session finds an unplaced variable on the same worker.
             first = devices.matching(spec)[:1]
             choices.update((node.name, first) for node in group if node.name not in settled)
         chosen = self._spreader.spread(graph, choices)
-        placed = dict(nodes)
+        placed = {}
         for node in new:
-            device = node.device if node.name in unmet else chosen[node.name]
-            placed[node.name] = node._replace(device=device)
-            if shared_name := shared_name_of(node):
+            device = node.device if node.device in unmet else chosen[node.name]
+            placed[node.name] = structs.replace(node, device=device)
+            if "shared_name" in node.attrs and (shared_name := shared_name_of(node)):
                 twins = self._named.setdefault(shared_name, {})
                 if twins.get(device, "") not in settled:  # or it is from a dropped extension
                     twins[device] = node.name
-        return dataclasses.replace(graph, main=dataclasses.replace(body, nodes=placed))
+        nodes = updated(body.nodes, placed) if settled else placed
+        return dataclasses.replace(graph, main=dataclasses.replace(body, nodes=nodes))
 
     def _tied_to(self, new: list[Node], body: Body, settled: Container[str]) -> list[Node]:
         """The settled nodes that new ones may have to share a device with."""
@@ -160,7 +166,7 @@ def _joint_request(
 
     joint, decider = DeviceSpec(), group[0]
     for node in sorted(group, key=priority):
-        request = requests[node.name]
+        request = requests[node.device]
         if not request.conflicts_with(joint) and devices.matching(joint.over(request)):
             decider = decider if joint.over(request) == joint else node
             joint = joint.over(request)
@@ -186,26 +192,35 @@ def place_bodies(graph: Graph, devices: Devices) -> Graph:
     A node that uses a resource goes to it. Any other stays as near its caller as it can.
     """
     functions: dict[str, Body] = {}
+    nearest: dict[tuple[str, str], str] = {}  # by the device that a node asks for, and its caller's
 
     def place_body(
         body: Body, caller: str, arg_homes: Sequence[str | None]
     ) -> tuple[Body, list[str | None]]:
-        homes = {Output(a): home for a, home in zip(body.args, arg_homes, strict=True) if home}
+        homes = {}
+        if any(arg_homes):
+            homes = {Output(a): home for a, home in zip(body.args, arg_homes, strict=True) if home}
         placed: dict[str, Node] = {}
         for node in topological_order(body.nodes):
-            matches = devices.matching(devices.request_of(node))
-            device = caller if caller in matches else matches[0]
-            given = [homes.get(source) for source in node.inputs]
-            if names := list(node.function_names()):
-                made = place_functions(node, names, device, given)
-            elif node.op in ("IdentityN", "_Arg"):
-                made = given
-            else:
-                device = _one_home(node, given) or device
-                made = [device if dtype == dtypes.RESOURCE else None for dtype in node.types]
-            homes.update((Output(node.name, port), home) for port, home in enumerate(made) if home)
+            device = nearest.get((node.device, caller))
+            if device is None:
+                matches = devices.matching(devices.request_of(node))
+                device = nearest[node.device, caller] = caller if caller in matches else matches[0]
+            names = node.function_names() if graph.functions else []
+            if names or homes or has_resource(node.types):
+                given = [homes.get(source) for source in node.inputs]
+                if names:
+                    made = place_functions(node, names, device, given)
+                elif node.op in ("IdentityN", "_Arg"):
+                    made = given
+                else:
+                    device = _one_home(node, given) or device
+                    made = [device if dtype == dtypes.RESOURCE else None for dtype in node.types]
+                if any(made):
+                    homes.update((Output(node.name, p), h) for p, h in enumerate(made) if h)
             placed[node.name] = node if device == node.device else node._replace(device=device)
-        return dataclasses.replace(body, nodes=placed), [homes.get(r) for r in body.results]
+        result_homes = list(map(homes.get, body.results))
+        return Body(placed, body.args, body.results, body.targets), result_homes
 
     def place_functions(
         node: Node, names: list[str], device: str, given: list[str | None]
@@ -224,11 +239,13 @@ def place_bodies(graph: Graph, devices: Devices) -> Graph:
 
 
 def _one_home(node: Node, homes: Sequence[str | None]) -> str | None:
+    if not any(homes):
+        return None
     known = [home for home in homes if home]
-    if known and any(task_of(home) != task_of(known[0]) for home in known):
+    if any(task_of(home) != task_of(known[0]) for home in known):
         raise UnimplementedError(
             f"Node {node.describe()} mixes resources that a function makes on different workers: "
             f"{', '.join(sorted(set(known)))}. Give them one device.",
             node.name,
         )
-    return known[0] if known else None
+    return known[0]

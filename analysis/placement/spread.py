@@ -12,7 +12,14 @@ from dataclasses import dataclass
 
 from zrt.analysis.facts.colocation import handle_inputs, handle_outputs
 from zrt.framework.devices import task_of
-from zrt.framework.graph import Body, Graph, Node, reachable_functions, topological_order
+from zrt.framework.graph import (
+    Body,
+    Graph,
+    Node,
+    reachable_functions,
+    topological_order,
+    used_names,
+)
 from zrt.framework.shapes import UNKNOWN_SIZE, Shape
 from zrt.kernels import OPS
 
@@ -41,7 +48,7 @@ class Spreader:
 
     def spread(self, graph: Graph, choices: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
         """Pick one of its choices for each of these top-level nodes. The others have a device."""
-        for name in choices if self._elements else ():  # left by an extension that was dropped
+        for name in choices if self._elements or self._chains else ():  # of a dropped extension
             self._chains.pop(name, None)
             self._elements.pop(name, None)
         chosen = {name: options[0] for name, options in choices.items() if len(options) == 1}
@@ -49,6 +56,8 @@ class Spreader:
             return chosen
         order = self._order(graph.main, choices)
         heavy, chains = self._heavy_nodes(graph, order), self._chains
+        if not heavy and not chains and not chosen and len(set(choices.values())) == 1:
+            return dict.fromkeys(choices, choices[order[0].name][0])  # nothing to spread or follow
         for node in order:
             options = choices[node.name]
             upstream = [chains[s.node] for s in node.inputs if s.node in chains]
@@ -72,12 +81,12 @@ class Spreader:
     def _order(self, body: Body, names: Collection[str]) -> list[Node]:
         """These nodes, after their inputs. Earlier nodes that they read are given a chain."""
         nodes = {name: body.nodes[name] for name in names}
-        earlier = {p for node in nodes.values() for p in node.predecessors() if p not in nodes}
+        earlier = used_names(nodes.values()).difference(nodes)
         for name in earlier:
-            node, nodes[name] = body.nodes[name], Node(name, "NoOp")
+            node = body.nodes[name]
             self._chains.setdefault(name, _Chain(node.device, -1 if _is_state(node, body) else 0))
-            self._elements.setdefault(name, _elements_made(node, body))
-        return [node for node in topological_order(nodes) if node.name not in earlier]
+        stubs = {name: Node(name, "NoOp") for name in earlier}
+        return topological_order(stubs | nodes if stubs else nodes)[len(stubs) :]
 
     def _heavy_chain(self, chain: _Chain | None, options: tuple[str, ...]) -> _Chain:
         workers = list({task_of(device): device for device in reversed(options)}.values())[::-1]
@@ -96,19 +105,33 @@ class Spreader:
     def _heavy_nodes(self, graph: Graph, order: list[Node]) -> set[str]:
         """Users' functions, and heavy ops whose operands may be large."""
         heavy: set[str] = set()
-        elements = self._elements
         weights: dict[tuple[str, ...], tuple[bool, bool]] = {}
+        heavy_ops = {op for op in {node.op for node in order} if op in OPS and OPS[op].heavy}
         for node in order:
-            sizes = [elements.get(source.node, 0) for source in node.inputs]
-            elements[node.name] = max([_elements_made(node, graph.main), *sizes])
+            if node.op not in heavy_ops and not (graph.functions and node.function_names()):
+                continue
             key = (node.op, *node.function_names())
             if key not in weights:
                 weights[key] = _weigh(node, graph)
             always, when_large = weights[key]
-            if always or (when_large and elements[node.name] >= _ELEMENTS_WORTH_MOVING):
+            if always or (when_large and self._size_of(node, graph.main) >= _ELEMENTS_WORTH_MOVING):
                 heavy.add(node.name)
-                elements[node.name] = math.inf
+                self._elements[node.name] = math.inf
         return heavy
+
+    def _size_of(self, node: Node, body: Body) -> float:
+        """A guess: the most elements that the node, or any whose data reaches it, makes."""
+        elements, pending = self._elements, [(node, False)]
+        while pending:
+            current, has_inputs = pending.pop()
+            if has_inputs:
+                sizes = [elements[source.node] for source in current.inputs]
+                elements[current.name] = max([_elements_made(current, body), *sizes])
+            elif current.name not in elements:
+                elements[current.name] = 0  # what a loop's back edge sees
+                pending.append((current, True))
+                pending += [(body.nodes[source.node], False) for source in current.inputs]
+        return elements[node.name]
 
 
 def _is_state(node: Node, body: Body) -> bool:

@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ from zrt.kernels.registry import OPS, kernel
 FUSED_OP = "_FusedElementwise"
 
 _FUSABLE_TYPES = NUMBERS | BOOLS
+_NODE_FIELDS = ("name", "op", "attrs", "types", "device", "origin")
 
 _TEMPLATE = """
 def build({bound}):
@@ -66,7 +69,10 @@ class Program:
     steps: tuple[Step, ...]  # the last gives the result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.input_count, self.constants, self.steps)
+        """In columns, which pickle quicker than objects. A step's node does not need its edges."""
+        nodes, operands, types = zip(*self.steps, strict=True)
+        columns = [list(map(attrgetter(field), nodes)) for field in _NODE_FIELDS]
+        return _restore, (self.input_count, self.constants, columns, operands, types)
 
     def __repr__(self) -> str:
         return " ".join(step.node.op for step in self.steps)
@@ -149,6 +155,18 @@ class Program:
                     if not uses[operand]:
                         del values[operand]
         return values
+
+
+def _restore(
+    input_count: int,
+    constants: tuple[Any, ...],
+    columns: list[list[Any]],
+    operands: Sequence[tuple[int, ...]],
+    types: Sequence[DType],
+) -> Program:
+    names, ops, *rest = columns
+    nodes = map(Node, names, ops, repeat(()), repeat(()), *rest)
+    return Program(input_count, constants, tuple(map(Step, nodes, operands, types)))
 
 
 def _kernel_of(node: Node) -> Callable[..., Any]:

@@ -86,7 +86,7 @@ class _Activation:
             key = self.candidates.pop(self.interpreter.random.randrange(len(self.candidates)))
             if key not in self.started:
                 self.attempt(self.nodes[key[0]], key[1])
-        results = [self.dereferenced(r, self.value(*r, ())) for r in self.body.results]
+        results = [self.dereferenced(r, self.value(r.node, r.port, ())) for r in self.body.results]
         if any(value is DEAD or value is NOT_YET for value in results):
             raise errors.InvalidArgumentError("A result is dead.")
         return results
@@ -103,7 +103,7 @@ class _Activation:
         return invoke(read, [value], self.interpreter.context)[0]
 
     def attempt(self, node, tag):
-        values = [self.value(*source, tag) for source in node.inputs]
+        values = [self.value(source.node, source.port, tag) for source in node.inputs]
         controls = [self.value(name, -1, tag) for name in node.controls]
         is_loop_merge = any(self.nodes[s.node].op.endswith("NextIteration") for s in node.inputs)
         missing = sum(value is NOT_YET for value in values + controls)

@@ -51,7 +51,7 @@ def random_tangle(random, devices=("",)):
                 values.append(sketch.Merge(*values[-2:], after=after))
             case 5 | 6:
                 merge = sketch.Merge(*(recent() for _ in range(random.randint(1, 3))), after=after)
-                values.append(merge._replace(port=int(random.random() < 0.2)))
+                values.append(Output(merge.node, int(random.random() < 0.2)))
             case 7:
                 predicates.append(sketch.Less(recent(), zero, after=after))
             case 8:
@@ -172,7 +172,7 @@ class _Scope:
                 result = sketch.Merge(*(branch.block() for branch in taken))
             case 1:
                 taken = [false, true]
-                result = sketch.Merge(false.block(), true.block())._replace(port=1)
+                result = Output(sketch.Merge(false.block(), true.block()).node, 1)
             case 2:  # a value leaves a branch, and comes back under the same predicate
                 taken = [false, true]
                 inner = true.block()
@@ -233,5 +233,5 @@ class _Scope:
                 node = sketch.Case(self.below(3), *inputs, Tout=types[:3], branches=branches)
             case _:
                 node = sketch.While(*inputs, cond=function(True), body=function(returned=None))
-        self.token = node._replace(port=2)
-        return node._replace(port=1)
+        self.token = Output(node.node, 2)
+        return Output(node.node, 1)

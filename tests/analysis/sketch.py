@@ -55,7 +55,7 @@ class Sketch:
     def switch(self, value, predicate, op="Switch", **keywords):
         """The false side and the true side."""
         false = self.add(op, value, predicate, **keywords)
-        return false, false._replace(port=1)
+        return false, Output(false.node, 1)
 
     def cond(self, predicate, value, then, otherwise, **keywords):
         false, true = self.switch(value, predicate)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import zrt
+from tests.analysis.control_flow.test_functionalize_while import Counting
 from tests.analysis.sketch import Sketch
-from tests.analysis.test_functionalize_while import Counting
 from zrt.analysis import passes
 from zrt.analysis.facts.bodies import MAX_NESTING
 from zrt.analysis.graphdef.exporting import export_graph

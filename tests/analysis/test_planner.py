@@ -109,7 +109,9 @@ def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
     for name in names:
         homes = [task for task, share in made.partitions.items() if name in share.graph.main.nodes]
         assert homes == [task_of(made.graph.main.nodes[name].device)]
-    placed = [(t, n) for t, share in made.partitions.items() for n in share.graph.main.nodes.values()]
+    placed = [
+        (t, n) for t, share in made.partitions.items() for n in share.graph.main.nodes.values()
+    ]
     senders = [(t, n.attrs) for t, n in placed if n.op == "_Send"]
     sends = [(attrs["edge"], t, to) for t, attrs in senders for to in attrs["to"]]
     receives = [(n.attrs["edge"], n.attrs["from"], t) for t, n in placed if n.op == "_Recv"]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+import functools
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+from msgspec import Struct, structs
 
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError
@@ -14,10 +17,11 @@ from zrt.framework.errors import InvalidArgumentError
 Attrs: TypeAlias = Mapping[str, Any]
 
 BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+MERGE_OPS = frozenset({"Merge", "RefMerge"})
 _CYCLE_NODES_SHOWN = 8
 
 
-class Output(NamedTuple):
+class Output(Struct, frozen=True, order=True, gc=False):
     """One tensor: a port of a node."""
 
     node: str
@@ -27,31 +31,43 @@ class Output(NamedTuple):
         return f"{self.node}:{self.port}"
 
 
-@dataclass(frozen=True, slots=True)
-class FunctionRef:
+class FunctionRef(Struct, frozen=True, gc=False):
     """An attr that names an entry of `Graph.functions`."""
 
     name: str
 
 
-class Node(NamedTuple):
+class Node(Struct, frozen=True, gc=False):
+    """A Struct is several times quicker to make and to read than a named tuple."""
+
     name: str
     op: str
     inputs: tuple[Output, ...] = ()
     controls: tuple[str, ...] = ()
-    attrs: Attrs = {}
-    types: tuple[DType, ...] = ()  # one an output
+    attrs: Attrs = {}  # often shared with other nodes, which passes use to skip repeated work
+    types: tuple[DType, ...] = ()  # one for each output
     device: str = ""
     origin: str = ""  # the line of the user's source that made the node
 
-    def predecessors(self) -> list[str]:
-        return [source.node for source in self.inputs] + list(self.controls)
+    def _replace(self, **changes: Any) -> Node:
+        """A changed copy, under the name that named tuples use."""
+        return structs.replace(self, **changes)
 
-    def function_names(self) -> Iterator[str]:
+    def predecessors(self) -> list[str]:
+        names = []
+        for source in self.inputs:  # before Python 3.12, a comprehension costs a call
+            names.append(source.node)
+        names += self.controls
+        return names
+
+    def function_names(self) -> list[str]:
+        names = []
         for value in self.attrs.values():
-            for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, FunctionRef):
-                    yield item.name
+            if type(value) is FunctionRef:
+                names.append(value.name)
+            elif type(value) is tuple and value and type(value[0]) is FunctionRef:
+                names += [item.name for item in value]
+        return names
 
     def describe(self) -> str:
         """How an error names this node."""
@@ -99,7 +115,13 @@ def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
 
 
 def argument(name: str, dtype: DType, device: str = "") -> Node:
-    return Node(name, "_Arg", attrs={"T": dtype}, types=(dtype,), device=device)
+    return Node(name, "_Arg", (), (), type_attrs(dtype), (dtype,), device)
+
+
+@functools.cache
+def type_attrs(dtype: DType) -> Attrs:
+    """The attrs of a node that has only `T`."""
+    return {"T": dtype}
 
 
 def topological_order(nodes: Mapping[str, Node], roots: Iterable[str] | None = None) -> list[Node]:
@@ -107,6 +129,8 @@ def topological_order(nodes: Mapping[str, Node], roots: Iterable[str] | None = N
 
     A loop's back edge orders nothing, but its source still counts as an ancestor.
     """
+    if roots is None and _is_sorted(nodes):
+        return list(nodes.values())
     order: list[Node] = []
     finished: dict[str, bool] = {}
     starts = list(nodes if roots is None else roots)
@@ -122,7 +146,7 @@ def topological_order(nodes: Mapping[str, Node], roots: Iterable[str] | None = N
                 if state:
                     continue
                 source = nodes[name]
-                if source.op in BACK_EDGE_OPS and node.op.endswith("Merge"):
+                if source.op in BACK_EDGE_OPS and node.op in MERGE_OPS:
                     starts.append(name)
                 elif state is None:
                     finished[name] = False
@@ -137,6 +161,18 @@ def topological_order(nodes: Mapping[str, Node], roots: Iterable[str] | None = N
     return order
 
 
+def _is_sorted(nodes: Mapping[str, Node]) -> bool:
+    seen: set[str] = set()
+    for name, node in nodes.items():
+        for source in node.inputs:
+            if source.node not in seen:
+                return False
+        if node.controls and not seen.issuperset(node.controls):
+            return False
+        seen.add(name)
+    return True
+
+
 def _cycle_error(path: list[str], repeated: str) -> InvalidArgumentError:
     cycle = [*path[path.index(repeated) :], repeated][::-1]
     shown = " -> ".join(cycle[:_CYCLE_NODES_SHOWN]) + " ..." * (len(cycle) > _CYCLE_NODES_SHOWN)
@@ -146,7 +182,7 @@ def _cycle_error(path: list[str], repeated: str) -> InvalidArgumentError:
 def reachable_functions(body: Body, functions: Mapping[str, Body]) -> dict[str, Body]:
     """The functions that `body` refers to, directly or not. Undefined ones are left out."""
     found: dict[str, Body] = {}
-    bodies = [body]
+    bodies = [body] if functions else []
     for current in bodies:
         for node in current.nodes.values():
             for name in node.function_names():
@@ -154,6 +190,17 @@ def reachable_functions(body: Body, functions: Mapping[str, Body]) -> dict[str, 
                     found[name] = functions[name]
                     bodies.append(functions[name])
     return found
+
+
+def used_names(nodes: Iterable[Node]) -> set[str]:
+    """The nodes that any of these read or wait for."""
+    names = set()
+    for node in nodes:
+        for source in node.inputs:
+            names.add(source.node)
+        if node.controls:
+            names.update(node.controls)
+    return names
 
 
 class Namer:

@@ -25,28 +25,29 @@ MAX_BYTES = 2**31 - 1
 MAX_SPLAT_BYTES = 2**35
 
 # The field that lists a dtype's values, and their type there. Other dtypes use `int_val`.
-_VALUE_FIELDS: dict[str, tuple[str, type]] = {
-    "float32": ("float_val", np.float32),
-    "float64": ("double_val", np.float64),
-    "int64": ("int64_val", np.int64),
-    "uint32": ("uint32_val", np.uint32),
-    "uint64": ("uint64_val", np.uint64),
-    "bool": ("bool_val", np.bool_),
-    "float16": ("half_val", np.int32),
-    "bfloat16": ("half_val", np.int32),
-    "complex64": ("scomplex_val", np.float32),
-    "complex128": ("dcomplex_val", np.float64),
+_VALUE_FIELDS: dict[DType, tuple[str, type]] = {
+    dtypes.STRING: ("string_val", object),
+    dtypes.FLOAT32: ("float_val", np.float32),
+    dtypes.FLOAT64: ("double_val", np.float64),
+    dtypes.INT64: ("int64_val", np.int64),
+    np.dtype(np.uint32): ("uint32_val", np.uint32),
+    np.dtype(np.uint64): ("uint64_val", np.uint64),
+    dtypes.BOOL: ("bool_val", np.bool_),
+    dtypes.FLOAT16: ("half_val", np.int32),
+    dtypes.BFLOAT16: ("half_val", np.int32),
+    dtypes.COMPLEX64: ("scomplex_val", np.float32),
+    dtypes.COMPLEX128: ("dcomplex_val", np.float64),
 }
 
 
 def to_array(proto: TensorProto) -> Array:
     """The tensor as a read-only array. One repeated value gives a broadcast view."""
     dtype = dtypes.from_enum(proto.dtype)
-    if dtype == dtypes.INVALID:
+    if dtype is dtypes.INVALID:
         raise InvalidArgumentError("A tensor has no dtype.")
-    if dtypes.is_opaque(dtype):
+    if dtype.hasobject and dtypes.is_opaque(dtype):
         raise UnimplementedError(f"Constants of type {dtypes.name_of(dtype)} are not supported.")
-    shape = full_shape(proto.tensor_shape)
+    shape = full_shape(proto.tensor_shape) if proto.tensor_shape.ByteSize() else ()
     size = math.prod(shape)
     if size == 0:
         values = np.empty(0, dtype)
@@ -55,7 +56,7 @@ def to_array(proto: TensorProto) -> Array:
     else:
         values = listed_values(proto, dtype)[:size]
     array = values.reshape(shape) if values.size == size else _repeat_last(values, shape)
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 
@@ -136,11 +137,11 @@ def split_strings(content: bytes, start: int, lengths: Sequence[int]) -> Array:
 
 def listed_values(proto: TensorProto, dtype: DType) -> Array:
     """The values that the proto spells out one by one, as a vector."""
-    if dtype == dtypes.STRING:
-        return np.fromiter(proto.string_val, object, len(proto.string_val))
-    field, stored_as = _VALUE_FIELDS.get(dtypes.name_of(dtype), ("int_val", np.int32))
+    field, stored_as = _VALUE_FIELDS.get(dtype, ("int_val", np.int32))
     listed = getattr(proto, field)
     values: Array = np.fromiter(listed, stored_as, len(listed))
+    if values.dtype is dtype:
+        return values
     if field == "int_val":
         return values.astype(f"i{dtype.itemsize}").view(dtype)
     if field == "half_val":

@@ -21,7 +21,7 @@ from zrt.framework.graph import Graph, Node
 from zrt.kernels.state.resources import lasting_key
 from zrt.master import roles
 from zrt.master.worker_set import WorkerSet
-from zrt.proto.graph_pb2 import GraphDef
+from zrt.proto.raw_graph_pb2 import RawGraphDef
 from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
 from zrt.transport.endpoint import Address, Endpoint, host_of
@@ -72,7 +72,7 @@ class MasterSession:
     def extend(self, request: messages.Extend, tensors: Sequence[Array]) -> None:
         base = self._at(request.version)
         try:
-            graph_def = GraphDef.FromString(tensors[0].tobytes())
+            graph_def = RawGraphDef.FromString(tensors[0].tobytes())
         except DecodeError as error:
             raise InvalidArgumentError(f"The GraphDef cannot be read: {error}") from None
         constants = dict(zip(request.constants, tensors[1:], strict=False))

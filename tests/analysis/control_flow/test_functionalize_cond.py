@@ -152,7 +152,7 @@ def three_inputs(s):
 
 
 def value_index(s):
-    return [s.cond(s.p, s.x, s.Neg, s.Square)._replace(port=1)], [0, 0, 1, 1]
+    return [Output(s.cond(s.p, s.x, s.Neg, s.Square).node, 1)], [0, 0, 1, 1]
 
 
 def value_that_outlives_its_merge(s):

@@ -7,6 +7,7 @@ from zrt.analysis.control_flow.frames import FRAME_OPS
 from zrt.analysis.control_flow.functionalize_while import functionalize_loops
 from zrt.analysis.facts.bodies import MAX_NESTING
 from zrt.framework import errors
+from zrt.framework.graph import Output
 
 
 class Counting:
@@ -185,7 +186,7 @@ def one_time_enter_in_the_body(s):
 
 def value_index_of_a_variable(s):
     loop = Counting(s, s.n)
-    return loop.close(after=[s.Neg(loop.merge._replace(port=1), name="culprit")])
+    return loop.close(after=[s.Neg(Output(loop.merge.node, 1), name="culprit")])
 
 
 def two_back_edges(s):

@@ -6,7 +6,7 @@ from tests.analysis.sketch import Sketch, all_nodes, lowered, run_both
 from zrt.analysis.control_flow.inline import inline_calls
 from zrt.analysis.facts.bodies import MAX_NESTING
 from zrt.framework import dtypes, errors
-from zrt.framework.graph import FunctionRef
+from zrt.framework.graph import FunctionRef, Output
 
 INT = (dtypes.INT32,)
 
@@ -91,7 +91,7 @@ def test_unused_outputs_of_a_branch_are_not_computed(s):
     x = f.arg()
     function = f.define("f", [f.Square(x), f.Neg(x)])
     node = s.If(s.x, s.x, then_branch=function, else_branch=function, Tout=INT * 2)
-    graph = s.graph([s.Abs(node._replace(port=1)), node._replace(port=1)])
+    graph = s.graph([s.Abs(Output(node.node, 1)), Output(node.node, 1)])
     assert run_both(graph, 3) == [3, -3]
     assert not all_nodes(inline_calls(graph), "Square")
 
@@ -105,7 +105,7 @@ def test_only_the_loop_variables_that_matter_are_updated(s):
         cond=test.define("test", [test.arg() for _ in range(4)][:1]),
         body=turn.define("turn", [*updates, turn.Square(unused)]),
     )
-    graph = s.graph([loop._replace(port=1)])
+    graph = s.graph([Output(loop.node, 1)])
     assert run_both(graph, 3) == [3 + 3 + 9 + 18]
     assert not all_nodes(inline_calls(graph), "Square")
 
