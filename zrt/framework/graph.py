@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from msgspec import Struct, structs
 
@@ -21,7 +21,15 @@ MERGE_OPS = frozenset({"Merge", "RefMerge"})
 _CYCLE_NODES_SHOWN = 8
 
 
-class Output(Struct, frozen=True, order=True, gc=False):
+class _Record(Struct, frozen=True, gc=False):
+    """Several times quicker to make and to read than a named tuple."""
+
+    def _replace(self, **changes: Any) -> Self:
+        """A changed copy, under the name that named tuples use."""
+        return structs.replace(self, **changes)
+
+
+class Output(_Record, frozen=True, order=True):
     """One tensor: a port of a node."""
 
     node: str
@@ -37,9 +45,7 @@ class FunctionRef(Struct, frozen=True, gc=False):
     name: str
 
 
-class Node(Struct, frozen=True, gc=False):
-    """A Struct is several times quicker to make and to read than a named tuple."""
-
+class Node(_Record, frozen=True):
     name: str
     op: str
     inputs: tuple[Output, ...] = ()
@@ -48,10 +54,6 @@ class Node(Struct, frozen=True, gc=False):
     types: tuple[DType, ...] = ()  # one for each output
     device: str = ""
     origin: str = ""  # the line of the user's source that made the node
-
-    def _replace(self, **changes: Any) -> Node:
-        """A changed copy, under the name that named tuples use."""
-        return structs.replace(self, **changes)
 
     def predecessors(self) -> list[str]:
         names = []
