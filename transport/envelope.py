@@ -1,7 +1,9 @@
-"""A received message, and taking hold of its tensors."""
+"""A received message, and opening its tensors."""
 
 from __future__ import annotations
 
+import errno
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from zrt.framework.errors import DataLossError, ResourceExhaustedError, Unavaila
 from zrt.framework.failure import Failure
 from zrt.transport.shm import memory, syscalls
 from zrt.transport.shm.copying import copy_into
-from zrt.transport.shm.leases import LeaseId
+from zrt.transport.shm.ledger import LeaseId, fetch
 from zrt.transport.wire import Shared
 
 _MAX_MAPPED_RESULTS = 10_000  # Each takes up to three of the kernel's 65,530 mappings.
@@ -51,34 +53,53 @@ class Envelope:
 
     def _open_shared(self, tensors: list[Any], lease_id: LeaseId, private: bool) -> list[Array]:
         try:
-            views = self._hold(tensors, lease_id, private)
-            if views is None:
-                raise UnavailableError(
-                    f"A tensor is gone: process {lease_id.ledger.pid}, which sent it, has died or "
-                    "has given up the step."
-                )
-            return list(map(_as_result, tensors, views)) if private else views
+            try:
+                opened = _map_tensors(tensors, lease_id, private)
+            except OSError as error:
+                syscalls.raise_if_foreign(error)
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    raise
+                opened = _fetch_tensors(tensors, lease_id, private)
+            finally:
+                memory.current().received_leases.acknowledge(lease_id)
+                self._lease_id = None
         except (OSError, MemoryError) as error:
+            if isinstance(error, OSError):
+                syscalls.raise_if_foreign(error)
             raise ResourceExhaustedError(f"Cannot take in a tensor: {error}.") from None
         except (TypeError, ValueError, OverflowError) as error:
             raise DataLossError(f"A tensor's descriptor is damaged: {error}.") from None
+        if opened is None:
+            raise UnavailableError(
+                f"A tensor is gone: process {lease_id.ledger.pid}, which sent it, has died or "
+                "has given up the step."
+            )
+        return opened
 
-    def _hold(self, tensors: list[Any], lease_id: LeaseId, private: bool) -> list[Array] | None:
-        """Views of the tensors, unless the lease ended before the holds were in place."""
-        process = memory.current()
-        try:
-            views = [
-                tensor.view(process.mappings.take(tensor.ref, private=private))
-                if type(tensor) is Shared
-                else tensor
-                for tensor in tensors
-            ]
-        except syscalls.GONE:
-            return None
-        finally:
-            running = process.received_leases.acknowledge(lease_id)
-            self._lease_id = None
-        return views if running else None
+
+def _map_tensors(tensors: list[Any], lease_id: LeaseId, private: bool) -> list[Array] | None:
+    """The tensors, unless the lease ended before the holds were in place."""
+    process = memory.current()
+    refs = [tensor.ref for tensor in tensors if type(tensor) is Shared]
+    is_leased = functools.partial(process.received_leases.is_running, lease_id)
+    if (blocks := process.mappings.take(refs, is_leased, private=private)) is None:
+        return None
+    blocks.reverse()
+    views = [tensor.view(blocks.pop()) if type(tensor) is Shared else tensor for tensor in tensors]
+    return list(map(_as_result, tensors, views)) if private else views
+
+
+def _fetch_tensors(tensors: list[Any], lease_id: LeaseId, private: bool) -> list[Array] | None:
+    """Copies of the tensors, for a process that cannot map them. None if the sender has none."""
+    copies = {at: tensor.empty() for at, tensor in enumerate(tensors) if type(tensor) is Shared}
+    if not fetch(lease_id, list(copies.values())):
+        return None
+    for copy in copies.values():
+        copy.flags.writeable = private
+    return [
+        copies[at] if at in copies else np.array(tensor) if private else tensor
+        for at, tensor in enumerate(tensors)
+    ]
 
 
 def _as_result(tensor: object, view: Array) -> Array:

@@ -3,7 +3,7 @@
     [version, body, tensors, lease_id]
 
 The body is one element, so a relay can take it as `msgspec.Raw` and send it on undecoded. Each
-tensor is `Dense`, `Strings` or `Shared`. The lease_id names the lease that covers the shared ones.
+tensor is `Dense`, `Strings` or `Shared`. The `LeaseId` names the lease on the shared ones.
 In its place, a `Failure` says why a relay could not pass the tensors on.
 """
 
@@ -19,7 +19,7 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.framework.failure import Failure
-from zrt.transport.shm.leases import LeaseId
+from zrt.transport.shm.ledger import LeaseId
 from zrt.transport.shm.mappings import BlockRef
 
 VERSION = 1
@@ -49,6 +49,9 @@ class Shared(msgspec.Struct, tag=2, array_like=True, gc=False):
     strides: tuple[int, ...]
     offset: int
     ref: BlockRef
+
+    def empty(self) -> Array:
+        return np.empty(self.shape, _DTYPES[self.dtype])
 
     def view(self, block: Array) -> Array:
         return np.ndarray(self.shape, _DTYPES[self.dtype], block, self.offset, self.strides)
@@ -118,7 +121,7 @@ class Decoder:
         self._decode = msgspec.msgpack.Decoder(GenericAlias(tuple, layout)).decode
 
     def decode(self, frame: bytes) -> tuple[Any, list[Any], LeaseId | Failure | None]:
-        """The body, the tensors and the lease_id. Shared tensors are left as their descriptors."""
+        """The body, the tensors and the lease. Shared tensors are left as their descriptors."""
         try:
             _, message, tensors, lease_id = self._decode(frame)
             for index, entry in enumerate(tensors):

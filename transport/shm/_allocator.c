@@ -61,7 +61,14 @@ static int raise_now(void *exception) {
 static void raise_later(PyObject *exception) {
     unsigned long thread = PyThread_get_thread_ident();
     if (thread != main_thread || Py_AddPendingCall(raise_now, exception) < 0) {
+#if PY_VERSION_HEX >= 0x030C0000
         PyThreadState_SetAsyncExc(thread, (PyObject *)Py_TYPE(exception));
+#else
+        /* In 3.11 a thread that is just starting has its creator's id, and would get the exception.
+         * So set the field, which Python looks at whenever a thread takes the GIL. */
+        Py_XSETREF(PyThreadState_Get()->async_exc, Py_NewRef((PyObject *)Py_TYPE(exception)));
+        PyEval_RestoreThread(PyEval_SaveThread());
+#endif
         Py_DECREF(exception);
     }
 }
@@ -95,6 +102,11 @@ static int ask_arena(size_t size, int zeroed, void **block) {
     }
     Py_XDECREF(address);
     Py_XDECREF(length);
+    if (*block != NULL && zeroed) {
+        Py_BEGIN_ALLOW_THREADS
+        memset(*block, 0, size);
+        Py_END_ALLOW_THREADS
+    }
     leave_python(saved);
     return answered;
 }

@@ -10,7 +10,6 @@ dicts with neither, and it is in `_to_free` whenever its region's map may disagr
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import logging
 import math
@@ -25,7 +24,7 @@ from zrt.framework.errors import ResourceExhaustedError
 from zrt.transport.shm import syscalls
 from zrt.transport.shm.budget import Budget, Member
 from zrt.transport.shm.meminfo import available_memory
-from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState, spot_check
+from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState, SpotChecks
 from zrt.transport.shm.region import GRAIN, Block, Region
 from zrt.transport.shm.syscalls import HUGE_PAGE
 
@@ -59,11 +58,12 @@ class Arena:
         self._regions: list[Region] = []
         self._live: dict[int, Block] = {}
         self._retired: dict[int, Block] = {}
+        self._retired_checks = SpotChecks(self._retired)
         self._to_free: dict[int, Block] = {}
         self._in_use = 0
         self._unchecked = 0
         self._held = 0
-        self._child_holds: list[Array] = []
+        self._child_pins: list[Array] = []
 
     def join(self, budget: Budget | None) -> None:
         """Count this arena's arrays towards a limit."""
@@ -89,7 +89,10 @@ class Arena:
                 self._busy = False
 
     def allocate(self, size: int, zeroed: bool) -> int | None:
-        """For numpy: a block's address, 0 to refuse, or None to leave it to numpy's allocator."""
+        """For numpy: a block's address, 0 to refuse, or None to leave it to numpy's allocator.
+
+        The caller writes the zeros.
+        """
         block = None
         try:
             with self._lock:
@@ -101,19 +104,16 @@ class Arena:
                     lazy = zeroed and size > _EAGER_ZEROS_BYTES and self._member is None
                     if (block := self._find(size, only_warm=lazy)) is None:
                         return None
-                    address = block.address
                     self._take(block, None)
                 finally:
                     self._busy = False
-            if zeroed:
-                ctypes.memset(address, 0, size)
         except ResourceExhaustedError:
             return 0
         except BaseException:
             if block is not None and block.is_taken:
-                self.dropped[address] = None
+                self.dropped[block.address] = None
             raise
-        return address
+        return block.address
 
     def block_at(self, address: int) -> Block | None:
         """The block under a live array."""
@@ -143,7 +143,7 @@ class Arena:
 
         with self._lock:
             self._exclusively(give_back)
-            if self._retired or any(region.idle_bytes() for region in self._regions):
+            if self._retired or any(region.may_give_back() for region in self._regions):
                 return ReclaimState.PENDING
             return ReclaimState.QUIET if self._regions else ReclaimState.EMPTY
 
@@ -153,29 +153,27 @@ class Arena:
         The child gets holds too, so that the arrays it inherits outlive the parent's.
         """
         self._lock.acquire()
-        blocks = self._inheritable()
-        for block in blocks:
-            block.region.make_private(block)
+        by_region = {region: self._inheritable(region) for region in self._regions}
+        for region, blocks in by_region.items():
+            region.make_private(blocks)
+            for block in blocks:
+                block.ever_lent = True
         with contextlib.suppress(OSError):
-            for region in {block.region for block in blocks} if syscalls.can_share() else ():
-                with syscalls.reopen(region.file) as file:
-                    for block in blocks:
-                        if block.region is region:
-                            block.ever_lent = True
-                            syscalls.lock(file, block.offset, block.size)
-                    self._child_holds.append(syscalls.pin(file))
+            for region, blocks in by_region.items() if by_region and syscalls.can_share() else ():
+                ranges = [(block.offset, block.size) for block in blocks]
+                self._child_pins += [syscalls.pin_locks(region.file, ranges)] if ranges else []
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
-            blocks = self._inheritable()
             for region in self._regions:
-                region.detach([block for block in blocks if block.region is region])
+                region.detach(self._inheritable(region))
         else:
-            self._child_holds.clear()
+            self._child_pins.clear()
             self._lock.release()
 
-    def _inheritable(self) -> list[Block]:
-        return [block for address, block in self._live.items() if address not in self.dropped]
+    def _inheritable(self, region: Region) -> list[Block]:
+        blocks = (block for address, block in self._live.items() if address not in self.dropped)
+        return [block for block in blocks if block.region is region]
 
     def _exclusively(self, work: Callable[[], object]) -> None:
         if not self._busy:
@@ -186,8 +184,14 @@ class Arena:
                 self._busy = False
 
     def _find(self, wanted: int, *, only_warm: bool = False) -> Block | None:
-        """A free block whose memory is reserved."""
+        """A block whose memory is reserved: a free one, or one whose array has just died."""
         size = -(-wanted // GRAIN) * GRAIN
+        self._collect_leases(_ROUTINE_CHECKS)
+        if len(self.dropped) <= _ROUTINE_CHECKS:  # A repeated step asks for what it dropped.
+            for address in list(self.dropped):
+                old = self._live.get(address)
+                if old and old.size == size and not old.is_private and not old.is_held():
+                    return Block(old.region, old.offset, size, address)
         self._free_unread(_ROUTINE_CHECKS)
         if self._member is not None:
             self._claim(self._member, wanted)
@@ -251,7 +255,7 @@ class Arena:
                 syscalls.raise_if_foreign(error)
                 return None
             self._regions = [*self._regions, region]
-            block = Block(region, 0, size)
+            block = Block(region, 0, size, region.address)
         self._reclaimer.start()
         try:
             block.region.warm_up(block)
@@ -284,15 +288,19 @@ class Arena:
     def _take(self, block: Block, memory: Array | None) -> None:
         """Make the block live: as long as `memory` is, or else until numpy frees it."""
         address = block.address
-        self._to_free[address] = block
-        block.region.mark_taken(block)
+        if not (is_reused := address in self._live):
+            self._to_free[address] = block
+            block.region.mark_taken(block)
         if memory is not None:
             drop = functools.partial(self.dropped.__setitem__, address)
             block.watchers = weakref.ref(memory, drop), weakref.ref(memory, self._reclaimer.notify)
         self._live[address] = block
         block.is_taken = True
-        self._in_use += block.size
-        del self._to_free[address]
+        if is_reused:
+            del self.dropped[address]
+        else:
+            self._in_use += block.size
+            del self._to_free[address]
 
     def _free_unread(self, checks: int | None) -> bool:
         """Free the blocks that no process can read. Returns whether there were any."""
@@ -307,8 +315,8 @@ class Arena:
                 del self._live[address]
             del self.dropped[address]
         if self._retired:
-            for address, block in spot_check(self._retired.items(), checks):
-                if not block.is_held():
+            for address in self._retired_checks.pick(checks):
+                if not (block := self._retired[address]).is_held():
                     self._to_free[address] = block
                     self._held -= block.size
                     del self._retired[address]

@@ -1,22 +1,27 @@
 """Reading other processes' arenas.
 
-A *hold* is a read lock on a block, taken through an open file description of its own that only a
-mapping keeps open. The kernel ends it with that mapping: at the last view's death, or the
-process's. A forked child inherits the mapping, and so shares the hold.
+A *hold* is a read lock on a block, which keeps its owner from reusing it. A process has one hold
+for all its arrays over a block, and takes all its holds on a region through one open file
+description. The kernel then merges neighbouring locks, and ends them all at the process's death.
+
+Locks of one description do not nest, so no two holds may overlap. They never do, because a hold
+outlasts `take` only if its block was leased before and after it was locked.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+import operator
 import os
 import threading
 import time
 import weakref
-from collections import Counter
-from io import FileIO
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from zrt.framework.dtypes import Array
@@ -26,7 +31,7 @@ from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
 _MAX_ORPHANS = 8
 
 
-class BlockRef(NamedTuple):
+class BlockRef(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A block, as one process tells another of it."""
 
     region: syscalls.FileRef
@@ -35,16 +40,25 @@ class BlockRef(NamedTuple):
     user_writable: bool
 
 
-@dataclasses.dataclass(slots=True, eq=False)
 class _Source:
     """Another process's region."""
 
-    file: FileIO
-    handle: syscalls.FileRef
-    size: int
-    last_used: float = 0.0
-    kept_mapping: memoryview | None = None
-    may_pass_on: bool = False
+    def __init__(self, owners_ref: syscalls.FileRef) -> None:
+        self.file = syscalls.open_ref(owners_ref)
+        self.lock_file = syscalls.reopen(self.file)
+        self.ref = syscalls.ref_of(self.file)
+        self.size = os.fstat(self.file.fileno()).st_size
+        # By offset and size: a reference whose callback ends the hold.
+        self.holds: dict[tuple[int, int], weakref.ref[Hold]] = {}
+        self.last_used = 0.0
+        self.may_pass_on = False
+        self.pin: Array | None = None
+
+    @functools.cached_property
+    def mapping(self) -> tuple[memoryview, int]:
+        """The whole region, read-only, and its address."""
+        whole = syscalls.map_file(self.file, 0, self.size, writable=False, shared=True)
+        return whole.data, syscalls.address_of(whole)
 
     def is_orphan(self) -> bool:
         return syscalls.find_lock(self.file, self.size, 1) is None
@@ -61,13 +75,34 @@ class _Source:
             else:
                 syscalls.punch(self.file, start, end - start)
 
+    def close(self) -> None:
+        """Close the descriptors. Holds that are left will end together, when the last one dies."""
+        if self.holds and self.pin is None:
+            self.pin = syscalls.pin(self.lock_file)
+        self.holds.clear()
+        self.lock_file.close()
+        self.file.close()
 
-class Hold(NamedTuple):
+
+@dataclasses.dataclass(slots=True, weakref_slot=True, eq=False)
+class Hold:
+    """A block is locked for as long as this object lives."""
+
     source: _Source
     ref: BlockRef
+
+    def onward_ref(self) -> BlockRef:
+        """The block by this process's descriptor, which works after the owner's death too."""
+        return msgspec.structs.replace(self.ref, region=self.source.ref)
+
+
+class Mapping(msgspec.Struct):
+    """Where this process sees a held block."""
+
+    hold: Hold
     address: int
     is_private: bool
-    references: tuple[object, ...]
+    reference: object  # Its callback forgets this entry when the last view dies.
 
 
 class PeerMappings:
@@ -75,46 +110,57 @@ class PeerMappings:
         self._reclaimer = reclaimer
         self._lock = threading.RLock()
         self._sources: dict[tuple[int, int], _Source] = {}
-        self._holds: dict[int, Hold] = {}  # By the id of the array that all views are based on.
+        self._mappings: dict[int, Mapping] = {}  # By the id of the array that all views are of.
+        self._forking: list[Hold] = []
+        self._child_pins: dict[_Source, Array] = {}
 
     def __len__(self) -> int:
-        return len(self._holds)
+        return len(self._mappings)
 
-    def take(self, ref: BlockRef, *, private: bool) -> Array:
-        """The block's bytes: a copy-on-write mapping, or a read-only view of a kept one."""
+    def take(
+        self, refs: list[BlockRef], is_leased: Callable[[], bool], *, private: bool
+    ) -> list[Array] | None:
+        """The blocks' bytes, read-only or copy-on-write. None if their lease is over."""
+        unconfirmed: list[Callable[[object], object]] = []
         with self._lock:
-            source = self._source_of(ref.region)
-            if not 0 <= ref.offset < ref.offset + ref.size <= source.size:
-                raise ValueError("the block lies outside its file")
-            with syscalls.reopen(source.file) as file:
-                syscalls.lock(file, ref.offset, ref.size)
-                if private:
-                    pin = None
-                    memory = syscalls.map_file(
-                        file, ref.offset, ref.size, writable=True, shared=False
-                    )
-                else:
-                    pin = syscalls.pin(file)
-                    source.may_pass_on = True
-                    memory = np.frombuffer(self._map(source), np.uint8, ref.size, ref.offset)
-            release = weakref.ref(memory, functools.partial(self._holds.pop, id(memory)))
-            notify = weakref.ref(memory, self._reclaimer.notify)
-            onward = BlockRef(source.handle, *ref[1:])
-            address = syscalls.address_of(memory)
-            self._holds[id(memory)] = Hold(source, onward, address, private, (pin, release, notify))
-            return memory
+            if self._mappings and not is_leased():
+                return None
+            try:
+                holds = [self._hold(ref, unconfirmed) for ref in refs]
+                if not is_leased():
+                    return None
+                unconfirmed = []
+            finally:
+                for release in unconfirmed:
+                    release(self)
+            return [self.map(hold, private=private) for hold in holds]
 
-    def find(self, array: Array) -> Hold | None:
-        """The hold on the other process's block that is under an array."""
+    def map(self, hold: Hold, *, private: bool) -> Array:
+        """A held block's bytes. They and their views keep the hold."""
+        source, offset, size = hold.source, hold.ref.offset, hold.ref.size
+        if private:
+            memory = syscalls.map_file(source.file, offset, size, writable=True, shared=False)
+            address = syscalls.address_of(memory)
+        else:
+            source.may_pass_on = True
+            whole, start = source.mapping
+            memory, address = np.frombuffer(whole, np.uint8, size, offset), start + offset
+        key = id(memory)
+        reference = weakref.ref(memory, functools.partial(self._mappings.pop, key))
+        self._mappings[key] = Mapping(hold, address, private, reference)
+        return memory
+
+    def find(self, array: Array) -> Mapping | None:
+        """The mapping of another process's block that is under an array."""
         base: object = array
         while base is not None:
-            if (hold := self._holds.get(id(base))) is not None:
-                return hold
+            if (mapping := self._mappings.get(id(base))) is not None:
+                return mapping
             base = base.obj if type(base) is memoryview else getattr(base, "base", None)
         return None
 
     def keep_open(self, hold: Hold) -> bool:
-        """Keep the descriptor that `hold.ref` names. Returns False if it is closed already."""
+        """Keep the descriptor that `onward_ref` names. Returns False if it is closed already."""
         with self._lock:
             hold.source.may_pass_on = True
             return not hold.source.file.closed
@@ -122,45 +168,76 @@ class PeerMappings:
     def reclaim(self, idle_since: float) -> ReclaimState:
         """Clean up after dead owners, and close the regions that are no longer read."""
         with self._lock:
-            counts = Counter(hold.source for hold in list(self._holds.values()))
             state = ReclaimState.EMPTY
             orphans = 0
             for identity, source in reversed(list(self._sources.items())):
+                count = len(source.holds)
                 if source.is_orphan():
                     source.sweep()
                     orphans += 1
                     # Results need no descriptor. It serves only to punch them out one by one.
-                    worth_sweeping = counts[source] > 1 and orphans <= _MAX_ORPHANS
-                    may_pass_on = counts[source] > 0 and source.may_pass_on
-                    need = (
-                        ReclaimState.QUIET if worth_sweeping or may_pass_on else ReclaimState.EMPTY
-                    )
-                elif counts[source] or source.last_used > idle_since:
+                    worth_sweeping = count > 1 and orphans <= _MAX_ORPHANS
+                    needed = worth_sweeping or (count > 0 and source.may_pass_on)
+                    need = ReclaimState.QUIET if needed else ReclaimState.EMPTY
+                elif count or source.last_used > idle_since:
                     need = ReclaimState.PENDING
                 else:
                     need = ReclaimState.EMPTY
                 if need is ReclaimState.EMPTY:
                     del self._sources[identity]
-                    source.file.close()
+                    source.close()
                 state = max(state, need)
             return state
 
-    def close_sources(self) -> None:
-        while self._sources:
-            self._sources.popitem()[1].file.close()
+    def before_fork(self) -> None:
+        """Take holds for the child, which last until it ends or executes another program."""
+        self._lock.acquire()
+        # None may end during the fork: in the child, that would unlock the parent's block.
+        references = [
+            ref for source in self._sources.values() for ref in source.holds.copy().values()
+        ]
+        self._forking = [hold for reference in references if (hold := reference()) is not None]
+        for source, holds in itertools.groupby(self._forking, operator.attrgetter("source")):
+            ranges = [(hold.ref.offset, hold.ref.size) for hold in holds]
+            self._child_pins[source] = syscalls.pin_locks(source.file, ranges)
 
-    def _source_of(self, handle: syscalls.FileRef) -> _Source:
-        if (source := self._sources.get(handle.identity)) is None:
-            file = syscalls.open_ref(handle)
-            source = _Source(file, syscalls.ref_of(file), os.fstat(file.fileno()).st_size)
+    def after_fork(self, *, in_child: bool) -> None:
+        while in_child and self._sources:
+            source = self._sources.popitem()[1]
+            source.holds.clear()
+            source.close()
+            source.pin = self._child_pins.get(source)
+        self._forking, self._child_pins = [], {}
+        self._lock.release()
+
+    def _hold(self, ref: BlockRef, unconfirmed: list[Callable[[object], object]]) -> Hold:
+        if (source := self._sources.get(ref.region.identity)) is None:
+            source = _Source(ref.region)
             self._reclaimer.start()
-            self._sources[handle.identity] = source
+            self._sources[ref.region.identity] = source
         source.last_used = time.monotonic()
-        return source
+        key = offset, size = ref.offset, ref.size
+        if not 0 <= offset < offset + size <= source.size:
+            raise ValueError("the block lies outside its file")
+        if (known := source.holds.get(key)) is not None and (hold := known()) is not None:
+            return hold
+        hold = Hold(source, ref)
+        release = _in_c(
+            syscalls.unlock_call(source.lock_file, offset, size),
+            (self._reclaimer.notify, None),
+            (source.holds.pop, key, None),
+        )
+        unconfirmed.append(release)
+        source.holds[key] = weakref.ref(hold, release)
+        syscalls.lock(source.lock_file, offset, size)
+        return hold
 
-    @staticmethod
-    def _map(source: _Source) -> memoryview:
-        if source.kept_mapping is None:
-            whole = syscalls.map_file(source.file, 0, source.size, writable=False, shared=True)
-            source.kept_mapping = whole.data
-        return source.kept_mapping
+
+def _in_c(*calls: tuple[Any, ...]) -> Callable[[object], object]:
+    """A callback that makes these calls, once. Each is a built-in function and its arguments.
+
+    It runs no Python code, which could swallow an interrupt or let another thread in. It makes them
+    by looking for its argument among their results, so only the last may return that.
+    """
+    results: Any = itertools.starmap(operator.call, calls)
+    return functools.partial(operator.contains, results)

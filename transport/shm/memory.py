@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
@@ -54,20 +55,20 @@ class Memory:
             if block.is_private and syscalls.may_be_written(array):
                 return None
             block.ever_lent = True
-            ref = BlockRef(block.region.handle, block.offset, block.size, block.user_writable)
+            ref = BlockRef(block.region.ref, block.offset, block.size, block.user_writable)
             return ref, address - block.address
-        if (hold := self.mappings.find(array)) is None:
+        if (mapping := self.mappings.find(array)) is None:
             return None
-        if hold.is_private and (
-            syscalls.may_be_written(array) or not self.mappings.keep_open(hold)
+        if mapping.is_private and (
+            syscalls.may_be_written(array) or not self.mappings.keep_open(mapping.hold)
         ):
             return None
-        return hold.ref, address - hold.address
+        return mapping.hold.onward_ref(), address - mapping.address
 
     def reclaim(self, idle_since: float, *, thorough: bool) -> ReclaimState:
         return max(
             self.received_leases.reclaim(),
-            self.leases.reclaim(),
+            self.leases.reclaim(idle_since),
             self.arena.reclaim(idle_since, thorough=thorough),
             self.mappings.reclaim(idle_since),
         )
@@ -83,10 +84,15 @@ def current() -> Memory:
 
 
 def _before_fork() -> None:
-    try:
-        detach_kept_inputs()
-    finally:
-        _current.arena.before_fork()
+    with contextlib.ExitStack() as steps:  # Each runs, in reverse order, whichever fails.
+        steps.callback(_current.arena.before_fork)
+        steps.callback(_current.mappings.before_fork)
+        steps.callback(detach_kept_inputs)
+
+
+def _resume_in_parent() -> None:
+    _current.arena.after_fork(in_child=False)
+    _current.mappings.after_fork(in_child=False)
 
 
 def _renew_in_child() -> None:
@@ -95,16 +101,13 @@ def _renew_in_child() -> None:
         _allocator.suspend()
     parents, _current = _current, Memory()
     _inherited.append(parents)
+    parents.mappings.after_fork(in_child=True)
     parents.arena.after_fork(in_child=True)
-    parents.leases.close_ledger()
-    parents.leases.by_slot.clear()
-    parents.mappings.close_sources()
+    parents.leases.abandon()
 
 
 os.register_at_fork(
-    before=_before_fork,
-    after_in_parent=lambda: _current.arena.after_fork(in_child=False),
-    after_in_child=_renew_in_child,
+    before=_before_fork, after_in_parent=_resume_in_parent, after_in_child=_renew_in_child
 )
 
 
@@ -165,19 +168,19 @@ def private_view(array: Array) -> Array:
     """
     if array.nbytes < SHARED_FROM_BYTES or array.dtype.hasobject:
         return np.array(array)
-    hold = _current.mappings.find(array)
-    if hold is None or hold.is_private or _may_overlap(array):
+    mapping = _current.mappings.find(array)
+    if mapping is None or mapping.is_private or _may_overlap(array):
         copy = np.empty_like(array, order="C" if 0 in array.strides else "K", subok=False)
         copy_into(copy, array)
         return copy
     try:
-        block = _current.mappings.take(hold.ref, private=True)
-    except OSError as error:  # Out of descriptors or mappings.
+        block = _current.mappings.map(mapping.hold, private=True)
+    except OSError as error:  # Out of mappings.
         syscalls.raise_if_foreign(error)
         return np.array(array)
-    offset = syscalls.address_of(array) - hold.address
+    offset = syscalls.address_of(array) - mapping.address
     view = np.ndarray(array.shape, array.dtype, block, offset, array.strides)
-    if hold.ref.user_writable:
+    if mapping.hold.ref.user_writable:
         forget = functools.partial(_current.volatile.pop, id(block))
         _current.volatile[id(block)] = weakref.ref(block, forget), *byte_bounds(view)
     return view
@@ -208,7 +211,7 @@ def detach_kept_inputs() -> None:
 
 def is_borrowed(array: Array) -> bool:
     """Whether the array is a read-only view of another process's memory."""
-    return (hold := _current.mappings.find(array)) is not None and not hold.is_private
+    return (mapping := _current.mappings.find(array)) is not None and not mapping.is_private
 
 
 def is_lent(array: Array) -> bool:

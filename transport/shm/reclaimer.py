@@ -1,23 +1,20 @@
-"""The thread that gives unused memory back, and the way that long lists are checked."""
+"""The thread that gives unused memory back, and how long lists are checked."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 import logging
 import queue
-import random
 import threading
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any
 
 from zrt.framework import interrupts
 
-T = TypeVar("T")
-
 _TICK_SECONDS = 1.0
 _log = logging.getLogger(__name__)
-_random = random.Random(0)
 
 
 class ReclaimState(enum.IntEnum):
@@ -28,18 +25,24 @@ class ReclaimState(enum.IntEnum):
     PENDING = 2  # Things that time or another process will end: look again in a second.
 
 
-def spot_check(items: Iterable[T], budget: int | None) -> list[T]:
-    """About `budget` items to look at: the newest, and a random stretch of the others.
+class SpotChecks:
+    """Picks a few keys of a dict to look at. Looking at all, each time, would be quadratic."""
 
-    Each look is a system call, so looking at all of them every time would be quadratic.
-    """
-    listed = list(items)
-    if budget is None or len(listed) <= budget:
-        return listed
-    half = budget // 2
-    older = listed[:-half]
-    start = _random.randrange(len(older))
-    return listed[-half:] + older[start : start + half]
+    def __init__(self, items: dict[int, Any]) -> None:
+        self._items = items
+        self._unseen: list[int] = []
+
+    def pick(self, count: int | None) -> list[int]:
+        """About `count` keys: the newest, and the next of a round through all. None means all."""
+        items = self._items
+        if count is None or len(items) <= count:
+            return list(items)
+        half = count // 2
+        if not self._unseen:
+            self._unseen = list(reversed(items))
+        picked = {*itertools.islice(reversed(items), half), *self._unseen[-half:]}
+        del self._unseen[-half:]
+        return [key for key in picked if key in items]
 
 
 class Reclaimer:
@@ -54,8 +57,10 @@ class Reclaimer:
 
     def start(self) -> None:
         """There is something new to look after."""
+        self.notify(None)  # First: the thread clears `_running` before its last look at the queue.
+        if self._running is not None:
+            return
         with self._lock:
-            self.notify(None)
             if self._running is None:
                 running = threading.Lock()
                 running.acquire()
@@ -86,7 +91,8 @@ class Reclaimer:
                 self._wakeups.get()
             elif state is ReclaimState.EMPTY:
                 with self._lock:
+                    self._running = None
                     if self._wakeups.empty():
-                        self._running = None
                         running.release()
                         return
+                    self._running = running

@@ -9,10 +9,12 @@ The owner keeps a lock on the byte past the end of the file. Readers tell by it 
 
 from __future__ import annotations
 
+import array
 import dataclasses
 import os
 import time
 from collections.abc import Iterator
+from io import FileIO
 
 import numpy as np
 
@@ -31,15 +33,12 @@ class Block:
     region: Region
     offset: int
     size: int
+    address: int
     user_writable: bool = False
     ever_lent: bool = False
     is_taken: bool = False
     is_private: bool = False  # Mapped copy-on-write since a fork, so it may differ from the file.
     watchers: tuple[object, ...] = ()
-
-    @property
-    def address(self) -> int:
-        return self.region.address + self.offset
 
     def is_held(self) -> bool:
         return self.ever_lent and bool(syscalls.find_lock(self.region.file, self.offset, self.size))
@@ -49,19 +48,21 @@ class Region:
     def __init__(self, size: int) -> None:
         self.size = size
         self.file = syscalls.create_file("zrt-arena", size)
-        self.handle = syscalls.ref_of(self.file)
+        self.ref = syscalls.ref_of(self.file)
         self._bytes = syscalls.map_file(self.file, 0, size, writable=True, shared=True).data
         self.address = syscalls.address_of(np.asarray(self._bytes))
         self._grains = bytearray(size // GRAIN)
         self._pages = bytearray(size // HUGE_PAGE)
-        self._last_used = np.zeros(size // HUGE_PAGE)
+        self._last_used = array.array("d", bytes(8 * len(self._pages)))
+        self._can_punch = True
         if syscalls.can_share():
             syscalls.lock(self.file, size, 1)
 
     def find_room(self, size: int) -> Block | None:
         """The lowest free block of this size. It stays free until it is marked."""
-        grain = self._grains.find(_FREE * (size // GRAIN))
-        return None if grain < 0 else Block(self, grain * GRAIN, size)
+        # The search for one byte is much the faster, and skips a long stretch that is all taken.
+        grain = self._grains.find(_FREE * (size // GRAIN), self._grains.find(_FREE))
+        return None if grain < 0 else Block(self, grain * GRAIN, size, self.address + grain * GRAIN)
 
     def mark_taken(self, block: Block) -> None:
         first, count = block.offset // GRAIN, block.size // GRAIN
@@ -69,7 +70,8 @@ class Region:
 
     def mark_free(self, block: Block) -> None:
         first, count = block.offset // GRAIN, block.size // GRAIN
-        self._last_used[_pages_of(block)] = time.monotonic()
+        pages = _pages_of(block)
+        self._last_used[pages] = array.array("d", [time.monotonic()]) * (pages.stop - pages.start)
         self._grains[first : first + count] = _FREE * count
 
     def start_of_block_at(self, address: int) -> int:
@@ -102,9 +104,17 @@ class Region:
     def give_back(self, idle_since: float) -> None:
         """Return the warm pages that no block has touched since then."""
         idle = self._idle_pages()
-        stale = (idle & (self._last_used[: len(idle)] <= idle_since)).tobytes()
-        for first, end in _runs(stale, b"\1", 0, len(stale)):
-            self._cool(first, end)
+        stale = idle & (np.frombuffer(self._last_used)[: len(idle)] <= idle_since)
+        for first, end in _runs(stale.tobytes(), b"\1", 0, len(stale)):
+            if not self._cool(first, end):
+                self._pages[first:end] = _WARM * (end - first)
+                self._can_punch = False
+        if _FIRST not in self._grains and (stale == idle).all():
+            self._pages[:] = _COLD * len(self._pages)  # Closing the file frees what is left.
+
+    def may_give_back(self) -> bool:
+        """Whether some memory can go back once it has been idle long enough."""
+        return bool(self.idle_bytes()) and (self._can_punch or _FIRST not in self._grains)
 
     def idle_bytes(self) -> int:
         return int(self._idle_pages().sum()) * HUGE_PAGE
@@ -115,10 +125,18 @@ class Region:
     def warm_bytes(self) -> int:
         return self._pages.count(_WARM) * HUGE_PAGE
 
-    def make_private(self, block: Block) -> None:
-        if not block.is_private:
-            block.is_private = True
-            syscalls.remap_private(block.address, self.file, block.offset, block.size)
+    def make_private(self, blocks: list[Block]) -> None:
+        """Map these blocks copy-on-write, in place."""
+        try:
+            # A child that maps the file's own description would keep the owner's lock alive.
+            file = syscalls.reopen(self.file)
+        except OSError:
+            file = FileIO(self.file.fileno(), "r+", closefd=False)
+        with file:
+            for block in blocks:
+                if not block.is_private:
+                    block.is_private = True
+                    syscalls.remap_private(block.address, file, block.offset, block.size)
 
     def make_shared(self, block: Block) -> None:
         syscalls.remap_shared(block.address, self.file, block.offset, block.size)
@@ -126,9 +144,9 @@ class Region:
 
     def detach(self, blocks: list[Block]) -> None:
         """In a forked child: keep these blocks, copy-on-write, and nothing else of the file."""
+        self.make_private(blocks)
         start = 0
         for block in sorted(blocks, key=lambda block: block.offset):
-            self.make_private(block)
             if start < block.offset:
                 syscalls.remap_blank(self.address + start, block.offset - start)
             start = block.offset + block.size
@@ -142,9 +160,9 @@ class Region:
         idle: Array = np.frombuffer(self._pages, np.bool_)[:count] & ~grains[:count].any(axis=1)
         return idle
 
-    def _cool(self, first: int, end: int) -> None:
+    def _cool(self, first: int, end: int) -> bool:
         self._pages[first:end] = _COLD * (end - first)
-        syscalls.punch(self.file, first * HUGE_PAGE, (end - first) * HUGE_PAGE)
+        return syscalls.punch(self.file, first * HUGE_PAGE, (end - first) * HUGE_PAGE)
 
 
 def _pages_of(block: Block) -> slice:

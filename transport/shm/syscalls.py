@@ -9,9 +9,11 @@ import functools
 import mmap
 import os
 import struct
+from collections.abc import Iterable
 from io import FileIO
-from typing import NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
@@ -38,6 +40,7 @@ _UNWRITTEN = bytes(
 _FLOCK = struct.Struct("hhqqi0q")
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_fcntl_with_gil = ctypes.PyDLL(None).fcntl
 _int, _long = ctypes.c_int, ctypes.c_long
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, _int, _int, _int, _long)
 _libc.mmap.restype = _long
@@ -45,7 +48,7 @@ _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, _int)
 _libc.fallocate.argtypes = (_int, _int, _long, _long)
 
 
-class FileRef(NamedTuple):
+class FileRef(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """How another process finds a file that this one has open."""
 
     pid: int
@@ -90,16 +93,21 @@ def ref_of(file: FileIO) -> FileRef:
     return FileRef(os.getpid(), file.fileno(), _identity(os.fstat(file.fileno())))
 
 
-def open_ref(handle: FileRef) -> FileIO:
-    """Open another process's file. Its pid or its descriptor may have been reused since."""
-    path = f"/proc/{handle.pid}/fd/{handle.descriptor}"
-    # Look first, since merely opening a stranger, such as a terminal, can have effects.
-    if _identity(os.stat(path)) == handle.identity:
-        file = FileIO(path, "r+")
-        if _identity(os.fstat(file.fileno())) == handle.identity:
-            return file
+def check_open(ref: FileRef) -> str:
+    """The path of another process's file. Its pid or its descriptor may have been reused since."""
+    path = f"/proc/{ref.pid}/fd/{ref.descriptor}"
+    if _identity(os.stat(path)) != ref.identity:
+        raise FileNotFoundError(errno.ENOENT, "The file was closed", path)
+    return path
+
+
+def open_ref(ref: FileRef) -> FileIO:
+    # Look first, since merely opening some other file, such as a terminal, can have effects.
+    file = FileIO(path := check_open(ref), "r+")
+    if _identity(os.fstat(file.fileno())) != ref.identity:
         file.close()
-    raise FileNotFoundError(errno.ENOENT, "The file was closed", path)
+        raise FileNotFoundError(errno.ENOENT, "The file was closed", path)
+    return file
 
 
 def reopen(file: FileIO) -> FileIO:
@@ -112,6 +120,12 @@ def lock(file: FileIO, offset: int, size: int) -> None:
     fcntl.fcntl(file, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, size, 0))
 
 
+def unlock_call(file: FileIO, offset: int, size: int) -> tuple[Any, ...]:
+    """A built-in function and the arguments with which it ends a lock. It keeps the GIL."""
+    request = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, offset, size, 0)
+    return _fcntl_with_gil, file.fileno(), fcntl.F_OFD_SETLK, request
+
+
 def find_lock(file: FileIO, offset: int, size: int) -> tuple[int, int] | None:
     """The start and end of some lock that another description has in this range."""
     question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, size, 0)
@@ -119,8 +133,9 @@ def find_lock(file: FileIO, offset: int, size: int) -> tuple[int, int] | None:
     return None if kind == fcntl.F_UNLCK else (start, start + length)
 
 
-def punch(file: FileIO, offset: int, size: int) -> None:
-    _checked(_libc.fallocate(file.fileno(), _PUNCH_HOLE_KEEP_SIZE, offset, size))
+def punch(file: FileIO, offset: int, size: int) -> bool:
+    """Try to give a range's memory back. Some sandboxes cannot."""
+    return bool(_libc.fallocate(file.fileno(), _PUNCH_HOLE_KEEP_SIZE, offset, size) == 0)
 
 
 def collapse(address: int, size: int) -> bool:
@@ -153,6 +168,14 @@ def map_file(file: FileIO, offset: int, size: int, *, writable: bool, shared: bo
 def pin(file: FileIO) -> Array:
     """A mapping that keeps a description and its locks after its descriptor is closed."""
     return map_file(file, 0, mmap.PAGESIZE, writable=False, shared=False)
+
+
+def pin_locks(file: FileIO, ranges: Iterable[tuple[int, int]]) -> Array:
+    """Lock these offsets and sizes for as long as the result is mapped in any process."""
+    with reopen(file) as own:
+        for offset, size in sorted(ranges):
+            lock(own, offset, size)
+        return pin(own)
 
 
 def remap_private(address: int, file: FileIO, offset: int, size: int) -> None:

@@ -99,9 +99,9 @@ def test_what_interrupts_an_allocation_comes_out_as_itself(spawn):
         arena = memory.current().arena
         method = getattr(arena, name)
 
-        def once(*args):
+        def once(*args, **options):
             delattr(arena, name)
-            result = method(*args)
+            result = method(*args, **options)
             interrupt()
             return result
 
@@ -122,7 +122,7 @@ def test_what_interrupts_an_allocation_comes_out_as_itself(spawn):
     def check(side):
         signal.signal(signal.SIGALRM, time_out)
         caught = []
-        for name in ("_find_room", "_take"):
+        for name in ("_find", "_take"):
             caught.append(interrupted(lambda: signal.raise_signal(signal.SIGINT), name))
             caught.append(interrupted(lambda: signal.raise_signal(signal.SIGALRM), name))
             thread = threading.Thread(target=lambda n=name: caught.append(interrupted(abort, n)))

@@ -47,7 +47,8 @@ def test_no_array_or_hold_is_ever_disturbed(actions):
             elif action == "hold" and owned:
                 index = number % len(owned)
                 place, _ = own.locate(owned[index][1])
-                held.append((owned[index][0], own.mappings.take(place, private=number % 2 == 0)))
+                blocks = own.mappings.take([place], lambda: True, private=number % 2 == 0)
+                held.append((owned[index][0], blocks.pop()))
             elif action == "reclaim":
                 own.reclaim(math.inf, thorough=False)
             elif pile := {"drop": owned, "release": held}.get(action):

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 
-from tests.transport.peer import COPIED, MIB, PATIENCE, SHARED, Side
+from tests.transport.peer import COPIED, MIB, PATIENCE, SHARED, Side, arena_bytes, eventually
 from zrt.framework import errors
 from zrt.transport.shm import memory
 
@@ -79,6 +79,26 @@ def test_a_child_that_drops_a_view_leaves_the_parents_hold(spawn):
         return fork(side.kept.clear)(), memory.usage().held
 
     assert spawn().do(check) == (True, MIB)
+
+
+def test_a_child_does_not_hide_that_an_arenas_owner_is_dead(spawn):
+    def leave_a_child(side):
+        side.send([to, to], np.ones(2 * MIB, np.uint8))
+        side.kept.append(np.ones(2 * MIB, np.uint8))
+        np.ones(4 * MIB, np.uint8)
+        if (pid := os.fork()) == 0:
+            signal.pause()
+        return pid
+
+    owner, reader = spawn(), spawn()
+    to = reader.address
+    child = owner.do(leave_a_child)
+    try:
+        reader.do(lambda side: side.keep())
+        owner.kill()
+        reader.do(lambda side: eventually(lambda: memory.trim() or arena_bytes() == 4 * MIB))
+    finally:
+        os.kill(child, signal.SIGKILL)
 
 
 def test_an_inherited_endpoint_refuses_and_a_new_one_works(spawn, folder):

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import gc
+import math
 import os
 import resource
 import threading
@@ -22,9 +23,11 @@ from tests.transport.peer import (
     eventually,
 )
 from zrt.framework import errors
-from zrt.transport.shm import leases, memory, syscalls
+from zrt.transport.shm import leases, ledger, memory, syscalls
+from zrt.transport.shm.reclaimer import ReclaimState
 
 PR_SET_DUMPABLE = 4
+CAPABILITY_VERSION_3 = 0x20080522
 
 
 def filled(value, size=2 * MIB):
@@ -255,6 +258,101 @@ def test_bytes_are_sent_where_memory_cannot_be_shared(here, spawn, lack):
     np.testing.assert_array_equal(here.open(private=True)[0], filled(3))
 
 
+def without_capabilities():
+    header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0)
+    assert ctypes.CDLL(None).capset(header, (ctypes.c_uint32 * 6)()) == 0
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_receiver_that_cannot_open_the_senders_files_gets_bytes(spawn, private):
+    producer, consumer = spawn(), spawn()
+    to, grid = consumer.address, np.arange(MIB, dtype=np.int32).reshape(-1, 256)
+
+    def send_three(side):
+        return [side.send(to, (grid + n).T, np.int8(n), grid + 7, tag=n) for n in range(3)]
+
+    def receive_three(side):
+        first = side.open(private)
+        assert first[0].flags.writeable == private
+        side.receive().discard()
+        with pytest.raises(errors.UnavailableError, match="has given up"):
+            side.open()
+        return first
+
+    assert producer.do(send_three)[0] == [SHARED, INLINE, SHARED]
+    producer.do(lambda side: (side.endpoint.cancel_sends(2), closed_proc()))
+    consumer.do(lambda side: without_capabilities())
+    np.testing.assert_equal(consumer.do(receive_three), [grid.T, 0, grid + 7])
+    producer.do(lambda side: eventually(lambda: memory.usage().in_use == 0))
+    assert producer.do(lambda side: side.send(to, grid + 1)) == [INLINE]
+
+
+def test_bytes_are_only_for_who_knows_the_secret(here):
+    here.send(here.address, filled(4))
+    lease_id, copy = here.receive()._lease_id, filled(0)
+    wrong = lease_id._replace(contact=bytes(16) + lease_id.contact[16:])
+    assert not ledger.fetch(wrong, [copy]) and not copy.any()
+    assert ledger.fetch(lease_id, [copy]) and (copy == 4).all()
+
+
+def test_a_cancelled_lease_does_not_end_the_hold_on_its_blocks_successor(spawn):
+    def check(side):
+        side.send(side.address, filled(1, MIB), tag="aborted")
+        side.endpoint.cancel_sends("aborted")
+        side.send(side.address, filled(2))
+        late = side.receive()
+        side.keep()
+        with pytest.raises(errors.UnavailableError, match="has given up"):
+            late.open()
+        filled(3)
+        return np.unique(side.kept[0]).tolist()
+
+    assert spawn().do(check) == [2]
+
+
+def test_two_arrays_over_one_block_hold_it_until_both_are_dead(here, spawn):
+    producer, to = spawn(), here.address
+    producer.do(lambda side: side.send([to, to], filled(1)))
+    arrays = here.open() + here.open(private=True)
+    for held in (2 * MIB, 0):
+        del arrays[0]
+        assert producer.do(lambda side: memory.usage().held) == held
+
+
+def test_the_work_for_a_result_does_not_grow_with_those_that_are_kept(spawn):
+    def check(side):
+        for _ in range(300):
+            side.send(side.address, np.empty(memory.SHARED_FROM_BYTES, np.uint8))
+            side.keep(private=True)
+        [inode] = arena_files()
+        with open("/proc/locks") as locks:
+            return sum(f":{inode} " in line for line in locks)
+
+    assert spawn().do(check) == 2  # The kernel walks this list: the owner's, and one for all.
+
+
+def test_memory_goes_back_with_its_file_where_holes_cannot_be_punched(spawn):
+    def check(side):
+        syscalls._PUNCH_HOLE_KEEP_SIZE = 1 << 20  # The kernel answers EOPNOTSUPP.
+        kept, dropped = filled(1), filled(2)
+        del dropped
+        assert memory.current().reclaim(math.inf, thorough=True) is ReclaimState.QUIET
+        assert memory.usage() == (2 * MIB, 2 * MIB, 0) and kept.all()
+        del kept
+        side.endpoint.close()
+        return arena_files()
+
+    assert spawn().do(check) == {}
+
+
+def test_a_python_without_memfd_create_shares_memory(spawn):
+    def check(side):
+        vars(os).pop("memfd_create", None)
+        return side.send(side.address, filled(1))
+
+    assert spawn().do(check) == [SHARED]
+
+
 def test_results_past_the_limit_on_mappings_are_copies(here, monkeypatch):
     gc.collect()
     limit = len(memory.current().mappings) + 2
@@ -267,7 +365,7 @@ def test_results_past_the_limit_on_mappings_are_copies(here, monkeypatch):
 
 def test_too_many_unread_messages_are_refused_until_one_is_read(spawn):
     def check(side):
-        leases.MAX_LEASES = 4
+        leases.MAX_LEASES = ledger.MAX_LEASES = 4
         for value in range(4):
             side.send(side.address, filled(value))
         with pytest.raises(errors.ResourceExhaustedError, match="not been read"):
