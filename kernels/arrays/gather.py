@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.boxing import unboxed
 from zrt.kernels.indexing import (
     along,
     axis_in,
@@ -61,13 +63,13 @@ def gather_axis(params: Array, indices: Array, axis: int = 0, batch_dims: int = 
 
 
 @kernel("Gather", inputs=_INPUTS, outputs=["output: Tparams"])
-def gather(params: Array, indices: Array) -> Array:
-    return gather_axis(params, indices)
+def gather(params: Array, indices: Array) -> Any:
+    return unboxed(gather_axis(params, indices))
 
 
 @kernel("GatherV2", inputs=[*_INPUTS, "axis: Taxis"], outputs=["output: Tparams"])
-def gather_v2(params: Array, indices: Array, axis: Array, *, batch_dims: int = 0) -> Array:
-    return gather_axis(params, indices, scalar(axis, "axis"), batch_dims)
+def gather_v2(params: Array, indices: Array, axis: Array, *, batch_dims: int = 0) -> Any:
+    return unboxed(gather_axis(params, indices, scalar(axis, "axis"), batch_dims))
 
 
 def ignores_bad_indices(policy: str) -> bool:
@@ -79,7 +81,7 @@ def ignores_bad_indices(policy: str) -> bool:
 
 
 @kernel("GatherNd", inputs=_INPUTS, outputs=["output: Tparams"])
-def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str = "") -> Array:
+def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str = "") -> Any:
     """The result never shares memory with `params`."""
     check_least_rank(params, 1, "params")
     check_least_rank(indices, 1, "indices")
@@ -98,4 +100,4 @@ def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str = "") ->
         result[valid] = params[tuple(rows[valid].T)]
         return result.reshape(shape)
     check_coordinates(indices, params.shape)
-    return params[tuple(rows.T)].reshape(shape)
+    return unboxed(params[tuple(rows.T)].reshape(shape))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zrt.framework.dtypes import STRING, Array
+from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.boxing import boxed
 from zrt.kernels.indexing import along, axis_in, scalar, shape_of, sizes, vector
 from zrt.kernels.registry import kernel
 
@@ -50,10 +51,10 @@ def pack(values: Sequence[Array], *, axis: int = 0) -> Array:
                 f"Shapes of all inputs must match: input 0 has {shape_of(first)}, "
                 f"but input {position} has {shape_of(value)}."
             )
-    if first.ndim == 0 and first.dtype != STRING:  # a shape being put together: keep it cheap
+    if first.ndim == 0 and not first.dtype.hasobject:  # a shape being put together: keep it cheap
         return np.array(values, first.dtype)
     with_axis = along(axis, None)
-    return np.concatenate([value[with_axis] for value in values], axis)
+    return np.concatenate([boxed(value)[with_axis] for value in values], axis)
 
 
 @kernel("Tile", inputs=["input: T", "multiples: Tmultiples"], outputs=["output: T"])

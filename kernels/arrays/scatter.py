@@ -26,6 +26,13 @@ from zrt.kernels.registry import kernel
 _BLOCK = 1 << 15  # elements whose indices fit the cache
 
 
+def _misfit(shape: Sequence[int], indices: Array, updates: Array) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"indices ({shape_of(indices)}) and updates ({shape_of(updates)}) do not fit shape "
+        f"{list(shape)}: updates needs indices.shape[:-1] + shape[indices.shape[-1]:]."
+    )
+
+
 def scatter_nd_index(
     shape: Sequence[int], indices: Array, updates: Array, bad_indices_policy: str = ""
 ) -> tuple[tuple[Array, ...], Array]:
@@ -36,18 +43,16 @@ def scatter_nd_index(
     check_least_rank(indices, 1, "indices")
     if not shape:
         raise InvalidArgumentError("The tensor to scatter into must have rank 1 or more.")
+    ignores = ignores_bad_indices(bad_indices_policy)
     if len(indices) == 0 and updates.size == 0:
         return (np.empty(0, np.intp),), np.empty((0, *shape[1:]), updates.dtype)
     coordinates = indices[:, None] if indices.ndim == 1 else indices
     batch, depth = coordinates.shape[:-1], coordinates.shape[-1]
     if 0 in shape or not 0 < depth <= len(shape) or updates.shape != (*batch, *shape[depth:]):
-        raise InvalidArgumentError(
-            f"indices ({shape_of(indices)}) and updates ({shape_of(updates)}) do not fit shape "
-            f"{list(shape)}: updates needs indices.shape[:-1] + shape[indices.shape[-1]:]."
-        )
+        raise _misfit(shape, indices, updates)
     if indices.ndim == 1:  # TensorFlow checks a vector as a column, but uses only its first index
         coordinates, updates = coordinates[:1], updates[:1]
-    if ignores_bad_indices(bad_indices_policy):
+    if ignores:
         valid = inside(coordinates, shape[:depth])
         return tuple(coordinates[valid].T), updates[valid]
     check_coordinates(coordinates, shape)
@@ -105,6 +110,9 @@ def _declare_tensor_scatter(name: str, combine: np.ufunc | None, first: str = "t
     def tensor_scatter(
         tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str = ""
     ) -> Array:
+        is_checked = first == "tensor" and indices.ndim > 1  # even if the update is empty
+        if is_checked and updates.shape != indices.shape[:-1] + tensor.shape[indices.shape[-1] :]:
+            raise _misfit(tensor.shape, indices, updates)
         return _scatter_into(
             np.array(tensor, order="C"), indices, updates, combine, bad_indices_policy
         )
@@ -125,7 +133,14 @@ def _declare_inplace(name: str, combine: np.ufunc | None) -> None:
     def inplace(tensor: Array, rows: Array, updates: Array) -> Array:
         check_rank(rows, 1, "i")
         check_least_rank(tensor, 1, "x")
-        wrapped = rows[:, None] % max(len(tensor), 1)
+        if updates.shape != (len(rows), *tensor.shape[1:]):
+            raise InvalidArgumentError(
+                f"v has {shape_of(updates)}, but must be {len(rows)} rows of x, "
+                f"which has {shape_of(tensor)}."
+            )
+        if not tensor.size:
+            return tensor
+        wrapped = rows[:, None] % len(tensor)
         return _scatter_into(np.array(tensor, order="C"), wrapped, updates, combine, "")
 
 

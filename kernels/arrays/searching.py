@@ -50,6 +50,16 @@ def _smallest(keys: Array, k: int) -> Array:
     return columns
 
 
+def _descending(value: Array) -> Array:
+    """Keys that sort the largest first. NaN is the largest, or with its sign bit the smallest."""
+    if not is_float(value.dtype):
+        return ~value
+    if not np.isnan(value.max(initial=0)):
+        return -value
+    ranks = abs(np.where(np.isnan(value), np.nan, value)).view(f"i{value.itemsize}")
+    return np.where(np.signbit(value), ranks, -ranks)
+
+
 @kernel("TopK", inputs=["input: T"], outputs=["values: T", "indices: int32"])
 def top_k(value: Array, *, k: int) -> tuple[Array, Array]:
     check_least_rank(value, 1, "input")
@@ -57,7 +67,7 @@ def top_k(value: Array, *, k: int) -> tuple[Array, Array]:
     if not 0 <= k <= width:
         raise InvalidArgumentError(f"k is {k}, but the input's rows have {width} elements.")
     rows = _sortable(value).reshape(math.prod(outer), width)
-    columns = _smallest(-rows if is_float(rows.dtype) else ~rows, k).reshape(*outer, k)
+    columns = _smallest(_descending(rows), k).reshape(*outer, k)
     return np.take_along_axis(value, columns, -1), columns.astype(INT32)
 
 

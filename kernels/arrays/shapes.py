@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from zrt.framework.dtypes import INT32, STRING, Array, DType, name_of
+from zrt.framework.dtypes import INT32, STRING, Array, DType, is_opaque, name_of
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
+from zrt.kernels.boxing import boxed, map_items, unboxed
 from zrt.kernels.indexing import axis_in, blank, shape_of, sizes, vector
 from zrt.kernels.registry import kernel
 
@@ -51,7 +52,7 @@ def ensure_shape(value: Any, *, shape: Shape) -> Any:
 
 
 @kernel("Reshape", inputs=["tensor: T", "shape: Tshape"], outputs=["output: T"])
-def reshape(value: Array, shape: Array) -> Array:
+def reshape(value: Array, shape: Array) -> Any:
     dims = [shape.item()] if shape.ndim == 0 else vector(shape, "shape")
     if dims and min(dims) < -1:
         raise InvalidArgumentError(f"Sizes must be -1 or more, but shape is {dims}.")
@@ -59,29 +60,28 @@ def reshape(value: Array, shape: Array) -> Array:
         # numpy finds this ambiguous; TensorFlow leaves the zeros out of the count on both sides.
         missing = math.prod(filter(None, value.shape)) // -math.prod(filter(None, dims))
         dims[dims.index(-1)] = missing
-    return value.reshape(dims)
+    return value.reshape(dims) if value.ndim and dims else unboxed(boxed(value).reshape(dims))
 
 
 @kernel("ExpandDims", inputs=["input: T", "dim: Tdim"], outputs=["output: T"])
-def expand_dims(value: Array, dim: Array) -> Array:
+def expand_dims(value: Array, dim: Array) -> Any:
     if dim.size != 1:
         raise InvalidArgumentError(f"dim must hold one value, but has {shape_of(dim)}.")
     axis = axis_in(dim.item(), value.ndim + 1, "dim")
-    return value.reshape((*value.shape[:axis], 1, *value.shape[axis:]))
+    return boxed(value).reshape((*value.shape[:axis], 1, *value.shape[axis:]))
 
 
 @kernel("Squeeze", inputs=["input: T"], outputs=["output: T"])
-def squeeze(value: Array, *, squeeze_dims: Sequence[int] = ()) -> Array:
-    if not squeeze_dims:
-        return value.squeeze()
-    return value.squeeze(tuple({axis_in(axis, value.ndim) for axis in squeeze_dims}))
+def squeeze(value: Array, *, squeeze_dims: Sequence[int] = ()) -> Any:
+    axes = tuple({axis_in(axis, value.ndim) for axis in squeeze_dims})
+    return unboxed(boxed(value).squeeze(axes or None))
 
 
 @kernel("ZerosLike", inputs=["x: T"], outputs=["y: T"])
 def zeros_like(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return blank(value.shape, value.dtype)
-    return value.zeros_like()  # a variant
+    if value.dtype.names and is_opaque(value.dtype):
+        return map_items(lambda item: item.zeros_like(), value)
+    return blank(value.shape, value.dtype)
 
 
 @kernel("OnesLike", inputs=["x: T"], outputs=["y: T"])
@@ -95,8 +95,8 @@ def empty(shape: Array, *, dtype: DType) -> Array:
 
 
 @kernel("BroadcastTo", inputs=["input: T", "shape: Tidx"], outputs=["output: T"])
-def broadcast_to(value: Array, shape: Array) -> Array:
-    return np.broadcast_to(value, sizes(shape, "shape"))
+def broadcast_to(value: Array, shape: Array) -> Any:
+    return unboxed(np.broadcast_to(boxed(value), sizes(shape, "shape")))
 
 
 def _aligned(first: Array, second: Array) -> list[tuple[int, int]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.boxing import boxed, unboxed
 from zrt.kernels.indexing import along, axis_in, blank, scalar, shape_of, sizes, vector
 from zrt.kernels.registry import kernel
 
@@ -87,7 +88,7 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Any:
     masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
-    return value[strided_index(begin, end, strides, *masks)]
+    return unboxed(boxed(value)[strided_index(begin, end, strides, *masks)])
 
 
 @kernel("StridedSliceGrad", inputs=["shape: Index", *_BOUNDS, "dy: T"], outputs=["output: T"])
@@ -178,4 +179,4 @@ def unpack(value: Array, *, num: int, axis: int = 0) -> list[Array]:
     axis = axis_in(axis, value.ndim)
     if value.shape[axis] != num:
         raise InvalidArgumentError(f"Axis {axis} of {shape_of(value)} must have size {num}.")
-    return [value[along(axis, position)] for position in range(num)]
+    return [unboxed(value[along(axis, position)]) for position in range(num)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from zrt.framework.dtypes import VARIANT, Array
 from zrt.framework.errors import InternalError, InvalidArgumentError, OpError
+from zrt.kernels.boxing import map_items
 from zrt.kernels.math.elementwise import binary, define, same_shapes, unary, widened
 from zrt.kernels.math.precision import (
     COMPLEXES,
@@ -225,10 +226,11 @@ def add_n(terms: Sequence[Array]) -> Any:
     first, *rest = terms
     if not rest:
         return first
-    if first.dtype != VARIANT:
-        require(first.dtype, NUMBERS)
     for term in rest:
         same_shapes(first.shape, term.shape)
+    if first.dtype == VARIANT:
+        return map_items(lambda item, *others: sum(others, item), *terms)
+    require(first.dtype, NUMBERS)
     if first.size < LARGE:
         return sum(rest, first)
     count = len(terms)

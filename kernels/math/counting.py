@@ -10,10 +10,10 @@ import numpy as np
 
 from zrt.framework.dtypes import FLOAT64, INT32, INT64, Array, DType
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.indexing import check_coordinates, length_in, shape_of
+from zrt.kernels.indexing import check_least_rank, length_in, shape_of
 from zrt.kernels.math.precision import narrow, widen
 from zrt.kernels.registry import kernel
-from zrt.kernels.sparse.layout import indices_at, read_sparse
+from zrt.kernels.sparse.layout import indices_at, read_in_bounds
 from zrt.kernels.sparse.rows import lengths_of, places_of
 
 _OUTPUT = ["output: T"]
@@ -30,10 +30,9 @@ def _dense_rows(values: Array) -> Rows:
 
 
 def _sparse_rows(indices: Array, values: Array, shape: Array) -> Rows:
-    dims = read_sparse(indices, values, shape)
+    dims = read_in_bounds(indices, values, shape)
     if len(dims) < 2:
         return np.zeros(values.size, INT64), ()
-    check_coordinates(indices[:, :1], dims)
     return indices[:, 0], dims[:1]
 
 
@@ -128,6 +127,9 @@ def _declare_sparse_count(name: str, inputs: Sequence[str], rows_of: Callable[..
     ) -> tuple[Array, Array, Array]:
         *tensor, weights = operands
         values = tensor[inputs.index("values: T")]
+        check_least_rank(values, 1, "values")
+        if min(minlength, maxlength) < -1:
+            raise InvalidArgumentError("Attrs 'minlength' and 'maxlength' must be at least -1.")
         owners, outer = rows_of(*tensor)
         bins = maxlength if maxlength >= 0 else max(int(values.max(initial=0)) + 1, minlength)
         if math.prod(outer) * bins > np.iinfo(INT64).max:

@@ -54,23 +54,32 @@ def cholesky(x: Array) -> Any:
     return narrow(_cholesky(_matrices(x, square=True)), x.dtype)
 
 
+def _refuse_nan(matrices: Array) -> None:
+    if np.isnan(matrices).any():
+        raise InvalidArgumentError("A matrix that holds NaN is not invertible.")
+
+
 @kernel("MatrixInverse", "BatchMatrixInverse", outputs=_OUTPUT, **_ONE_MATRIX)
 def matrix_inverse(x: Array, *, adjoint: bool = False) -> Any:
     wide = _matrices(x, square=True)
-    if np.isnan(wide).any():
-        raise InvalidArgumentError("A matrix that holds NaN is not invertible.")
+    _refuse_nan(wide)
     inverse = np.linalg.inv(wide)
     return narrow(_adjoint(inverse) if adjoint else inverse, x.dtype)
 
 
+def _unless_nan(x: Array, results: Any) -> Any:
+    """LAPACK can take a matrix that holds NaN for a singular one."""
+    return narrow(np.where(np.isnan(x).any(axis=(-2, -1)), np.nan, results), x.dtype)
+
+
 @kernel("MatrixDeterminant", "BatchMatrixDeterminant", outputs=_OUTPUT, **_ONE_MATRIX)
 def matrix_determinant(x: Array) -> Any:
-    return narrow(np.linalg.det(_matrices(x, square=True)), x.dtype)
+    return _unless_nan(x, np.linalg.det(_matrices(x, square=True)))
 
 
 @kernel("LogMatrixDeterminant", outputs=["sign: T", "log_abs_determinant: T"], **_ONE_MATRIX)
 def log_matrix_determinant(x: Array) -> tuple[Any, ...]:
-    return tuple(narrow(part, x.dtype) for part in np.linalg.slogdet(_matrices(x, square=True)))
+    return tuple(_unless_nan(x, part) for part in np.linalg.slogdet(_matrices(x, square=True)))
 
 
 @kernel("MatrixSolve", "BatchMatrixSolve", outputs=_OUTPUT, **_SYSTEM)
@@ -79,6 +88,7 @@ def matrix_solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Any:
     _check_rhs(matrix, rhs)
     if not rhs.size:
         return rhs
+    _refuse_nan(wide)
     return narrow(np.linalg.solve(_adjoint(wide) if adjoint else wide, widen(rhs)), rhs.dtype)
 
 
@@ -109,7 +119,7 @@ def matrix_triangular_solve(
 def matrix_solve_ls(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool = True) -> Any:
     a, b = _matrices(matrix), widen(rhs)
     _check_rhs(matrix, rhs)
-    if regularizer.ndim or regularizer < 0:
+    if regularizer.ndim or not regularizer >= 0:
         raise InvalidArgumentError("l2_regularizer must be a scalar, and not negative.")
     if not fast:
         return narrow(

@@ -10,6 +10,7 @@ import numpy as np
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels import parallel
+from zrt.kernels.boxing import boxed, unboxed
 from zrt.kernels.math.precision import FLOATS, INTEGERS, REALS, narrow, require, widen
 from zrt.kernels.registry import kernel
 
@@ -24,14 +25,14 @@ def _scalar(name: str, value: Array) -> Any:
 
 
 @kernel("Fill", inputs=["dims: index_type", "value: T"], outputs=["output: T"])
-def fill(dims: Array, value: Array) -> Array:
+def fill(dims: Array, value: Array) -> Any:
     if dims.ndim > 1:
         raise InvalidArgumentError(f"dims must be a vector, not of shape {list(dims.shape)}.")
-    item = _scalar("value", value)
+    item = _scalar("value", boxed(value))
     result = np.empty(dims.tolist(), value.dtype)
     if result.nbytes < 2 * _FILL_SHARE_BYTES:
         result.fill(item)
-        return result
+        return unboxed(result)
     flat = result.reshape(-1)
     shares = parallel.shares(flat.size, _FILL_SHARE_BYTES // flat.itemsize)
     parallel.for_each(lambda share: flat[share].fill(item), shares)
@@ -63,5 +64,5 @@ def lin_space(start: Array, stop: Array, num: Array) -> Any:
         return np.reshape(start, 1)
     first, last = widen(start), widen(stop)
     result = first + (last - first) / (int(num) - 1) * np.arange(int(num), dtype=first.dtype)
-    result[-1] = last
+    result[0], result[-1] = first, last
     return narrow(result, start.dtype)

@@ -138,7 +138,7 @@ def quantize_and_dequantize(
     if range_given:
         for role, end in (("input_min", low), ("input_max", high)):
             check_shape(role, end, () if axis == -1 else (values.shape[axis],))
-        if np.any(low > high):
+        if not np.all(low <= high):
             raise InvalidArgumentError("input_min may not be greater than input_max.")
         low, high = np.expand_dims(widen(low), others), np.expand_dims(widen(high), others)
     else:

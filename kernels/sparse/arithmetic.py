@@ -10,12 +10,13 @@ import numpy as np
 
 from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.indexing import axis_in, check_rank, shape_of
+from zrt.kernels.indexing import axis_in, check_rank, shape_of, vector
 from zrt.kernels.math.arithmetic import divide
 from zrt.kernels.math.precision import FLOATS, narrow, require, widen
 from zrt.kernels.registry import kernel
 from zrt.kernels.sparse.layout import (
     SPARSE_OUTPUTS,
+    check_order,
     flat_positions,
     indices_at,
     read_in_bounds,
@@ -115,6 +116,8 @@ def _declare_extreme(name: str, choose: np.ufunc) -> None:
     def extreme(*operands: Array) -> tuple[Array, Array]:
         _, a_values, _, _, b_values, _ = operands
         dims, left, right = _read_pair(operands[:3], operands[3:])
+        check_order(operands[0], left)
+        check_order(operands[3], right)
         positions = np.union1d(left, right)
         sides = np.zeros((2, positions.size), a_values.dtype)
         sides[0, positions.searchsorted(left)] = a_values
@@ -156,7 +159,7 @@ def _declare_reduction(name: str, combine: np.ufunc) -> None:
         indices: Array, values: Array, shape: Array, axes: Array, keep_dims: bool
     ) -> tuple[Array, Array, Sequence[int]]:
         dims = read_in_bounds(indices, values, shape)
-        gone = {axis_in(axis, len(dims)) for axis in axes.ravel().tolist()}
+        gone = {axis_in(axis, len(dims)) for axis in vector(np.atleast_1d(axes), "reduction_axes")}
         kept = [axis for axis in range(len(dims)) if axis not in gone]
         left = [dims[axis] for axis in kept]
         positions, results = _combine(combine, flat_positions(indices[:, kept], left), values)

@@ -118,7 +118,10 @@ def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Arra
         new[new.index(-1)] = math.prod(old) // -math.prod(new)
     if min(new, default=0) < 0 or math.prod(new) != math.prod(old):
         raise InvalidArgumentError(f"Shape {list(old)} cannot become {new_shape.tolist()}.")
+    if indices.shape[1] != len(old):
+        raise InvalidArgumentError(f"Indices of {shape_of(indices)} do not fit shape {list(old)}.")
     if tuple(new) != old:
+        check_coordinates(indices, old)
         indices = indices_at(flat_positions(indices, old), new)
     return indices, np.array(new, INT64)
 
@@ -221,11 +224,10 @@ def sparse_slice(
 def sparse_split(
     split_dim: Array, indices: Array, values: Array, shape: Array, *, num_split: int
 ) -> tuple[Sequence[Array], ...]:
-    dims = read_sparse(indices, values, shape)
+    dims = read_in_bounds(indices, values, shape)
     axis = axis_in(scalar(split_dim, "split_dim"), len(dims), "split_dim")
     if not 1 <= num_split <= dims[axis]:
         raise InvalidArgumentError(f"An axis of size {dims[axis]} cannot split into {num_split}.")
-    check_indices(indices[:, axis], dims[axis])
     least, longer = divmod(dims[axis], num_split)
     start, size = np.zeros_like(shape), shape.copy()
     parts = []

@@ -84,7 +84,7 @@ def ragged_tensor_to_tensor(
     nested_splits = _as_splits(partitions, row_partition_types)
     coordinates, outer = _dense_layout(nested_lengths_of(nested_splits, values))
     dims = [*outer, *values.shape[1:]]
-    asked = vector(shape, "shape") if shape.ndim else [-1] * len(dims)
+    asked = [-1] * len(dims) if not shape.ndim and shape == -1 else vector(shape, "shape")
     if len(asked) == len(dims):
         dims = [need if size == -1 else size for size, need in zip(asked, dims, strict=True)]
     if len(asked) != len(dims) or tuple(dims[len(outer) :]) != values.shape[1:]:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from zrt.framework.dtypes import INT64, Array, DType
+from zrt.framework.dtypes import INT64, VARIANT, Array, DType
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.boxing import array_of, items_of
 from zrt.kernels.indexing import blank, check_least_rank
 from zrt.kernels.registry import kernel
 from zrt.kernels.sparse.ragged import nested_lengths_of
 from zrt.kernels.sparse.rows import splits_of
-from zrt.kernels.state.elements import VariantVector, check_element_dtype
+from zrt.kernels.state.elements import check_element_dtype
 from zrt.kernels.state.variants import Variant, expect
 
 
@@ -43,18 +45,17 @@ class Ragged(Variant):
 )
 def to_variant(
     nested_splits: Sequence[Array], values: Array, *, batched_input: bool, Tsplits: DType = INT64
-) -> Ragged | VariantVector:
+) -> Ragged | Array:
     if nested_splits:
         nested_lengths_of(nested_splits, values)
     if not batched_input:
         return Ragged(nested_splits, values)
     if not nested_splits:
         check_least_rank(values, 1, "The values")
-        return VariantVector(Ragged((), values[row, ...]) for row in range(len(values)))
+        return array_of((Ragged((), values[row, ...]) for row in range(len(values))), VARIANT)
     inner = Ragged(nested_splits[1:], values)
-    return VariantVector(
-        itertools.starmap(inner.rows, itertools.pairwise(nested_splits[0].tolist()))
-    )
+    bounds = itertools.pairwise(nested_splits[0].tolist())
+    return array_of(itertools.starmap(inner.rows, bounds), VARIANT)
 
 
 def _stack(rows: Sequence[Ragged], rank: int, dtype: DType, splits_dtype: DType) -> Ragged:
@@ -85,10 +86,11 @@ def from_variant(
     Tsplits: DType = INT64,
 ) -> tuple[Sequence[Array], Array]:
     rank = output_ragged_rank - encoded.ndim
-    parts = [expect(part, Ragged) for part in (encoded if encoded.ndim else [encoded])]
+    parts = [expect(part, Ragged) for part in items_of(encoded)]
     if rank == -1 == input_ragged_rank and parts and not any(part.nested_splits for part in parts):
         check_element_dtype(parts[0].values.dtype, Tvalues)
-        return [], np.stack([part.values for part in parts])
+        stacked = np.stack([part.values for part in parts])
+        return [], stacked.reshape(encoded.shape + stacked.shape[1:])
     if rank < 0 or input_ragged_rank not in (-1, rank):
         raise InvalidArgumentError(
             "Attr 'output_ragged_rank' must be 'input_ragged_rank' plus the rank of the input."
@@ -100,4 +102,8 @@ def from_variant(
                 f"Each element must have {rank} row splits of type {Tsplits}."
             )
     whole = _stack(parts, rank, Tvalues, Tsplits) if encoded.ndim else parts[0]
-    return whole.nested_splits, whole.values
+    outer = [
+        np.arange(math.prod(encoded.shape[:axis]) + 1, dtype=Tsplits) * encoded.shape[axis]
+        for axis in range(1, encoded.ndim)
+    ]
+    return [*outer, *whole.nested_splits], whole.values

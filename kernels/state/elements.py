@@ -3,39 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
-from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
-from zrt.kernels.context import Memory
+from zrt.kernels.boxing import boxed, unboxed
 from zrt.kernels.indexing import blank, vector
-
-
-class VariantVector:
-    """A vector of variants. It can only be measured, and cut into its elements."""
-
-    __slots__ = ("items", "shape")
-    dtype = dtypes.VARIANT
-    ndim = 1
-
-    def __init__(self, items: Iterable[Any]) -> None:
-        self.items = tuple(items)
-        self.shape = (len(self.items),)
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.items)
-
-    def retained(self, memory: Memory) -> VariantVector:
-        return VariantVector(item.retained(memory) for item in self.items)
 
 
 def check_element_dtype(held: DType, used: DType) -> None:
@@ -88,8 +66,8 @@ def rows(tensor: Array, count: int | None = None) -> list[Any]:
         raise InvalidArgumentError("The tensor must be at least a vector, but is a scalar.")
     if count is not None and count != len(tensor):
         raise InvalidArgumentError(f"The tensor has {len(tensor)} rows, but {count} are needed.")
-    if tensor.dtype == dtypes.STRING:
-        return [tensor[index, ...] for index in range(len(tensor))]
+    if tensor.dtype.hasobject:
+        return [unboxed(tensor[index, ...]) for index in range(len(tensor))]
     return list(tensor)
 
 
@@ -108,14 +86,11 @@ def stacked(
     count: int, items: Sequence[tuple[int, Any]], dims: tuple[int, ...], dtype: DType
 ) -> Array:
     """`count` rows of shape `dims`: each of `items` at its index, and zeros elsewhere."""
-    if dtype == dtypes.VARIANT and not dims and len(items) == count:
-        ordered = sorted(items, key=operator.itemgetter(0))
-        return cast(Array, VariantVector(item for _, item in ordered))
-    if dtypes.is_opaque(dtype):
-        raise UnimplementedError(f"Only scalars of type {dtypes.name_of(dtype)} are supported.")
+    if len(items) < count and dtypes.is_opaque(dtype):
+        raise InvalidArgumentError(f"An element of type {dtypes.name_of(dtype)} was not written.")
     result = (np.empty if len(items) == count else blank)((count, *dims), dtype)
     for index, item in items:
-        result[index, ...] = item
+        result[index, ...] = boxed(item)
     return result
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.graph import Node
+from zrt.kernels.boxing import map_items
 from zrt.kernels.context import Context, Memory, ResourceKey, Store
 from zrt.kernels.registry import Kernel, kernel
 
@@ -170,6 +171,8 @@ def retained(value: Any, memory: Memory) -> Any:
     A borrowed buffer is its owner's to rewrite, and a small view would keep a large base alive.
     """
     if isinstance(value, np.ndarray):
+        if value.dtype.names and value.dtype.hasobject:
+            return map_items(lambda item: retained(item, memory), value)
         if value.ndim == 0 and value.dtype != dtypes.STRING:
             return value[()]
         return value.copy() if _is_small_view(value) or memory.is_borrowed(value) else value

@@ -14,8 +14,10 @@ from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import Context
+from zrt.kernels.indexing import blank
 from zrt.kernels.registry import kernel
 from zrt.kernels.state import resources
+from zrt.kernels.state.buckets import Buckets
 from zrt.kernels.state.resources import Handle, handle_kernel
 
 _SCALAR = Shape(())
@@ -23,6 +25,7 @@ _HANDLE = "table_handle"
 _RESOURCE = [f"{_HANDLE}: resource"]
 _REF = [f"{_HANDLE}: Ref(string)"]
 _MARKS = ["empty_key: key_dtype", "deleted_key: key_dtype"]
+_DEFAULT_BUCKETS = 1 << 17
 
 
 class TableSpec(NamedTuple):
@@ -35,8 +38,9 @@ class TableSpec(NamedTuple):
 
 
 class Table:
-    def __init__(self, spec: TableSpec) -> None:
+    def __init__(self, spec: TableSpec, buckets: Buckets | None = None) -> None:
         self.spec = spec
+        self.buckets = buckets  # of a dense table
         self.lock = threading.Lock()
         self.entries: dict[Any, Any] = {}
         self.is_ready = spec.is_mutable
@@ -44,6 +48,11 @@ class Table:
     def keys_of(self, keys: Array) -> list[Any]:
         _check_dtype(keys.dtype, self.spec.key_dtype, "keys")
         found = _hashable(keys, self.spec.key_shape)
+        if self.buckets and keys.ndim and len(found) != len(keys):
+            raise errors.InvalidArgumentError(
+                f"A dense table takes a batch of keys of shape {list(self.spec.key_shape)}, "
+                f"not shape {list(keys.shape)}."
+            )
         if any(reserved in found for reserved in self.spec.reserved_keys):
             raise errors.InvalidArgumentError("A table's empty or deleted key cannot be used.")
         return found
@@ -85,14 +94,19 @@ def _hashable(keys: Array, key_shape: tuple[int, ...]) -> list[Any]:
     return list(map(tuple, keys.reshape(-1, math.prod(key_shape)).tolist()))
 
 
-def _value_dims(shape: Shape) -> tuple[int, ...]:
-    if shape.dims is None or not shape.is_known:
-        raise errors.InvalidArgumentError(f"Attr 'value_shape' must be fully known, not {shape}.")
+def _value_dims(shape: Shape, *ranks: int) -> tuple[int, ...]:
+    if shape.dims is None or not shape.is_known or len(shape.dims) not in ranks:
+        raise errors.InvalidArgumentError(
+            f"Attr 'value_shape', the default value's shape, must be fully known and of rank "
+            f"{' or '.join(map(str, ranks))}, but is {shape}."
+        )
     return shape.dims
 
 
-def _open(spec: TableSpec, handle: Handle, context: Context) -> Handle:
-    if resources.find_or_create(handle, context, Table, lambda: Table(spec)).spec != spec:
+def _open(
+    spec: TableSpec, handle: Handle, context: Context, buckets: Buckets | None = None
+) -> Handle:
+    if resources.find_or_create(handle, context, Table, lambda: Table(spec, buckets)).spec != spec:
         raise errors.InvalidArgumentError(
             f"Table {handle} exists already, with another kind, types or shapes."
         )
@@ -136,7 +150,7 @@ def tensor_table(
     context: Context,
 ) -> Handle:
     place = resources.locate(node, device, container, shared_name, use_node_name_sharing)
-    spec = TableSpec(key_dtype, value_dtype, True, _value_dims(value_shape))
+    spec = TableSpec(key_dtype, value_dtype, True, _value_dims(value_shape, 1))
     return _open(spec, Handle(*place), context)
 
 
@@ -146,6 +160,8 @@ def dense_table(
     *marks: Array,
     value_dtype: DType,
     value_shape: Shape = _SCALAR,
+    initial_num_buckets: int = _DEFAULT_BUCKETS,
+    max_load_factor: float = 0.8,
     container: str = "",
     shared_name: str = "",
     use_node_name_sharing: bool = False,
@@ -154,15 +170,20 @@ def dense_table(
     context: Context,
 ) -> Handle:
     place = resources.locate(node, device, container, shared_name, use_node_name_sharing)
-    return _open(_dense_spec(marks, value_dtype, value_shape), Handle(*place), context)
+    buckets = Buckets(initial_num_buckets, max_load_factor)
+    return _open(_dense_spec(marks, value_dtype, value_shape), Handle(*place), context, buckets)
 
 
 def _dense_spec(marks: Sequence[Array], value_dtype: DType, value_shape: Shape) -> TableSpec:
     key_shape = marks[0].shape
+    if len(key_shape) > 1 or marks[-1].shape != key_shape or not marks[0].size:
+        raise errors.InvalidArgumentError(
+            "The empty key and the deleted key must be scalars, or vectors of one length."
+        )
     reserved = tuple(_hashable(mark, key_shape)[0] for mark in marks)
     if len(set(reserved)) < len(reserved):
         raise errors.InvalidArgumentError("The empty key and the deleted key must differ.")
-    dims = _value_dims(value_shape)
+    dims = _value_dims(value_shape, 0, 1)
     return TableSpec(marks[0].dtype, value_dtype, True, dims, key_shape, reserved)
 
 
@@ -188,16 +209,23 @@ def anonymous_mutable_table(
     node: str,
     context: Context,
 ) -> Handle:
-    spec = TableSpec(key_dtype, value_dtype, True, _value_dims(value_shape))
+    spec = TableSpec(key_dtype, value_dtype, True, _value_dims(value_shape, 0, 1))
     return resources.create_for_step(Table(spec), node, context)
 
 
 @kernel("AnonymousMutableDenseHashTable", inputs=_MARKS, outputs=_RESOURCE, stateful=True)
 def anonymous_dense_table(
-    *marks: Array, value_dtype: DType, value_shape: Shape = _SCALAR, node: str, context: Context
+    *marks: Array,
+    value_dtype: DType,
+    value_shape: Shape = _SCALAR,
+    initial_num_buckets: int = _DEFAULT_BUCKETS,
+    max_load_factor: float = 0.8,
+    node: str,
+    context: Context,
 ) -> Handle:
     spec = _dense_spec(marks, value_dtype, value_shape)
-    return resources.create_for_step(Table(spec), node, context)
+    table = Table(spec, Buckets(initial_num_buckets, max_load_factor))
+    return resources.create_for_step(table, node, context)
 
 
 def _find(handle: Handle, context: Context) -> Table:
@@ -221,11 +249,17 @@ def _find_mutable(handle: Handle, context: Context) -> Table:
     return table
 
 
-def _replace(table: Table, entries: dict[Any, Any], handle: Handle, context: Context) -> None:
+def _replace(
+    table: Table,
+    entries: dict[Any, Any],
+    handle: Handle,
+    context: Context,
+    buckets: Buckets | None = None,
+) -> None:
     with table.lock:
         context.check()
         if table.spec.is_mutable or not table.is_ready:
-            table.entries = entries
+            table.entries, table.buckets = entries, buckets
             table.is_ready = True
         elif len(entries) != len(table.entries):  # TensorFlow compares no more than this
             raise errors.FailedPreconditionError(
@@ -256,13 +290,32 @@ def import_entries(handle: Handle, keys: Array, values: Array, *, context: Conte
     if not spec.is_mutable:
         initialize(handle, keys, values, context=context)
         return
-    if spec.reserved_keys:  # TensorFlow saves a dense table as a matrix of all its buckets
-        keys = keys.reshape(-1, *spec.key_shape)
-        used = np.array(
-            [key not in spec.reserved_keys for key in _hashable(keys, spec.key_shape)], bool
-        )
-        keys, values = keys[used], values.reshape(-1, *spec.value_shape)[used]
-    _replace(table, dict(table.pairs_of(keys, values)), handle, context)
+    if table.buckets is None:
+        _replace(table, dict(table.pairs_of(keys, values)), handle, context)
+        return
+    _check_dtype(keys.dtype, spec.key_dtype, "keys")
+    slots = _hashable(keys.reshape(-1, *spec.key_shape), spec.key_shape)
+    rows = values.reshape(-1, *spec.value_shape)
+    items = table.values_of(rows, (len(slots), *spec.value_shape))
+    entries = {k: v for k, v in zip(slots, items, strict=True) if k not in spec.reserved_keys}
+    buckets = table.buckets.imported(slots, items, spec.reserved_keys)
+    _replace(table, entries, handle, context, buckets)
+
+
+def _export_buckets(table: Table, buckets: Buckets) -> tuple[Array, Array]:
+    """A row of keys and a row of values for each bucket."""
+    spec = table.spec
+    keys = np.empty((buckets.count, math.prod(spec.key_shape)), spec.key_dtype)
+    values = blank((buckets.count, math.prod(spec.value_shape)), spec.value_dtype)
+    keys[:] = np.array(spec.reserved_keys[0], spec.key_dtype)
+
+    def write(target: Array, rows: dict[int, Any]) -> None:
+        items = np.array(list(rows.values()), target.dtype)
+        target[list(rows)] = items.reshape(len(rows), target.shape[1])
+
+    write(keys, buckets.keys | dict.fromkeys(buckets.removed, spec.reserved_keys[-1]))
+    write(values, {at: table.entries[key] for at, key in buckets.keys.items()} | buckets.removed)
+    return keys, values
 
 
 @handle_kernel("LookupTableExport", _HANDLE, outputs=["keys: Tkeys", "values: Tvalues"])
@@ -271,11 +324,13 @@ def export_entries(
 ) -> tuple[Array, Array]:
     table = _find_ready(handle, context, errors.AbortedError)
     spec = table.spec
-    with table.lock:
-        keys = np.array(list(table.entries), spec.key_dtype)
-        values = np.array(list(table.entries.values()), spec.value_dtype)
     _check_dtype(Tkeys, spec.key_dtype, "keys")
     _check_dtype(Tvalues, spec.value_dtype, "values")
+    with table.lock:
+        if table.buckets:
+            return _export_buckets(table, table.buckets)
+        keys = np.array(list(table.entries), spec.key_dtype)
+        values = np.array(list(table.entries.values()), spec.value_dtype)
     return keys.reshape(len(keys), *spec.key_shape), values.reshape(len(keys), *spec.value_shape)
 
 
@@ -287,7 +342,9 @@ def look_up(handle: Handle, keys: Array, default: Array, *, context: Context) ->
     if default.shape == table.spec.value_shape:
         defaults = itertools.repeat(table.values_of(default, default.shape)[0])
     else:
-        defaults = table.values_of(default, shape)
+        defaults = each = table.values_of(default, shape)
+        if each and (table.buckets or not table.spec.is_mutable):  # these use only the first
+            defaults = itertools.repeat(each[0])
     with table.lock:
         found = list(map(table.entries.get, wanted, defaults))
     return np.array(found, table.spec.value_dtype).reshape(shape)
@@ -299,7 +356,14 @@ def insert(handle: Handle, keys: Array, values: Array, *, context: Context) -> N
     pairs = table.pairs_of(keys, values)
     with table.lock:
         context.check()
-        table.entries.update(pairs)
+        if table.buckets is None:
+            table.entries.update(pairs)
+            return
+        table.buckets.reserve(len(keys) if keys.ndim else 1)
+        for key, value in pairs:
+            if key not in table.entries:
+                table.buckets.add(key)
+            table.entries[key] = value
 
 
 @kernel("LookupTableRemoveV2", inputs=[f"{_HANDLE}: resource", "keys: Tin"], stateful=True)
@@ -309,7 +373,9 @@ def remove(handle: Handle, keys: Array, *, context: Context) -> None:
     with table.lock:
         context.check()
         for key in unwanted:
-            table.entries.pop(key, None)
+            value = table.entries.pop(key, None)
+            if table.buckets and value is not None:
+                table.buckets.remove(key, value)
 
 
 @handle_kernel("LookupTableSize", _HANDLE, outputs=["size: int64"])

@@ -39,6 +39,7 @@ class TensorArray:
     sums_writes: bool = False  # as a gradient does
     has_summed: bool = False
     is_closed: bool = False
+    filled_size: int | None = None  # how many elements a split or an unpack wrote
     values: dict[int, Any] = field(default_factory=dict)
     # Of all that was written. A gradient starts with the shapes of its array, and no values.
     shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)
@@ -105,6 +106,13 @@ class TensorArray:
         if len(items) < self.size or (len(items) > self.size and not self.grows):
             raise InvalidArgumentError(f"The array has size {self.size}, not {len(items)}.")
         self.write(dtype, enumerate(items))
+        if not self.sums_writes:
+            self.filled_size = len(items)
+
+    def whole(self) -> range:
+        """What a concat or a pack reads. As the gradient of a split, it omits later elements."""
+        is_marked = self.sums_writes and self.filled_size is not None
+        return range(self.size)[: self.filled_size if is_marked else None]
 
     def gradient(self, prefix: tuple[int, ...]) -> TensorArray:
         with self.lock:
@@ -118,6 +126,7 @@ class TensorArray:
                 ANY_SHAPE if dims is None else Shape(prefix + dims),
                 has_identical_shapes=self.has_identical_shapes,
                 sums_writes=True,
+                filled_size=self.filled_size,
                 shapes={index: prefix + shape for index, shape in self.shapes.items()},
             )
 
@@ -247,7 +256,7 @@ def pack(
     handle: Handle, flow: Array, *, dtype: DType, element_shape: Shape = ANY_SHAPE, context: Context
 ) -> Array:
     array = _find(handle, context)
-    return array.stacked(dtype, range(array.size), element_shape)
+    return array.stacked(dtype, array.whole(), element_shape)
 
 
 @_all_versions("TensorArraySplit", ["value: T", "lengths: int64", _FLOW_IN], [_FLOW_OUT])
@@ -266,7 +275,7 @@ def concat(
     context: Context,
 ) -> tuple[Array, Array]:
     array = _find(handle, context)
-    items = array.read(dtype, range(array.size))
+    items = array.read(dtype, array.whole())
     _check_shape_of_empty(items, element_shape_except0)
     return elements.joined(items, element_shape_except0, dtype)
 

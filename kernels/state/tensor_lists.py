@@ -12,7 +12,8 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE, Shape
-from zrt.kernels.indexing import blank, length_in, scalar, vector
+from zrt.kernels.boxing import array_of, items_of, map_items
+from zrt.kernels.indexing import blank, check_rank, length_in, scalar, shape_of, vector
 from zrt.kernels.registry import kernel
 from zrt.kernels.state import elements
 from zrt.kernels.state.elements import merge_shapes, partial_shape
@@ -167,6 +168,16 @@ def push_back(tensors: TensorList, item: Any) -> TensorList:
 
 
 @kernel(
+    "TensorListPushBackBatch",
+    inputs=["input_handles: variant", _TENSOR],
+    outputs=["output_handles: variant"],
+)
+def push_back_batch(lists: Array, tensor: Array) -> Array:
+    check_rank(lists, 1, "input_handles")
+    return array_of(map(push_back, items_of(lists), elements.rows(tensor, len(lists))), lists.dtype)
+
+
+@kernel(
     "TensorListPopBack", inputs=[_LIST_IN, "element_shape: int32"], outputs=[_LIST_OUT, _TENSOR]
 )
 def pop_back(
@@ -241,7 +252,7 @@ def scatter_sized(tensor: Array, indices: Array, element_shape: Array, size: Arr
 def _concatenated(
     tensors: TensorList, element_shape: Shape, leading_dims: Sequence[int]
 ) -> tuple[Array, Array]:
-    """An empty slot is as long as the other elements, if they agree, else as `leading_dims`."""
+    """An empty slot is as long as `leading_dims` says, or else as the other elements."""
     items = dict(tensors.slots.items())
     held = merge_shapes(tensors.element_shape, element_shape)
     rest = _except_first(held)
@@ -259,7 +270,7 @@ def _concatenated(
                 continue
             if len(lengths) != 1 and index >= len(leading_dims):
                 raise InvalidArgumentError(f"Element {index} is unwritten and of unknown length.")
-            length = min(lengths) if len(lengths) == 1 else leading_dims[index]
+            length = leading_dims[index] if index < len(leading_dims) else min(lengths)
             items[index] = blank((length, *dims), tensors.element_dtype)
     return elements.joined([items[index] for index in range(count)], rest, tensors.element_dtype)
 
@@ -288,7 +299,13 @@ def concat_with_lengths(
     inputs=["input_a: variant", "input_b: variant"],
     outputs=["output: variant"],
 )
-def concat_lists(first: TensorList, second: TensorList, *, element_dtype: DType) -> TensorList:
+def concat_lists(first: Any, second: Any, *, element_dtype: DType) -> Any:
+    if first.shape != second.shape:
+        raise InvalidArgumentError(f"The inputs have {shape_of(first)} and {shape_of(second)}.")
+    return map_items(lambda a, b: _chained(a, b, element_dtype), first, second)
+
+
+def _chained(first: TensorList, second: TensorList, element_dtype: DType) -> TensorList:
     head, tail = (_list_of(tensors, element_dtype).slots for tensors in (first, second))
     if first.element_shape != second.element_shape:
         raise InvalidArgumentError(

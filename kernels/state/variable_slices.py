@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.arrays.gather import gather_axis, gather_nd
 from zrt.kernels.arrays.scatter import combine_rows, effective_updates, scatter_nd_index
 from zrt.kernels.arrays.slicing import strided_index
+from zrt.kernels.boxing import unboxed
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import check_indices, shape_of
 from zrt.kernels.math.arithmetic import divide
@@ -155,12 +156,12 @@ def strided_slice_assign(
 )
 def resource_gather(
     handle: VariableHandle, indices: Array, *, dtype: DType, batch_dims: int = 0, context: Context
-) -> Array:
+) -> Any:
     variable = find_variable(handle, context)
     check_dtype(handle, handle.value_dtype, dtype)
     axis = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     with variable.lock:
-        return gather_axis(variable.value, indices, axis, axis)
+        return unboxed(gather_axis(variable.value, indices, axis, axis))
 
 
 @kernel(
@@ -171,7 +172,7 @@ def resource_gather(
 )
 def resource_gather_nd(
     handle: VariableHandle, indices: Array, *, dtype: DType, context: Context
-) -> Array:
+) -> Any:
     variable = find_variable(handle, context)
     check_dtype(handle, handle.value_dtype, dtype)
     with variable.lock:

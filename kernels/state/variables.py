@@ -20,7 +20,7 @@ from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels.blocks import map_blocks
-from zrt.kernels.context import Context, Memory
+from zrt.kernels.context import Context, Memory, ResourceKey
 from zrt.kernels.indexing import blank, check_indices, check_rank
 from zrt.kernels.registry import OPS, Kernel, declare, kernel
 from zrt.kernels.state import resources
@@ -185,21 +185,32 @@ def legacy_variable(
 
 @kernel("TemporaryVariable", outputs=["ref: Ref(dtype)"], stateful=True)
 def temporary_variable(
-    *, shape: Shape, dtype: DType, node: str, context: Context
+    *, shape: Shape, dtype: DType, var_name: str = "", node: str, context: Context
 ) -> VariableHandle:
     if shape.dims is None or not shape.is_known:
         raise errors.InvalidArgumentError(f"Attr 'shape' must be fully known, but is {shape}.")
-    handle = VariableHandle(resources.step_key(node), Lifetime.STEP, dtype, shape, True)
+    name = var_name or node
+    # One node may make it again, in the next iteration of a loop.
+    if (owner := context.step.get_or_create(_owner_key(name), lambda: node)) != node:
+        raise errors.AlreadyExistsError(f"Node '{owner}' has made temporary variable '{name}'.")
+    handle = VariableHandle(resources.step_key(name), Lifetime.STEP, dtype, shape, True)
     assign(handle, blank(shape.dims, dtype), context=context)
     return handle
 
 
+def _owner_key(name: str) -> ResourceKey:
+    return ResourceKey("", "owners of temporary variables", name)
+
+
 @kernel("DestroyTemporaryVariable", inputs=["ref: Ref(T)"], outputs=["value: T"], stateful=True)
-def destroy_temporary_variable(handle: VariableHandle, *, context: Context) -> Any:
-    if _checked(handle).lifetime is not Lifetime.STEP:
-        raise errors.NotFoundError(f"Variable {handle} is not a temporary variable.")
+def destroy_temporary_variable(handle: VariableHandle, *, var_name: str, context: Context) -> Any:
+    # A variable that is named after its node gains a prefix when its function is inlined.
+    is_named = f"/{_checked(handle).key.name}".endswith(f"/{var_name}")
+    if not is_named or context.step.get(handle.key) is None:
+        raise errors.NotFoundError(f"Its input is no temporary variable named '{var_name}'.")
     value = read_variable(handle, dtype=handle.value_dtype, context=context)
     context.step.drop(handle.key)
+    context.step.drop(_owner_key(handle.key.name))
     return value
 
 

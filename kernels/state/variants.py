@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
@@ -12,6 +13,7 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
+from zrt.kernels.boxing import map_items
 from zrt.kernels.context import Memory, ResourceKey
 from zrt.kernels.indexing import blank
 from zrt.kernels.registry import kernel
@@ -40,6 +42,8 @@ class Variant(Opaque):
 def _zeros_like(item: Any) -> Any:
     if isinstance(item, Opaque):
         return item.zeros_like() if isinstance(item, Variant) else item
+    if dtypes.is_opaque(item.dtype):
+        return map_items(_zeros_like, item)
     return blank(item.shape, item.dtype)
 
 
@@ -49,7 +53,7 @@ def add_items(left: Any, right: Any) -> Any:
             f"Cannot add elements {dtypes.name_of(left.dtype)}{list(left.shape)} "
             f"and {dtypes.name_of(right.dtype)}{list(right.shape)}."
         )
-    return left + right
+    return map_items(operator.add, left, right) if left.dtype.names else left + right
 
 
 def expect(value: Any, kind: type[Kind]) -> Kind:

@@ -144,7 +144,8 @@ def sparse_cross_hashed(
     salt: Array,
 ) -> tuple[Array, Array, Array]:
     is_strong = scalar(strong_hash, "strong_hash")
-    hash_of = keyed_hash(vector(salt, "salt")) if is_strong else fingerprint64
+    salted = keyed_hash(vector(salt, "salt"))
+    hash_of = salted if is_strong else fingerprint64
 
     def hashes(items: Array) -> Array:
         if items.dtype != STRING:  # TensorFlow hashes only an integer's low four bytes

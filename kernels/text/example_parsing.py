@@ -338,7 +338,9 @@ def parse_single_sequence_example(
     feature_list_sparse_types: Sequence[DType] = (),
     feature_list_dense_shapes: Sequence[Shape] = (),
 ) -> Outputs:
-    check_rank(serialized, 0, "serialized")
+    check_rank(optional_keys, 1, "feature_list_dense_missing_assumed_empty")
+    for text in (serialized, name, *sparse_keys, *dense_keys, *sparse_list_keys, *dense_list_keys):
+        check_rank(text, 0, "serialized, debug_name and each key")
     return parse_sequence_example(
         serialized,
         name,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from zrt.framework.attrs import bytes_of
-from zrt.framework.dtypes import BOOL, FLOAT32, FLOAT64, STRING, Array, is_float, name_of
+from zrt.framework.dtypes import BOOL, FLOAT32, FLOAT64, STRING, Array, is_float, is_opaque, name_of
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.registry import kernel
 from zrt.kernels.text.string_arrays import each
@@ -84,15 +84,19 @@ def _element_text(item: Any) -> str:
 
 def summarize_tensor(value: Any, edge_items: int, depth: int = 0) -> str:
     """A tensor as `tf.print` shows it: `edge_items` at each end of an axis, or all if negative."""
-    if not isinstance(value, np.ndarray | np.generic):
+    if not isinstance(value, np.ndarray | np.generic) or is_opaque(value.dtype):
         return "<opaque>"
     tensor = np.asarray(value)
+    if not tensor.size:
+        edge_items = 0
     if tensor.ndim == 0:
-        return _element_text(tensor[()])
+        return _element_text(tensor[()]) if edge_items else "..."
     count = len(tensor)
+    gap = " " if tensor.ndim == 1 else "\n" * (tensor.ndim - 1) + " " * (depth + 1)
+    if count and not edge_items:
+        return f"[{gap}...]"
     cut = 0 <= 2 * edge_items < count
     shown = [*range(edge_items), None, *range(count - edge_items, count)] if cut else range(count)
-    gap = " " if tensor.ndim == 1 else "\n" * (tensor.ndim - 1) + " " * (depth + 1)
     parts = (
         "..." if at is None else summarize_tensor(tensor[at, ...], edge_items, depth + 1)
         for at in shown
@@ -104,7 +108,7 @@ def summarize_tensor(value: Any, edge_items: int, depth: int = 0) -> str:
 def string_format(
     values: Sequence[Array], *, template: str = "%s", placeholder: str = "%s", summarize: int = 3
 ) -> bytes:
-    first, *rest = template.split(placeholder)
+    first, *rest = template.split(placeholder) if placeholder else list(template) or [""]
     if len(rest) != len(values):
         raise InvalidArgumentError(
             f"The template has {len(rest)} placeholders, but there are {len(values)} inputs."

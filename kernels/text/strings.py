@@ -163,7 +163,7 @@ def string_split_v2(value: Array, sep: Array, *, maxsplit: int = -1) -> tuple[Ar
 
     def split(item: bytes) -> list[bytes]:
         if separator:
-            return item.split(separator, maxsplit or -1)
+            return item.split(separator, maxsplit)
         tokens = item.split(None, maxsplit) if maxsplit else [item]
         # Unlike Python, TensorFlow keeps an empty rest after the last allowed split.
         return [*tokens, b""] if maxsplit == len(tokens) else tokens
@@ -187,10 +187,13 @@ def string_ngrams(
     pad_width: int,
     preserve_short_sequences: bool,
 ) -> tuple[Array, Array]:
+    check_rank(data, 1, "data")
     check_rank(splits, 1, "data_splits")
+    if preserve_short_sequences and not ngram_widths and pad_width < 0:
+        raise InvalidArgumentError("With no 'ngram_widths', attr 'pad_width' must not be negative.")
     if min(ngram_widths, default=1) < 1:
         raise InvalidArgumentError(f"Attr 'ngram_widths' must be positive, not {ngram_widths}.")
-    if not data.size or not splits.size:
+    if not splits.size:
         return tensor_of((), [0]), np.zeros_like(splits)
     lengths_of(splits, data.size, "data_splits")
     glue, left, right = bytes_of(separator), [bytes_of(left_pad)], [bytes_of(right_pad)]

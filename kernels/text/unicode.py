@@ -16,6 +16,7 @@ from zrt.kernels.text.string_arrays import flatten_rows, tensor_of
 
 _REPLACEMENT = 0xFFFD
 _LAST_CONTROL = 0x1F
+_LAST_CODE_POINT = 0x10FFFF
 
 # One character, or as much of one as is well formed: Unicode's unit of replacement.
 _SEQUENCE = (
@@ -26,7 +27,11 @@ _SEQUENCE = (
 )
 
 
-def _check_errors(errors: str) -> None:
+def _check_errors(errors: str, replacement_char: int) -> None:
+    if not 0 <= replacement_char <= _LAST_CODE_POINT:
+        raise InvalidArgumentError(
+            f"Attr 'replacement_char' is {replacement_char}, which is not a Unicode code point."
+        )
     if errors not in ("strict", "replace", "ignore"):
         raise InvalidArgumentError(
             f"Attr 'errors' must be strict, replace or ignore, not {errors!r}."
@@ -47,7 +52,7 @@ def unicode_decode_with_offsets(
     replace_control_characters: bool = False,
     Tsplits: DType = INT64,
 ) -> tuple[Array, Array, Array]:
-    _check_errors(errors)
+    _check_errors(errors, replacement_char)
     if input_encoding.upper() not in ("UTF-8", "UTF8"):
         raise UnimplementedError(f"Attr 'input_encoding' must be UTF-8, not {input_encoding!r}.")
     points: list[list[int]] = []
@@ -103,12 +108,12 @@ def unicode_encode(
     errors: str = "replace",
     replacement_char: int = _REPLACEMENT,
 ) -> Array:
-    _check_errors(errors)
+    _check_errors(errors, replacement_char)
     if output_encoding not in ("UTF-8", "UTF-16-BE", "UTF-32-BE"):
         raise InvalidArgumentError(f"Attr 'output_encoding' cannot be {output_encoding!r}.")
     check_rank(points, 1, "input_values")
     rows = lengths_of(splits, points.size, "input_splits").size
-    invalid = (points < 0) | (points > 0x10FFFF) | ((points >= 0xD800) & (points <= 0xDFFF))
+    invalid = (points < 0) | (points > _LAST_CODE_POINT) | ((points >= 0xD800) & (points <= 0xDFFF))
     if errors == "strict" and invalid.any():
         raise InvalidArgumentError(f"{points[invalid][0]} is not a Unicode code point.")
     if errors == "ignore":

@@ -24,7 +24,7 @@ def random_program(random, devices=("",)):
     for variable in variables:
         scope.update(variable, "Assign")
     # As TensorFlow's `r/read`, it is made once, and goes into conds and loops as a plain value.
-    scope.variables.append(sketch.Identity(variables[-1], after=[scope.token]))
+    scope.variables.append(scope.follow(sketch.Identity(variables[-1], after=[scope.token])))
     results = [scope.block(), scope.block()]
     return sketch.graph(results + [scope.read(variable) for variable in variables])
 
