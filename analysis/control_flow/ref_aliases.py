@@ -115,12 +115,12 @@ class _Aliases:
         for node in reversed(chain):
             name = self._twins[node.name] = self._namer.fresh(f"{node.name}/ref")
             first, *rest = node.inputs
-            inputs = first._replace(node=self._twins.get(first.node, first.node)), *rest
+            inputs = Output(self._twins.get(first.node, first.node), first.port), *rest
             device = self.nodes[ref.node].device
             self.nodes[name] = node._replace(
                 name=name, op=f"Ref{node.op}", inputs=inputs, device=device
             )
-        twin = alias._replace(node=self._twins[alias.node])
+        twin = Output(self._twins[alias.node], alias.port)
         if self._updates[self._variable_of(ref)] & self._resizing:
             self.resizable[twin] = alias
         return twin

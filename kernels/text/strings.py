@@ -193,9 +193,10 @@ def string_ngrams(
         raise InvalidArgumentError("With no 'ngram_widths', attr 'pad_width' must not be negative.")
     if min(ngram_widths, default=1) < 1:
         raise InvalidArgumentError(f"Attr 'ngram_widths' must be positive, not {ngram_widths}.")
-    if not splits.size:
+    if splits.size:
+        lengths_of(splits, data.size, "data_splits")
+    if not data.size or not splits.size:
         return tensor_of((), [0]), np.zeros_like(splits)
-    lengths_of(splits, data.size, "data_splits")
     glue, left, right = bytes_of(separator), [bytes_of(left_pad)], [bytes_of(right_pad)]
 
     def windows(words: list[bytes], width: int) -> list[bytes]:

@@ -86,7 +86,7 @@ def test_top_k_prefers_the_earlier_of_equals(values, k):
         case("InplaceUpdate", [1, 2, 3], [-1], [7], gives=[1, 2, 7]),
         case("InplaceAdd", [[1], [2]], [0, 0], [[3], [4]], gives=[[8], [2]]),
         case("InplaceSub", [1, 2], [3], [5], gives=[1, -3]),
-        case("InplaceSub", [1, 2], [0], [5, 6], gives="do not fit"),
+        case("InplaceSub", [1, 2], [0], [5, 6], gives="must be 1 rows of x"),
         case("DeepCopy", [b"a"], gives=[b"a"]),
         case("ScatterNdNonAliasingAdd", [1, 2], [[1]], [5], gives=[1, 7]),
         case("TensorScatterMax", [np.nan, 1.0], [[0], [1]], [2.0, np.nan], gives=[np.nan, 1]),

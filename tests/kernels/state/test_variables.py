@@ -162,8 +162,17 @@ def test_anonymous_variables_are_distinct_and_end_with_the_step():
 def test_temporary_variable_gives_up_its_value():
     step = Step()
     v = step.AssignAdd(step.TemporaryVariable(shape=Shape((2,)), dtype=INT32), [1, 2])
-    assert_array_equal(step.DestroyTemporaryVariable(v), [1, 2])
+    assert_array_equal(step.DestroyTemporaryVariable(v, var_name="node"), [1, 2])
     assert not step.IsVariableInitialized(v)
+
+
+def test_two_nodes_cannot_hold_one_temporary_name_at_once():
+    step, attrs = Step(), {"shape": Shape(()), "dtype": INT32, "var_name": "sum"}
+    first = step.TemporaryVariable(name="a", **attrs)
+    with pytest.raises(errors.AlreadyExistsError, match="'a' has made temporary variable 'sum'"):
+        step.TemporaryVariable(name="b", **attrs)
+    step.DestroyTemporaryVariable(first, var_name="sum")
+    assert step.read(step.TemporaryVariable(name="b", **attrs)) == 0
 
 
 def test_count_up_to_stops_at_its_limit():

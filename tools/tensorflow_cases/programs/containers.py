@@ -75,7 +75,7 @@ def _dense_table(empty, deleted, default, buckets=4):
 
 def _exercise(keys, empty, deleted, values, default):
     table, copy = (_dense_table(empty, deleted, default) for _ in range(2))
-    exported = table.export()
+    keys, exported = tf.constant(keys), table.export()
     restore = R.LookupTableImportV2(
         table_handle=copy.resource_handle, keys=exported[0], values=exported[1]
     )
@@ -106,9 +106,14 @@ def dense_table_of_vectors():
     return _exercise(keys, np.int64([0, 0]), [0, 1], keys * 2, np.int64([-1, -2]))
 
 
+def _unshaped(value):
+    """So that the kernel checks it, rather than the graph's builder."""
+    return tf.placeholder_with_default(np.int64(value), None)
+
+
 def invalid_tables():
     def dense(empty=0, deleted=1, **attrs):
-        marks = {"empty_key": np.int64(empty), "deleted_key": np.int64(deleted)}
+        marks = {"empty_key": _unshaped(empty), "deleted_key": _unshaped(deleted)}
         return R.MutableDenseHashTableV2(**marks, value_dtype=tf.int64, **attrs)
 
     tables = [
@@ -121,7 +126,7 @@ def invalid_tables():
         R.MutableHashTableOfTensorsV2(key_dtype=tf.int64, value_dtype=tf.int64, value_shape=[1, 2]),
     ]
     find = R.LookupTableFindV2(
-        table_handle=dense(), keys=np.int64([[2, 3]]), default_value=np.int64(0)
+        table_handle=dense(), keys=_unshaped([[2, 3]]), default_value=np.int64(0)
     )
     return [*(R.LookupTableSizeV2(table_handle=table) for table in tables), find]
 
