@@ -1,7 +1,7 @@
 """A child process that cannot outlive its parent, and whose end comes with a cause.
 
-The parent holds the write end of a lifeline pipe. The child asks the kernel for SIGKILL, to its
-whole process group, when that end closes: this works even while user code holds the GIL.
+The parent holds the write end of a pipe. The child asks the kernel to send SIGKILL to its whole
+process group when that end closes, which works even while user code holds the GIL.
 """
 
 from __future__ import annotations
@@ -18,11 +18,13 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from zrt.cluster.child_watcher import ChildWatcher, shared_watcher
 from zrt.connection import descriptors
 from zrt.framework.collector import collector_paused
 
@@ -31,7 +33,8 @@ _NOTE = re.compile(rb"\0zrt notes ([^\0]*)\0")
 _NOTE_BYTES = 4000  # a pipe keeps a write of this size in one piece
 _TAIL_BYTES = 4096
 _DESCRIPTORS_WANTED = 65_536  # a worker has about eight for each client
-_DRAIN_SECONDS = 0.2
+_READS_AFTER_EXIT = 4
+_POLL_SECONDS = 0.05
 _STDERR = 2
 
 # The package's folder comes first only for the import of zrt, so the child runs this very copy.
@@ -40,12 +43,12 @@ import sys
 sys.path.insert(0, sys.argv[1])
 import zrt
 del sys.path[0]
-from zrt.cluster.child import live
-live(sys.argv[2], int(sys.argv[3]))
+from zrt.cluster.child import run
+run(sys.argv[2], int(sys.argv[3]))
 """
 
 # A fork by user code keeps this end, so it dies with its process group. A forked Child drops it.
-_own_lifelines: list[int] = []
+_parent_pipes: list[int] = []
 
 
 class Child:
@@ -61,45 +64,60 @@ class Child:
         *,
         environment: Mapping[str, str] | None = None,
         fork: bool = False,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         descriptors.fill_standard()
-        lifeline, self._lifeline = os.pipe()
+        pipe_end, self._pipe = os.pipe()
         self._stderr, stderr = os.pipe()
-        descriptors.keep_from_forks(self._lifeline, self._stderr)
+        descriptors.keep_from_forks(self._pipe, self._stderr)
         self._tail = b""
+        self._is_ready = False
+        self._watcher = shared_watcher()
         self._ended = threading.Event()
         self._reaping = threading.RLock()  # a finalizer may signal from any thread
         self._process: subprocess.Popen[bytes] | None = None
         try:
-            # The arguments go down the lifeline, so that keys never show in a command line.
-            os.write(self._lifeline, arguments + b"\n")
+            # The arguments go down the pipe, so that keys never show in a command line.
+            os.write(self._pipe, arguments + b"\n")
             if fork:
-                self.pid = os.fork() or _live_forked(module, lifeline, stderr)
+                self.pid = os.fork() or _run_forked(module, pipe_end, stderr)
             else:
                 root = str(Path(__file__).parents[2])
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _BOOTSTRAP, root, module, str(lifeline)],
+                    [sys.executable, "-P", "-c", _BOOTSTRAP, root, module, str(pipe_end)],
                     stdin=subprocess.DEVNULL,
                     stderr=stderr,
-                    pass_fds=[lifeline],
+                    pass_fds=[pipe_end, *pass_fds],
                     env=environment,
                     start_new_session=True,
                 )
                 self.pid = self._process.pid
         except BaseException:
-            descriptors.close(self._lifeline, self._stderr)
+            descriptors.close(self._pipe, self._stderr)
             raise
         finally:
-            os.close(lifeline)
+            os.close(pipe_end)
             os.close(stderr)
 
-    def follow(self, on_ready: Callable[[], None], on_exit: Callable[[str], None]) -> None:
-        """Pass the child's stderr on, and report from other threads. Call it exactly once."""
-        relay = threading.Thread(target=self._relay, args=[on_ready], name="zrt-relay", daemon=True)
-        relay.start()
-        threading.Thread(
-            target=self._reap, args=[relay, on_exit], name="zrt-reap", daemon=True
-        ).start()
+    def follow(
+        self,
+        on_ready: Callable[[], None],
+        on_exit: Callable[[str], None],
+        watcher: ChildWatcher | None = None,
+    ) -> None:
+        """Pass the child's stderr on, and report on the watcher's thread. Call it exactly once."""
+        self._watcher = watcher or self._watcher
+        os.set_blocking(self._stderr, False)
+
+        def relay() -> None:
+            self._relay(on_ready)
+
+        def reap() -> None:
+            on_exit(self._reap(on_ready))
+
+        with self._reaping:
+            self._watcher.watch_exit(self.pid, reap)
+            self._watcher.add_reader(self._stderr, relay)
 
     def signal(self, number: int) -> None:
         with self._reaping, contextlib.suppress(ProcessLookupError):
@@ -110,26 +128,30 @@ class Child:
         self.signal(signal.SIGKILL)
 
     def wait(self, timeout: float) -> bool:
-        return self._ended.wait(timeout)
+        if threading.current_thread() is not self._watcher.thread:
+            return self._ended.wait(timeout)
+        end = time.monotonic() + timeout  # a finalizer, run by the collector on that very thread
+        while not self._ended.is_set() and time.monotonic() < end:
+            self._watcher.poll(_POLL_SECONDS)
+        return self._ended.is_set()
 
     def _relay(self, on_ready: Callable[[], None]) -> None:
-        is_ready = False
-        while chunk := os.read(self._stderr, 1 << 16):
-            if not is_ready and _READY in chunk:
-                is_ready, chunk = True, self._tail + chunk.replace(_READY, b"")
-                self._tail = b""
-                on_ready()
-            self._tail = (self._tail + _NOTE.sub(rb"\1", chunk))[-_TAIL_BYTES:]
-            # What a failed start wrote is in its error. With no stderr, 2 may be any file.
-            if is_ready and sys.__stderr__ is not None and (chunk := _NOTE.sub(b"", chunk)):
-                with contextlib.suppress(OSError):
-                    os.write(_STDERR, chunk)
-        descriptors.close(self._stderr)
+        try:
+            chunk = os.read(self._stderr, 1 << 16)
+        except BlockingIOError:
+            return
+        if not chunk:
+            self._watcher.remove_reader(self._stderr)
+        if not self._is_ready and _READY in chunk:
+            self._is_ready, chunk = True, self._tail + chunk.replace(_READY, b"")
+            self._tail = b""
+            on_ready()
+        self._tail = (self._tail + _NOTE.sub(rb"\1", chunk))[-_TAIL_BYTES:]
+        if self._is_ready:  # what a failed start wrote is in its error
+            self._watcher.write_stderr(_NOTE.sub(b"", chunk))
 
-    def _reap(self, relay: threading.Thread, on_exit: Callable[[str], None]) -> None:
+    def _reap(self, on_ready: Callable[[], None]) -> str:
         code: int | None = None
-        with contextlib.suppress(ChildProcessError):  # if the program ignores SIGCHLD
-            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         with self._reaping:
             # While it is a zombie, its id is no one else's. This ends what it started.
             with contextlib.suppress(ChildProcessError, ProcessLookupError):
@@ -139,10 +161,12 @@ class Child:
                 code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
             if self._process is not None:
                 self._process.returncode = code or 0
-            descriptors.close(self._lifeline)
-            relay.join(_DRAIN_SECONDS)
+            for _ in range(_READS_AFTER_EXIT):
+                self._relay(on_ready)
+            self._watcher.remove_reader(self._stderr)
+            descriptors.close(self._pipe, self._stderr)
             self._ended.set()
-        on_exit(self._cause(code))
+        return self._cause(code)
 
     def _cause(self, code: int | None) -> str:
         if code is None or code >= 0:
@@ -165,21 +189,21 @@ def note_stderr(text: str) -> None:
         os.write(_STDERR, b"\0zrt notes %b\0" % data[-_NOTE_BYTES:])
 
 
-def live(module: str, lifeline: int) -> NoReturn:
+def run(module: str, pipe_end: int) -> NoReturn:
     """The child's side."""
     code = 1
     try:
-        with open(lifeline, "rb", closefd=False) as pipe:
+        with open(pipe_end, "rb", closefd=False) as pipe:
             arguments = pipe.readline()
-        os.set_inheritable(lifeline, False)
-        _own_lifelines.append(lifeline)
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        os.set_inheritable(pipe_end, False)
+        _parent_pipes.append(pipe_end)
+        fcntl.fcntl(pipe_end, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(pipe_end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe_end, fcntl.F_SETFL, os.O_ASYNC)
         parent_is_gone = select.poll()
-        parent_is_gone.register(lifeline)
+        parent_is_gone.register(pipe_end)
         if not parent_is_gone.poll(0):
-            _shed_inheritance()
+            _reset_inherited_state()
             with collector_paused():
                 main = importlib.import_module(module).main
                 gc.freeze()  # or a collection would copy the pages that forks share
@@ -198,7 +222,7 @@ def live(module: str, lifeline: int) -> NoReturn:
             os._exit(code)
 
 
-def _shed_inheritance() -> None:
+def _reset_inherited_state() -> None:
     """Be the same process, whatever the parent had set up, and whether forked or not."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -212,10 +236,10 @@ def _shed_inheritance() -> None:
         numpy_random.seed()
 
 
-def _live_forked(module: str, lifeline: int, stderr: int) -> NoReturn:
+def _run_forked(module: str, pipe_end: int, stderr: int) -> NoReturn:
     os.setsid()
-    while _own_lifelines:
-        os.close(_own_lifelines.pop())
+    while _parent_pipes:
+        os.close(_parent_pipes.pop())
     os.dup2(stderr, _STDERR)
     os.close(stderr)
-    live(module, lifeline)
+    run(module, pipe_end)
