@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
+from zrt.analysis.control_flow.dataset_loops import lower_dataset_loops
 from zrt.analysis.control_flow.embed import embed_functions
 from zrt.analysis.control_flow.functionalize_cond import functionalize_conds
 from zrt.analysis.control_flow.functionalize_while import functionalize_loops
@@ -47,7 +48,9 @@ def stages(
         "lower-refs": lower_refs,
         "functionalize-loops": functionalize_loops,
         "functionalize-conds": functionalize_conds,
-        "inline": lambda graph: inlined(embed_functions(graph, lambda f: simplified(inlined(f)))),
+        "inline": lambda graph: inlined(
+            embed_functions(lower_dataset_loops(graph), lambda f: simplified(inlined(f)))
+        ),
         "place-bodies": lambda graph: place_pipelines(place_bodies(graph, devices)),
         "simplify": simplified,
     }

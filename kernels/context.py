@@ -94,6 +94,7 @@ class Scope(NamedTuple):
     session: Store
     memory: Memory = PrivateMemory()
     functions: Mapping[str, bytes] = {}  # pickled Python functions, by token
+    streams: Store | None = None  # seeded random streams, if they are an iterator's own
 
 
 class Context:

@@ -29,6 +29,7 @@ FAMILIES = {
     "Variables and checkpoints": "state",
     "Optimizers": "state.optimizers state.optimizing",
     "Queues": "state.queues",
+    "Datasets and iterators": "data",
     "Lookup tables": "state.tables state.table_files",
     "Tensor arrays, lists, stacks and optionals": (
         "state.tensor_arrays state.tensor_lists state.stacks state.variants"

@@ -13,7 +13,7 @@ from zrt.framework.dtypes import DType
 from zrt.framework.graph import Body, Node, Output
 from zrt.framework.ops import per_port
 from zrt.kernels import OPS
-from zrt.kernels.data.ops import PIPELINE_OPS
+from zrt.kernels.data.ops import PIPELINE_OPS, is_loop_body
 
 _SELECTING_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _LOOP_OPS = frozenset({"While", "StatelessWhile"})
@@ -154,6 +154,8 @@ def _group(nodes: Collection[Node], body: Body, summaries: Mapping[str, _Summary
     by_shared_name: dict[tuple[str, str], dict[str, str]] = {}
     for node in _may_have_handles(nodes):
         used, made = handle_inputs(node, body), handle_outputs(node)
+        if node.op == "ReduceDataset" or is_loop_body(node):
+            continue  # it becomes a loop, whose body may span workers
         if not used and not made:
             continue
         called = [name for name in node.function_names() if name in summaries]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from zrt.framework.graph import Node
 from zrt.kernels.context import Context
 from zrt.kernels.registry import Kernel, kernel
 
@@ -26,6 +27,11 @@ NAMED_ITERATOR_OPS = frozenset(
         "IteratorFromStringHandleV2",
     }
 )
+
+
+def is_loop_body(node: Node) -> bool:
+    """Whether this is the scan that TensorFlow makes of the body of `for x in dataset`."""
+    return node.op == "ScanDataset" and not node.attrs.get("use_default_device", True)
 
 
 def pipeline_kernel(

@@ -38,7 +38,8 @@ class _Unseeded:
 
 
 def stream_of(seed: int, seed2: int, node: str, context: Context) -> Stream:
-    store, key = context.scope.session, stream_key(node, seed, seed2)
+    scope, key = context.scope, stream_key(node, seed, seed2)
+    store = scope.session if scope.streams is None else scope.streams
     if (reason := store.lost.get(key)) is not None:
         raise FailedPreconditionError(
             f"Its seeded random stream was lost with its worker: {reason.rstrip('.')}. "

@@ -24,7 +24,7 @@ def _read_float(text: bytes) -> float:
     return float.fromhex(text.decode()) if b"x" in text or b"X" in text else float(text)
 
 
-def _number_reader(dtype: DType) -> Callable[[bytes], float]:
+def number_reader(dtype: DType) -> Callable[[bytes], float]:
     parse = _read_float if dtype.kind == "f" else int
     limits = None if dtype.kind == "f" else range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
 
@@ -42,7 +42,7 @@ def _number_reader(dtype: DType) -> Callable[[bytes], float]:
 
 @kernel("StringToNumber", inputs=["string_tensor: string"], outputs=["output: out_type"])
 def string_to_number(value: Array, *, out_type: DType = FLOAT32) -> Array:
-    return each(_number_reader(out_type), value, out_type)
+    return each(number_reader(out_type), value, out_type)
 
 
 def _from_bytes(
@@ -123,7 +123,7 @@ def _csv_column(
         raise InvalidArgumentError(
             f"Field {column} may have one default at most, not {shape_of(default)}."
         )
-    read = bytes if default.dtype == STRING else _number_reader(default.dtype)
+    read = bytes if default.dtype == STRING else number_reader(default.dtype)
     absent = (b"", missing)
     if not default.size and any(field in absent for field in fields):
         raise InvalidArgumentError(f"Field {column} is required, but a record lacks it.")
