@@ -176,7 +176,7 @@ class _Loop:
                 "then_branch": self._step(takes_step),
                 "else_branch": self._stop(takes_step),
             }
-            step = builder.add("If", _outputs(goes_on) + inputs, Tout=gives_step, **branches)
+            step = builder.add("If", _outputs(goes_on) + inputs, (), Tout=gives_step, **branches)
         following, *reduced = _outputs(step)
         unchanged = [tensor for tensors in captured for tensor in tensors]
         results = [following, iterator, *scanned, *reduced, *unchanged]
