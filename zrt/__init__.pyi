@@ -1,5 +1,4 @@
 from . import eager, errors, raw_ops
-from .client.saved_model import load_saved_model
 from .client.session import Session
 from .client.trace import write_trace
 from .cluster.local import LocalCluster
@@ -13,6 +12,7 @@ from .graph.py_func import py_func
 from .graph.queues import FIFOQueue
 from .graph.sources import constant, group, placeholder
 from .graph.variables import Variable, global_variables_initializer
+from .models.model import load_saved_model
 from .proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
 from .proto.graph_pb2 import GraphDef
 from .transport.shm.memory import shared_empty

@@ -16,11 +16,10 @@ from zrt.framework.dtypes import STRING, Array, DType, name_of
 from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
 from zrt.kernels.context import Context
 from zrt.kernels.registry import kernel
-from zrt.kernels.text.string_arrays import each
 
 if TYPE_CHECKING:
-    from zrt.formats.checkpoint_reader import Checkpoint
-    from zrt.formats.slices import Slice
+    from zrt.formats.checkpoints.reader import Checkpoint
+    from zrt.formats.checkpoints.slices import Slice
 
 _TENSOR_LIST = ["prefix: string", "tensor_names: string", "shape_and_slices: string"]
 
@@ -38,7 +37,7 @@ def _path(tensor: Array) -> Path:
 
 
 def _names_and_parts(names: Array, specs: Array, count: int) -> list[tuple[str, Slice | None]]:
-    from zrt.formats.slices import Slice
+    from zrt.formats.checkpoints.slices import Slice
 
     parts = map(Slice.parse, _texts(specs, "shape_and_slices", count))
     return list(zip(_texts(names, "tensor_names", count), parts, strict=True))
@@ -58,7 +57,7 @@ def _read(checkpoint: Checkpoint, name: str, part: Slice | None, dtype: DType) -
 def restore(
     prefix: Array, names: Array, specs: Array, *, dtypes: Sequence[DType], context: Context
 ) -> list[Array]:
-    from zrt.formats.checkpoint_reader import open_checkpoint
+    from zrt.formats.checkpoints.reader import open_checkpoint
 
     wanted = _names_and_parts(names, specs, len(dtypes))
     tensors = []
@@ -93,7 +92,7 @@ def restore_whole(pattern: Array, name: Array, *, dt: DType, context: Context) -
 
 @kernel("SaveV2", inputs=[*_TENSOR_LIST, "tensors: list(dtypes)"], blocking=True)
 def save(prefix: Array, names: Array, specs: Array, tensors: Sequence[Array]) -> None:
-    from zrt.formats.checkpoint_writer import Saved, write_checkpoint
+    from zrt.formats.checkpoints.writer import Saved, write_checkpoint
 
     places = _names_and_parts(names, specs, len(tensors))
     saved = zip(places, map(np.asarray, tensors), strict=True)
@@ -112,8 +111,8 @@ def merge(
     delete_old_dirs: bool = True,
     allow_missing_files: bool = False,
 ) -> None:
-    from zrt.formats.checkpoint_reader import exists
-    from zrt.formats.checkpoint_writer import merge_checkpoints
+    from zrt.formats.checkpoints.reader import exists
+    from zrt.formats.checkpoints.writer import merge_checkpoints
     from zrt.formats.files import as_path
 
     sources = [as_path(prefix) for prefix in prefixes.flat]
@@ -145,10 +144,12 @@ def sharded_filespec(basename: Array, num_shards: Array) -> Array:
 
 
 @kernel(confinement.CONFINE_OP, inputs=["path: string"], outputs=["confined: string"])
-def confine_path(path: Array, *, folder: str) -> Array:
+def confine_paths(paths: Array, *, folder: str, store: str, kind: str) -> Array:
     from zrt.formats.files import as_path
 
-    return each(lambda item: os.fsencode(confinement.inside(Path(folder), as_path(item))), path)
+    bounds = confinement.Bounds(Path(folder), Path(store))
+    checked = [os.fsencode(bounds.check(as_path(path), kind)) for path in paths.flat]
+    return np.array(checked, STRING).reshape(paths.shape)
 
 
 @kernel(confinement.REFUSE_OP, stateful=True)

@@ -3,8 +3,8 @@
 import numpy as np
 from google.protobuf import text_format
 
-from zrt.formats.checkpoint_reader import open_checkpoint
-from zrt.formats.checkpoint_writer import Saved, write_checkpoint
+from zrt.formats.checkpoints.reader import open_checkpoint
+from zrt.formats.checkpoints.writer import Saved, write_checkpoint
 from zrt.proto.meta_graph_pb2 import MetaGraphDef, SavedModel
 
 FLOAT = "{ type: DT_FLOAT }"

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from tests.formats.samples import load, save
-from zrt.formats import table
-from zrt.formats.bundle import Index
-from zrt.formats.checkpoint_reader import open_checkpoint
-from zrt.formats.checkpoint_writer import Saved, merge_checkpoints, write_checkpoint
-from zrt.formats.slices import Slice
+from zrt.formats.checkpoints import table
+from zrt.formats.checkpoints.bundle import Index
+from zrt.formats.checkpoints.reader import open_checkpoint
+from zrt.formats.checkpoints.slices import Slice
+from zrt.formats.checkpoints.writer import Saved, merge_checkpoints, write_checkpoint
 from zrt.framework import dtypes, errors
 from zrt.framework.tensor_proto import shape_proto
 from zrt.proto.bundle_pb2 import BundleEntryProto, SavedTensorSlices

@@ -17,7 +17,7 @@ def read(tmp_path):
     def read(data):
         path = tmp_path / "model.bin"
         path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return read_graph(path)
+        return read_graph(path)[0]
 
     return read
 

@@ -6,7 +6,7 @@ from google.protobuf import text_format
 
 from tests.formats import samples
 from zrt.formats import confinement
-from zrt.formats.model import open_model, open_saved_model
+from zrt.formats.model import SavedModelFile, open_model
 from zrt.framework import errors
 from zrt.kernels import OPS
 
@@ -75,10 +75,10 @@ def test_a_meta_file_finds_its_checkpoint(tmp_path, present, chosen):
 def test_what_is_not_a_saved_model_is_named(tmp_path):
     samples.write_saved_model(tmp_path / "00000123")
     with pytest.raises(errors.NotFoundError, match=r"inside it.*00000123"):
-        open_saved_model(tmp_path)
+        SavedModelFile(tmp_path)
     (tmp_path / "graph.pbtxt").write_text(samples.GRAPH)
     with pytest.raises(errors.InvalidArgumentError, match="load_graph"):
-        open_saved_model(tmp_path / "graph.pbtxt")
+        SavedModelFile(tmp_path / "graph.pbtxt").open()
 
 
 def test_sparse_composite_and_default_inputs(tmp_path):
@@ -101,8 +101,8 @@ def test_sparse_composite_and_default_inputs(tmp_path):
 
 @pytest.mark.parametrize("path", ["/models/m", "/models/m2/a", "a/../../b", "/etc/passwd"])
 def test_paths_outside_a_folder(path):
-    with pytest.raises(errors.PermissionDeniedError):
-        confinement.inside(Path("/models/m"), Path(path))
+    with pytest.raises(errors.PermissionDeniedError, match="only inside its folder"):
+        confinement.Bounds(Path("/models/m"), Path("/models")).check(Path(path))
 
 
 def test_every_op_that_takes_a_file_name_is_confined():
@@ -110,4 +110,4 @@ def test_every_op_that_takes_a_file_name_is_confined():
         names = [arg.name for arg in op.inputs]
         paths = [name for name in names if name in ("filename", "file_pattern", "prefix")]
         if paths and op.name not in confinement.WRITING_OPS:
-            assert paths == [names[confinement.PATH_INPUTS[op.name]]]
+            assert paths == [names[confinement.PATH_INPUTS[op.name][0]]]

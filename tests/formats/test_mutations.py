@@ -11,13 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.formats import samples
+from zrt.analysis.facts.savers import find_layouts
 from zrt.analysis.graphdef.importing import import_graph
-from zrt.formats import table
-from zrt.formats.checkpoint_reader import open_checkpoint
-from zrt.formats.checkpoint_writer import Saved, write_checkpoint
-from zrt.formats.confinement import confined
+from zrt.formats.checkpoints import table
+from zrt.formats.checkpoints.reader import open_checkpoint
+from zrt.formats.checkpoints.slices import Slice
+from zrt.formats.checkpoints.writer import Saved, write_checkpoint
+from zrt.formats.confinement import Bounds, confine
 from zrt.formats.model import open_model
-from zrt.formats.slices import Slice
 from zrt.framework.errors import OpError
 from zrt.proto.bundle_pb2 import BundleEntryProto
 from zrt.proto.meta_graph_pb2 import SavedModel
@@ -94,7 +95,9 @@ def read_with_index(folder, index):
 def test_graph_files(folder, which, edits):
     (folder / "graph").write_bytes(spliced(GRAPH_FILES[which], edits))
     with result_or_typed_error():
-        import_graph(confined(open_model(folder / "graph").graph_def, folder))
+        graph_def = open_model(folder / "graph").graph_def
+        confine(graph_def, Bounds(folder, folder))
+        find_layouts(import_graph(graph_def))
 
 
 @seeded

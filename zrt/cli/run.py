@@ -12,12 +12,12 @@ from zrt.cli import results
 from zrt.cli.feeds import read_feeds
 from zrt.cli.model import Model, model_options, step_of
 from zrt.cli.terminal import print_lines
-from zrt.client.saved_model import initialize
 from zrt.client.session import Session
 from zrt.client.trace import write_trace
 from zrt.cluster.local import LocalCluster
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Output
+from zrt.models.loading import initialize
 from zrt.proto.config_pb2 import ConfigProto, RunMetadata, RunOptions
 
 _MAX_TIMEOUT = 1_000_000

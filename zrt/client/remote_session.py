@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from zrt.analysis.facts.savers import Layouts
 from zrt.analysis.optimize.prune import Signature
 from zrt.client.graph_source import Addition, GraphSource
 from zrt.client.plan import Plan
@@ -20,7 +21,6 @@ from zrt.connection.connection import Connection, connect
 from zrt.connection.deadline import Deadline
 from zrt.framework import errors, interrupts
 from zrt.framework.devices import parse_device
-from zrt.framework.graph import Node
 from zrt.master.worker_set import MAX_WORKERS
 from zrt.proto.config_pb2 import OptimizerOptions
 from zrt.protocol import messages, serialization
@@ -152,14 +152,14 @@ class RemoteSession:
         weakref.finalize(plan, _notify, connection, release).atexit = False
         return plan
 
-    def variables(self, deadline: Deadline) -> list[Node]:
+    def checkpoint_layouts(self, deadline: Deadline) -> Layouts:
         connection = self.connection
         with connection.call() as call:
             request = messages.ListVariables(
                 call.id, connection.address, self.number, self._version
             )
-            nodes: list[Node] = serialization.unpack(call.ask_master(request, deadline).open())
-        return nodes
+            layouts: Layouts = serialization.unpack(call.ask_master(request, deadline).open())
+        return layouts
 
     def close(self) -> None:
         if self.closed or os.getpid() != self._owner:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
 
+from zrt.analysis.facts.savers import Layouts
+from zrt.analysis.graphdef.exporting import export_nodes
 from zrt.analysis.optimize.prune import Signature
 from zrt.client import checkpoint, futures, trace
 from zrt.client.callable import SessionCallable
@@ -19,6 +21,7 @@ from zrt.client.run import Run
 from zrt.connection.connection import connect
 from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.files import PathLike
+from zrt.formats.saver_hints import SaverHints
 from zrt.framework import interrupts
 from zrt.framework.devices import filter_devices, parse_device
 from zrt.framework.errors import (
@@ -29,7 +32,7 @@ from zrt.framework.errors import (
 )
 from zrt.framework.graph import Node
 from zrt.proto.config_pb2 import ConfigProto
-from zrt.proto.graph_pb2 import GraphDef, NodeDef
+from zrt.proto.graph_pb2 import GraphDef
 from zrt.protocol import messages
 
 _RESET_SECONDS = 60.0
@@ -234,25 +237,31 @@ class Session:
         ]
 
     def save(self, prefix: PathLike) -> None:
-        """Write all variables as a TensorFlow checkpoint."""
-        checkpoint.save(self, prefix)
+        """Write a TensorFlow checkpoint: what the graph's Saver would, or else all of its state."""
+        checkpoint.save(prefix, self._layouts(), self._saver_hints(), self._run_with_helpers)
 
     def restore(self, prefix: PathLike) -> None:
-        """Set all variables from a TensorFlow checkpoint."""
-        checkpoint.restore(self, prefix)
+        """Read a TensorFlow checkpoint, or the newest one in a folder."""
+        checkpoint.restore(prefix, self._layouts(), self._saver_hints(), self._run_with_helpers)
 
-    def _variables(self) -> list[Node]:
+    def _layouts(self) -> Layouts:
         deadline = Deadline.after(self._timeout)
-        return self._open(deadline).variables(deadline)
+        return self._open(deadline).checkpoint_layouts(deadline)
 
-    def _add_hidden(self, nodes: Sequence[NodeDef]) -> None:
-        """Add helper nodes, but for those that were added before."""
+    def _saver_hints(self) -> SaverHints:
+        return SaverHints.of_graph(self._graph())
+
+    def _run_with_helpers(
+        self, helpers: Sequence[Node], fetches: list[str], feeds: Mapping[str, Any]
+    ) -> Any:
         deadline = Deadline.after(self._timeout)
         remote = self._open(deadline)
         with remote.exclusive(deadline):
-            if new := [node for node in nodes if node.name not in self._hidden]:
-                remote.extend(Addition(GraphDef(node=new), {}, {}), deadline)
+            if new := [node for node in helpers if node.name not in self._hidden]:
+                export_nodes(new, graph_def := GraphDef())
+                remote.extend(Addition(graph_def, {}, {}), deadline)
                 self._hidden.update(node.name for node in new)
+        return self.run(fetches, feeds)
 
     def _graph(self) -> object:
         source = self._source

@@ -6,9 +6,11 @@ gets its path through a node that checks it, and each writing op becomes a node 
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import MutableSequence
 from pathlib import Path
+from typing import NamedTuple
 
 from zrt.framework.attrs import bytes_of
 from zrt.framework.errors import PermissionDeniedError
@@ -18,50 +20,91 @@ from zrt.proto.graph_pb2 import AttrValue, GraphDef, NodeDef
 CONFINE_OP = "_ConfinePath"
 REFUSE_OP = "_RefuseFileWrite"
 
-# Which data input is the path. Only the first and the last are safe to name: in a function, one
-# entry of a node's inputs can stand for any number of tensors.
+FILE, PATTERN, CHECKPOINT = "file", "pattern", "checkpoint"
+
+# Which data input holds paths, and of what. Only the first and the last are safe to name: in a
+# function, one entry of a node's inputs can stand for any number of tensors.
 PATH_INPUTS = {
-    "CSVDataset": 0,
-    "CSVDatasetV2": 0,
-    "FixedLengthRecordDataset": 0,
-    "FixedLengthRecordDatasetV2": 0,
-    "InitializeTableFromTextFile": -1,
-    "InitializeTableFromTextFileV2": -1,
-    "MatchingFiles": 0,
-    "ReadFile": 0,
-    "Restore": 0,
-    "RestoreSlice": 0,
-    "RestoreV2": 0,
-    "TFRecordDataset": 0,
-    "TFRecordDatasetV2": 0,
-    "TextLineDataset": 0,
+    "CSVDataset": (0, FILE),
+    "CSVDatasetV2": (0, FILE),
+    "ExperimentalCSVDataset": (0, FILE),
+    "ExperimentalMatchingFilesDataset": (0, PATTERN),
+    "FixedLengthRecordDataset": (0, FILE),
+    "FixedLengthRecordDatasetV2": (0, FILE),
+    "InitializeTableFromTextFile": (-1, FILE),
+    "InitializeTableFromTextFileV2": (-1, FILE),
+    "MatchingFiles": (0, PATTERN),
+    "MatchingFilesDataset": (0, PATTERN),
+    "ReadFile": (0, FILE),
+    "Restore": (0, CHECKPOINT),
+    "RestoreSlice": (0, CHECKPOINT),
+    "RestoreV2": (0, CHECKPOINT),
+    "TFRecordDataset": (0, FILE),
+    "TFRecordDatasetV2": (0, FILE),
+    "TextLineDataset": (0, FILE),
 }
 WRITING_OPS = frozenset({"MergeV2Checkpoints", "Save", "SaveSlices", "SaveV2", "WriteFile"})
 
 
-def inside(folder: Path, path: Path) -> Path:
-    """`path`, taken from the absolute `folder`, which it may not leave.
+class Bounds(NamedTuple):
+    """Where a model may read. Both paths are absolute.
 
-    Symbolic links are not resolved: download caches fill a model's folder with them.
+    A download cache fills `folder` with links into another folder. `store` is where the model's
+    own graph file really lies, and a link may lead only there or into `folder`.
     """
-    full = Path(os.path.normpath(folder / path))
-    if folder not in full.parents:
-        raise PermissionDeniedError(
-            f"The model refers to '{path}', but may read only inside its folder, '{folder}'."
-        )
-    return full
+
+    folder: Path
+    store: Path
+
+    @classmethod
+    def around(cls, graph_file: Path) -> Bounds:
+        folder = Path(os.path.realpath(graph_file.parent))
+        return cls(folder, Path(os.path.realpath(graph_file)).parent)
+
+    def check(self, path: Path, kind: str = FILE) -> Path:
+        """`path`, taken from the folder, if every file that it stands for is within bounds."""
+        full = Path(os.path.normpath(self.folder / path))
+        if self.folder not in full.parents:
+            raise PermissionDeniedError(
+                f"The model refers to '{path}', but may read only inside its folder, "
+                f"'{self.folder}'."
+            )
+        for file in [full, *self._expand(full, kind)]:
+            real = Path(os.path.realpath(file))
+            if not any(map(real.is_relative_to, self)):
+                raise PermissionDeniedError(
+                    f"The model's file '{file}' leads through a link to '{real}', outside its "
+                    "folder. If it belongs to the model, copy it in."
+                )
+        return full
+
+    def _expand(self, path: Path, kind: str) -> list[Path]:
+        if kind == CHECKPOINT:
+            stem = glob.escape(path.name.partition("-?????-of-")[0])
+            patterns = [stem + end for end in (".index", ".data-*-of-*", "-?????-of-?????")]
+            return [found for pattern in patterns for found in path.parent.glob(pattern)]
+        if kind == PATTERN:
+            pattern = path.relative_to(self.folder)
+            return [self.folder / found for found in _matches(pattern, self.folder)]
+        return []
 
 
-def confined(graph_def: GraphDef, folder: Path) -> GraphDef:
-    result = GraphDef()
-    result.CopyFrom(graph_def)
-    _confine(result.node, folder, output="")
-    for function in result.library.function:
-        _confine(function.node_def, folder, output=":confined:0")
-    return result
+def _matches(pattern: Path, folder: Path) -> list[str]:
+    """What each leading part of the pattern matches, since listing a folder reveals its names."""
+    leading = [pattern, *pattern.parents[:-1]]
+    return [
+        m for part in leading for m in glob.glob(str(part), root_dir=folder, include_hidden=True)
+    ]
 
 
-def _confine(nodes: MutableSequence[NodeDef], folder: Path, output: str) -> None:
+def confine(graph_def: GraphDef, bounds: Bounds) -> None:
+    """Change the graph in place, which spares a copy of its constants."""
+    _confine(graph_def.node, bounds, output="")
+    for function in graph_def.library.function:
+        _confine(function.node_def, bounds, output=":confined:0")
+
+
+def _confine(nodes: MutableSequence[NodeDef], bounds: Bounds, output: str) -> None:
     namer = Namer({node.name for node in nodes})
     for node in list(nodes):
         if node.op in WRITING_OPS:
@@ -72,13 +115,14 @@ def _confine(nodes: MutableSequence[NodeDef], folder: Path, output: str) -> None
             data = [index for index, text in enumerate(node.input) if not text.startswith("^")]
             if not data:
                 continue
-            position = data[PATH_INPUTS[node.op]]
+            which, kind = PATH_INPUTS[node.op]
+            settings = {**bounds._asdict(), "kind": kind}
             check = NodeDef(
                 name=namer.fresh(f"{node.name}/path"),
                 op=CONFINE_OP,
-                input=[node.input[position]],
+                input=[node.input[data[which]]],
                 device=node.device,
-                attr={"folder": AttrValue(s=bytes_of(str(folder)))},
+                attr={key: AttrValue(s=bytes_of(str(value))) for key, value in settings.items()},
             )
             nodes.append(check)
-            node.input[position] = check.name + output
+            node.input[data[which]] = check.name + output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import secrets
 import stat
@@ -91,3 +92,28 @@ def write_atomically(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
             draft.replace(final)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Take turns with other threads and processes. The file `path` exists only meanwhile."""
+    while True:
+        with path.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # The last holder deletes the file, and then the lock on it guards nothing.
+            if os.fstat(file.fileno()).st_nlink == 0:
+                continue
+            try:
+                yield
+            finally:
+                path.unlink()
+                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do it, after a fork.
+            return

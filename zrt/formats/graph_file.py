@@ -10,8 +10,10 @@ from typing import TypeAlias
 
 from google.protobuf.message import DecodeError
 
-from zrt.formats import files, table
+from zrt.formats import files
+from zrt.formats.checkpoints import table
 from zrt.formats.foreign import HEAD_BYTES, refuse_foreign
+from zrt.formats.saver_hints import SaverHints
 from zrt.formats.text_proto import MAX_NESTING, parse_text
 from zrt.framework.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 from zrt.proto.graph_pb2 import GraphDef
@@ -36,17 +38,22 @@ _CHECKPOINT_PART = re.compile(r".*\.(index|data-\d+-of-\d+)|checkpoint")
 _SAVED_MODEL_ADVICE = "Open its folder with zrt.load_saved_model."
 
 
-def read_graph(path: files.PathLike) -> GraphDef:
+def read_graph(path: files.PathLike) -> tuple[GraphDef, SaverHints]:
     """The graph in a binary or text GraphDef or MetaGraphDef file."""
     path = files.as_path(path)
     message = read_message(path)
     if isinstance(message, SavedModel):
         raise InvalidArgumentError(f"'{path}' is a SavedModel. {_SAVED_MODEL_ADVICE}")
-    return message.graph_def if isinstance(message, MetaGraphDef) else message
+    if isinstance(message, MetaGraphDef):
+        return message.graph_def, SaverHints.of_meta_graph(message)
+    return message, SaverHints()
 
 
 def read_message(path: Path) -> GraphMessage:
-    data = _read(path)
+    return parse_message(path, read_bytes(path))
+
+
+def parse_message(path: Path, data: bytes) -> GraphMessage:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         message = _from_text(path, data, "utf-16")
     elif _BINARY_BYTE.search(data, 0, _SNIFFED_BYTES):
@@ -66,7 +73,7 @@ def read_message(path: Path) -> GraphMessage:
     )
 
 
-def _read(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     if os.path.isdir(path):
         names = files.names_in(path)
         if any(name.startswith("saved_model.") for name in names):

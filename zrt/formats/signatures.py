@@ -1,7 +1,8 @@
-"""A model's named entry points."""
+"""A model's signatures: its named functions, with their inputs and outputs."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -54,7 +55,15 @@ class Signature:
             {key: Port.from_proto(infos[key]) for key in sorted(infos)}
             for infos in (proto.inputs, proto.outputs)
         )
-        return cls(name, inputs, outputs, proto.defaults)
+        # Copies, since a part of a proto keeps all of it in memory.
+        defaults = {key: copy.copy(value) for key, value in proto.defaults.items()}
+        return cls(name, inputs, outputs, defaults)
+
+    def input_tensors(self) -> tuple[str, ...]:
+        return _flat_names(self.inputs)
+
+    def output_tensors(self) -> tuple[str, ...]:
+        return _flat_names(self.outputs)
 
     def fetches(self) -> dict[str, str | tuple[str, ...]]:
         return {key: port.tensors for key, port in self.outputs.items()}
@@ -99,6 +108,11 @@ def find_signature(signatures: Mapping[str, Signature], name: str) -> Signature:
             f"Its signatures: {listing(list(signatures))}."
         )
     return signatures[name]
+
+
+def _flat_names(ports: Mapping[str, Port]) -> tuple[str, ...]:
+    groups = ([p.tensors] if isinstance(p.tensors, str) else p.tensors for p in ports.values())
+    return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
 def _tensor_names(info: TensorInfo) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from zrt.analysis.graphdef.exporting import export_functions, export_nodes
 from zrt.analysis.graphdef.importing import GRAPH_DEF_VERSION
 from zrt.analysis.graphdef.validate import is_supported
+from zrt.formats.saver_hints import SaverHints
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, suggest
@@ -263,6 +264,7 @@ class Graph:
         self._top = BuildScope(self)
         self._loaded = GraphDef()  # the first nodes as their file has them, unknown attrs and all
         self._loaded.versions.producer = GRAPH_DEF_VERSION
+        self.saver_hints = SaverHints()
         self._functions: dict[str, Body] = {}
         self._function_namer = Namer()
         self._pickles = Pickles()

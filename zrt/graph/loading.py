@@ -13,7 +13,7 @@ from zrt.graph.graph import Graph
 def load_graph(path: PathLike) -> Graph:
     """The graph in a binary or text GraphDef or MetaGraphDef file."""
     graph = Graph()
-    graph._loaded = read_graph(path)
+    graph._loaded, graph.saver_hints = read_graph(path)
     graph._function_namer = Namer({f.signature.name for f in graph._loaded.library.function})
     for node in import_graph(graph._loaded).main.nodes.values():
         for tensor in graph._top.adopt(node).outputs:

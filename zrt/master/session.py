@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from zrt.analysis.facts.savers import Layouts, find_layouts
 from zrt.analysis.graphdef.importing import Library, import_graph, merge_library
 from zrt.analysis.optimize.prune import Signature
 from zrt.analysis.placement.place import Devices, Placer
@@ -17,7 +18,7 @@ from zrt.framework import dtypes
 from zrt.framework.devices import filter_devices
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.framework.graph import Graph, Node
+from zrt.framework.graph import Graph
 from zrt.kernels.state.resources import lasting_key
 from zrt.master import roles
 from zrt.master.worker_set import WorkerSet
@@ -25,8 +26,6 @@ from zrt.proto.raw_graph_pb2 import RawGraphDef
 from zrt.protocol import messages, serialization
 from zrt.protocol.assignment import Assignment
 from zrt.transport.endpoint import Address, Endpoint, host_of
-
-_VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 
 
 class _Version(NamedTuple):
@@ -124,9 +123,8 @@ class MasterSession:
     def release_plan(self, message: messages.ReleasePlan) -> None:
         self._endpoint.send(self._workers_of_plan.pop(message.plan, []), message)
 
-    def variables(self, request: messages.ListVariables) -> list[Node]:
-        graph = self._at(request.version).graph or Graph()
-        return [node for node in graph.main.nodes.values() if node.op in _VARIABLE_OPS]
+    def variables(self, request: messages.ListVariables) -> Layouts:
+        return find_layouts(self._at(request.version).graph or Graph())
 
     def close(self) -> None:
         self._current = self._proposed = _Version(0, None, {}, {})

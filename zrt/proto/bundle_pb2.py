@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from zrt.proto import graph_pb2 as zrt_dot_proto_dot_graph__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16zrt/proto/bundle.proto\x12\x03zrt\x1a\x15zrt/proto/graph.proto\"y\n\x10TensorSliceProto\x12,\n\x06\x65xtent\x18\x01 \x03(\x0b\x32\x1c.zrt.TensorSliceProto.Extent\x1a\x37\n\x06\x45xtent\x12\r\n\x05start\x18\x01 \x01(\x03\x12\x10\n\x06length\x18\x02 \x01(\x03H\x00\x42\x0c\n\nhas_length\"\xa3\x01\n\x11\x42undleHeaderProto\x12\x12\n\nnum_shards\x18\x01 \x01(\x05\x12\x35\n\nendianness\x18\x02 \x01(\x0e\x32!.zrt.BundleHeaderProto.Endianness\x12 \n\x07version\x18\x03 \x01(\x0b\x32\x0f.zrt.VersionDef\"!\n\nEndianness\x12\n\n\x06LITTLE\x10\x00\x12\x07\n\x03\x42IG\x10\x01\"\xbd\x01\n\x10\x42undleEntryProto\x12\x1c\n\x05\x64type\x18\x01 \x01(\x0e\x32\r.zrt.DataType\x12$\n\x05shape\x18\x02 \x01(\x0b\x32\x15.zrt.TensorShapeProto\x12\x10\n\x08shard_id\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\x12\x0e\n\x06\x63rc32c\x18\x06 \x01(\x07\x12%\n\x06slices\x18\x07 \x03(\x0b\x32\x15.zrt.TensorSliceProto\"\x87\x01\n\x0eSavedSliceMeta\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05shape\x18\x02 \x01(\x0b\x32\x15.zrt.TensorShapeProto\x12\x1b\n\x04type\x18\x03 \x01(\x0e\x32\r.zrt.DataType\x12$\n\x05slice\x18\x04 \x03(\x0b\x32\x15.zrt.TensorSliceProto\"^\n\x14SavedTensorSliceMeta\x12#\n\x06tensor\x18\x01 \x03(\x0b\x32\x13.zrt.SavedSliceMeta\x12!\n\x08versions\x18\x02 \x01(\x0b\x32\x0f.zrt.VersionDef\"`\n\nSavedSlice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05slice\x18\x02 \x01(\x0b\x32\x15.zrt.TensorSliceProto\x12\x1e\n\x04\x64\x61ta\x18\x03 \x01(\x0b\x32\x10.zrt.TensorProto\"[\n\x11SavedTensorSlices\x12\'\n\x04meta\x18\x01 \x01(\x0b\x32\x19.zrt.SavedTensorSliceMeta\x12\x1d\n\x04\x64\x61ta\x18\x02 \x01(\x0b\x32\x0f.zrt.SavedSliceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16zrt/proto/bundle.proto\x12\x03zrt\x1a\x15zrt/proto/graph.proto\"y\n\x10TensorSliceProto\x12,\n\x06\x65xtent\x18\x01 \x03(\x0b\x32\x1c.zrt.TensorSliceProto.Extent\x1a\x37\n\x06\x45xtent\x12\r\n\x05start\x18\x01 \x01(\x03\x12\x10\n\x06length\x18\x02 \x01(\x03H\x00\x42\x0c\n\nhas_length\"\xa3\x01\n\x11\x42undleHeaderProto\x12\x12\n\nnum_shards\x18\x01 \x01(\x05\x12\x35\n\nendianness\x18\x02 \x01(\x0e\x32!.zrt.BundleHeaderProto.Endianness\x12 \n\x07version\x18\x03 \x01(\x0b\x32\x0f.zrt.VersionDef\"!\n\nEndianness\x12\n\n\x06LITTLE\x10\x00\x12\x07\n\x03\x42IG\x10\x01\"\xbd\x01\n\x10\x42undleEntryProto\x12\x1c\n\x05\x64type\x18\x01 \x01(\x0e\x32\r.zrt.DataType\x12$\n\x05shape\x18\x02 \x01(\x0b\x32\x15.zrt.TensorShapeProto\x12\x10\n\x08shard_id\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\x12\x0e\n\x06\x63rc32c\x18\x06 \x01(\x07\x12%\n\x06slices\x18\x07 \x03(\x0b\x32\x15.zrt.TensorSliceProto\"\x9f\x01\n\x0f\x43heckpointState\x12\x1d\n\x15model_checkpoint_path\x18\x01 \x01(\x0c\x12\"\n\x1a\x61ll_model_checkpoint_paths\x18\x02 \x03(\x0c\x12\'\n\x1f\x61ll_model_checkpoint_timestamps\x18\x03 \x03(\x01\x12 \n\x18last_preserved_timestamp\x18\x04 \x01(\x01\"\xcd\x04\n\x14TrackableObjectGraph\x12\x38\n\x05nodes\x18\x01 \x03(\x0b\x32).zrt.TrackableObjectGraph.TrackableObject\x1a\xfa\x03\n\x0fTrackableObject\x12K\n\x08\x63hildren\x18\x01 \x03(\x0b\x32\x39.zrt.TrackableObjectGraph.TrackableObject.ObjectReference\x12N\n\nattributes\x18\x02 \x03(\x0b\x32:.zrt.TrackableObjectGraph.TrackableObject.SerializedTensor\x12W\n\x0eslot_variables\x18\x03 \x03(\x0b\x32?.zrt.TrackableObjectGraph.TrackableObject.SlotVariableReference\x1a\x36\n\x0fObjectReference\x12\x0f\n\x07node_id\x18\x01 \x01(\x05\x12\x12\n\nlocal_name\x18\x02 \x01(\t\x1aK\n\x10SerializedTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tfull_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_key\x18\x03 \x01(\t\x1al\n\x15SlotVariableReference\x12!\n\x19original_variable_node_id\x18\x01 \x01(\x05\x12\x11\n\tslot_name\x18\x02 \x01(\t\x12\x1d\n\x15slot_variable_node_id\x18\x03 \x01(\x05\"\x87\x01\n\x0eSavedSliceMeta\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05shape\x18\x02 \x01(\x0b\x32\x15.zrt.TensorShapeProto\x12\x1b\n\x04type\x18\x03 \x01(\x0e\x32\r.zrt.DataType\x12$\n\x05slice\x18\x04 \x03(\x0b\x32\x15.zrt.TensorSliceProto\"^\n\x14SavedTensorSliceMeta\x12#\n\x06tensor\x18\x01 \x03(\x0b\x32\x13.zrt.SavedSliceMeta\x12!\n\x08versions\x18\x02 \x01(\x0b\x32\x0f.zrt.VersionDef\"`\n\nSavedSlice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05slice\x18\x02 \x01(\x0b\x32\x15.zrt.TensorSliceProto\x12\x1e\n\x04\x64\x61ta\x18\x03 \x01(\x0b\x32\x10.zrt.TensorProto\"[\n\x11SavedTensorSlices\x12\'\n\x04meta\x18\x01 \x01(\x0b\x32\x19.zrt.SavedTensorSliceMeta\x12\x1d\n\x04\x64\x61ta\x18\x02 \x01(\x0b\x32\x0f.zrt.SavedSliceb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,12 +42,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BUNDLEHEADERPROTO_ENDIANNESS']._serialized_end=341
   _globals['_BUNDLEENTRYPROTO']._serialized_start=344
   _globals['_BUNDLEENTRYPROTO']._serialized_end=533
-  _globals['_SAVEDSLICEMETA']._serialized_start=536
-  _globals['_SAVEDSLICEMETA']._serialized_end=671
-  _globals['_SAVEDTENSORSLICEMETA']._serialized_start=673
-  _globals['_SAVEDTENSORSLICEMETA']._serialized_end=767
-  _globals['_SAVEDSLICE']._serialized_start=769
-  _globals['_SAVEDSLICE']._serialized_end=865
-  _globals['_SAVEDTENSORSLICES']._serialized_start=867
-  _globals['_SAVEDTENSORSLICES']._serialized_end=958
+  _globals['_CHECKPOINTSTATE']._serialized_start=536
+  _globals['_CHECKPOINTSTATE']._serialized_end=695
+  _globals['_TRACKABLEOBJECTGRAPH']._serialized_start=698
+  _globals['_TRACKABLEOBJECTGRAPH']._serialized_end=1287
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT']._serialized_start=781
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT']._serialized_end=1287
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_OBJECTREFERENCE']._serialized_start=1046
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_OBJECTREFERENCE']._serialized_end=1100
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SERIALIZEDTENSOR']._serialized_start=1102
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SERIALIZEDTENSOR']._serialized_end=1177
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SLOTVARIABLEREFERENCE']._serialized_start=1179
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SLOTVARIABLEREFERENCE']._serialized_end=1287
+  _globals['_SAVEDSLICEMETA']._serialized_start=1290
+  _globals['_SAVEDSLICEMETA']._serialized_end=1425
+  _globals['_SAVEDTENSORSLICEMETA']._serialized_start=1427
+  _globals['_SAVEDTENSORSLICEMETA']._serialized_end=1521
+  _globals['_SAVEDSLICE']._serialized_start=1523
+  _globals['_SAVEDSLICE']._serialized_end=1619
+  _globals['_SAVEDTENSORSLICES']._serialized_start=1621
+  _globals['_SAVEDTENSORSLICES']._serialized_end=1712
 # @@protoc_insertion_point(module_scope)

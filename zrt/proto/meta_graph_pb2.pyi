@@ -35,6 +35,25 @@ class SaverDef(_message.Message):
     version: SaverDef.CheckpointFormatVersion
     def __init__(self, filename_tensor_name: _Optional[str] = ..., save_tensor_name: _Optional[str] = ..., restore_op_name: _Optional[str] = ..., max_to_keep: _Optional[int] = ..., sharded: bool = ..., keep_checkpoint_every_n_hours: _Optional[float] = ..., version: _Optional[_Union[SaverDef.CheckpointFormatVersion, str]] = ...) -> None: ...
 
+class VariableDef(_message.Message):
+    __slots__ = ("variable_name", "save_slice_info_def")
+    class SaveSliceInfoDef(_message.Message):
+        __slots__ = ("full_name", "full_shape", "var_offset", "var_shape")
+        FULL_NAME_FIELD_NUMBER: _ClassVar[int]
+        FULL_SHAPE_FIELD_NUMBER: _ClassVar[int]
+        VAR_OFFSET_FIELD_NUMBER: _ClassVar[int]
+        VAR_SHAPE_FIELD_NUMBER: _ClassVar[int]
+        full_name: str
+        full_shape: _containers.RepeatedScalarFieldContainer[int]
+        var_offset: _containers.RepeatedScalarFieldContainer[int]
+        var_shape: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, full_name: _Optional[str] = ..., full_shape: _Optional[_Iterable[int]] = ..., var_offset: _Optional[_Iterable[int]] = ..., var_shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    VARIABLE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SAVE_SLICE_INFO_DEF_FIELD_NUMBER: _ClassVar[int]
+    variable_name: str
+    save_slice_info_def: VariableDef.SaveSliceInfoDef
+    def __init__(self, variable_name: _Optional[str] = ..., save_slice_info_def: _Optional[_Union[VariableDef.SaveSliceInfoDef, _Mapping]] = ...) -> None: ...
+
 class CollectionDef(_message.Message):
     __slots__ = ("node_list", "bytes_list", "int64_list", "float_list", "any_list")
     class NodeList(_message.Message):

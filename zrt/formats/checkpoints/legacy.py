@@ -7,10 +7,11 @@ import os
 import re
 from pathlib import Path
 
-from zrt.formats import files, table
-from zrt.formats.bundle import reading
+from zrt.formats import files
+from zrt.formats.checkpoints import table
+from zrt.formats.checkpoints.bundle import reading
+from zrt.formats.checkpoints.slices import Slice
 from zrt.formats.foreign import HEAD_BYTES, refuse_foreign
-from zrt.formats.slices import Slice
 from zrt.framework import dtypes, tensor_proto
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import Array, DType

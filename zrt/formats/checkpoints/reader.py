@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from zrt.formats import files, legacy_checkpoint, slices
-from zrt.formats.bundle import Bundle, index_path, reading
-from zrt.formats.legacy_checkpoint import LegacyCheckpoint
-from zrt.formats.slices import Slice
+from zrt.formats import files
+from zrt.formats.checkpoints import legacy, slices
+from zrt.formats.checkpoints.bundle import Bundle, index_path, reading
+from zrt.formats.checkpoints.legacy import LegacyCheckpoint
+from zrt.formats.checkpoints.slices import Slice
 from zrt.framework import dtypes, errors
 from zrt.framework.attrs import bytes_of, text_of
 from zrt.framework.dtypes import Array, DType
@@ -32,6 +33,10 @@ class Checkpoint:
     def names(self) -> list[str]:
         # The keys of slices begin with a zero byte.
         return [text_of(key) for key in self._storage.entries if key[:1] != b"\0"]
+
+    def checksums(self) -> dict[bytes, tuple[int, int]]:
+        """Equal for two checkpoints of the same values, whoever wrote them."""
+        return {key: (entry.size, entry.crc32c) for key, entry in self._storage.entries.items()}
 
     def describe(self, name: str) -> tuple[DType, tuple[int, ...]]:
         """A tensor's dtype and shape, without reading it."""
@@ -87,7 +92,7 @@ def open_checkpoint(prefix: files.PathLike) -> Iterator[Checkpoint]:
 
 
 def exists(prefix: Path) -> bool:
-    return os.path.exists(index_path(prefix)) or bool(legacy_checkpoint.find_files(prefix))
+    return os.path.exists(index_path(prefix)) or bool(legacy.find_files(prefix))
 
 
 def prefixes_in(folder: Path) -> list[Path]:
@@ -106,7 +111,7 @@ def _open_storage(prefix: Path, stack: contextlib.ExitStack) -> Bundle | LegacyC
             f"'{prefix}' is the name of one file. Name a checkpoint by the prefix that its files "
             f"share: '{_PART_SUFFIX.sub('', str(prefix))}'."
         )
-    if paths := legacy_checkpoint.find_files(prefix):
+    if paths := legacy.find_files(prefix):
         return LegacyCheckpoint(paths)
     folder = prefix if os.path.isdir(prefix) else prefix.parent
     nearby = files.listing([str(other) for other in prefixes_in(folder)])

@@ -14,9 +14,10 @@ from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from zrt.formats import files, table, tensor_data
+from zrt.formats import files
+from zrt.formats.checkpoints import table, tensor_data
+from zrt.formats.checkpoints.slices import Slice
 from zrt.formats.foreign import HEAD_BYTES, refuse_foreign
-from zrt.formats.slices import Slice
 from zrt.framework import errors
 from zrt.framework.dtypes import Array, DType
 from zrt.proto.bundle_pb2 import BundleEntryProto, BundleHeaderProto

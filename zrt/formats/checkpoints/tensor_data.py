@@ -13,7 +13,7 @@ from typing import BinaryIO, Literal, TypeAlias
 import google_crc32c
 import numpy as np
 
-from zrt.formats.table import mask
+from zrt.formats.checkpoints.table import mask
 from zrt.framework import dtypes, varint
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.tensor_proto import split_strings

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from zrt.client.session import Session
-from zrt.formats.checkpoint_reader import open_checkpoint
-from zrt.formats.confinement import confined
 from zrt.formats.files import PathLike
-from zrt.formats.model import StoredModel, open_saved_model
+from zrt.formats.model import SavedModelFile, StoredModel
 from zrt.formats.signatures import Signature, find_signature
-from zrt.framework.dtypes import STRING, Array
 from zrt.framework.errors import InvalidArgumentError, NotFoundError
+from zrt.models.loading import initialize
 from zrt.proto.config_pb2 import ConfigProto
 
 
@@ -45,33 +39,13 @@ def load_saved_model(
 
     `tags` chooses among several graphs; the default is the only one, or else the one for "serve".
     """
-    stored = open_saved_model(path, tags)
+    stored = SavedModelFile(path, tags).open()
     with contextlib.ExitStack() as on_failure:
         session = Session(target, config=ConfigProto(isolate_session_state=True))
         on_failure.callback(session.close)
         initialize(session, stored)
         on_failure.pop_all()
     return Model(session, stored)
-
-
-def initialize(session: Session, model: StoredModel, timeout: float | None = None) -> None:
-    """Create the model's graph in a session that has none yet, then restore and initialise it."""
-    if model.checkpoint:
-        with open_checkpoint(model.checkpoint):
-            pass  # A missing or damaged file is reported plainly, before any worker starts.
-    session.create(confined(model.graph_def, model.folder) if model.folder else model.graph_def)
-    assets = {tensor: _path_tensor(path) for tensor, path in model.assets.items()}
-    if model.checkpoint and model.saver.restore_op_name:
-        feeds = {**assets, model.saver.filename_tensor_name: _path_tensor(model.checkpoint)}
-        session.run(model.saver.restore_op_name.partition(":")[0], feeds, timeout=timeout)
-    elif model.checkpoint:
-        session.restore(model.checkpoint)
-    if model.init_ops:
-        session.run(list(model.init_ops), assets, timeout=timeout)
-
-
-def _path_tensor(path: Path) -> Array:
-    return np.array(os.fsencode(path), STRING)
 
 
 class _Function:

@@ -3,7 +3,7 @@
 The index and the data are separate files, and no one rename replaces both. But a data file's name
 contains the shard count that its index states, so two checkpoints with different counts can lie
 side by side, and renaming the index switches from one to the other. When the old checkpoint has
-the count that the new one needs, the save takes a detour:
+the count that the new one needs, the save goes through an interim count:
 
     1. put the new data under the names of one more shard, which holds nothing
     2. replace the index with one that states that count: the new checkpoint is now current
@@ -19,16 +19,16 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import fcntl
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
-from zrt.formats import files, tensor_data
-from zrt.formats.bundle import Index, index_path, read_index, reading, shard_path
-from zrt.formats.slices import Slice
+from zrt.formats import files
+from zrt.formats.checkpoints import tensor_data
+from zrt.formats.checkpoints.bundle import Index, index_path, read_index, reading, shard_path
+from zrt.formats.checkpoints.slices import Slice
 from zrt.framework import dtypes, errors
 from zrt.framework.attrs import bytes_of, text_of
 from zrt.framework.dtypes import Array
@@ -124,21 +124,21 @@ def _add(entries: Entries, key: bytes, entry: BundleEntryProto) -> None:
 
 def _publish(prefix: Path, shards: list[Path], index: Index) -> None:
     """Make `shards`, which are moved, and `index` the checkpoint at `prefix`."""
-    detour = _current_shard_count(prefix) == index.shard_count
-    first_index = dataclasses.replace(index, shard_count=index.shard_count + detour)
+    clashes = _current_shard_count(prefix) == index.shard_count
+    first_index = dataclasses.replace(index, shard_count=index.shard_count + clashes)
     current = [shard_path(prefix, i, first_index.shard_count) for i in range(len(shards))]
     for shard, path in zip(shards, current, strict=True):
         os.replace(shard, path)
     _switch(prefix, first_index)
     proper = [shard_path(prefix, i, index.shard_count) for i in range(len(shards))]
-    if detour and _link_all(current, proper):
+    if clashes and _link_all(current, proper):
         _switch(prefix, index)
         current = proper
     _delete_shards(prefix, keep=current)
 
 
 def _link_all(sources: list[Path], names: list[Path]) -> bool:
-    """False on a file system without hard links, where the detour's checkpoint is final."""
+    """False on a file system without hard links, where the interim checkpoint is final."""
     try:
         for source, name in zip(sources, names, strict=True):
             name.unlink(missing_ok=True)
@@ -151,9 +151,9 @@ def _link_all(sources: list[Path], names: list[Path]) -> bool:
 def _switch(prefix: Path, index: Index) -> None:
     with _durable_file(_staged(prefix, "index")) as file:
         file.write(index.encode())
-    _sync_folder(prefix.parent)
+    files.sync_folder(prefix.parent)
     os.replace(_staged(prefix, "index"), index_path(prefix))
-    _sync_folder(prefix.parent)
+    files.sync_folder(prefix.parent)
 
 
 def _index_at(prefix: Path) -> Index:
@@ -189,14 +189,6 @@ def _durable_file(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 @contextlib.contextmanager
 def _sole_writer(prefix: files.PathLike) -> Iterator[Path]:
     """Wait for other saves to the prefix, and leave no working files behind."""
@@ -207,25 +199,9 @@ def _sole_writer(prefix: files.PathLike) -> Iterator[Path]:
         )
     with files.typed_errors("write checkpoint", path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(Path(f"{path}.save-lock")):
+        with files.locked(Path(f"{path}.save-lock")):
             try:
                 yield path
             finally:
                 _staged(path, "data").unlink(missing_ok=True)
                 _staged(path, "index").unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    while True:
-        with path.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            # The last holder deletes the file, and then the lock on it guards nothing.
-            if os.fstat(file.fileno()).st_nlink == 0:
-                continue
-            try:
-                yield
-            finally:
-                path.unlink()
-                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do it, after a fork.
-            return

@@ -6,8 +6,8 @@ import pytest
 import zrt
 from tests.formats import samples
 from zrt import errors
-from zrt.client.saved_model import initialize
 from zrt.formats.model import open_model
+from zrt.models.loading import initialize
 
 
 @pytest.fixture

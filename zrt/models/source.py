@@ -1,0 +1,143 @@
+"""What a loaded model keeps of its folder, to save itself and to load again."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from zrt.analysis.facts.resource_safety import Access, access_of
+from zrt.analysis.facts.savers import Layout, find_layouts
+from zrt.analysis.graphdef.importing import import_graph
+from zrt.analysis.optimize.prune import Signature, prune
+from zrt.client import checkpoint
+from zrt.formats import files
+from zrt.formats.checkpoints.reader import open_checkpoint
+from zrt.formats.checkpoints.writer import Saved
+from zrt.formats.confinement import confine
+from zrt.formats.model import SavedModelFile
+from zrt.framework.errors import FailedPreconditionError, OpError
+from zrt.framework.graph import Graph, Node
+from zrt.proto.graph_pb2 import GraphDef
+
+# The model does not use these, but those who load it with TensorFlow may.
+_COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb")
+# Ops on a handle that only read, or whose resource ends with the step.
+_HARMLESS_OPS = (
+    "DisableCopyOnRead",
+    "LookupTableExport",
+    "LookupTableFind",
+    "LookupTableSize",
+    "Mutex",
+    "QueueIsClosed",
+    "QueueSize",
+    "Stack",
+    "TensorArray",
+)
+_LASTING_ITERATORS = frozenset({"Iterator", "IteratorV2", "OneShotIterator"})
+
+
+class Source:
+    """The graph file and the assets are held in memory, since the folder may change or go."""
+
+    def __init__(self, path: files.PathLike, tags: str | Iterable[str] | None) -> None:
+        self._file = SavedModelFile(path, tags)
+        self.stored = self._file.open()
+        self.bounds = self._file.bounds
+        self._checksums = self._read_checksums()
+        self._assets = self._read(self.stored.assets.values())
+        self._changes_state: dict[str, bool] = {}
+
+    def take_graph_def(self) -> GraphDef:
+        """The graph to run, confined to its folder. It is given once, to free its memory."""
+        graph_def = self.stored.graph_def
+        self.stored = dataclasses.replace(self.stored, graph_def=GraphDef())
+        confine(graph_def, self.bounds)
+        return graph_def
+
+    @functools.cached_property
+    def _graph(self) -> Graph:
+        return import_graph(self._file.graph_def())
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        layouts = find_layouts(self._graph)
+        if not (layouts.savers or layouts.variables or layouts.tables):
+            return Layout()
+        return Layout.joined(checkpoint.choose_layout(layouts, self.stored.hints))
+
+    def changes_state(self, name: str) -> bool:
+        """Whether a signature may change a variable, a table or a queue."""
+        if name not in self._changes_state:
+            signature = self.stored.signatures[name]
+            inputs, outputs = signature.input_tensors(), signature.output_tensors()
+            tensors = tuple(output for output in outputs if ":" in output)
+            targets = tuple(output for output in outputs if ":" not in output)
+            try:
+                needed = prune(self._graph, Signature(inputs, tensors, targets))
+            except OpError:
+                return False  # it cannot run at all
+            bodies = [needed.main, *needed.functions.values()]
+            nodes = (node for body in bodies for node in body.nodes.values())
+            self._changes_state[name] = any(map(_may_change_state, nodes))
+        return self._changes_state[name]
+
+    def has_same_variables(self) -> bool:
+        try:
+            return self._read_checksums() == self._checksums
+        except OpError:
+            return False
+
+    def check_assets(self) -> None:
+        with contextlib.suppress(OpError):
+            if self._read(self.stored.assets.values()) == self._assets:
+                return
+        raise FailedPreconditionError(
+            f"The model's tables were lost with its worker, and the assets in "
+            f"'{self.bounds.folder}' are no longer those that it was loaded with. Load it again."
+        )
+
+    def contents(self) -> dict[Path, bytes]:
+        """Every file of the model but its checkpoint."""
+        companions = self._read(self.bounds.folder / name for name in _COMPANIONS)
+        return {**companions, **self._assets, Path(self._file.path.name): self._file.data}
+
+    def other_entries(self, keys: Collection[str]) -> list[Saved]:
+        """What else the checkpoint holds: the variables of graphs with other tags."""
+        if self.stored.checkpoint is None or not self.has_same_variables():
+            return []
+        with open_checkpoint(self.stored.checkpoint) as stored:
+            return [Saved(name, stored.read(name)) for name in stored.names() if name not in keys]
+
+    def _read_checksums(self) -> dict[bytes, tuple[int, int]]:
+        if self.stored.checkpoint is None:
+            return {}
+        with open_checkpoint(self.stored.checkpoint) as stored:
+            return stored.checksums()
+
+    def _read(self, paths: Iterable[Path]) -> dict[Path, bytes]:
+        contents = {}
+        for path in self._files_under(list(paths)):
+            with files.open_regular(path) as file, files.typed_errors("read", path):
+                contents[path.relative_to(self.bounds.folder)] = file.read()
+        return contents
+
+    def _files_under(self, paths: list[Path]) -> Iterator[Path]:
+        seen = set()
+        for path in paths:
+            if os.path.isfile(path):
+                yield self.bounds.check(path)
+            elif os.path.isdir(path) and (real := os.path.realpath(path)) not in seen:
+                seen.add(real)
+                paths += [path / name for name in files.names_in(self.bounds.check(path))]
+
+
+def _may_change_state(node: Node) -> bool:
+    if node.op in _LASTING_ITERATORS:
+        return True
+    if any(node.function_names()) or node.op.startswith(_HARMLESS_OPS) or "Iterator" in node.op:
+        return False
+    return access_of(node) in (Access.WRITE, Access.MODIFY)
