@@ -1,16 +1,17 @@
-"""One-way mailboxes between the processes of a cluster."""
+"""One-way messages between the processes of a cluster."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
-import errno
 import functools
 import os
 import secrets
 import socket
 import threading
+import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -21,10 +22,11 @@ import zmq
 from zrt.framework import errors, interrupts
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
-from zrt.transport import remote, wire
+from zrt.transport import remote, socket_limits, wire
+from zrt.transport.channel import Channel
 from zrt.transport.envelope import Envelope
 from zrt.transport.inbox import Inbox
-from zrt.transport.peer_watch import PeerWatcher
+from zrt.transport.peer_watch import Peer, PeerWatcher
 from zrt.transport.shm import memory, syscalls
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.memory import SHARED_FROM_BYTES
@@ -37,7 +39,11 @@ _WATCH_SUFFIX = "~"
 _MAX_SOCKET_PATH = 107
 _LINGER_MILLISECONDS = 300
 _MAX_SOCKETS = 16_384
-_NO_WAIT = int(zmq.DONTWAIT)
+# A sender waits this long to be admitted, in case it then holds the GIL for long.
+_ADMISSION_SECONDS = 0.005
+_NOTICES_REMEMBERED = 4096
+_encode_notice = msgspec.msgpack.Encoder().encode
+_decode_notice = msgspec.msgpack.Decoder(remote.Undelivered).decode
 
 
 def host_of(address: Address) -> str:
@@ -52,29 +58,7 @@ class TransferStats(msgspec.Struct, frozen=True, gc=False):
     copies: int
 
 
-class _Channel:
-    """The sending end of one mailbox."""
-
-    def __init__(self) -> None:
-        self.shares_memory = False
-        self.lock = threading.RLock()
-        self.socket: zmq.Socket[bytes] | None = None
-
-    def send(self, frame: bytes) -> bool:
-        with self.lock:
-            if self.socket is None:
-                return False
-            self.socket.send(frame, _NO_WAIT)
-            return True
-
-    def close(self, linger: int) -> None:
-        with self.lock:
-            pusher, self.socket = self.socket, None
-            if pusher is not None:
-                pusher.close(linger)
-
-
-_REMOTE = _Channel()  # Stands for every inbox on another host.
+_REMOTE = Channel()  # Stands for every inbox on another host.
 
 
 class Endpoint:
@@ -86,17 +70,21 @@ class Endpoint:
         self._memory = memory.current()
         self._lock = threading.RLock()
         self._closing = threading.RLock()
-        self._channels: dict[Address, _Channel] = {}
+        self._channels: dict[Address, Channel] = {}
+        self._opening: dict[Address, Channel] = {}  # not yet admitted
         self._inboxes: dict[str, Inbox] = {}
+        self._notice_listeners: list[Callable[[remote.Undelivered], None]] = []
+        self._seen_notices: collections.deque[int] = collections.deque(maxlen=_NOTICES_REMEMBERED)
         self._name = secrets.token_hex(6)
         self._gateway = self.address_of(remote.GATEWAY_INBOX)
         self._remote_watches: remote.RemoteWatches | None = None
         self._closed = False
         self._inherited = False
-        with _typed_errors():
+        socket_limits.require_descriptors(socket_limits.TO_START)
+        with socket_limits.socket_errors(self._folder):
             self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
             self._context.set(zmq.MAX_SOCKETS, _MAX_SOCKETS)
-            self._peer_watcher = PeerWatcher()
+            self._peer_watcher = PeerWatcher(self._on_notice)
         _endpoints.add(self)
 
     def address_of(self, name: str) -> Address:
@@ -111,11 +99,12 @@ class Endpoint:
         path = self._path_of(address)
         decoder = wire.Decoder(message_type)
         self._refuse_if_inherited()
-        with self._lock, _typed_errors(), contextlib.ExitStack() as undo:
+        with self._lock, socket_limits.socket_errors(self._folder), contextlib.ExitStack() as undo:
             if self._closed:
                 raise errors.FailedPreconditionError(
                     f"Cannot open {address}: the endpoint is closed."
                 )
+            socket_limits.require_descriptors(socket_limits.TO_CONNECT)
             puller = undo.enter_context(self._context.socket(zmq.PULL))
             puller.set(zmq.RCVHWM, 0)
             puller.set(zmq.BACKLOG, socket.SOMAXCONN)
@@ -138,14 +127,19 @@ class Endpoint:
     ) -> Sequence[TransferStats]:
         """Send without waiting. A message to an inbox that is not there is dropped.
 
+        So is one for which no connection can be opened, and then `on_undelivered` reports it.
+
         Arrays in an arena go with no copy; the others may be rewritten once this returns. `settle`
-        also copies those of `shared_empty`. `tag` is for `cancel_sends`, `compress` for TCP.
+        also copies those of `shared_empty`. `tag` names the step, for `cancel_sends` and for
+        notices. `compress` is for TCP.
         """
         known = self._channels
         if isinstance(to, str):
-            channels = [known.get(to) or self._connect(to)]
+            channels = [known.get(to) or self._connect(to, [to], tag)]
         else:
-            channels = [known.get(address) or self._connect(address) for address in to]
+            channels = [
+                known.get(address) or self._connect(address, [address], tag) for address in to
+            ]
         if _REMOTE in channels:
             addresses = [to] if isinstance(to, str) else to
             return self._send_remote(addresses, message, tensors, tag, settle, compress)
@@ -181,14 +175,14 @@ class Endpoint:
     def send_failure(self, to: Sequence[Address], message: msgspec.Raw, failure: Failure) -> None:
         """Pass a message on within this host without its tensors. Opening it raises the cause."""
         for address in to:
-            self._connect(address).send(wire.encode(message, [], failure))
+            self._connect(address, [address], None).send(wire.encode(message, [], failure))
 
     def cancel_sends(self, tag: Hashable) -> None:
         """Give up the leases of the unopened messages that were sent with this tag."""
         if self._memory.leases.by_slot:
             self._memory.leases.cancel(lambda lease: lease.tag == (self, tag))
-        if self._gateway in self._channels:
-            self.send(self._gateway, remote.CancelSends(self._name, hash(tag)))
+        if self._gateway in self._channels or self._gateway in self._opening:
+            self.send(self._gateway, remote.CancelSends(self._name, remote.tag_number(tag)))
 
     def watch(self, address: Address, on_gone: Callable[[], None]) -> None:
         """Call `on_gone` once, on the endpoint's thread, when that inbox is closed, dead or absent.
@@ -201,13 +195,31 @@ class Endpoint:
             return
         path = self._path_of(address)
 
-        def clean_up_and_tell() -> None:
-            self._clean_up_after(path)
-            on_gone()
+        def on_end(refuser: Peer | None) -> None:
+            if refuser is None:
+                self._clean_up_after(path)
+                on_gone()
+            else:
+                self._report([(address, None)], socket_limits.out_of_descriptors(refuser.pid))
+                self._peer_watcher.call_soon(on_gone)  # after the notice, which says why
 
-        with _typed_errors():
-            if self._peer_watcher.watch(path + _WATCH_SUFFIX, clean_up_and_tell) is None:
+        with socket_limits.socket_errors(self._folder):
+            if self._peer_watcher.watch(path + _WATCH_SUFFIX, on_end) is None:
+                if self._was_removed(path):
+                    self._report([(address, None)], socket_limits.sockets_removed(self._folder))
                 self._peer_watcher.call_soon(on_gone)
+
+    def on_undelivered(self, listener: Callable[[remote.Undelivered], None]) -> None:
+        """Have `listener` called, on the endpoint's thread, with the whole cluster's notices."""
+        self._notice_listeners.append(listener)
+
+    def announce(self, notice: remote.Undelivered) -> None:
+        """Pass a notice on to this host's processes, unless that has been done."""
+        if notice.id not in self._seen_notices:
+            self._seen_notices.append(notice.id)
+            self._peer_watcher.broadcast(_encode_notice(notice))
+            for listener in self._notice_listeners:
+                self._peer_watcher.call_soon(functools.partial(listener, notice))
 
     def close(self) -> None:
         """Give the last messages a moment to leave, and end everything. Leases end too."""
@@ -215,9 +227,17 @@ class Endpoint:
             return
         with self._lock:
             self._closed = True
-        self._peer_watcher.stop_callbacks()
-        with interrupts.deferred(), self._closing:
-            channels = list(self._channels.values())
+        with interrupts.deferred():
+            limit = time.monotonic() + _LINGER_MILLISECONDS / 1000
+            for channel in list(self._opening.values()):
+                channel.wait_until_open(limit - time.monotonic())
+            self._peer_watcher.stop_callbacks()
+            self._close_sockets()
+        memory.trim()
+
+    def _close_sockets(self) -> None:
+        with self._closing:
+            channels = [*self._channels.values(), *self._opening.values()]
             for channel in channels:
                 channel.close(_LINGER_MILLISECONDS)
             for inbox in list(self._inboxes.values()):
@@ -231,7 +251,7 @@ class Endpoint:
                 _remove_socket_files(self._inboxes.popitem()[0])
             self._memory.leases.cancel(lambda lease: lease.receiver in channels)
             self._channels.clear()
-        memory.trim()
+            self._opening.clear()
 
     def _send_remote(
         self,
@@ -245,7 +265,8 @@ class Endpoint:
         if near := list(filter(self.is_local, to)):
             self.send(near, message, tensors, tag=tag, settle=settle)
         far = [address for address in to if not self.is_local(address)]
-        mark = None if tag is None else hash(tag)
+        self._connect(self._gateway, far, tag)  # so that a notice names the real recipients
+        mark = remote.tag_number(tag)
         forward = remote.Forward(self._name, far, remote.as_body(message), mark, compress)
         stats = self.send(self._gateway, forward, tensors, tag=tag, settle=settle)
         return [TransferStats(sent.nbytes, "tcp", sent.copies + 1) for sent in stats]
@@ -271,33 +292,85 @@ class Endpoint:
             )
         return path
 
-    def _connect(self, address: Address) -> _Channel:
-        """The channel to an inbox. If the inbox is not there, one that drops everything."""
+    def _connect(self, address: Address, recipients: Sequence[Address], tag: Hashable) -> Channel:
+        """The channel to an inbox, for one message. If there can be none, it drops everything."""
         self._refuse_if_inherited()
         if not self.is_local(address):
             return _REMOTE
-        path = self._path_of(address)
-        with self._lock, _typed_errors():
-            channel = self._channels.get(address) or _Channel()
-            if self._closed or channel.socket is not None:
-                return channel
-            on_gone = functools.partial(self._disconnect, address, channel)
-            if (peer := self._peer_watcher.watch(path + _WATCH_SUFFIX, on_gone)) is not None:
-                channel.shares_memory = syscalls.can_share_with(*peer)
-                pusher = self._context.socket(zmq.PUSH)
-                pusher.set(zmq.SNDHWM, 0)
-                pusher.set(zmq.LINGER, 0)
-                pusher.connect(f"ipc://{path}")
-                channel.socket = pusher
-                self._channels[address] = channel
+        if (channel := self._channels.get(address)) is not None:
             return channel
+        path = self._path_of(address)
+        messages = [(recipient, tag) for recipient in recipients]
+        with interrupts.deferred():
+            with self._lock:
+                if channel := self._channels.get(address) or self._opening.get(address):
+                    channel.waiting.update(messages)
+                    return channel
+                try:
+                    channel = Channel() if self._closed else self._start_channel(address, path)
+                except errors.OpError as error:
+                    self._report(messages, error)
+                    return Channel()
+                channel.waiting.update(messages)
+            if channel.socket is not None and not self._peer_watcher.is_current_thread():
+                channel.wait_until_open(_ADMISSION_SECONDS)
+        return channel
 
-    def _disconnect(self, address: Address, channel: _Channel) -> None:
+    def _start_channel(self, address: Address, path: str) -> Channel:
+        if not (os.path.exists(path) and os.path.exists(path + _WATCH_SUFFIX)):
+            if self._was_removed(path):
+                raise socket_limits.sockets_removed(self._folder)
+            return Channel()
+        socket_limits.require_descriptors(socket_limits.TO_CONNECT)
+        with socket_limits.socket_errors(self._folder), contextlib.ExitStack() as undo:
+            pusher = undo.enter_context(self._context.socket(zmq.PUSH))
+            pusher.set(zmq.SNDHWM, 0)
+            pusher.set(zmq.LINGER, 0)
+            channel = Channel(pusher)
+            peer = self._peer_watcher.watch(
+                path + _WATCH_SUFFIX,
+                functools.partial(self._disconnect, address, channel),
+                functools.partial(self._open_channel, address, channel),
+            )
+            if peer is None:
+                return Channel()
+            channel.shares_memory = syscalls.can_share_with(*peer)
+            self._opening[address] = channel
+            undo.pop_all()
+        return channel
+
+    def _open_channel(self, address: Address, channel: Channel) -> None:
+        with self._lock:
+            if self._opening.get(address) is channel:
+                channel.open(f"ipc://{self._path_of(address)}")
+                channel.waiting.clear()
+                self._channels[address] = channel
+                del self._opening[address]
+
+    def _disconnect(self, address: Address, channel: Channel, refuser: Peer | None) -> None:
         with self._lock:
             self._channels.pop(address, None)
+            self._opening.pop(address, None)
             channel.close(linger=0)
         self._memory.leases.cancel(lambda lease: lease.receiver is channel)
-        self._clean_up_after(self._path_of(address))
+        if refuser is None:
+            self._clean_up_after(self._path_of(address))
+        else:
+            self._report(channel.waiting, socket_limits.out_of_descriptors(refuser.pid))
+
+    def _was_removed(self, path: str) -> bool:
+        """Whether an inbox that cannot be reached may be open, and only its files are gone."""
+        own_are_gone = not all(map(os.path.exists, list(self._inboxes)))
+        return own_are_gone or socket_limits.is_listening(path + _WATCH_SUFFIX)
+
+    def _report(self, messages: Iterable[tuple[Address, Hashable]], error: errors.OpError) -> None:
+        sender = next((inbox.address for inbox in list(self._inboxes.values())), "")
+        for to, tag in messages:
+            about = sender, to, remote.tag_number(tag)
+            self.announce(remote.Undelivered(secrets.randbits(63), *about, Failure.of(error)))
+
+    def _on_notice(self, packet: bytes) -> None:
+        self.announce(_decode_notice(packet))
 
     def _clean_up_after(self, path: str) -> None:
         _remove_socket_files(path)
@@ -306,8 +379,8 @@ class Endpoint:
     def _forget_inbox(self, path: str) -> None:
         if not self._closed:
             self._inboxes.pop(path, None)
-            _remove_socket_files(path)
             self._peer_watcher.stop_listening(path + _WATCH_SUFFIX)
+            _remove_socket_files(path)
 
     def _place(self, tensor: Array, settle: bool) -> tuple[Array, wire.Entry] | None:
         """The tensor or a copy of it in shared memory, with its descriptor."""
@@ -322,7 +395,7 @@ class Endpoint:
 
     def _send_with_lease(
         self,
-        channel: _Channel,
+        channel: Channel,
         message: object,
         entries: list[wire.Entry],
         lent: list[Array],
@@ -348,6 +421,7 @@ class Endpoint:
     def _abandon(self) -> None:
         self._inherited = self._closed = True
         self._channels.clear()
+        self._opening.clear()
         self._peer_watcher.close()
         for inbox in self._inboxes.values():
             inbox.abandon()
@@ -357,20 +431,6 @@ def _remove_socket_files(path: str) -> None:
     for file in (path + _WATCH_SUFFIX, path):
         with contextlib.suppress(OSError):
             os.unlink(file)
-
-
-@contextlib.contextmanager
-def _typed_errors() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, zmq.ZMQError) as error:
-        kind: type[errors.OpError] = {
-            errno.EADDRINUSE: errors.AlreadyExistsError,
-            errno.EACCES: errors.PermissionDeniedError,
-            errno.EMFILE: errors.ResourceExhaustedError,
-            errno.ENFILE: errors.ResourceExhaustedError,
-        }.get(error.errno or 0, errors.UnavailableError)
-        raise kind(f"Cannot open a socket: {error}.") from None
 
 
 _endpoints: weakref.WeakSet[Endpoint] = weakref.WeakSet()

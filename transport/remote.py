@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 import msgspec
 
 from zrt.framework import interrupts
 from zrt.framework.errors import CancelledError
+from zrt.framework.failure import Failure
 from zrt.transport.inbox import Inbox
 
 GATEWAY_INBOX = "gateway"
@@ -34,7 +35,7 @@ class CancelSends(GatewayMessage, frozen=True):
     """Send no more of the tensors of these messages."""
 
     sender: str
-    tag: int
+    tag: int | None
 
 
 class Watch(GatewayMessage, frozen=True):
@@ -48,11 +49,29 @@ class PeerGone(GatewayMessage, frozen=True):
     address: str
 
 
+class Undelivered(GatewayMessage, frozen=True):
+    """A notice that a message was dropped, although its inbox is there.
+
+    Every process passes it on once over the connections that it has, so that it reaches the client
+    that waits for the message, whichever process is short of descriptors or socket files.
+    """
+
+    id: int
+    sender: str  # the first inbox of the endpoint that dropped it
+    to: str
+    tag: int | None
+    failure: Failure
+
+
 class Quit(GatewayMessage, frozen=True):
     pass
 
 
-ToGateway: TypeAlias = Forward | CancelSends | Watch | PeerGone | Quit
+ToGateway: TypeAlias = Forward | CancelSends | Watch | PeerGone | Undelivered | Quit
+
+
+def tag_number(tag: Hashable) -> int | None:
+    return tag if tag is None or type(tag) is int else hash(tag)
 
 
 def as_body(message: msgspec.Struct | msgspec.Raw) -> msgspec.Raw:

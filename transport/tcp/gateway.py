@@ -40,7 +40,11 @@ class Farewell(msgspec.Struct, tag=3, array_like=True):
     reason: str
 
 
-_Frame: TypeAlias = Chunk | Credit | Hello | Farewell
+class Notice(msgspec.Struct, tag=4, array_like=True):
+    undelivered: remote.Undelivered
+
+
+_Frame: TypeAlias = Chunk | Credit | Hello | Farewell | Notice
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Frame).decode
 
@@ -81,6 +85,9 @@ class Gateway:
         self._lost_peers: set[str] = set()
         self._watchers: dict[Address, set[Address]] = {}
         self._running = True
+        endpoint.on_undelivered(self._on_undelivered)
+        # Opens the channel that notices take, while there are descriptors for it.
+        self._tell([self._inbox.address], remote.CancelSends("", None))
 
     def dial(self, host: str, url: str) -> None:
         """Open a link. Only a guest needs to call this, and does so before `run`."""
@@ -122,6 +129,10 @@ class Gateway:
 
     # This host's side
 
+    def _on_undelivered(self, notice: remote.Undelivered) -> None:
+        if notice.to != self._inbox.address:  # or a failure to tell would be told for ever
+            self._tell([self._inbox.address], notice)
+
     def _obey(self, envelope: Envelope) -> None:
         order = envelope.message
         if isinstance(order, remote.Forward):
@@ -134,6 +145,9 @@ class Gateway:
             self._watch(order)
         elif isinstance(order, remote.PeerGone):
             self._report(order.address)
+        elif isinstance(order, remote.Undelivered):
+            for line in self._links:
+                line.write(_encode(Notice(order)))
         elif isinstance(order, remote.CancelSends):
             for link in self._links.values():
                 link.send_queue.cancel_sends(order)
@@ -159,7 +173,7 @@ class Gateway:
         body, failure = transfer.forward.body, transfer.failure
         if failure is None:
             try:
-                self._endpoint.send(addresses, body, transfer.tensors)
+                self._endpoint.send(addresses, body, transfer.tensors, tag=transfer.forward.tag)
                 return
             except errors.OpError as error:
                 failure = Failure.of(error)
@@ -220,6 +234,8 @@ class Gateway:
         elif isinstance(frame, Credit):
             link.send_queue.grant(frame)
             link.pump()
+        elif isinstance(frame, Notice):
+            self._endpoint.announce(frame.undelivered)
 
     def _admit(self, line: Line, hello: _Frame) -> None:
         if not isinstance(hello, Hello) or hello.caller in self._lost_peers:

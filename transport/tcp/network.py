@@ -17,6 +17,7 @@ import zmq
 from zmq.utils import z85
 
 from zrt.framework import errors
+from zrt.transport import socket_limits
 from zrt.transport.tcp.chunking import CHUNK_BYTES
 
 LOSS_SECONDS = 10  # A peer that is silent, or never answers, is given up within this time.
@@ -93,6 +94,7 @@ class Network:
     """One thread at a time may use it. Heartbeats are ZeroMQ's, and need no Python code to run."""
 
     def __init__(self, keys: Keys) -> None:
+        socket_limits.require_descriptors(socket_limits.TO_START)
         self._keys = keys
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, self._context.get(zmq.SOCKET_LIMIT))

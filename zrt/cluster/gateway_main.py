@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from zrt.cluster.child import Child, announce_ready
-from zrt.cluster.supervisor import ProcessSpec, refuse_to_start
+from zrt.cluster.supervisor import ProcessSpec, exit_on_thread_errors, refuse_to_start
 from zrt.connection.access import Access
 from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST
 from zrt.framework.errors import OpError
@@ -54,6 +54,7 @@ def gateway(
 
 def main(encoded: bytes) -> None:
     arguments = msgspec.json.decode(encoded, type=GatewayArguments)
+    exit_on_thread_errors()
     network, folder = Network(arguments.keys), Path(arguments.folder)
     host, url = LOCAL_HOST, ""
     try:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import msgspec
 
 from zrt.cluster.child import announce_ready
 from zrt.cluster.options import Options
+from zrt.cluster.supervisor import exit_on_thread_errors, refuse_to_start
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
 from zrt.connection.folder import LOCAL_HOST
 from zrt.framework.errors import OpError
 from zrt.master.service import Master
 from zrt.master.worker_set import WorkerSet
 from zrt.transport.endpoint import Endpoint
+from zrt.transport.remote import Undelivered
 
 
 class MasterArguments(msgspec.Struct, frozen=True):
@@ -38,7 +41,20 @@ def main(encoded: bytes) -> None:
     worker_set = WorkerSet(options.layout(), launch)
     may_fork = False
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    exit_on_thread_errors()
+    folder, is_ready = Path(arguments.folder), threading.Event()
+
+    def fail_start(notice: Undelivered) -> None:
+        if not is_ready.is_set():
+            refuse_to_start(folder, notice.failure.as_error())
+
+    def on_started() -> None:
+        is_ready.set()
+        announce_ready()
+
     try:
-        Master(Endpoint(Path(arguments.folder), LOCAL_HOST), worker_set).serve(announce_ready)
+        endpoint = Endpoint(folder, LOCAL_HOST)
+        endpoint.on_undelivered(fail_start)
+        Master(endpoint, worker_set).serve(on_started)
     except OpError as error:
         sys.exit(error.message)

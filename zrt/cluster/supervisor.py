@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -18,6 +21,7 @@ from zrt.framework import interrupts
 from zrt.framework.errors import OpError, UnavailableError
 from zrt.framework.failure import Failure
 from zrt.master.worker_set import START_TIMEOUT_SECONDS
+from zrt.transport import socket_limits
 
 _STOP_SECONDS = 3.0
 _FAILURE_FILE = "failure.msgpack"
@@ -35,7 +39,7 @@ class ProcessSpec(NamedTuple):
 class Supervisor:
     """Unless it is given a folder, it makes one and removes it in the end.
 
-    `on_end` is told, on another thread, the name of each spec that ends and the cause.
+    `on_end` is told, on another thread, the name of each process that ends and the cause.
     """
 
     def __init__(self, on_end: Callable[[str, str], object], folder: Path | None = None) -> None:
@@ -50,13 +54,17 @@ class Supervisor:
     def start(self, spec: ProcessSpec) -> Path:
         """Wait until it is ready. Gives the folder."""
         outcome: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        socket_limits.require_descriptors(socket_limits.TO_START)
         with interrupts.deferred():
             self._launch(spec, outcome)
         spec.meanwhile()
         try:
             cause = interrupts.take(outcome, spec.timeout)
         except queue.Empty:
-            cause = f"was not ready after {spec.timeout:g} s."
+            self.children[-1].kill()  # its end comes with its stderr
+            cause = f"was not ready after {spec.timeout:g} s"
+            with contextlib.suppress(queue.Empty):
+                cause += f", so it {interrupts.take(outcome, _STOP_SECONDS) or 'was killed.'}"
         if self._path is not None:
             if cause is None:
                 return self._path
@@ -102,6 +110,20 @@ class Supervisor:
 
 
 def refuse_to_start(folder: Path, error: OpError) -> NoReturn:
-    """In a spec, on any thread: end, and have `Supervisor.start` raise this error."""
-    (folder / _FAILURE_FILE).write_bytes(msgspec.msgpack.encode(Failure.of(error)))
+    """In a child, on any thread: end, and have `Supervisor.start` raise this error."""
+    try:
+        (folder / _FAILURE_FILE).write_bytes(msgspec.msgpack.encode(Failure.of(error)))
+    except OSError:
+        print(error.message, file=sys.stderr, flush=True)
     os._exit(1)
+
+
+def exit_on_thread_errors() -> None:
+    """In a child that runs no user code: end if a thread fails, or its parent would wait on."""
+
+    def report_and_exit(failure: threading.ExceptHookArgs) -> None:
+        traceback.print_exception(failure.exc_value)
+        sys.stderr.flush()
+        os._exit(1)
+
+    threading.excepthook = report_and_exit

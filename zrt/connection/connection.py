@@ -1,4 +1,4 @@
-"""A client's line to one cluster: requests and answers, news of deaths, and steps' reports."""
+"""A client's connection to one cluster: requests, answers, workers' deaths and steps' reports."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from typing import Protocol, Self
 from zrt.connection.deadline import Deadline
 from zrt.connection.targets import open_route
 from zrt.framework import errors, interrupts
+from zrt.framework.failure import Failure
 from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Envelope
+from zrt.transport.remote import Undelivered
 
 _DESCRIBE_SECONDS = 30.0
 _DYING_SECONDS, _DYING_POLL_SECONDS = 2.0, 0.005
+_SAME_EVENT_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -51,12 +54,16 @@ class Call:
         self.id = connection.new_id()
         self.arrivals: queue.SimpleQueue[Envelope | None] = queue.SimpleQueue()  # None: look again
         self.envelopes: dict[Address, Envelope] = {}
+        self.undelivered: dict[Address, Failure] = {}  # by the address that was not reached
         self._connection = connection
 
     def wait(self, senders: Mapping[Address, str], deadline: Deadline) -> list[Envelope]:
         """An answer from each sender; errors use the names given. Raises the first failure."""
         while missing := [sender for sender in senders if sender not in self.envelopes]:
             self._connection.check(missing)
+            for address in (self._connection.address, *missing):
+                if address in self.undelivered:
+                    raise self.undelivered[address].as_error()
             try:
                 envelope = interrupts.take(self.arrivals, deadline.remaining())
             except queue.Empty:
@@ -90,6 +97,7 @@ class Connection:
         self._wake_at = math.inf
         self._timers = threading.Lock()
         self._users = 0
+        self._master_failure: tuple[Failure | None, float] = None, 0.0
         with contextlib.ExitStack() as undo:
             undo.callback(self._route.close)
             name = f"client-{secrets.token_hex(6)}"
@@ -99,6 +107,7 @@ class Connection:
             # Reentrant, so that an interrupt just after `acquire` cannot lock its own thread out.
             self.direct_inbox_lock = threading.RLock()
             self.address = self._inbox.address
+            self.endpoint.on_undelivered(self._on_undelivered)
             self.endpoint.watch(self.master, self._master_gone)
             undo.pop_all()
         self._thread = interrupts.start_thread("zrt-client", self._listen)
@@ -189,8 +198,24 @@ class Connection:
         for call in list(self._calls.values()):
             call.arrivals.put(None)
 
+    def _on_undelivered(self, notice: Undelivered) -> None:
+        """Fail the steps and calls that may be waiting for the message."""
+        steps = [self.steps.get(notice.tag or 0)]
+        if notice.tag is None:
+            if notice.to in (self.address, self.direct_inbox.address):
+                steps = list(self.steps.values())
+            elif notice.to == self.master:
+                self._master_failure = notice.failure, time.monotonic()
+            for call in list(self._calls.values()):
+                call.undelivered[notice.to] = notice.failure
+            self._wake_calls()
+        for step in filter(None, steps):
+            step.abandon(notice.failure.as_error())
+
     def _master_gone(self) -> None:
-        self._fail(self._route.why_gone())
+        failure, moment = self._master_failure
+        is_cause = time.monotonic() < moment + _SAME_EVENT_SECONDS
+        self._fail(failure.as_error() if failure and is_cause else self._route.why_gone())
 
     def _fail(self, error: errors.OpError) -> None:
         self.failure = self.failure or error

@@ -11,6 +11,7 @@ from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST, SocketFolder, check_v
 from zrt.formats.files import as_path
 from zrt.framework import errors, interrupts
 from zrt.protocol.messages import MASTER_INBOX
+from zrt.transport import socket_limits
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.tcp.gateway import Gateway, guest_name
 from zrt.transport.tcp.network import Keys, Network
@@ -68,6 +69,7 @@ class _TcpRoute(Route):
 
 def open_route(target: str) -> Route:
     """It waits for nothing. If no master answers, a watch on it fires."""
+    socket_limits.require_descriptors(socket_limits.TO_START)
     scheme, _, place = target.partition("://")
     if place and scheme == "ipc":
         return _open_folder(target, Path(place))
@@ -90,6 +92,8 @@ def _open_folder(target: str, folder: Path) -> Route:
     except PermissionError:
         owner = None
     except OSError:
+        if socket_limits.is_listening(folder / MASTER_INBOX):
+            raise socket_limits.sockets_removed(folder) from None
         raise errors.UnavailableError(f"No cluster is running at {target}.") from None
     if owner != os.geteuid():
         raise errors.PermissionDeniedError(f"The cluster at {target} belongs to another user.")

@@ -21,6 +21,7 @@ from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet, WorkerState
 from zrt.protocol import messages, serialization
 from zrt.protocol.limits import grace_seconds
 from zrt.transport.endpoint import Address, Endpoint, Envelope
+from zrt.transport.remote import Undelivered
 from zrt.transport.shm.meminfo import resident_memory
 
 MAX_SESSIONS = 4096
@@ -33,6 +34,7 @@ class Master:
         self._endpoint = endpoint
         self._worker_set = worker_set
         self._inbox = endpoint.inbox(messages.MASTER_INBOX, messages.ToMaster)
+        endpoint.on_undelivered(self._on_undelivered)
         self._grace = grace_seconds()
         self._clients: set[Address] = set()
         self._sessions: dict[int, MasterSession] = {}
@@ -131,7 +133,7 @@ class Master:
             self._endpoint.watch(client, partial(self._tell_self, messages.Gone(client)))
             self._clients.add(client)
 
-    def _tell_self(self, message: messages.Ready | messages.Gone) -> None:
+    def _tell_self(self, message: messages.Ready | messages.Gone | messages.Answer) -> None:
         self._endpoint.send(self._inbox.address, message)
 
     def _queue(
@@ -280,6 +282,12 @@ class Master:
 
     def _clear_suspect(self, answer: messages.Answer) -> None:
         self._suspects.pop(answer.sender, None)
+
+    def _on_undelivered(self, notice: Undelivered) -> None:
+        """A suspect that could not be asked, or could not send its answer, is not stuck."""
+        own = self._inbox.address
+        if (notice.sender == own) != (notice.to == own):
+            self._tell_self(messages.Answer(0, notice.sender if notice.to == own else notice.to))
 
     def _kill(self, address: Address) -> None:
         del self._suspects[address]

@@ -132,14 +132,18 @@ class Execution:
         message = messages.Deliver(header, attrs["edge"], iterations, kind)
         if not header.traced:
             addresses = [peers[task] for task in attrs["to"]]
-            endpoint.send(addresses, message, tensors, compress=assignment.compress)
+            endpoint.send(
+                addresses, message, tensors, tag=header.step, compress=assignment.compress
+            )
             return
         for is_local in (True, False):  # The two routes are recorded apart.
             if tasks := [
                 task for task in attrs["to"] if endpoint.is_local(peers[task]) is is_local
             ]:
                 began, addresses = time.time_ns(), [peers[task] for task in tasks]
-                stats = endpoint.send(addresses, message, tensors, compress=assignment.compress)
+                stats = endpoint.send(
+                    addresses, message, tensors, tag=header.step, compress=assignment.compress
+                )
                 names = [attrs["source"]] * len(tensors)
                 self._record_transfers(names, ", ".join(tasks), began, stats)
 
