@@ -11,7 +11,7 @@ import numpy as np
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import DataLossError, ResourceExhaustedError, UnavailableError
 from zrt.framework.failure import Failure
-from zrt.transport.shm import memory, syscalls
+from zrt.transport.shm import data_limit, memory, syscalls
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.ledger import LeaseId, fetch
 from zrt.transport.wire import Shared
@@ -37,6 +37,8 @@ class Envelope:
 
         Read-only numeric tensors of rank 0 are numpy scalars.
         """
+        if data_limit.current.is_on:
+            memory.current().arena.renew_data_limit()
         tensors, self._tensors = self._tensors, []
         if self._lease_id is not None:
             if isinstance(self._lease_id, Failure):

@@ -76,6 +76,27 @@ def test_a_tensor_past_memory_limit_is_refused_and_a_smaller_one_then_works(laun
     launch(pass_the_limit, site=site).finish()
 
 
+def fill_past_the_limit_in_a_worker():
+    with (
+        zrt.Graph().as_default() as graph,
+        zrt.LocalCluster(1, memory_limit=LIMIT) as cluster,
+        zrt.Session(cluster.target, graph) as session,
+    ):
+        size, pids = zrt.placeholder(np.int64, shape=(1,)), cluster.pids
+        past = 4 * LIMIT + 40 * MIB * os.cpu_count()
+        for fetch in (
+            raw_ops.Fill(dims=size, value=np.uint8(1)).max(),
+            zrt.py_func(lambda size: np.ones(size, np.uint8).max(), [size], np.uint8),
+        ):
+            expect_refusal(session, fetch, {size: [past]}, LIMIT, "memory_limit")
+            assert session.run(fetch, {size: [LIMIT // 2]}) == 1
+        assert pids.items() <= cluster.pids.items()
+
+
+def test_without_the_extension_the_limit_bounds_tensors_that_stay_on_a_worker(launch):
+    launch(fill_past_the_limit_in_a_worker, site=WITHOUT["the extension"]).finish()
+
+
 @needs_extension
 def test_a_failed_step_gives_its_memory_back_at_once(graph):
     def fail(values):

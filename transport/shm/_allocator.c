@@ -206,7 +206,16 @@ static PyObject *suspend(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+/* `array.ctypes.data` costs as much as a system call, and each send needs it. */
+static PyObject *address_of(PyObject *module, PyObject *array) {
+    if (!PyArray_Check(array)) {
+        return PyErr_Format(PyExc_TypeError, "%R is not an array", Py_TYPE(array));
+    }
+    return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
+}
+
 static PyMethodDef methods[] = {
+    {"address_of", address_of, METH_O, "The address of an array's first element."},
     {"install", install, METH_VARARGS, "Have numpy take its large arrays from an arena."},
     {"suspend", suspend, METH_NOARGS, "Take no more arrays from it, until the next install."},
     {NULL, NULL, 0, NULL},

@@ -1,5 +1,8 @@
 from collections.abc import Callable
 
+from zrt.framework.dtypes import Array
+
+def address_of(array: Array, /) -> int: ...
 def install(
     allocate: Callable[[int, bool], int | None],
     dropped: dict[int, object],

@@ -19,9 +19,10 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
+from zrt.framework import interrupts
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import ResourceExhaustedError
-from zrt.transport.shm import syscalls
+from zrt.transport.shm import data_limit, syscalls
 from zrt.transport.shm.budget import Budget, Member
 from zrt.transport.shm.meminfo import available_memory
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState, SpotChecks
@@ -35,6 +36,10 @@ _EAGER_ZEROS_BYTES = 32 << 20
 _BYTES_WORTH_A_CHECK = 256 << 10  # Fresh memory that costs about as much as testing one lock.
 _ROUTINE_CHECKS = 4
 _RECLAIM_CHECKS = 32
+# How long to wait for the other members of a budget: before refusing, and before each message.
+_ANSWER_SECONDS = 0.5
+_BRIEF_ANSWER_SECONDS = 0.01
+_SAMPLE_CPU_NANOSECONDS = 5_000_000
 _log = logging.getLogger(__name__)
 
 
@@ -63,6 +68,7 @@ class Arena:
         self._in_use = 0
         self._unchecked = 0
         self._held = 0
+        self._is_sampling = False
         self._child_pins: list[Array] = []
 
     def join(self, budget: Budget | None) -> None:
@@ -71,6 +77,28 @@ class Arena:
             if self._member is None or self._member.budget is not budget:
                 self._member = None if budget is None else Member(budget, self._free_all)
             self._publish()
+
+    def renew_data_limit(self) -> None:
+        """Without the C extension, before new work: take over what the other members have freed."""
+        with self._lock:
+            if self._member is not None and not self._busy:
+                if self._member.used_by_others() > data_limit.UNCOUNTED_BYTES:
+                    self._member.refresh_others(_BRIEF_ANSWER_SECONDS)
+                self._exclusively(lambda: self._free_unread(_ROUTINE_CHECKS))
+                self._publish()
+                self.last_refusal = (
+                    f"Cannot allocate an array: memory_limit is {_amount(self._member.limit)}. "
+                    "Raise memory_limit or use smaller tensors."
+                )
+                if not self._is_sampling:
+                    self._is_sampling = True
+                    interrupts.start_thread("zrt-sampler", self._sample)
+
+    def _sample(self) -> None:
+        """Tell the other members of the memory that this process takes outside the arena."""
+        while syscalls.sleep_for_cpu_time(_SAMPLE_CPU_NANOSECONDS):
+            with self._lock:
+                self._publish()
 
     def empty(self, size: int, *, user_writable: bool = False) -> Array | None:
         """At least `size` bytes, or None if this process can have no shared memory now."""
@@ -220,7 +248,7 @@ class Arena:
             if attempt:
                 self._free_unread(None)
             if attempt == 2 and self._in_use + wanted <= member.limit:
-                member.refresh_others(wait=True)
+                member.refresh_others(_ANSWER_SECONDS)
             self._publish(wanted)
             if (in_use := self._in_use + member.used_by_others()) + wanted <= member.limit:
                 return
@@ -232,9 +260,12 @@ class Arena:
         )
 
     def _publish(self, wanted: int = 0) -> None:
-        if self._member is not None:
-            used = self._in_use + wanted
-            self._member.publish(used, max(used, self._reserved()))
+        if (member := self._member) is not None:
+            used, outside = self._in_use + wanted, data_limit.current.used()
+            member.publish(used + outside, max(used, self._reserved()) + outside)
+            if data_limit.current.is_on:
+                left = member.limit - member.used_by_others() - self._in_use
+                data_limit.current.allow(max(left, outside))
 
     def _reserved(self) -> int:
         return sum(region.warm_bytes() for region in self._regions) - self._held
@@ -275,7 +306,7 @@ class Arena:
         if (member := self._member) is not None:
             others = member.reserved_by_others()
             if self._reserved() + others + cold > member.limit + 2 * HUGE_PAGE:
-                member.refresh_others(wait=False)
+                member.refresh_others(0)
                 return True
         self._unchecked += cold
         if self._unchecked < _UNCHECKED_BYTES:

@@ -6,7 +6,7 @@ that can be locked is free, whatever it says.
 
 A member notices late that its arrays have died. One that runs short therefore posts the others'
 semaphores, and a thread in each brings its row up to date. No lock spans processes, so a member
-that is stopped, or that holds its GIL, delays the others by `_ANSWER_SECONDS` at most.
+that is stopped, or that holds its GIL, delays the others only until their timeout.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ from zrt.framework.errors import ResourceExhaustedError
 from zrt.transport.shm import syscalls
 
 MAX_MEMBERS = 1024
-_ANSWER_SECONDS = 0.5
 _POLL_SECONDS = 200e-6
 # A row's columns: bytes under live arrays, those plus idle ones, refreshes begun and ended.
 _USED, _RESERVED, _BEGUN, _ENDED, _SEMAPHORE = range(5)
@@ -87,15 +86,15 @@ class Member:
     def reserved_by_others(self) -> int:
         return int(self.budget.table[:, _RESERVED].sum() - self._row[_RESERVED])
 
-    def refresh_others(self, *, wait: bool) -> None:
+    def refresh_others(self, timeout: float) -> None:
         """Have the other members free what they can, and clear the rows of dead ones."""
         table = self.budget.table
         others = set(np.flatnonzero(table[:, _RESERVED]).tolist()) - {self._index}
         begun = {index: table[index, _BEGUN] for index in others if self._is_alive(index)}
         for index in begun:
             syscalls.post_semaphore(self._semaphore(index))
-        deadline = time.monotonic() + _ANSWER_SECONDS
-        for index, count in begun.items() if wait else ():
+        deadline = time.monotonic() + timeout
+        for index, count in begun.items():
             while table[index, _ENDED] <= count and self._is_alive(index):
                 if time.monotonic() > deadline:
                     return

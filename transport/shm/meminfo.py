@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from zrt.framework.cgroups import cgroup_folders
 from zrt.transport.shm.syscalls import raise_if_foreign
 
 
@@ -42,22 +44,18 @@ def available_memory(root: Path = Path("/")) -> float:
     return max(0, min([machine, *_cgroup_rooms(root)]))
 
 
+@functools.cache
+def _memory_cgroups(root: Path) -> list[Path]:
+    return cgroup_folders("memory", root / "proc/self")
+
+
 def _cgroup_rooms(root: Path) -> Iterator[int]:
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        files = _VERSION_1 if controllers else _VERSION_2
-        # Controllers that are mounted together have a folder named after all, or a link each.
-        mounts = {controllers, "memory"} if controllers else {""}
-        group = Path(name.lstrip("/"))
-        for mount in mounts:
-            for level in (group, *group.parents):  # A container may see only some levels.
-                folder = root / "sys/fs/cgroup" / mount / level
-                limit = min(_total(folder / file, r"^\d+") or _NO_LIMIT for file in files.limits)
-                if limit < _NO_LIMIT:
-                    used = _total(folder / files.usage, r"^\d+")
-                    yield limit - used + _total(folder / "memory.stat", files.page_cache)
+    for folder in _memory_cgroups(root):
+        for files in (_VERSION_2, _VERSION_1):
+            limit = min(_total(folder / file, r"^\d+") or _NO_LIMIT for file in files.limits)
+            if limit < _NO_LIMIT:
+                used = _total(folder / files.usage, r"^\d+")
+                yield limit - used + _total(folder / "memory.stat", files.page_cache)
 
 
 def _read(path: Path) -> str:

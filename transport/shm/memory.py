@@ -1,4 +1,4 @@
-"""This process's shared memory: what it owns, what it has lent, and what it holds of others'."""
+"""This process's shared memory: its arena, its leases, and its holds on other arenas."""
 
 from __future__ import annotations
 
@@ -19,18 +19,14 @@ from numpy.lib.array_utils import byte_bounds
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.transport.shm import syscalls
+from zrt.transport.shm import data_limit, syscalls
 from zrt.transport.shm.arena import Arena, Usage
 from zrt.transport.shm.budget import Budget
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.leases import Leases, ReceivedLeases
 from zrt.transport.shm.mappings import BlockRef, PeerMappings
+from zrt.transport.shm.meminfo import available_memory
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
-
-try:
-    import zrt.transport.shm._allocator as _allocator
-except ImportError:
-    _allocator = None  # type: ignore[assignment]
 
 SHARED_FROM_BYTES = 256 << 10  # Below this, riding in the message costs less than a hold.
 _IDLE_SECONDS = 3.0
@@ -98,7 +94,7 @@ def _resume_in_parent() -> None:
 def _renew_in_child() -> None:
     global _current
     if has_allocator():
-        _allocator.suspend()
+        syscalls.extension.suspend()
     parents, _current = _current, Memory()
     _inherited.append(parents)
     parents.mappings.after_fork(in_child=True)
@@ -124,6 +120,10 @@ def configure(*, limit: int | None) -> None:
 
 def join_budget() -> None:
     """In a fork of the process that called `configure`: count towards its limit, until death."""
+    if _budget is None:
+        data_limit.current.turn_off()
+    elif not has_allocator():
+        data_limit.current.turn_on()
     _current.arena.join(_budget)
 
 
@@ -133,13 +133,16 @@ def adopt_process() -> None:
     A forked child uses ordinary memory until it calls this itself.
     """
     if has_allocator():
+        available_memory()  # The first call finds the cgroups, in code that could hide a signal.
         arena, notify = _current.arena, _current.reclaimer.notify
         main_thread = threading.main_thread().ident
-        _allocator.install(arena.allocate, arena.dropped, notify, SHARED_FROM_BYTES, main_thread)
+        syscalls.extension.install(
+            arena.allocate, arena.dropped, notify, SHARED_FROM_BYTES, main_thread
+        )
 
 
 def has_allocator() -> bool:
-    return _allocator is not None
+    return syscalls.extension is not None
 
 
 def shared_empty(shape: int | Sequence[int], dtype: Any) -> Array:

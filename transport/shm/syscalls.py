@@ -1,4 +1,4 @@
-"""The system calls under shared memory: memory files, mappings and range locks."""
+"""The system calls under shared memory: memory files, mappings, range locks and semaphores."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import functools
 import mmap
 import os
 import struct
+import time
 from collections.abc import Iterable
 from io import FileIO
 from typing import Any
@@ -18,6 +19,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from zrt.framework.dtypes import Array
+from zrt.transport.shm import data_limit
+
+try:
+    import zrt.transport.shm._allocator as _allocator
+except ImportError:
+    _allocator = None  # type: ignore[assignment]
+
+extension = _allocator
 
 HUGE_PAGE = 2 << 20
 # What opening a file of a dead or dying process raises.
@@ -143,8 +152,11 @@ def collapse(address: int, size: int) -> bool:
     return bool(_libc.madvise(address, size, _MADV_COLLAPSE) == 0)
 
 
-def address_of(array: Array) -> int:
+def _address_by_ctypes(array: Array) -> int:
     return array.ctypes.data
+
+
+address_of = _address_by_ctypes if extension is None else extension.address_of
 
 
 def map_file(file: FileIO, offset: int, size: int, *, writable: bool, shared: bool) -> Array:
@@ -155,11 +167,12 @@ def map_file(file: FileIO, offset: int, size: int, *, writable: bool, shared: bo
     """
     protection = _READ_WRITE if writable else mmap.PROT_READ
     slack = HUGE_PAGE if size >= HUGE_PAGE else 0
-    room = mmap.mmap(-1, size + slack, _ANONYMOUS, protection)
-    base = address_of(np.frombuffer(room, np.uint8))
-    start = (offset - base) % HUGE_PAGE if slack else 0
     flags = _MAP_FIXED | (mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | _MAP_NORESERVE)
-    _checked(_libc.mmap(base + start, size, protection, flags, file.fileno(), offset))
+    with data_limit.lifted():
+        room = mmap.mmap(-1, size + slack, _ANONYMOUS, protection)
+        base = address_of(np.frombuffer(room, np.uint8))
+        start = (offset - base) % HUGE_PAGE if slack else 0
+        _checked(_libc.mmap(base + start, size, protection, flags, file.fileno(), offset))
     if shared:
         room.madvise(mmap.MADV_DONTDUMP)  # A core dump would fill in every hole.
     return np.frombuffer(room, np.uint8, size, start)
@@ -180,7 +193,8 @@ def pin_locks(file: FileIO, ranges: Iterable[tuple[int, int]]) -> Array:
 
 def remap_private(address: int, file: FileIO, offset: int, size: int) -> None:
     flags = _MAP_FIXED | mmap.MAP_PRIVATE | _MAP_NORESERVE
-    _checked(_libc.mmap(address, size, _READ_WRITE, flags, file.fileno(), offset))
+    with data_limit.lifted():
+        _checked(_libc.mmap(address, size, _READ_WRITE, flags, file.fileno(), offset))
 
 
 def remap_shared(address: int, file: FileIO, offset: int, size: int) -> None:
@@ -227,6 +241,12 @@ def copy_pages_in_place(low: int, high: int) -> None:
     start, size = first * mmap.PAGESIZE, count * mmap.PAGESIZE
     if _libc.madvise(start, size, _MADV_POPULATE_WRITE) != 0:  # Before Linux 5.14.
         np.asarray((ctypes.c_uint8 * size).from_address(start))[:: mmap.PAGESIZE] |= 0
+
+
+def sleep_for_cpu_time(nanoseconds: int) -> bool:
+    """Try to sleep until this process has computed for that long, which an idle one never does."""
+    span = (_long * 2)(0, nanoseconds)
+    return _libc.clock_nanosleep(time.CLOCK_PROCESS_CPUTIME_ID, 0, span, None) in (0, errno.EINTR)
 
 
 def init_semaphore(address: int) -> None:

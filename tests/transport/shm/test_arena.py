@@ -163,7 +163,16 @@ def test_a_system_refusal_is_an_error_and_not_a_signal(arena, monkeypatch):
     ],
 )
 def test_the_tightest_cgroup_bounds_free_memory(tmp_path, files, expected):
-    for name, text in {"proc/meminfo": "MemAvailable:    1000 kB\n", **files}.items():
+    mounts = [
+        f"1 0 0:9 / {tmp_path}/sys/fs/cgroup rw - cgroup2 cgroup2 rw",
+        f"2 0 0:8 / {tmp_path}/sys/fs/cgroup/memory rw - cgroup cgroup rw,memory",
+        f"3 0 0:7 / {tmp_path}/sys/fs/cgroup/cpu,memory rw - cgroup cgroup rw,cpu,memory",
+    ]
+    system = {
+        "proc/meminfo": "MemAvailable:    1000 kB\n",
+        "proc/self/mountinfo": "\n".join(mounts),
+    }
+    for name, text in (system | files).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_memory(tmp_path) == expected

@@ -3,13 +3,14 @@
 import multiprocessing
 import os
 import signal
+import threading
 
 import numpy as np
 import pytest
 
 from tests.transport.peer import MIB
 from zrt.framework import errors
-from zrt.transport.shm import memory
+from zrt.transport.shm import data_limit, memory, syscalls
 
 
 def start_member(*sizes):
@@ -49,3 +50,43 @@ def test_forks_share_the_limit_and_give_back_what_they_drop_or_die_with(spawn):
         return own.size + memory.shared_empty(6 * MIB, np.uint8).size
 
     assert spawn().do(check) == 16 * MIB
+
+
+def test_without_the_extension_forks_share_the_limit_and_address_space_is_free(spawn):
+    def check(side):
+        def next_message():
+            side.send(side.address)
+            side.open()
+
+        if memory.has_allocator():
+            syscalls.extension.suspend()
+        syscalls.extension = None
+        data_limit.UNCOUNTED_BYTES, data_limit.usable_cpus = 4 * MIB, lambda: 1
+        memory.configure(limit=128 * MIB)
+        ours, theirs = multiprocessing.Pipe()
+        if (pid := os.fork()) == 0:
+            memory.join_budget()
+            memory.current().arena.renew_data_limit()
+            kept = np.ones(124 * MIB, np.uint8)
+            theirs.send(int(kept.sum()))
+            signal.pause()
+        try:
+            theirs.close()
+            ours.recv()
+            next_message()
+            with pytest.raises(MemoryError, match="Unable to allocate"):
+                np.empty(100 * MIB, np.uint8)
+            gate = threading.Barrier(33)
+            for _ in range(32):
+                threading.Thread(target=gate.wait).start()
+            gate.wait()
+        finally:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+        next_message()
+        side.send(side.address, memory.shared_empty(16 * MIB, np.uint8))
+        [borrowed] = side.open()
+        views = [memory.private_view(borrowed) for _ in range(20)]
+        return np.empty(100 * MIB, np.uint8).size, any(view.flags.owndata for view in views)
+
+    assert spawn().do(check) == (100 * MIB, False)
