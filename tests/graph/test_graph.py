@@ -150,7 +150,7 @@ def test_what_is_unsupported_says_so_and_cites_the_line(graph, mistake, message)
         (lambda x: x[:, [0, -4]], "out of bounds"),
         (lambda x: x[0, 0, 0], "too many indices"),
         (lambda x: x[0.5], "integers or booleans"),
-        (lambda x: x[np.ones(3, bool)], "do not match"),
+        (lambda x: x[np.ones(3, bool)], "does not match"),
         (lambda x: x.astype(np.uint8) + 300, "300 out of bounds for uint8"),
         (lambda x: x & x, "not supported for the input types"),
         (lambda x: zrt.constant(1.5, int), "float64 was given where int64"),

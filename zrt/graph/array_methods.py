@@ -75,14 +75,18 @@ def _operator(ufunc: Callable[..., Any], reflected: bool = False) -> Method:
     return method
 
 
+def assignment(target: Any, result: Any, operand: Any) -> Any:
+    """Stands for the part of `target += operand` that fits the sum to `target`."""
+    raise NotImplementedError
+
+
 def _in_place(plain: Method) -> Method:
     def method(self: ArrayMethods[Any], other: Any) -> Any:
         result = plain(self, other)
-        # An array keeps its dtype under `+=`; a scalar is merely rebound.
+        # A numpy scalar is only rebound, and so is a Python number.
         if result is NotImplemented or self._weak or self._dims == ():
             return result
-        fits = np.can_cast(result.dtype, self.dtype, "same_kind")
-        return result.astype(self.dtype) if fits else result
+        return self._call(assignment, (self, result, other), {})
 
     return method
 

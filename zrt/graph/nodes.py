@@ -13,6 +13,7 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Attrs
 from zrt.framework.plain_arrays import USE_OBJECT, check_plain_array
+from zrt.framework.shapes import Shape
 from zrt.graph import static
 from zrt.graph.array_methods import is_weak
 from zrt.graph.graph import BuildScope, Graph, Operation, Symbolic, Tensor, current, default_graph
@@ -56,6 +57,14 @@ def each(op: str, *inputs: Any, **attrs: Any) -> Tensor:
     """`build`, for an op that broadcasts its inputs and works on each element."""
     tensors = [as_tensor(value) for value in inputs]
     return build(op, *tensors, dims=static.broadcast(*[t._dims for t in tensors]), **attrs)
+
+
+def with_shape(x: Tensor, dims: Dims) -> Tensor:
+    """`x`, known to have `dims`. The run checks what cannot be checked now."""
+    merged = static.merge(x._dims, dims)
+    if merged == x._dims:
+        return x
+    return build("EnsureShape", x, dims=merged, shape=Shape.of(dims))
 
 
 def as_array(value: Any, dtype: DType | None = None) -> Array:

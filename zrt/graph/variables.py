@@ -10,7 +10,7 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
-from zrt.graph import nodes, static
+from zrt.graph import nodes
 from zrt.graph.graph import (
     OWN_NAME,
     Graph,
@@ -95,8 +95,8 @@ class Variable(Symbolic):
 
     def _update(self, op: str, value: Any, name: str | None, read_value: bool) -> Any:
         def build() -> Any:
-            tensor = nodes.fitted_tensor(value, self.dtype)
-            static.merge(self._dims, tensor._dims)
+            # Expressions that were built on the variable rely on its shape.
+            tensor = nodes.with_shape(nodes.fitted_tensor(value, self.dtype), self._dims)
             if not read_value:
                 return self._write(op, tensor, op, name)
             with setting(controls=(self._write(op, tensor, op),)):

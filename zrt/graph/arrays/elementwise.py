@@ -8,8 +8,9 @@ import numpy as np
 
 from zrt.framework import dtypes
 from zrt.framework.dtypes import BOOL, FLOAT64, DType
-from zrt.graph.array_methods import PYTHON_NUMBERS, implements
+from zrt.graph.array_methods import PYTHON_NUMBERS, assignment, implements
 from zrt.graph.arrays import promotion, sizes
+from zrt.graph.arrays.checks import checked, same_shape
 from zrt.graph.arrays.promotion import operand, probe, promoted
 from zrt.graph.arrays.shaping import broadcast_to
 from zrt.graph.arrays.ufuncs import apply, join, part, select
@@ -21,6 +22,19 @@ from zrt.graph.nodes import as_tensor, build, cast, each
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
     tensor = as_tensor(x, dtypes.as_dtype(dtype))
     return each("Identity", tensor) if tensor._weak else tensor
+
+
+@implements(assignment)
+def _assignment(target: Any, result: Tensor, operand: Any) -> Tensor:
+    """An array keeps its dtype and shape under `+=`. One of unknown rank may be a scalar."""
+    x = as_tensor(target)
+    if not np.can_cast(result.dtype, x.dtype, "same_kind"):
+        problem = f"A result of dtype {result.dtype} cannot be stored in an array of {x.dtype}."
+        return checked(result, sizes.ndim(x) == 0, problem)
+    if getattr(operand, "_dims", None) != () and not np.isscalar(operand):
+        fits = same_shape(x, result) | (sizes.ndim(x) == 0)
+        result = checked(result, fits, "The result does not fit the left operand.", result, x)
+    return cast(result, x.dtype)
 
 
 @implements(np.copy)
@@ -131,11 +145,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any) -> Any:
     x, y = as_tensor(a1), as_tensor(a2)
-    same = True
-    for left, right in (sizes.sizes_of(x), sizes.sizes_of(y)), (x.ravel(), y.ravel()):
-        m, n = sizes.size(left), sizes.size(right)
-        same = (left[:n] == right[:m]).all() & (m == n) & same
-    return same
+    left, right = x.ravel(), y.ravel()
+    same_values = (left[: sizes.size(right)] == right[: sizes.size(left)]).all()
+    return same_values & same_shape(x, y)
 
 
 @implements(np.allclose)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
 from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
+from zrt.graph.arrays.checks import checked
 from zrt.graph.arrays.elementwise import full
 from zrt.graph.arrays.joining import concatenate
 from zrt.graph.arrays.promotion import probe
@@ -32,6 +34,11 @@ def _resized(x: Tensor, count: Any) -> Tensor:
     return concatenate([x, full(sizes.shape(x)[:-1] + (missing,), 0, x.dtype)], -1)  # noqa: RUF005
 
 
+def _default_length(op: str, x: Tensor, axis: int) -> Any:
+    length = sizes.length(x, axis)
+    return 2 * (length - 1) if op == "IRFFT" else length
+
+
 def _transform(op: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Tensor:
     if norm not in _SCALING:
         raise InvalidArgumentError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}.")
@@ -40,10 +47,11 @@ def _transform(op: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None)
     complex_type = probe(np.fft.fft, x)
     real_type = np.finfo(complex_type).dtype
     x = cast(x, real_type if op == "RFFT" else complex_type)
-    if n is None:
-        n = 2 * (sizes.length(x, -1) - 1) if op == "IRFFT" else sizes.length(x, -1)
-    else:
-        n = n if isinstance(n, Tensor) else int(n)
+    is_given = n is not None
+    n = _default_length(op, x, -1) if n is None else n
+    n = n if isinstance(n, Tensor) else operator.index(n)
+    x = checked(x, n >= 1, "A transform needs at least one data point.", x)
+    if is_given:
         x = _resized(x, n // 2 + 1 if op == "IRFFT" else n)
     produced = n // 2 + 1 if op == "RFFT" else n
     dims = static.splice(x._dims, -1, produced if isinstance(produced, int) else None)
@@ -62,9 +70,21 @@ def _transform_axes(op: str, a: Any, s: Any = None, axes: Any = None, norm: Any 
     x = as_tensor(a)
     if axes is None:
         axes = range(-len(sizes.known_dims(x) if s is None else s), 0)
-    *others, last = zip([None] * len(axes) if s is None else s, axes, strict=True)
-    steps = [("IFFT" if op[0] == "I" else "FFT", *other) for other in others]
-    steps.insert(len(steps) if op == "IRFFT" else 0, (op, *last))
+    axes = [static.axis_in(x._dims, axis) for axis in axes]
+    if not axes and op in ("FFT", "IFFT") and not s:
+        return x
+    ops = [*["IFFT" if op[0] == "I" else "FFT"] * (len(axes) - 1), op]
+    if s is None:  # only a repeated axis can have changed its length by the time of its step
+        is_repeated = len(set(axes)) < len(axes)
+        s = [
+            _default_length(o, x, i) if is_repeated else None
+            for o, i in zip(ops, axes, strict=True)
+        ]
+    counts = [
+        sizes.length(x, axis) if isinstance(count, int) and count == -1 else count
+        for count, axis in zip(s, axes, strict=True)
+    ]
+    steps = list(zip(ops, counts, axes, strict=True))[:: 1 if op == "IRFFT" else -1]
     for step, count, axis in steps:
         x = _transform(step, x, count, axis, norm)
     return x

@@ -13,7 +13,15 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
 from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
-from zrt.graph.arrays.shaping import along, broadcast_arrays, moveaxis, ravel, reshape
+from zrt.graph.arrays.checks import checked, same_sizes, with_rank
+from zrt.graph.arrays.shaping import (
+    along,
+    broadcast_arrays,
+    moveaxis,
+    ravel,
+    reshape,
+    scalar_as_vector,
+)
 from zrt.graph.arrays.sizes import known_dims, vector
 from zrt.graph.arrays.ufuncs import select
 from zrt.graph.graph import Symbolic, Tensor
@@ -109,15 +117,20 @@ def _sliced_dims(dims: Dims, items: Sequence[Any]) -> Dims:
 
 
 def _masked(x: Tensor, mask: Tensor) -> Tensor:
-    if mask._dims == ():
-        return _masked(x[None], mask[None])
     dims = None
     if x._dims is not None and mask._dims is not None:
-        static.merge(mask._dims, x._dims[: len(mask._dims)])
         dims = (None, *x._dims[len(mask._dims) :])
-    # Reshaping the mask refuses one of another size.
-    fitted = build("Reshape", mask, sizes.sizes_of(x)[: sizes.ndim(mask)])
-    return build("GatherNd", x, build("Where", fitted), dims=dims)
+    covered = sizes.shape(x) if isinstance(sizes.ndim(mask), int) else sizes.sizes_of(x)
+    mask = _fitted_mask(mask, x, covered[: sizes.ndim(mask)])
+    if not mask._dims:  # it may be a scalar, which Where does not take
+        x, mask = x[None], mask[None]
+    return build("GatherNd", x, build("Where", mask), dims=dims)
+
+
+def _fitted_mask(mask: Tensor, x: Tensor, shape: Any) -> Tensor:
+    """numpy lets an empty axis of a mask stand for any size."""
+    fits = same_sizes(sizes.shape(mask), shape, lambda own, size: (own == size) | (own == 0))
+    return checked(mask, fits, "The boolean index does not match the array.", mask, x)
 
 
 def _advanced(x: Tensor, items: Sequence[Any]) -> Tensor:
@@ -139,10 +152,9 @@ def _advanced(x: Tensor, items: Sequence[Any]) -> Tensor:
         first = static.axis_in(x._dims, place if place < ellipsis else place - len(basic))
         if _is_mask(item):
             covered = range(first, first + _axes_indexed(item))
-            if x._dims is not None:
-                static.merge(item._dims, tuple(x._dims[axis] for axis in covered))
+            mask = with_rank(item, len(covered))
             axes += covered
-            picks += nonzero(reshape(item, [sizes.length(x, axis) for axis in covered]))
+            picks += nonzero(_fitted_mask(mask, x, [sizes.length(x, axis) for axis in covered]))
         else:
             axes.append(first)
             picks.append(_wrapped(as_tensor(item), sizes.length(x, first)))
@@ -154,7 +166,7 @@ def _advanced(x: Tensor, items: Sequence[Any]) -> Tensor:
 
 
 def _axes_indexed(item: Any) -> int:
-    """A mask of unknown rank is taken for a vector."""
+    """A mask of unknown rank must be a vector."""
     if not _is_mask(item) or item._dims is None:
         return 1
     if not item._dims:
@@ -170,17 +182,36 @@ def _wrapped(index: Tensor, count: Any) -> Tensor:
     return select(index < 0, index + count, index)
 
 
+def _in_bounds(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    holds = ((index >= 0) & (index < sizes.length(x, axis))).all()
+    return checked(index, holds, f"An index is out of bounds for axis {axis}.", x)
+
+
+def _may_skip_bounds(x: Tensor, axes: Sequence[int]) -> bool:
+    """The gather ops look at no index if there is nothing to copy, but numpy does."""
+    return x._dims is None or not all(n for at, n in enumerate(x._dims) if at not in axes)
+
+
 def _gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    if _may_skip_bounds(x, [axis]):
+        index = _in_bounds(x, index, axis)
     dims = None if index._dims is None else static.splice(x._dims, axis, *index._dims)
     return build("GatherV2", x, index, np.int32(axis), dims=dims)
 
 
 def _gather_points(x: Tensor, picks: Sequence[Tensor], axes: list[int], landing: int) -> Tensor:
     """Index `axes` by `picks` together. Their broadcast shape lands at axis `landing`."""
+    if not all(static.size(pick._dims) for pick in picks):  # an empty one would hide a scalar
+        picks = [
+            _in_bounds(x, pick, axis) if pick._dims == () else pick
+            for pick, axis in zip(picks, axes, strict=True)
+        ]
+    picks = broadcast_arrays(*picks)
+    if _may_skip_bounds(x, axes):
+        picks = [_in_bounds(x, pick, axis) for pick, axis in zip(picks, axes, strict=True)]
     leading = list(range(len(axes)))
     if axes != leading:
         x = moveaxis(x, axes, leading)
-    picks = broadcast_arrays(*picks)
     shape = picks[0]._dims
     dims = None if shape is None or x._dims is None else (*shape, *x._dims[len(axes) :])
     result = build("GatherNd", x, build("Pack", *picks, axis=-1), dims=dims)
@@ -192,7 +223,7 @@ def _gather_points(x: Tensor, picks: Sequence[Tensor], axes: list[int], landing:
 
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None) -> Tensor:
-    x, axis = along(a, axis)
+    x, axis = along(scalar_as_vector(a), axis)
     index = cast(as_tensor(_parsed(indices)), INT64)
     return _gather(x, _wrapped(index, sizes.length(x, axis)), axis)
 
@@ -201,7 +232,10 @@ def take(a: Any, indices: Any, axis: Any = None) -> Tensor:
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
     x, axis = along(arr, axis)
     index = as_tensor(indices)
+    if index.dtype.kind not in "iu":
+        raise InvalidArgumentError(f"The indices must be integers, not {index.dtype}.")
     rank = len(known_dims(index if x._dims is None else x))
+    x, index = with_rank(x, rank), with_rank(index, rank)
     grid = [
         reshape(sizes.arange(0, sizes.length(x, other)), [-1] + [1] * (rank - 1 - other))
         for other in range(rank)
@@ -212,11 +246,14 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
-    x, axis = along(a, axis)
+    x, axis = along(scalar_as_vector(a), axis)
     count = sizes.length(x, axis)
-    if isinstance(count, int) and not isinstance(repeats, Symbolic):
+    if isinstance(count, int) and not graph_of(repeats):
         return take(x, np.repeat(np.arange(count), repeats), axis)
-    counts = build("BroadcastTo", vector(repeats), vector(count), dims=(None,))
+    times = as_tensor(repeats, None if graph_of(repeats) or np.size(repeats) else INT64)
+    times = checked(times, sizes.ndim(times) <= 1, "repeats must be a number or a vector.", times)
+    counts = build("BroadcastTo", vector(times), vector(count), dims=(None,))
+    counts = checked(counts, (counts >= 0).all(), "repeats cannot be negative.")
     places = sizes.arange(0, counts.sum())
     return take(x, np.searchsorted(counts.cumsum(), places, "right"), axis)
 
@@ -224,12 +261,17 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
 @implements(np.argwhere)
 def argwhere(a: Any) -> Tensor:
     mask = as_tensor(a, BOOL)
-    return build("Where", mask, dims=(None, None if mask._dims is None else len(mask._dims)))
+    if mask._dims:
+        return build("Where", mask, dims=(None, len(mask._dims)))
+    points = build("Where", mask[None], dims=(None, None if mask._dims is None else 1))
+    return points[:, 1:]  # Where does not take a scalar
 
 
 @implements(np.nonzero)
 def nonzero(a: Any) -> tuple[Tensor, ...]:
     x = as_tensor(a)
+    if not known_dims(x):
+        raise InvalidArgumentError("A scalar has no positions. Use np.atleast_1d.")
     points = argwhere(x)
     return tuple(points[:, axis] for axis in range(len(known_dims(x))))
 

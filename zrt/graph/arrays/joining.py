@@ -14,6 +14,7 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
 from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
+from zrt.graph.arrays.checks import with_axis
 from zrt.graph.arrays.indexing import slice_along
 from zrt.graph.arrays.promotion import promoted
 from zrt.graph.arrays.shaping import along, at_least, expand_dims, ravel
@@ -24,7 +25,11 @@ from zrt.graph.nodes import add_node, as_tensor, build
 def _joinable(arrays: Iterable[Any], dtype: Any) -> list[Tensor]:
     if dtype is None:
         return promoted(*map(as_tensor, arrays))
-    return [as_tensor(array, dtypes.as_dtype(dtype)) for array in arrays]
+    tensors, wanted = list(map(as_tensor, arrays)), dtypes.as_dtype(dtype)
+    for tensor in tensors:
+        if not np.can_cast(tensor.dtype, wanted, "same_kind"):
+            raise InvalidArgumentError(f"Cannot cast {tensor.dtype} to {wanted}. Use astype.")
+    return [as_tensor(tensor, wanted) for tensor in tensors]
 
 
 @implements(np.concatenate)
@@ -37,7 +42,7 @@ def concatenate(arrays: Iterable[Any], axis: Any = 0, *, dtype: Any = None) -> T
     total = None if None in lengths else sum(lengths)
     dims = static.splice(functools.reduce(static.merge, others), axis, total)
     if len(tensors) == 1:
-        return tensors[0]
+        return with_axis(tensors[0], axis)
     return build("ConcatV2", *tensors, np.int32(axis), dims=dims)
 
 
@@ -107,6 +112,8 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
 @implements(np.diff)
 def diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
+    if n == 0:
+        return as_tensor(a)
     x, axis = along(a, axis)
     if n < 0:
         raise InvalidArgumentError(f"The order cannot be negative, but is {n}.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
+from zrt.graph.arrays.checks import checked
 from zrt.graph.arrays.promotion import probe, promoted
 from zrt.graph.arrays.shaping import broadcast_to, moveaxis, pad, squeeze
 from zrt.graph.arrays.ufuncs import select
@@ -20,16 +21,22 @@ def _offsets(rows: Any, columns: Any) -> Any:
     return as_tensor(sizes.arange(0, columns)) - as_tensor(sizes.arange(0, rows))[:, None]
 
 
+def _offsets_in(x: Tensor) -> Any:
+    """A vector counts as every row of a square matrix."""
+    shape = sizes.shape(x)[-2:]
+    return _offsets(shape[0], shape[-1])
+
+
 @implements(np.tril)
 def tril(m: Any, k: int = 0) -> Tensor:
     x = as_tensor(m)
-    return select(_offsets(sizes.length(x, -2), sizes.length(x, -1)) <= k, x, 0)
+    return select(_offsets_in(x) <= k, x, 0)
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Tensor:
     x = as_tensor(m)
-    return select(_offsets(sizes.length(x, -2), sizes.length(x, -1)) >= k, x, 0)
+    return select(_offsets_in(x) >= k, x, 0)
 
 
 @implements(np.diagonal)
@@ -55,7 +62,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 def diag(v: Any, k: int = 0) -> Tensor:
     x = as_tensor(v)
     if len(sizes.known_dims(x)) != 1:
-        return diagonal(x, k)
+        return diagonal(checked(x, x.ndim == 2, "The input must have 1 or 2 axes.", x), k)
     count = sizes.length(x, 0) + abs(k)
     by_column = pad(x, (max(k, 0), max(-k, 0)))
     return select(_offsets(count, count) == k, by_column, 0)
@@ -69,13 +76,18 @@ def _inexact(a: Any) -> Tensor:
 @implements(np.linalg.inv)
 def inv(a: Any) -> Tensor:
     x = _inexact(a)
-    return build("MatrixInverse", x, dims=x._dims)
+    # MatrixInverse refuses a NaN, which numpy passes on.
+    identity = broadcast_to(cast(_offsets_in(x) == 0, x.dtype), sizes.shape(x))
+    return build("MatrixSolve", x, identity, dims=x._dims)
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any) -> Tensor:
     x = _inexact(a)
-    return build("Cholesky", x, dims=x._dims)
+    factor = build("Cholesky", x, dims=x._dims)
+    # The op gives NaNs where numpy raises.
+    failed = (factor != factor).any((-2, -1)) & (tril(x) == tril(x)).all((-2, -1))
+    return checked(factor, ~failed.any(), "A matrix is not positive definite.")
 
 
 @implements(np.linalg.det)

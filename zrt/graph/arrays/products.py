@@ -13,9 +13,11 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
 from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
+from zrt.graph.arrays.checks import checked, same_sizes, with_axis
 from zrt.graph.arrays.promotion import promoted
 from zrt.graph.arrays.shaping import (
     at_least,
+    broadcast_to,
     expand_dims,
     ravel,
     reshape,
@@ -87,7 +89,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
         static.axes_in(known_dims(tensor), np.ravel(summed).tolist())
         for tensor, summed in zip((x, y), pair, strict=True)
     )
-    static.merge(tuple(known_dims(x)[i] for i in left), tuple(known_dims(y)[i] for i in right))
+    fits = same_sizes([sizes.length(x, i) for i in left], [sizes.length(y, i) for i in right])
+    x = checked(x, fits, "The sizes of the summed axes do not match.", x, y)
     (rows, row_sizes), (columns, column_sizes) = _as_matrix(x, left), _as_matrix(y, right)
     return reshape(rows @ columns.T, [*row_sizes, *column_sizes])
 
@@ -122,6 +125,8 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Tensor:
     if not arrow:
         once = sorted(label for label in given if label.isalpha() and given.count(label) == 1)
         wanted = "." * ("." in given) + "".join(once)
+    if len(set(wanted)) < len(wanted):
+        raise InvalidArgumentError(f"The output of '{subscripts}' repeats a subscript.")
     while len(terms) > 2:  # the op takes two operands at most
         needed = "".join([*terms[2:], wanted])
         kept = "".join(dict.fromkeys(label for label in terms[0] + terms[1] if label in needed))
@@ -129,13 +134,44 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Tensor:
     return _einsum(terms, tensors, wanted)
 
 
+def _length_of(label: str, term: str, x: Tensor) -> Any:
+    place = term.index(label)
+    return sizes.length(x, place - len(term) if "." in term[:place] else place)
+
+
+def _stretched(term: str, x: Tensor, other_term: str, other: Tensor) -> Tensor:
+    """numpy broadcasts an axis of size 1 against its label's in the other operand."""
+    shape, may_change = [], False
+    for place, label in enumerate(term):
+        if label == ".":
+            shape.append(sizes.shape(x)[place : place + 1 - len(term) or None])
+            continue
+        size = _length_of(label, term, x)
+        if label in other_term and term.count(label) == 1 and (size == 1) is not False:
+            wanted = _length_of(label, other_term, other)
+            if (wanted == 1) is not True:
+                may_change = True
+                size = wanted if isinstance(size, int) else np.where(size == 1, wanted, size)
+        shape.append((size,))
+    if not may_change:
+        return x
+    if x._dims is None:
+        return broadcast_to(with_axis(x, len(term.replace(".", "")) - 1), vector(shape))
+    return broadcast_to(x, [size for part in shape for size in part])
+
+
 def _einsum(terms: Sequence[str], tensors: Sequence[Tensor], wanted: str) -> Tensor:
+    for term, tensor in zip(terms, tensors, strict=True):
+        spare = 0 if tensor._dims is None else len(tensor._dims) - len(term.replace(".", ""))
+        if spare < 0 or (spare and "." not in term):
+            raise InvalidArgumentError(f"The subscripts '{term}' do not fit shape {tensor._dims}.")
+    if len(terms) == 2:
+        first, second = zip(terms, tensors, strict=True)
+        tensors = [_stretched(*first, *second), _stretched(*second, *first)]
     found: dict[str, Dims] = {}
     for term, tensor in zip(terms, tensors, strict=True):
         dims, start = tensor._dims, 0
         spare = 0 if dims is None else len(dims) - len(term.replace(".", ""))
-        if spare < 0 or (spare and "." not in term):
-            raise InvalidArgumentError(f"The subscripts '{term}' do not fit shape {dims}.")
         for label in term:
             if label == ".":
                 batch = None if dims is None else dims[start : start + spare]

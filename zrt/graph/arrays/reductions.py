@@ -14,8 +14,9 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
 from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
+from zrt.graph.arrays.checks import all_of, checked, same_shape, same_sizes, with_axis, with_rank
 from zrt.graph.arrays.promotion import ordered, probe, widened
-from zrt.graph.arrays.shaping import along, expand_dims, reshape
+from zrt.graph.arrays.shaping import along, expand_dims, scalar_as_vector, transpose, with_axes_kept
 from zrt.graph.arrays.ufuncs import apply, select
 from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build, cast, each
@@ -28,13 +29,16 @@ def _reduce(op: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     dims = x._dims
     axes = sizes.all_axes(x) if axis is None else static.axes_in(dims, axis)
     if dims is not None:
-        if op in ("Max", "Min") and any(dims[index] == 0 for index in axes):
-            raise InvalidArgumentError(f"An empty axis of shape {dims} has no extreme value.")
         kept = [(index in axes, size) for index, size in enumerate(dims)]
         dims = tuple(1 if gone else size for gone, size in kept if keepdims or not gone)
     elif axis is None and not keepdims:
         dims = ()
     return build(op, x, sizes.vector(axes), dims=dims, keep_dims=bool(keepdims))
+
+
+def _lenient_axis(x: Tensor, axis: Any) -> Any:
+    """A ufunc's `reduce` takes axis 0 or -1 of a scalar."""
+    return None if x._dims == () and axis in (0, -1) else axis
 
 
 def _count(x: Tensor, axis: Any) -> Any:
@@ -43,11 +47,17 @@ def _count(x: Tensor, axis: Any) -> Any:
     return math.prod(sizes.length(x, index) for index in static.axes_in(x._dims, axis))
 
 
+def _has_values(x: Tensor, axis: Any) -> Any:
+    if axis is None:
+        return sizes.size(x) != 0
+    return all_of(sizes.length(x, index) != 0 for index in static.axes_in(x._dims, axis))
+
+
 def _accumulating(function: Callable[..., Any], op: str, on_booleans: str) -> Reduction:
     def reduce(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
         x = as_tensor(a)
         result = probe(function, x, dtype=dtype)
-        chosen = on_booleans if result == BOOL else op
+        chosen, axis = on_booleans if result == BOOL else op, _lenient_axis(x, axis)
         return cast(_reduce(chosen, widened(cast(x, result)), axis, keepdims), result)
 
     return implements(function)(reduce)
@@ -56,8 +66,11 @@ def _accumulating(function: Callable[..., Any], op: str, on_booleans: str) -> Re
 def _extreme(op: str) -> Reduction:
     def reduce(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Tensor:
         x = as_tensor(a)
+        axis = _lenient_axis(x, axis)
         result = _reduce(op, ordered(x), axis, keepdims)
-        if initial is not None:
+        if initial is None:
+            result = checked(result, _has_values(x, axis), f"An empty axis has no {op.lower()}.", x)
+        else:
             result = each(f"{op}imum", result, ordered(as_tensor(initial, x.dtype)))
         return cast(result, x.dtype)
 
@@ -66,7 +79,8 @@ def _extreme(op: str) -> Reduction:
 
 def _logical(op: str) -> Reduction:
     def reduce(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-        return _reduce(op, as_tensor(a, BOOL), axis, keepdims)
+        x = as_tensor(a, BOOL)
+        return _reduce(op, x, _lenient_axis(x, axis), keepdims)
 
     return reduce
 
@@ -127,16 +141,33 @@ def std(
 @implements(np.average)
 def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Tensor:
     if weights is None:
-        return mean(a, axis, keepdims=keepdims)
+        result = mean(a, axis, keepdims=keepdims)
+        return checked(result, sizes.size(result) != 0, "There is nothing to average.", result)
     x, scale = as_tensor(a), as_tensor(weights)
-    scale = cast(scale, np.result_type(_inexact(x, None).dtype, scale.dtype))
-    if isinstance(axis, int) and len(sizes.known_dims(scale)) == 1:
-        later = ~axis if axis < 0 else len(sizes.known_dims(x)) - 1 - axis
-        scale = reshape(scale, [-1] + [1] * later)
-        weight = sum_(scale)
-    else:
-        weight = sum_(scale, axis, keepdims=keepdims)
-    return sum_(x * scale, axis, keepdims=keepdims) / weight
+    least = FLOAT64 if x.dtype.kind in "biu" else x.dtype
+    scale = _aligned(cast(scale, np.result_type(least, scale.dtype)), x, axis)
+    total = sum_(scale, axis, keepdims=keepdims)
+    total = checked(total, (total != 0).all(), "The weights sum to zero.")
+    return sum_(x * scale, axis, keepdims=keepdims) / total
+
+
+def _aligned(weights: Tensor, x: Tensor, axis: Any) -> Tensor:
+    """Weights have the shape of `x`, or the sizes of the averaged axes in the order given."""
+    problem = "The weights' shape does not match the array's."
+    axes = [] if axis is None else static.axes_in(x._dims, axis)
+    is_full = same_shape(weights, x)
+    if axis is None or is_full is True or len(sizes.known_dims(weights)) != len(axes):
+        return checked(weights, is_full, problem, weights, x)
+    fits = same_sizes(sizes.shape(weights), [sizes.length(x, index) for index in axes])
+    if x._dims is None and len(axes) == 1 and axes[0] < 0:
+        return expand_dims(
+            checked(weights, fits, problem, weights, x), tuple(range(axes[0] + 1, 0))
+        )
+    others = tuple(index for index in range(len(sizes.known_dims(x))) if index not in axes)
+    if not others and is_full is not False and axes != sorted(axes):
+        raise unsupported(f"axis={axis} with weights whose sizes are not known")
+    weights = checked(weights, fits, problem, weights, x)
+    return expand_dims(transpose(weights, np.argsort(axes)), others)
 
 
 def _without_nan(a: Any, filler: float) -> Tensor:
@@ -171,6 +202,7 @@ implements(np.nanmin)(functools.partial(_nan_extreme, min_, np.inf))
 
 def _position(op: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     whole = as_tensor(a)
+    axis = _lenient_axis(whole, axis)
     x, index = along(ordered(whole), axis)
     dims = static.splice(x._dims, index)
     result = build(op, x, np.int32(index), dims=dims, output_type=INT64)
@@ -178,11 +210,7 @@ def _position(op: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> T
         is_nan = each("IsNan", x)
         first = build("ArgMax", ordered(is_nan), np.int32(index), dims=dims, output_type=INT64)
         result = select(any_(is_nan, index), first, result)
-    if not keepdims:
-        return result
-    if axis is not None:
-        return expand_dims(result, index)
-    return reshape(result, sizes.sizes_of(whole) * 0 + 1)
+    return with_axes_kept(result, whole, axis) if keepdims else result
 
 
 implements(np.argmax)(functools.partial(_position, "ArgMax"))
@@ -190,7 +218,7 @@ implements(np.argmin)(functools.partial(_position, "ArgMin"))
 
 
 def _scan(op: str, a: Any, axis: Any = None, dtype: Any = None) -> Tensor:
-    x, axis = along(a, axis)
+    x, axis = along(scalar_as_vector(a), axis)
     result = probe(np.cumsum, x, dtype=dtype)
     summed = cast(cast(x, result), INT64 if result == BOOL else result)
     return cast(build(op, summed, np.int32(axis), dims=x._dims), result)
@@ -211,17 +239,31 @@ for _method, _reduction in {
     np.minimum.reduce: min_,
     np.logical_and.reduce: all_,
     np.logical_or.reduce: any_,
-    np.add.accumulate: cumsum,
-    np.multiply.accumulate: cumprod,
 }.items():
     implements(_method)(_on_first_axis(_reduction))
+
+
+def _accumulate(scan: Reduction, array: Any, axis: Any = 0, dtype: Any = None) -> Tensor:
+    x = as_tensor(array)
+    return scan(with_rank(x, 1) if axis is None else with_axis(x, axis), axis, dtype)
+
+
+implements(np.add.accumulate)(functools.partial(_accumulate, cumsum))
+implements(np.multiply.accumulate)(functools.partial(_accumulate, cumprod))
 
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
     tensor = as_tensor(x)
     tensor = cast(tensor, FLOAT64) if tensor.dtype.kind in "biu" else tensor
-    if ord not in (None, "fro"):
+    if axis is not None:
+        static.axes_in(tensor._dims, axis)
+        if np.size(axis) not in (1, 2):
+            raise InvalidArgumentError(f"A norm takes one or two axes, not {axis}.")
+    if ord == "fro":
+        count = sizes.ndim(tensor) if axis is None else np.size(axis)
+        tensor = checked(tensor, count == 2, "The norm 'fro' takes two axes.", tensor)
+    elif ord is not None:
         count = len(sizes.known_dims(tensor)) if axis is None else np.size(axis)
         if count != 1:
             raise unsupported(f"The matrix norm ord={ord!r}")
@@ -229,7 +271,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
         return each("Sqrt", sum_(_squared_size(tensor), axis, keepdims=keepdims))
     size = abs(tensor)
     if ord in (np.inf, -np.inf):
-        return (max_ if ord > 0 else min_)(size, axis, keepdims=keepdims)
+        extreme = functools.partial(max_, initial=0) if ord > 0 else min_
+        return extreme(size, axis, keepdims=keepdims)
     if ord in (0, 1):
         return sum_(size if ord else size != 0, axis, size.dtype, keepdims=keepdims)
     return sum_(size ** float(ord), axis, keepdims=keepdims) ** (1 / float(ord))

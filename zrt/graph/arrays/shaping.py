@@ -11,14 +11,29 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.graph import static
 from zrt.graph.array_methods import implements
 from zrt.graph.arrays import sizes
+from zrt.graph.arrays.checks import all_of, checked, with_axis, with_rank
 from zrt.graph.arrays.sizes import known_dims, vector
 from zrt.graph.arrays.ufuncs import select
-from zrt.graph.graph import Tensor
+from zrt.graph.graph import Symbolic, Tensor
 from zrt.graph.nodes import as_tensor, build
 from zrt.graph.origins import unsupported
 
 
 @implements(np.reshape)
+def _checked_reshape(a: Any, shape: Any, order: str = "C") -> Tensor:
+    """Reshape fills in a -1 even beside a 0, where any size would do."""
+    x = as_tensor(a)
+    items = list(shape) if isinstance(shape, tuple | list | np.ndarray) else [shape]
+    if any(isinstance(item, Symbolic) and not item._weak for item in items):
+        wanted = vector(shape)
+        is_clear = (wanted != -1).all() | (wanted != 0).all()
+    else:
+        has_gap = any(not isinstance(item, Symbolic) and item == -1 for item in items)
+        is_clear = not has_gap or all_of(item != 0 for item in items)
+    x = checked(x, is_clear, "A size of -1 cannot be worked out beside a size of 0.", x)
+    return reshape(x, shape, order)
+
+
 def reshape(a: Any, shape: Any, order: str = "C") -> Tensor:
     if order != "C":
         raise unsupported(f"order={order!r}")
@@ -46,6 +61,12 @@ def along(a: Any, axis: Any) -> tuple[Tensor, int]:
     return x, static.axis_in(x._dims, axis)
 
 
+def scalar_as_vector(a: Any) -> Tensor:
+    """For the functions that let a scalar have an axis."""
+    x = as_tensor(a)
+    return ravel(x) if x._dims == () else x
+
+
 @implements(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Tensor:
     x = as_tensor(a)
@@ -62,7 +83,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
     x = as_tensor(a)
     first, second = static.axis_in(x._dims, axis1), static.axis_in(x._dims, axis2)
     if first == second:
-        return x
+        return with_axis(x, first)
     order = sizes.all_axes(x)
     if x._dims is not None:
         order[[first, second]] = second, first
@@ -95,6 +116,13 @@ def expand_dims(a: Any, axis: Any) -> Tensor:
     return x
 
 
+def with_axes_kept(result: Tensor, whole: Tensor, axis: int | None) -> Tensor:
+    """What `keepdims` makes of the result of reducing `whole`."""
+    if axis is not None:
+        return expand_dims(result, axis)
+    return reshape(result, sizes.sizes_of(whole) * 0 + 1)
+
+
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Tensor:
     x = as_tensor(a)
@@ -103,6 +131,8 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
         return build(
             "Squeeze", x, dims=tuple(n for n in known_dims(x) if n != 1) if is_known else None
         )
+    if x._dims == () and axis in (0, -1):
+        return x
     axes, dims = static.axes_in(x._dims, axis), x._dims
     if dims is not None:
         if any(dims[index] not in (1, None) for index in axes):
@@ -178,9 +208,9 @@ def tile(A: Any, reps: Any) -> Tensor:
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
     x = as_tensor(array)
     if x._dims is None and np.ndim(pad_width) == 2 and len(pad_width) > 1:
-        x = build("Identity", x, dims=(None,) * len(pad_width))
+        x = with_rank(x, len(pad_width))
     widths = np.broadcast_to(pad_width, (len(known_dims(x)), 2)).astype(np.int64, casting="safe")
-    if (widths < 0).any():
+    if np.less(pad_width, 0).any():
         raise InvalidArgumentError("pad_width cannot be negative.")
     if mode not in _PAD_SOURCES and (mode != "constant" or np.ndim(constant_values)):
         raise unsupported(f"mode={mode!r} with constant_values={constant_values!r}")
@@ -191,6 +221,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     for axis, (before, after) in enumerate(widths.tolist()):
         if before or after:
             count = sizes.length(x, axis)
+            x = checked(x, count != 0, f"Mode {mode!r} cannot extend an empty axis.", x)
             places = sizes.arange(-before, count + after)
             x = x.take(_PAD_SOURCES[mode](places, count), axis)
     return build("Identity", x, dims=dims)

@@ -13,7 +13,14 @@ from zrt.graph.arrays import sizes
 from zrt.graph.arrays.indexing import slice_along
 from zrt.graph.arrays.joining import concatenate
 from zrt.graph.arrays.promotion import ordered, promoted, widened
-from zrt.graph.arrays.shaping import along, expand_dims, flip, reshape, squeeze, swapaxes
+from zrt.graph.arrays.shaping import (
+    along,
+    flip,
+    reshape,
+    scalar_as_vector,
+    swapaxes,
+    with_axes_kept,
+)
 from zrt.graph.arrays.ufuncs import select
 from zrt.graph.graph import Tensor
 from zrt.graph.nodes import add_node, as_tensor, build, cast, each
@@ -40,7 +47,7 @@ def _order(x: Tensor) -> Tensor:
 
 @implements(np.argsort)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
-    x, axis = along(a, axis)
+    x, axis = along(scalar_as_vector(a), axis)
     return swapaxes(_order(swapaxes(x, axis, -1)), axis, -1)
 
 
@@ -62,14 +69,15 @@ def unique(ar: Any) -> Tensor:
 
 @implements(np.median)
 def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    if isinstance(axis, tuple) or (keepdims and axis is None):
-        raise unsupported(f"axis={axis} with keepdims={keepdims}")
-    x, axis = along(a, axis)
-    count, x = sizes.length(x, axis), sort(x, axis)
-    middle = slice_along(x, axis, (count - 1) // 2, count // 2 + 1).mean(axis)
-    last = squeeze(slice_along(x, axis, -1, None), axis)
-    result = select(last != last, np.nan, middle)
-    return expand_dims(result, axis) if keepdims else result
+    if isinstance(axis, tuple | list):
+        raise unsupported(f"axis={axis}")
+    whole = as_tensor(a)
+    x, index = along(whole, axis)
+    count, x = sizes.length(x, index), sort(x, index)
+    middle = slice_along(x, index, (count - 1) // 2, count // 2 + 1).mean(index)
+    last = slice_along(x, index, -1, None)  # where a NaN would be
+    result = select((last != last).any(index), np.nan, middle)
+    return with_axes_kept(result, whole, axis) if keepdims else result
 
 
 @implements(np.searchsorted)
