@@ -1,19 +1,20 @@
-"""Cutting a worker's share of a body into segments, each of which becomes one piece of code.
+"""Cutting a worker's part of a body into segments, each of which becomes one piece of code.
 
-Nodes share a segment only if they wait for the same blocking ancestors: otherwise one could hold up
-the very node that would release it. And since a segment reads all its variables on entry, no two
-resource ops that would make such a read stale share one.
+Nodes share a segment only if they have the same blocking ancestors. Otherwise one node could delay
+another that it is waiting for. A segment also reads all its variables on entry, so a read never
+shares one with a write that it follows.
 """
 
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from zrt.analysis.facts.resource_safety import Access, access_of
-from zrt.framework.graph import Body, Node, topological_order
+from zrt.framework.graph import Body, Node, topological_order, used_names
 from zrt.kernels import OPS
 from zrt.kernels.state.resources import lasting_key
 
@@ -34,6 +35,16 @@ class Segment(NamedTuple):
     kind: BlockingKind
 
 
+class _Summary(NamedTuple):
+    """Of a node, with the functions that it runs."""
+
+    kind: BlockingKind
+    access: Access | None
+
+
+_PLAIN = _Summary(BlockingKind.PROMPT, None)
+
+
 def is_static(node: Node) -> bool:
     """Whether the node's value is fixed before any step: a constant, or a named handle."""
     if node.inputs or node.controls:
@@ -45,7 +56,7 @@ def is_static(node: Node) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Gate:
-    """Stands for a set of blocking ancestors. It knows some of the gates that it implies."""
+    """A set of blocking ancestors. `implies` has some of the sets that it includes."""
 
     implies: frozenset[_Gate] = frozenset()
 
@@ -61,60 +72,85 @@ class Segmenter:
     def __init__(self, functions: Mapping[str, Body], *, safe: bool = True) -> None:
         self._functions = functions
         self._safe = safe
-        self._kinds: dict[str, BlockingKind] = {}
+        self._summaries: dict[str, _Summary] = {}
 
     def kind_of(self, node: Node) -> BlockingKind:
-        if node.op == "_Recv":
-            return BlockingKind.WAITING
-        if node.op not in ("If", "Case", "While"):
-            return BlockingKind.BLOCKING if OPS[node.op].blocking else BlockingKind.PROMPT
-        inner = max(map(self._kind_within, node.function_names()))
-        return max(inner, BlockingKind.BLOCKING if node.op == "While" else BlockingKind.PROMPT)
+        return self._summary(node).kind
 
-    def _kind_within(self, function: str) -> BlockingKind:
-        if function not in self._kinds:
-            kinds = [
-                BlockingKind.WAITING if OPS[node.op].blocking else self.kind_of(node)
-                for node in self._functions[function].nodes.values()
-            ]
-            self._kinds[function] = max(kinds, default=BlockingKind.PROMPT)
-        return self._kinds[function]
+    def _summary(self, node: Node) -> _Summary:
+        if node.op not in ("If", "Case", "While"):
+            return _op_summary(node.op)
+        kind, access = BlockingKind.BLOCKING if node.op == "While" else BlockingKind.PROMPT, None
+        for name in node.function_names():
+            inner = self._summaries.get(name) or self._summary_within(name)
+            kind, access = max(kind, inner.kind), access or inner.access
+        return _Summary(kind, access)
+
+    def _summary_within(self, function: str) -> _Summary:
+        summary = _PLAIN
+        for node in self._functions[function].nodes.values():
+            if (inner := self._summary(node)) != _PLAIN:
+                kind = BlockingKind.WAITING if OPS[node.op].blocking else inner.kind
+                access = Access.MODIFY if inner.access else summary.access
+                summary = _Summary(max(summary.kind, kind), access)
+        self._summaries[function] = summary
+        return summary
 
     def cut(self, body: Body) -> list[Segment]:
         """The segments of a body, each after those it needs. Args and static nodes are in none."""
+        # Sends come first, so that other workers can start.
+        sends = [name for name, node in body.nodes.items() if node.op == "_Send"]
+        order, summaries = [], []
+        for node in topological_order(body.nodes, [*sends, *body.nodes] if sends else None):
+            if node.inputs or not (node.op == "_Arg" or is_static(node)):
+                order.append(node)
+                summaries.append(self._summary(node))
+        if summaries.count(_PLAIN) == len(order):
+            return _pieces(order, BlockingKind.PROMPT)
+
         open_gate = _Gate()
         joined: dict[frozenset[_Gate], _Gate] = {}
         gates: dict[str, _Gate] = {}
         # A node's level, and the least level of a read or update that follows it.
         levels: dict[str, tuple[int, int]] = {}
         members: dict[tuple[_Gate | str, int], list[Node]] = {}
-        # Sends come first, so that other workers can start.
-        sends = [name for name, node in body.nodes.items() if node.op == "_Send"]
-        for node in topological_order(body.nodes, [*sends, *body.nodes]):
-            if node.op == "_Arg" or is_static(node):
-                continue
+        for node, (kind, access) in zip(order, summaries, strict=True):
             before = [name for name in node.predecessors() if name in gates]
             gate = _join({gates[name] for name in before}, open_gate, joined)
             level = max((levels[name][0] for name in before), default=0)
             next_read = max((levels[name][1] for name in before), default=0)
-            access = access_of(node) if self._safe else None
-            if access in (Access.READ, Access.MODIFY):
+            if self._safe and access in (Access.READ, Access.MODIFY):
                 level = max(level, next_read)
             if access in (Access.WRITE, Access.MODIFY):
                 next_read = level + 1
             levels[node.name] = level, next_read
-            if self.kind_of(node) is BlockingKind.PROMPT:
+            if kind is BlockingKind.PROMPT:
                 gates[node.name] = gate
                 members.setdefault((gate, level), []).append(node)
             else:
                 gates[node.name] = _Gate.behind(frozenset([gate]))
                 members[node.name, level] = [node]
         segments = [
-            Segment(tuple(nodes[start : start + _MAX_SEGMENT_NODES]), self.kind_of(nodes[0]))
+            segment
             for nodes in members.values()
-            for start in range(0, len(nodes), _MAX_SEGMENT_NODES)
+            for segment in _pieces(nodes, self.kind_of(nodes[0]))
         ]
         return _in_order(segments)
+
+
+@functools.cache
+def _op_summary(op: str) -> _Summary:
+    if op == "_Recv":
+        return _Summary(BlockingKind.WAITING, None)
+    kind = BlockingKind.BLOCKING if OPS[op].blocking else BlockingKind.PROMPT
+    return _Summary(kind, access_of(Node("", op)))
+
+
+def _pieces(nodes: list[Node], kind: BlockingKind) -> list[Segment]:
+    if len(nodes) <= _MAX_SEGMENT_NODES:
+        return [Segment(tuple(nodes), kind)] if nodes else []
+    starts = range(0, len(nodes), _MAX_SEGMENT_NODES)
+    return [Segment(tuple(nodes[start : start + _MAX_SEGMENT_NODES]), kind) for start in starts]
 
 
 def _join(gates: set[_Gate], open_gate: _Gate, joined: dict[frozenset[_Gate], _Gate]) -> _Gate:
@@ -133,7 +169,7 @@ def prerequisites(segments: list[Segment]) -> list[set[int]]:
     """For each segment, the positions of those that it waits for."""
     owner = {node.name: i for i, segment in enumerate(segments) for node in segment.nodes}
     return [
-        {owner.get(name, i) for node in segment.nodes for name in node.predecessors()} - {i}
+        {owner.get(name, i) for name in used_names(segment.nodes)} - {i}
         for i, segment in enumerate(segments)
     ]
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -22,12 +22,14 @@ from zrt.framework.graph import Node
 from zrt.kernels.invoke import bound_keywords, invoke
 from zrt.kernels.math.elementwise import ELEMENTWISE, OPERATORS
 from zrt.kernels.math.precision import BOOLS, NUMBERS
-from zrt.kernels.math.stages import LARGE, Stage, assign_buffers, run_in_blocks
+from zrt.kernels.math.stages import LARGE, Formula, Stage, run_in_blocks
 from zrt.kernels.registry import OPS, kernel
 
 FUSED_OP = "_FusedElementwise"
+FUSABLE_TYPES = NUMBERS | BOOLS
 
-_FUSABLE_TYPES = NUMBERS | BOOLS
+# With a positive constant for a divisor, these need none of their kernels' checks.
+_INTEGER_DIVISIONS = {"FloorDiv": "{} // {}", "FloorMod": "{} % {}"}
 _NODE_FIELDS = ("name", "op", "attrs", "types", "device", "origin")
 
 _TEMPLATE = """
@@ -37,7 +39,7 @@ def build({bound}):
             if {maybe_large}:
                 return run_large({inputs})
             {body}
-            return t0
+            return result
         except Exception:
             pass
         return replay({inputs})
@@ -47,7 +49,7 @@ def build({bound}):
 
 def is_fusable(node: Node, last_input_type: DType) -> bool:
     op = ELEMENTWISE[node.op]
-    if last_input_type not in op.formulas or not {last_input_type, *node.types} <= _FUSABLE_TYPES:
+    if last_input_type not in op.formulas or not {last_input_type, *node.types} <= FUSABLE_TYPES:
         return False
     # An attr that the formula does not take must be at its default.
     return all(
@@ -81,21 +83,13 @@ class Program:
     def run(self) -> Callable[..., Any]:
         """Generated code. Its source holds only operators and numbered names."""
         inputs = [f"x{position}" for position in range(self.input_count)]
-        bound = {f"c{position}": value for position, value in enumerate(self.constants)}
-        names = [*inputs, *bound]
-        lines: list[str] = []
-        buffers = assign_buffers(self._stages, len(names))
-        for step, stage, buffer in zip(self.steps, self._stages, buffers, strict=True):
-            operands = [names[position] for position in step.operands]
-            has_check = ELEMENTWISE[step.node.op].check is not None
-            if stage.formula in OPERATORS and not has_check:
-                expression = OPERATORS[stage.formula][1].format(*operands)
-            else:
-                function = f"f{len(lines)}"
-                bound[function] = _kernel_of(step.node) if has_check else stage.formula
-                expression = f"{function}({', '.join(operands)})"
-            names.append(f"t{buffer}")
-            lines.append(f"t{buffer} = {expression}")
+        bound: dict[str, Any] = {}
+
+        def bind(value: object) -> str:
+            bound[name := f"c{len(bound)}"] = value
+            return name
+
+        lines = self.statements(inputs, "result", bind, bound)
         bound |= {"run_large": self._run_large, "replay": self._replay}
         source = _TEMPLATE.format(
             bound=", ".join(bound),
@@ -105,16 +99,39 @@ class Program:
         )
         return _compile(source)(*bound.values())
 
+    def statements(
+        self, inputs: list[str], result: str, bind: Callable[[Any], str], bound: Mapping[str, Any]
+    ) -> list[str]:
+        """One for each step, for small inputs. `bind` adds to `bound`, and gives the name."""
+        names = [*inputs, *map(bind, self.constants)]
+        first = len(names)
+        last_use = {position: step for step in self.steps for position in step.operands}
+        free = [f"t{number}" for number in range(len(self.steps), 0, -1)]
+        lines = []
+        for step in self.steps:
+            node, positions, dtype = step
+            operands = []
+            for position in positions:
+                operands.append(names[position])
+                if position >= first and last_use.get(position) is step:
+                    del last_use[position]
+                    free.append(names[position])
+            pattern = _operator_pattern(node.op, dtype)
+            if node.op in _INTEGER_DIVISIONS and _is_positive_integer(bound.get(operands[1])):
+                pattern = _INTEGER_DIVISIONS[node.op]
+            if pattern:
+                expression = pattern.format(*operands)
+            else:
+                has_check = ELEMENTWISE[node.op].check is not None
+                function = _kernel_of(node) if has_check else _formula(step)
+                expression = f"{bind(function)}({', '.join(operands)})"
+            names.append(result if step is self.steps[-1] else free.pop())
+            lines.append(f"{names[-1]} = {expression}")
+        return lines
+
     @cached_property
     def _stages(self) -> list[Stage]:
-        stages = []
-        for node, operands, dtype in self.steps:
-            op = ELEMENTWISE[node.op]
-            formula = op.formulas[dtype]
-            if op.attrs:
-                formula = partial(formula, **bound_keywords(node))
-            stages.append(Stage(formula, operands, node.types[0]))
-        return stages
+        return [Stage(_formula(step), step.operands, step.node.types[0]) for step in self.steps]
 
     def _run_large(self, *inputs: Any) -> Any:
         first = len(inputs) + len(self.constants)
@@ -167,6 +184,23 @@ def _restore(
     names, ops, *rest = columns
     nodes = map(Node, names, ops, repeat(()), repeat(()), *rest)
     return Program(input_count, constants, tuple(map(Step, nodes, operands, types)))
+
+
+def _formula(step: Step) -> Formula:
+    op = ELEMENTWISE[step.node.op]
+    formula = op.formulas[step.last_input_type]
+    return partial(formula, **bound_keywords(step.node)) if op.attrs else formula
+
+
+@cache
+def _operator_pattern(name: str, dtype: DType) -> str | None:
+    op = ELEMENTWISE[name]
+    is_operator = op.formulas[dtype] in OPERATORS and not op.check and not op.attrs
+    return OPERATORS[op.formulas[dtype]][1] if is_operator else None
+
+
+def _is_positive_integer(value: object) -> bool:
+    return isinstance(value, np.integer) and bool(value > 0)
 
 
 def _kernel_of(node: Node) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -85,6 +86,10 @@ class OpDef:
     stateful: bool = False  # never folded, merged with its twin, or dropped from a body
     blocking: bool = False  # may wait for another op, or run for as long as it likes
     heavy: bool = False  # worth a worker of its own, when placement is left to zrt
+
+    @functools.cached_property
+    def has_lists(self) -> bool:
+        return any(arg.is_list for arg in (*self.inputs, *self.outputs))
 
     def output_types(self, attrs: Attrs) -> tuple[DType, ...]:
         return tuple(dtype for arg in self.outputs for dtype in arg.types(attrs))

@@ -1,33 +1,35 @@
-"""From nodes to Python: one statement a node, values in locals, each freed at its last use."""
+"""From nodes to Python: one statement for each node, with values in locals freed at last use."""
 
 from __future__ import annotations
 
 import functools
 import time
 import traceback
-import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from zrt.analysis.facts.liveness import maybe_dead
-from zrt.analysis.placement.segments import Segment, Segmenter, is_static
+from zrt.analysis.placement.segments import Segment, Segmenter
 from zrt.framework import dtypes
 from zrt.framework.graph import Body, Node, Output, Subgraph, by_name
 from zrt.framework.ops import group
 from zrt.kernels import OPS
 from zrt.kernels.context import Context
-from zrt.kernels.invoke import as_tensor, bound_keywords, invoke, node_error
+from zrt.kernels.invoke import as_tensor, bound_keywords, node_error
 from zrt.kernels.math.fused import FUSED_OP
 from zrt.kernels.state.variables import snapshot
 from zrt.kernels.structure import identity
-from zrt.worker.compile import markers
+from zrt.worker.compile import markers, scalar_loops
+from zrt.worker.compile.facts import LIVENESS_PORT, BodyFacts, static_value
 from zrt.worker.compile.source import Function, Module
 
-# A node that may be dead has one more output, for its control edges: None, or the dead marker.
-LIVENESS_PORT = -1
+# Later slots are moved by one call, so that the segments of a large graph can share their source.
+_MAX_SPELLED_SLOT = 64
+_MAX_INLINED_DEPTH = 16  # Python limits indentation, so deeper branches become functions
 
 _MARKER_KERNELS: dict[str, Callable[..., Any]] = {
     "Switch": markers.switch,
@@ -36,69 +38,57 @@ _MARKER_KERNELS: dict[str, Callable[..., Any]] = {
 }
 _BUILTINS = {
     "DEAD": markers.DEAD,
+    "FALSE": np.False_,
     "TRUE": np.True_,
     "alive": markers.alive,
     "as_tensor": as_tensor,
     "choose": markers.choose,
+    "give": markers.give,
     "now": time.time_ns,
     "snapshot": snapshot,
     "scalar_truth": markers.scalar_truth,
+    "take": markers.take,
     "truth": markers.truth,
 }
 
 
-class BodyFacts:
-    """What the code of one body needs to know of it."""
-
-    def __init__(self, body: Body) -> None:
-        self.body = body
-        self.dead = maybe_dead(body)
-        self.static: dict[Output, Any] = {
-            Output(name): _static_value(node)
-            for name, node in body.nodes.items()
-            if is_static(node)
-        }
-
-    def needs(self, node: Node) -> list[Output]:
-        """The values that a node reads: its inputs, and the liveness of its control inputs."""
-        if not self.dead or node.op in ("Merge", "ControlTrigger"):
-            return list(node.inputs)
-        return [*node.inputs, *(Output(c, LIVENESS_PORT) for c in node.controls if c in self.dead)]
-
-
-def _static_value(node: Node) -> Any:
-    if node.op != "Const":
-        return invoke(node, [])[0]
-    value = node.attrs["value"]
-    value.flags.writeable = False
-    return value[()] if value.ndim == 0 and value.dtype != dtypes.STRING else value
-
-
 class Generator:
-    """Writes the functions of one worker's share of a plan."""
+    """Writes the functions of one worker's partition of a plan."""
 
     def __init__(
         self, functions: Mapping[str, Body], segmenter: Segmenter, *, traced: bool
     ) -> None:
         self.module = Module(_BUILTINS)
-        self._functions = functions
-        self._segmenter = segmenter
-        self._traced = traced
+        self.functions = functions
+        self.segmenter = segmenter
+        self.traced = traced
+        self._written: dict[str, Callable[..., Any]] = {}  # by the name of the branch or loop body
 
     def segment(
         self,
         segment: Segment,
+        body: Body,
         facts: BodyFacts,
         taken: Mapping[Output, int],
         given: Mapping[Output, Sequence[int]],
     ) -> Callable[..., None]:
         """A function that takes its inputs out of slots, and leaves its outputs in others."""
         function = self.module.begin("segment", ["frame", "context", "slots"])
-        for source, slot in taken.items():
-            function.write(f"{function.allocate(source)} = slots[{slot}]; slots[{slot}] = None")
-        self._write(function, [segment], facts, given.keys())
-        for output, slots in given.items():
-            function.write("".join(f"slots[{s}] = " for s in slots) + function.locals[output])
+        writer = _BodyWriter(self, function, body, facts, kept=given)
+        inputs = [function.allocate() for _ in taken]
+        writer.names.update(zip(taken, inputs, strict=True))
+        if max(taken.values(), default=0) > _MAX_SPELLED_SLOT:
+            function.write(f"{_spell(inputs)} = take(slots, {function.bind([*taken.values()])})")
+        else:
+            for name, slot in zip(inputs, taken.values(), strict=True):
+                function.write(f"{name} = slots[{slot}]; slots[{slot}] = None")
+        writer.write([segment])
+        outputs = [writer.names[output] for output in given]
+        if max(map(max, given.values()), default=0) > _MAX_SPELLED_SLOT:
+            function.write(f"give(slots, {function.bind([*given.values()])}, {_spell(outputs)})")
+        else:
+            for name, slots in zip(outputs, given.values(), strict=True):
+                function.write("".join(f"slots[{slot}] = " for slot in slots) + name)
         function.write("return None")
         return self.module.finish(function)
 
@@ -106,175 +96,316 @@ class Generator:
         """A function of `frame`, `context` and the body's args that runs all of it."""
         args = [f"a{i}" for i in range(len(body.args))]
         function = self.module.begin("branch", ["frame", "context", *args])
-        function.write(f"return [{', '.join(self._inline(function, body, args))}]")
+        function.write(f"return {_spell(self.inline(function, body, args)[0])}")
         return self.module.finish(function)
 
-    def _branch(self, name: str) -> str:
-        return self.whole(self._functions[name]).__name__
+    def branch(self, name: str) -> Callable[..., list[Any]]:
+        if name not in self._written:
+            self._written[name] = self.whole(self.functions[name])
+        return self._written[name]
 
-    def _loop(self, node: Node) -> str:
-        cond, body = (self._functions[node.attrs[key].name] for key in ("cond", "body"))
-        args = [f"a{i}" for i in range(len(body.args))]
-        function = self.module.begin("loop", ["frame", "context", *args])
-        function.write("while not context.aborted:")
-        function.depth += 1
-        (verdict,) = self._inline(function, cond, args)
-        function.write(f"if not ({_is_true(node, verdict)}): return [{', '.join(args)}]", node)
-        results = self._inline(function, body, args)
-        if changed := [(arg, new) for arg, new in zip(args, results, strict=True) if arg != new]:
-            targets, values = (", ".join(side) for side in zip(*changed, strict=True))
-            function.write(f"{targets} = {values}", node)
-        function.depth -= 1
-        function.write("context.check()")
-        self.module.finish(function)
-        return function.name
+    def inline(
+        self, function: Function, body: Body, args: list[str], scalars: set[str] | None = None
+    ) -> tuple[list[str], list[str]]:
+        """Write a body that never waits. Gives its results, and the locals that still hold them.
 
-    def _inline(self, function: Function, body: Body, args: list[str]) -> list[str]:
-        """Write a body that never waits, one segment after another. Gives its results."""
+        In a loop over scalars, `scalars` names those of `args` that are expected to be scalars,
+        and gains the results that are.
+        """
         facts = BodyFacts(body)
-        arguments = [Output(arg) for arg in body.args]
-        function.locals.update(zip(arguments, args, strict=True))
-        self._write(function, self._segmenter.cut(body), facts, {*arguments, *body.results})
-        results = [self._name(function, facts, result) for result in body.results]
-        for key in arguments:
-            del function.locals[key]
-        for local in list(function.locals):
-            function.release(local)
-        return [
-            f"alive({name}, {self.module.bind(str(result))})" if result.node in facts.dead else name
-            for name, result in zip(results, body.results, strict=True)
-        ]
+        arguments = list(map(Output, body.args))
+        writer = _BodyWriter(self, function, body, facts, kept={*arguments, *body.results})
+        writer.names.update(zip(arguments, args, strict=True))
+        if scalars is not None:
+            writer.scalars = {a for a, name in zip(arguments, args, strict=True) if name in scalars}
+        writer.write(self.segmenter.cut(body))
+        results = list(map(writer.name, body.results))
+        if scalars is not None:
+            scalars.update(compress(results, map(writer.is_scalar, body.results)))
+        for index, result in enumerate(body.results if facts.dead else ()):
+            if result.node in facts.dead:
+                results[index] = f"alive({results[index]}, {function.bind(str(result))})"
+        for argument in arguments:
+            del writer.names[argument]
+        held = list(writer.names.values())
+        function.free += held
+        return results, held
 
-    def _write(
-        self,
-        function: Function,
-        segments: list[Segment],
-        facts: BodyFacts,
-        kept: Container[Hashable],
-    ) -> None:
-        last_use: dict[Hashable, str] = {
-            value: node.name for s in segments for node in s.nodes for value in facts.needs(node)
-        }
-        for segment in segments:
-            self._snapshot(function, segment, facts, last_use)
-            for node in segment.nodes:
-                self._statement(function, node, facts, last_use, kept)
+    def loop(self, node: Node) -> Callable[..., list[Any]]:
+        name = node.attrs["body"].name
+        if name not in self._written:
+            cond, body = self.functions[node.attrs["cond"].name], self.functions[name]
+            args = [f"a{i}" for i in range(len(body.args))]
+            function = self.module.begin("loop", ["frame", "context", *args])
+            if not self.traced and (positions := scalar_loops.operand_positions(cond, body)):
+                self._scalar_loop(function, node, cond, body, args, [args[i] for i in positions])
+            self._while_loop(function, node, cond, body, args, None)
+            self._written[name] = self.module.finish(function)
+        return self._written[name]
 
-    def _snapshot(
-        self, function: Function, segment: Segment, facts: BodyFacts, last_use: dict[Hashable, str]
-    ) -> None:
-        """Read the segment's variables, where their handles are at hand on entry."""
-        for node in segment.nodes:
-            if node.op != "ReadVariableOp" or (handle := node.inputs[0]).node in facts.dead:
-                continue
-            if handle in facts.static or handle in function.locals:
-                key = handle, "snapshot"
-                if key not in function.locals:
-                    read = f"snapshot({self._name(function, facts, handle)}, context)"
-                    function.write(f"{function.allocate(key)} = {read}", node)
-                last_use[key] = node.name
-
-    def _statement(
+    def _scalar_loop(
         self,
         function: Function,
         node: Node,
+        cond: Body,
+        body: Body,
+        args: list[str],
+        scalars: list[str],
+    ) -> None:
+        """Operators take the place of kernels. They are right for arrays too, only unthreaded."""
+        function.write(f"if not ({' or '.join(f'{name}.ndim' for name in scalars)}):")
+        function.depth += 1
+        function.write("; ".join(f"{name} = {name}[()]" for name in scalars))
+        if counter := scalar_loops.find_counter(cond, body):
+            index, limit = args[counter.position], counter.limit.node
+            if limit in cond.args:
+                limit = args[cond.args.index(limit)]
+            else:
+                limit = function.bind(static_value(cond.nodes[limit]))
+            if counter.increment:
+                body = _without_update(body, counter.position)
+            function.write(f"for _ in range({index}, {limit}):")
+            function.depth += 1
+            function.write("if context.aborted: context.check()")
+            self._iteration(function, node, body, args, set(scalars))
+            function.depth -= 1
+            function.write(f"{index} = max({index}, {limit})")
+            function.write(f"return {_spell(args)}")
+        else:
+            self._while_loop(function, node, cond, body, args, set(scalars))
+        function.depth -= 1
+
+    def _while_loop(
+        self,
+        function: Function,
+        node: Node,
+        cond: Body,
+        body: Body,
+        args: list[str],
+        scalars: set[str] | None,
+    ) -> None:
+        function.write("while not context.aborted:")
+        function.depth += 1
+        (predicate,), _ = self.inline(function, cond, args, copy(scalars))
+        function.write(f"if not ({_is_true(node, predicate)}): return {_spell(args)}", node)
+        self._iteration(function, node, body, args, scalars)
+        function.depth -= 1
+        function.write("context.check()")
+
+    def _iteration(
+        self, function: Function, node: Node, body: Body, args: list[str], scalars: set[str] | None
+    ) -> None:
+        results, _ = self.inline(function, body, args, scalars)
+        if changed := [(arg, new) for arg, new in zip(args, results, strict=True) if arg != new]:
+            targets, values = (", ".join(side) for side in zip(*changed, strict=True))
+            function.write(f"{targets} = {values}", node)
+
+
+def _without_update(body: Body, position: int) -> Body:
+    results = list(body.results)
+    update, results[position] = results[position].node, Output(body.args[position])
+    nodes = {name: node for name, node in body.nodes.items() if name != update}
+    return Body(nodes, body.args, tuple(results))
+
+
+class _BodyWriter:
+    """Writes nodes of one body into a function. The values in `kept` outlive their last use."""
+
+    def __init__(
+        self,
+        generator: Generator,
+        function: Function,
+        body: Body,
         facts: BodyFacts,
-        last_use: Mapping[Hashable, str],
         kept: Container[Hashable],
     ) -> None:
-        needs = facts.needs(node)
-        names = [self._name(function, facts, value) for value in needs]
-        expression = self._expression(node, names)
-        used: list[Hashable] = list(needs)
-        if node.op == "ReadVariableOp" and (key := (needs[0], "snapshot")) in function.locals:
-            # An unreadable variable fails here, after the effects that came before the read.
-            expression = (
-                f"{expression} if {function.locals[key]} is None else {function.locals[key]}"
-            )
-            used.append(key)
-        freed = [
-            function.release(value)
-            for value in used
-            if value in function.locals and last_use[value] == node.name and value not in kept
-        ]
-        outputs = [Output(node.name, port) for port in range(len(node.types))]
-        if (liveness := Output(node.name, LIVENESS_PORT)) in last_use or liveness in kept:
-            outputs.append(liveness)
-        targets = [function.allocate(output) for output in outputs]
+        self.names: dict[Hashable, str] = {}  # the local of each value that is still needed
+        self.scalars: set[Output] | None = None  # in a loop over scalars, those expected to be
+        self._generator = generator
+        self._function = function
+        self._body = body
+        self._facts = facts
+        self._kept = kept
+        self._last_use: dict[Hashable, Node] = {}
 
-        lines = self._assignment(node, expression, targets)
-        if node.name in facts.dead and node.op != "_Send":
-            tests = [
-                f"{n} is DEAD" for n, v in zip(names, needs, strict=True) if v.node in facts.dead
-            ]
-            function.write(
-                f"if {(' and ' if node.op == 'Merge' else ' or ').join(tests) or False}:"
-            )
-            function.write("".join(f"{target} = " for target in targets) + "DEAD", deeper=1)
+    def name(self, value: Output) -> str:
+        return self.names.get(value) or self._function.bind(self._facts.static[value.node])
+
+    def write(self, segments: list[Segment]) -> None:
+        needs, last_use = self._facts.needs, self._last_use
+        for segment in segments:
+            for node in segment.nodes:
+                for value in needs(node):
+                    last_use[value] = node
+        for segment in segments:
+            for node in segment.nodes:
+                if node.op == "ReadVariableOp":
+                    self._snapshot(node)
+            for node in segment.nodes:
+                self._node(node)
+
+    def _snapshot(self, node: Node) -> None:
+        """Read a variable on entry to the segment, if its handle is known by then."""
+        handle, facts = node.inputs[0], self._facts
+        if handle.node not in facts.dead and (handle.node in facts.static or handle in self.names):
+            key = handle, "snapshot"
+            if key not in self.names:
+                name = self.names[key] = self._function.allocate()
+                self._function.write(f"{name} = snapshot({self.name(handle)}, context)", node)
+            self._last_use[key] = node
+
+    def _node(self, node: Node) -> None:
+        function, names, last_use, kept = self._function, self.names, self._last_use, self._kept
+        dead = self._facts.dead
+        needs = self._facts.needs(node)
+        inputs = list(map(self.name, needs))
+        used: Sequence[Hashable] = needs
+        snapshot = None
+        if node.op == "ReadVariableOp" and (snapshot := names.get((needs[0], "snapshot"))):
+            used = [*needs, (needs[0], "snapshot")]
+        stale = []
+        for value in used:
+            if last_use[value] is node and value in names and value not in kept:
+                stale.append(names.pop(value))
+        # An output takes the local of an input, unless branches have yet to read that.
+        spare = [] if node.op == "If" else stale
+        ports = [*range(len(node.types)), LIVENESS_PORT] if dead else range(len(node.types))
+        targets, unused = [], []
+        for port in ports:
+            output = Output(node.name, port)
+            is_used = output in last_use or output in kept
+            if is_used or port != LIVENESS_PORT:
+                targets.append(spare.pop() if spare else function.allocate())
+                if is_used:
+                    names[output] = targets[-1]
+                else:
+                    unused.append(targets[-1])
+
+        if node.name in dead and node.op != "_Send":
+            tests = [f"{n} is DEAD" for n, v in zip(inputs, needs, strict=True) if v.node in dead]
+            joined = (" and " if node.op == "Merge" else " or ").join(tests)
+            function.write(f"if {joined or False}: {' = '.join([*targets, 'DEAD'])}")
             function.write("else:")
-            for line in lines or ["pass"]:
-                function.write(line, node, deeper=1)
+            function.depth += 1
+            written = len(function.lines)
+            self._run(node, inputs, targets, snapshot)
+            if len(function.lines) == written:
+                function.write("pass")
+            function.depth -= 1
         else:
-            for line in lines:
-                function.write(line, node)
+            self._run(node, inputs, targets, snapshot)
 
-        unused = [output for output in outputs if output not in last_use and output not in kept]
-        stale = [name for name in freed if name not in targets] + list(
-            map(function.release, unused)
-        )
-        if stale:
-            function.write(f"del {', '.join(stale)}")
+        if stale or unused:
+            function.write(f"del {', '.join(stale + unused)}")
+            function.free += stale + unused
 
-    def _assignment(self, node: Node, expression: str | None, targets: list[str]) -> list[str]:
-        op = OPS[node.op]
+    def _run(self, node: Node, inputs: list[str], targets: list[str], snapshot: str | None) -> None:
+        """The statements that give `targets` the node's outputs, and then its liveness."""
+        function, op = self._function, OPS[node.op]
         data = targets[: len(node.types)]
-        lines = [f"{liveness} = None" for liveness in targets[len(data) :]]
-        if expression is None:
-            return lines
-        shaped = [_spell(item) for item in group(op.outputs, node.attrs, data)]
-        call = [f"{', '.join(shaped)} = {expression}" if shaped else expression]
-        if self._traced and node.op != "_Send":
-            call = ["began = now()", *call, f"frame.record({self.module.bind(node)}, began)"]
-        strings = [name for name, t in zip(data, node.types, strict=True) if t == dtypes.STRING]
-        checks = ["context.check()"] * op.heavy
-        return [*call, *(f"{name} = as_tensor({name})" for name in strings), *lines, *checks]
-
-    def _expression(self, node: Node, names: list[str]) -> str | None:
-        op, bind = OPS[node.op], self.module.bind
-        inputs = names[: len(node.inputs)]
+        traced = self._generator.traced and node.op != "_Send"
         if node.op in ("NoOp", "ControlTrigger"):
-            return None
+            pass
+        elif node.op == "If" and not traced and function.depth < _MAX_INLINED_DEPTH:
+            self._branches(node, inputs[: len(node.inputs)], data)
+        elif self.scalars is None or not self._on_scalars(node, inputs, data):
+            expression = self._expression(node, inputs)
+            if snapshot:  # an unreadable variable fails here, after the effects before the read
+                expression = f"{expression} if {snapshot} is None else {snapshot}"
+            shaped = map(_spell, group(op.outputs, node.attrs, data)) if op.has_lists else data
+            if traced:
+                function.write("began = now()", node)
+            function.write(
+                f"{', '.join(shaped)} = {expression}" if op.outputs else expression, node
+            )
+            if traced:
+                function.write(f"frame.record({function.bind(node)}, began)", node)
+            for name, dtype in zip(data, node.types, strict=True):
+                if dtype.hasobject and dtype == dtypes.STRING:
+                    function.write(f"{name} = as_tensor({name})", node)
+            if op.heavy:
+                function.write("context.check()", node)
+        if len(targets) > len(data):
+            function.write(f"{targets[-1]} = None", node)
+
+    def is_scalar(self, value: Output) -> bool:
+        constant = self._facts.static.get(value.node)
+        return isinstance(constant, np.generic) or value in (self.scalars or ())
+
+    def _on_scalars(self, node: Node, inputs: list[str], targets: list[str]) -> bool:
+        """Write an elementwise node as operators, if its inputs are expected to be scalars."""
+        assert self.scalars is not None
+        if not all(map(self.is_scalar, node.inputs)):
+            return False
+        program = scalar_loops.program_of(node, self._body)
+        if program is None:
+            return False
+        function = self._function
+        operands = inputs[: len(node.inputs)]
+        lines = program.statements(operands, targets[0], function.bind, function.globals)
+        for step, line in zip(program.steps, lines, strict=True):
+            function.write(line, step.node)
+        self.scalars.add(Output(node.name))
+        return True
+
+    def _branches(self, node: Node, inputs: list[str], targets: list[str]) -> None:
+        function, generator = self._function, self._generator
+        scalar_ports = set(range(len(targets)))
+        test = f"if {_is_true(node, inputs[0])}:"
+        for head, attr in ((test, "then_branch"), ("else:", "else_branch")):
+            function.write(head, node)
+            function.depth += 1
+            body = generator.functions[node.attrs[attr].name]
+            if self.scalars is None:
+                results, held = generator.inline(function, body, inputs[1:])
+            else:
+                scalars = set(compress(inputs, map(self.is_scalar, node.inputs)))
+                results, held = generator.inline(function, body, inputs[1:], scalars)
+                scalar_ports -= {port for port, name in enumerate(results) if name not in scalars}
+            line = f"{', '.join(targets)} = {', '.join(results)}" if targets else "pass"
+            function.write(f"{line}; del {', '.join(held)}" if held else line, node)
+            function.depth -= 1
+        if self.scalars is not None:
+            self.scalars.update(Output(node.name, port) for port in scalar_ports)
+
+    def _expression(self, node: Node, names: list[str]) -> str:
+        op, bind = OPS[node.op], self._function.bind
+        inputs = names[: len(node.inputs)]
         if op.kernel is identity:
             return inputs[0]
         if node.op == "Const":
-            return bind(_static_value(node))
+            return bind(static_value(node))
         if node.op == FUSED_OP:
             return _call(bind(node.attrs["program"].run, "fused"), inputs)
         if node.op == "_Send":
             return f"frame.send({bind(node)}, {names[0] if names else None})"
-        if node.op == "While":
-            return _call(self._loop(node), ["frame", "context", *inputs])
-        if node.op == "If":
-            then, otherwise = (
-                self._branch(node.attrs[f"{k}_branch"].name) for k in ("then", "else")
-            )
-            chosen = f"({then} if {_is_true(node, inputs[0])} else {otherwise})"
-            return _call(chosen, ["frame", "context", *inputs[1:]])
-        if node.op == "Case":
-            branches = [self._branch(branch.name) for branch in node.attrs["branches"]]
-            chosen = f"{_spell(branches)}[choose({inputs[0]}, {len(branches)})]"
-            return _call(chosen, ["frame", "context", *inputs[1:]])
-        kernel = op.kernel or _MARKER_KERNELS[node.op]
-        keywords = {"num_outs": len(node.types)} if node.op == "_SwitchN" else bound_keywords(node)
-        arguments = [_spell(item) for item in group(op.inputs, node.attrs, inputs)]
-        for key, value in keywords.items():
-            bound = _CompiledSubgraph(value, node.device) if isinstance(value, Subgraph) else value
-            arguments.append(f"{key}={bind(bound)}")
-        arguments += ["context=context"] * ("context" in op.keywords)
-        return _call(bind(kernel, op.name.strip("_")), arguments)
+        if node.op in scalar_loops.CONTROL_FLOW_OPS:
+            return self._control_flow(node, inputs)
+        arguments = inputs
+        if op.has_lists:
+            arguments = list(map(_spell, group(op.inputs, node.attrs, inputs)))
+        if node.op == "_SwitchN":
+            arguments.append(f"num_outs={len(node.types)}")
+        elif op.keywords:
+            for key, value in bound_keywords(node).items():
+                is_function = isinstance(value, Subgraph)
+                bound = _CompiledSubgraph(value, node.device) if is_function else value
+                arguments.append(f"{key}={bind(bound)}")
+            arguments += ["context=context"] * ("context" in op.keywords)
+        return _call(bind(op.kernel or _MARKER_KERNELS[node.op], op.name.strip("_")), arguments)
 
-    def _name(self, function: Function, facts: BodyFacts, value: Output) -> str:
-        return function.locals.get(value) or self.module.bind(facts.static[value])
+    def _control_flow(self, node: Node, inputs: list[str]) -> str:
+        generator, bind = self._generator, self._function.bind_function
+        if node.op == "While":
+            return _call(bind(generator.loop(node)), ["frame", "context", *inputs])
+        if node.op == "If":
+            refs = node.attrs["then_branch"], node.attrs["else_branch"]
+            then, otherwise = (bind(generator.branch(ref.name)) for ref in refs)
+            chosen = f"({then} if {_is_true(node, inputs[0])} else {otherwise})"
+        else:
+            branches = [bind(generator.branch(ref.name)) for ref in node.attrs["branches"]]
+            chosen = f"{_spell(branches)}[choose({inputs[0]}, {len(branches)})]"
+        return _call(chosen, ["frame", "context", *inputs[1:]])
 
 
 class _CompiledSubgraph:
@@ -289,7 +420,6 @@ class _CompiledSubgraph:
         graph = self._subgraph.graph
         functions = {name: self._placed(body) for name, body in graph.functions.items()}
         generator = Generator(functions, Segmenter(functions), traced=False)
-        weakref.finalize(self, generator.module.close)
         return generator.module, generator.whole(self._placed(graph.main))
 
     def _placed(self, body: Body) -> Body:
@@ -307,8 +437,9 @@ class _CompiledSubgraph:
 
 
 def _is_true(node: Node, predicate: str) -> str:
-    """A comparison of scalars gives numpy's one True, which needs no call."""
-    return f"{predicate} is TRUE or {markers.truth_rule(node).__name__}({predicate})"
+    """A comparison of scalars gives numpy's one True or one False, which need no call."""
+    rule = markers.truth_rule(node).__name__
+    return f"{predicate} is TRUE or {predicate} is not FALSE and {rule}({predicate})"
 
 
 def _spell(item: str | list[str]) -> str:

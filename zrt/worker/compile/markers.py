@@ -1,4 +1,4 @@
-"""The dead marker, and the small functions with which generated code takes its decisions."""
+"""The dead marker, and the small functions that generated code calls."""
 
 from __future__ import annotations
 
@@ -68,3 +68,18 @@ def alive(value: Any, name: str) -> Any:
             name.partition(":")[0],
         )
     return value
+
+
+def take(slots: list[Any], indexes: Sequence[int]) -> list[Any]:
+    """Empty these slots, and give what they held."""
+    values = [slots[index] for index in indexes]
+    for index in indexes:
+        slots[index] = None
+    return values
+
+
+def give(slots: list[Any], readers: Sequence[Sequence[int]], values: Sequence[Any]) -> None:
+    """Put each value in the slots of its readers."""
+    for indexes, value in zip(readers, values, strict=True):
+        for index in indexes:
+            slots[index] = value

@@ -1,4 +1,4 @@
-"""A worker's share of a plan, made ready to run: blocks of units that pass values through slots.
+"""A worker's partition, ready to run: blocks of units that pass values through slots.
 
 Each reader of a value has its own slot and empties it, so the value lives no longer than it must.
 """
@@ -11,7 +11,8 @@ from typing import Any
 
 from zrt.analysis.placement.segments import BlockingKind, Segment, Segmenter, prerequisites
 from zrt.framework.graph import Body, Graph, Node, Output
-from zrt.worker.compile.codegen import LIVENESS_PORT, BodyFacts, Generator
+from zrt.worker.compile.codegen import Generator
+from zrt.worker.compile.facts import LIVENESS_PORT, BodyFacts
 
 Slots = Sequence[int]
 
@@ -50,39 +51,37 @@ class Program:
         self.module = self._generator.module
         self.main = self._block(graph.main)
 
-    def __del__(self) -> None:
-        self.module.close()
-
     def _block(self, body: Body) -> Block:
         facts = BodyFacts(body)
         segments = self._segmenter.cut(body)
         slots: list[Any] = []
-        readers: dict[Output, list[int]] = {}
+        readers: dict[Output, list[int]] = {}  # the slots of each value
 
         def reserve(value: Output) -> int:
             readers.setdefault(value, []).append(len(slots))
-            slots.append(facts.static.get(value))
+            slots.append(facts.static.get(value.node))
             return len(slots) - 1
 
         wanted = [_outside_values(segment, facts) for segment in segments]
-        taken = [[reserve(value) for value in values] for values in wanted]
-        results = [reserve(result) for result in body.results]
+        taken = [list(map(reserve, values)) for values in wanted]
+        results = list(map(reserve, body.results))
+        position = {node.name: i for i, segment in enumerate(segments) for node in segment.nodes}
+        given: list[dict[Output, list[int]]] = [{} for _ in segments]
+        for value, its_slots in readers.items():
+            if value.node in position:
+                given[position[value.node]][value] = its_slots
         units: list[Unit] = []
-        for segment, values, inputs in zip(segments, wanted, taken, strict=True):
-            unit = Unit(segment.nodes[0], segment.kind is BlockingKind.BLOCKING, [])
-            outputs = [
-                Output(node.name, port)
-                for node in segment.nodes
-                for port in (*range(len(node.types)), LIVENESS_PORT)
-            ]
+        for segment, values, inputs, outputs in zip(segments, wanted, taken, given, strict=True):
+            node = segment.nodes[0]
+            unit = Unit(node, segment.kind is BlockingKind.BLOCKING, [])
             if segment.kind is BlockingKind.WAITING:
+                ports = *range(len(node.types)), LIVENESS_PORT
                 unit.inputs = inputs
-                unit.outputs = [readers.get(output, ()) for output in outputs]
-                unit.blocks = [self._block(self._functions[f]) for f in _functions_of(unit.node)]
+                unit.outputs = [outputs.get(Output(node.name, port), ()) for port in ports]
+                unit.blocks = [self._block(self._functions[f]) for f in _functions_of(node)]
             else:
-                given = {output: readers[output] for output in outputs if output in readers}
                 sources = dict(zip(values, inputs, strict=True))
-                unit.code = self._generator.segment(segment, facts, sources, given)
+                unit.code = self._generator.segment(segment, body, facts, sources, outputs)
             units.append(unit)
         needs = prerequisites(segments)
         for index, before in enumerate(needs):
@@ -104,9 +103,9 @@ def _outside_values(segment: Segment, facts: BodyFacts) -> list[Output]:
     if segment.kind is BlockingKind.WAITING:
         return needs
     inside = {node.name for node in segment.nodes}
-    return [v for v in dict.fromkeys(needs) if v.node not in inside and v not in facts.static]
+    return [v for v in dict.fromkeys(needs) if v.node not in inside and v.node not in facts.static]
 
 
 def _functions_of(node: Node) -> list[str]:
     keys = {"If": ("then_branch", "else_branch"), "While": ("cond", "body")}.get(node.op)
-    return [node.attrs[key].name for key in keys] if keys else list(node.function_names())
+    return [node.attrs[key].name for key in keys] if keys else node.function_names()
