@@ -6,14 +6,14 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from zrt.analysis.facts.bodies import pruned
 from zrt.analysis.facts.liveness import maybe_dead
 from zrt.analysis.optimize.fuse_elementwise import fuse_elementwise
-from zrt.analysis.optimize.fuse_layers import fuse_layers
+from zrt.analysis.optimize.regions import choose_regions
 from zrt.framework import dtypes
 from zrt.framework.attrs import key_of
 from zrt.framework.dtypes import DType
@@ -57,12 +57,13 @@ _BROADCASTING_OPS = frozenset({
 
 def simplify(graph: Graph) -> Graph:
     keys: _AttrKeys = {}
-    functions = {name: _simplify_body(body, keys) for name, body in graph.functions.items()}
-    return dataclasses.replace(graph, main=_simplify_body(graph.main, keys), functions=functions)
+    graph = choose_regions(_each_body(graph, lambda body: _Rewriter(body, keys).run()))
+    return _each_body(graph, fuse_elementwise)
 
 
-def _simplify_body(body: Body, attr_keys: _AttrKeys) -> Body:
-    return fuse_elementwise(fuse_layers(_Rewriter(body, attr_keys).run()))
+def _each_body(graph: Graph, rewrite: Callable[[Body], Body]) -> Graph:
+    functions = {name: rewrite(body) for name, body in graph.functions.items()}
+    return dataclasses.replace(graph, main=rewrite(graph.main), functions=functions)
 
 
 class _Rewriter:

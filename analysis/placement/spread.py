@@ -27,6 +27,8 @@ from zrt.kernels import OPS
 _ELEMENTS_WORTH_MOVING = 1 << 16
 _GUESS_FOR_UNKNOWN_SIZE = 64
 _SHAPED_BY_FIRST_INPUT = ("Fill", "Random", "StatelessRandom", "TruncatedNormal")
+_VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
+_PASSING_OPS = ("Cast", "ExpandDims", "Identity", "ReadVariableOp", "Reshape", "Transpose")
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Spreader:
     def __init__(self) -> None:
         self._chains: dict[str, _Chain] = {}
         self._elements: dict[str, float] = {}
+        self._first_layers: dict[str, _Chain] = {}  # by the input that they read
         self._round_robin = itertools.count()
 
     def spread(self, graph: Graph, choices: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
@@ -63,7 +66,8 @@ class Spreader:
             upstream = [chains[s.node] for s in node.inputs if s.node in chains]
             chain = max(upstream, key=lambda chain: chain.depth, default=None)
             if node.name in heavy:
-                chain = self._heavy_chain(chain, options)
+                layer = self._layer_chain(node, graph, chain, options)
+                chain = layer or self._heavy_chain(chain, options)
             elif chain is None and len(options) > 1:
                 continue  # it has no data to stay with, so it follows its consumer
             elif chain is None or chain.device not in options:
@@ -87,6 +91,20 @@ class Spreader:
             self._chains.setdefault(name, _Chain(node.device, -1 if _is_state(node, body) else 0))
         stubs = {name: Node(name, "NoOp") for name in earlier}
         return topological_order(stubs | nodes if stubs else nodes)[len(stubs) :]
+
+    def _layer_chain(
+        self, node: Node, graph: Graph, chain: _Chain | None, options: tuple[str, ...]
+    ) -> _Chain | None:
+        """A model's layers stay together and with their variables, to be one native region."""
+        sources = [_origin(source.node, graph.main) for source in node.inputs]
+        ops = {source.op for source in sources}
+        if ops.isdisjoint(("Const", *_VARIABLE_OPS)) or _weigh(node, graph)[0]:
+            return None
+        if chain is None or (chain.depth < 0 and ops.isdisjoint(_VARIABLE_OPS)):
+            if sources[0].name not in self._first_layers:
+                self._first_layers[sources[0].name] = self._heavy_chain(None, options)
+            chain = self._first_layers[sources[0].name]
+        return _Chain(chain.device, max(chain.depth, 0) + 1) if chain.device in options else None
 
     def _heavy_chain(self, chain: _Chain | None, options: tuple[str, ...]) -> _Chain:
         workers = list({task_of(device): device for device in reversed(options)}.values())[::-1]
@@ -132,6 +150,14 @@ class Spreader:
                 pending.append((current, True))
                 pending += [(body.nodes[source.node], False) for source in current.inputs]
         return elements[node.name]
+
+
+def _origin(name: str, body: Body) -> Node:
+    """The node whose value this one gives, perhaps in another shape or type."""
+    node = body.nodes[name]
+    while node.op in _PASSING_OPS:
+        node = body.nodes[node.inputs[0].node]
+    return node
 
 
 def _is_state(node: Node, body: Body) -> bool:

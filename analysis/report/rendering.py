@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zrt.analysis.optimize.regions import LEFT_OUT_ATTR
 from zrt.analysis.placement.segments import Segmenter, prerequisites
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, FunctionRef, Graph, Node, topological_order
 from zrt.framework.text import escaped
+from zrt.kernels.native.region import REGION_OP
 
 _MAX_ELEMENTS_SHOWN = 4
 _MAX_ATTR = 60
@@ -68,11 +70,19 @@ def _body_lines(part: Listing) -> Iterator[str]:
             yield f"  {title}"
         for node in nodes:
             device = node.device.removeprefix(part.task)
-            yield ("    " if title else "  ") + _node_text(node) + (device and f"  @{device}")
+            indent = "    " if title else "  "
+            reason = node.attrs.get(LEFT_OUT_ATTR, "")
+            note = reason and f"  # not native: {reason}"
+            yield indent + _node_text(node) + (device and f"  @{device}") + note
+            if node.op == REGION_OP:
+                for inner in node.attrs["region"].body.nodes.values():
+                    if inner.op != "_Arg":
+                        yield f"{indent}  | {_node_text(inner)}"
 
 
 def _node_text(node: Node) -> str:
     defaults = {"T", "dtype"} if node.types else set()  # the outputs' types say as much
+    defaults.add(LEFT_OUT_ATTR)
     operands = [*map(str, node.inputs), *(f"^{name}" for name in node.controls)]
     operands += [
         f"{key}={_shortened(_attr_text(value), _MAX_ATTR)}"

@@ -1,7 +1,6 @@
 """Convolving channels-last images with filters of shape [*window, group depth, outputs].
 
-Winograd's method saves ResNet50 about a tenth of its time, but its rounding moves the logits more
-than 1e-4 from TensorFlow's. So every product is direct.
+Inference mostly runs in native regions. These kernels serve training, float64 and eager ops.
 """
 
 from __future__ import annotations
@@ -14,7 +13,6 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.kernels.blas import MIN_THREAD_WORK, for_each_product, spans
-from zrt.kernels.nn.epilogue import ALL, NO_EPILOGUE, Epilogue
 from zrt.kernels.nn.tiles import Tile, cut
 from zrt.kernels.nn.windows import Window, output_shape, taps
 from zrt.kernels.parallel import for_each, threads
@@ -27,19 +25,17 @@ MIN_TILE_PIXELS = 384
 EINSUM_COST = 8  # of a multiplication, against BLAS
 
 
-def convolve(
-    images: Array, filters: Array, window: Window, epilogue: Epilogue = NO_EPILOGUE
-) -> Array:
+def convolve(images: Array, filters: Array, window: Window) -> Array:
     result = np.empty(output_shape(len(images), window, filters.shape[-1]), images.dtype)
     if not result.size:
         return result
     groups = images.shape[-1] // filters.shape[-2]
     if groups == 1:
-        _dense(images, filters, window, epilogue, result)
+        _dense(images, filters, window, result)
     elif filters.shape[-2] == 1:
-        _depthwise(images, filters, window, epilogue, result)
+        _depthwise(images, filters, window, result)
     else:
-        _grouped(images, filters, window, epilogue, result)
+        _grouped(images, filters, window, result)
     return result
 
 
@@ -57,20 +53,17 @@ def _tile_count(result: Array, depth: int) -> int:
     return _share_count(wanted, result.size * depth)
 
 
-def _dense(
-    images: Array, filters: Array, window: Window, epilogue: Epilogue, result: Array
-) -> None:
+def _dense(images: Array, filters: Array, window: Window, result: Array) -> None:
     matrix = filters.reshape(-1, filters.shape[-1])
     depth, outputs = matrix.shape
     count = _tile_count(result, depth)
 
     def multiply(tile: Tile, patches: Array, channels: slice) -> None:
-        out = result[tile.outputs]
-        np.matmul(patches, matrix[:, channels], out=out.reshape(-1, outputs)[:, channels])
-        epilogue.apply(out[..., channels], tile.outputs, channels)
+        out = result[tile.outputs].reshape(-1, outputs)
+        np.matmul(patches, matrix[:, channels], out=out[:, channels])
 
     def run(tile: Tile) -> None:
-        multiply(tile, tile.patches(images).reshape(-1, depth), ALL)
+        multiply(tile, tile.patches(images).reshape(-1, depth), slice(None))
 
     if result.size // outputs < min(outputs, MIN_TILE_PIXELS):
         # The filters outweigh the pixels, so let each thread read only a part of them.
@@ -81,9 +74,7 @@ def _dense(
         for_each_product(run, cut(len(images), window, count))
 
 
-def _depthwise(
-    images: Array, filters: Array, window: Window, epilogue: Epilogue, result: Array
-) -> None:
+def _depthwise(images: Array, filters: Array, window: Window, result: Array) -> None:
     if result.shape[-1] > images.shape[-1]:
         images = images.repeat(result.shape[-1] // images.shape[-1], axis=-1)
     matrix = filters.reshape(-1, 1, filters.shape[-1])
@@ -103,21 +94,17 @@ def _depthwise(
         out, rows = result[tile.outputs], tile.shape[:-1]
         patches = tile.patches(images).transpose(pixel_by_channel).reshape(*rows, *sizes, -1)
         np.einsum(equation, patches, repeated[..., : patches.shape[-1]], out=out.reshape(*rows, -1))
-        epilogue.apply(out, tile.outputs)
 
     for_each(run, tiles)
 
 
-def _grouped(
-    images: Array, filters: Array, window: Window, epilogue: Epilogue, result: Array
-) -> None:
+def _grouped(images: Array, filters: Array, window: Window, result: Array) -> None:
     groups = images.shape[-1] // filters.shape[-2]
     matrices = _by_group(filters, groups)
 
     def run(tile: Tile) -> None:
         out = result[tile.outputs]
         np.matmul(_grouped_patches(tile, images, groups), matrices, out=_by_group(out, groups))
-        epilogue.apply(out, tile.outputs)
 
     for_each_product(run, cut(len(images), window, _tile_count(result, groups * matrices.shape[1])))
 

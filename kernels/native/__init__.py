@@ -1,0 +1,1 @@
+"""Regions of numeric ops, translated to ONNX and run in ONNX Runtime."""

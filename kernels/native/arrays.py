@@ -1,0 +1,295 @@
+"""Native forms of the ops that reshape, slice, join, pad and gather."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from zrt.framework.dtypes import BOOL, INT64
+from zrt.framework.graph import Node
+from zrt.kernels.arrays.padding import read_margins
+from zrt.kernels.arrays.slicing import strided_index
+from zrt.kernels.indexing import axis_in, scalar, sizes
+from zrt.kernels.native.rules import ANY_TYPE, FLOATS, rule, shapes_from_kernel
+from zrt.kernels.native.terms import (
+    ELEMENT_TYPES,
+    Tensor,
+    aligned,
+    apply,
+    constant,
+    integers,
+    require,
+)
+
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_BEFORE_START = -(1 << 62)
+
+
+@rule("Identity", "Snapshot", "StopGradient", "PreventGradient", "EnsureShape", types=ANY_TYPE)
+def identity(node: Node, x: Tensor) -> Tensor:
+    shapes_from_kernel(node, [x])
+    return x
+
+
+@rule("IdentityN", types=ANY_TYPE)
+def identity_n(node: Node, *values: Tensor) -> list[Tensor]:
+    return list(values)
+
+
+@rule("Reshape", types=ANY_TYPE, static=[1])
+def reshape(node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    return x.reshaped(shapes_from_kernel(node, [x, shape])[0])
+
+
+@rule("ExpandDims", types=ANY_TYPE, static=[1])
+def expand_dims(node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    shapes_from_kernel(node, [x, axis])
+    return x.expanded(axis.value.item() % (x.rank + 1))
+
+
+@rule("Squeeze", types=ANY_TYPE)
+def squeeze(node: Node, x: Tensor) -> Tensor:
+    shapes_from_kernel(node, [x])
+    return x.squeezed(node.attrs["squeeze_dims"] or [i for i, n in enumerate(x.shape) if n == 1])
+
+
+@rule("Transpose", types=ANY_TYPE, static=[1])
+def transpose(node: Node, x: Tensor, perm: Tensor) -> Tensor:
+    shapes_from_kernel(node, [x, perm])
+    return x.transposed([axis % x.rank for axis in perm.value.tolist()])
+
+
+def _broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+    if not shape:
+        return x
+    return Tensor.of(apply("Expand", x.arranged(), integers(shape, fixed=False), shape=shape))
+
+
+@rule("BroadcastTo", types=ANY_TYPE, static=[1])
+def broadcast_to(node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    return _broadcast_to(x, shapes_from_kernel(node, [x, shape])[0])
+
+
+@rule("Fill", types=ANY_TYPE, static=[0])
+def fill(node: Node, shape: Tensor, value: Tensor) -> Tensor:
+    require(shape.rank == 1 and not value.rank, "bad shapes")
+    return _broadcast_to(value, sizes(shape.value, "dims"))
+
+
+@rule("ZerosLike", "OnesLike", types=ANY_TYPE)
+def filled_like(node: Node, x: Tensor) -> Tensor:
+    value = Tensor.of(constant([node.op == "OnesLike"], x.term.dtype))
+    return _broadcast_to(value, x.shape) if x.rank else value.squeezed([0])
+
+
+@rule("Tile", types=ANY_TYPE, static=[1])
+def tile(node: Node, x: Tensor, multiples: Tensor) -> Tensor:
+    counts = sizes(multiples.value, "multiples")
+    require(len(counts) == x.rank > 0, "bad shapes")
+    repeats = [counts[axis] for axis in x.order]
+    shape = [size * count for size, count in zip(x.term.shape, repeats, strict=True)]
+    return Tensor(apply("Tile", x.term, integers(repeats, fixed=False), shape=shape), x.order)
+
+
+def _sliced(x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
+    if not cuts:
+        return x
+    shape, bounds = list(x.term.shape), []
+    for axis, cut in cuts.items():
+        at = x.position(axis)
+        taken = range(shape[at])[cut]
+        shape[at] = len(taken)
+        bounds.append(
+            (taken.start, _BEFORE_START if taken.stop < 0 else taken.stop, at, taken.step)
+        )
+    starts, stops, axes, steps = zip(*bounds, strict=True)
+    ends = integers(starts, fixed=False), integers(stops, fixed=False)
+    return Tensor(
+        apply("Slice", x.term, *ends, integers(axes), integers(steps), shape=shape), x.order
+    )
+
+
+@rule("Slice", types=ANY_TYPE, static=[1, 2])
+def slice_(node: Node, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+    (shape,) = shapes_from_kernel(node, [x, begin, size])
+    starts = begin.value.tolist()
+    return _sliced(x, {axis: slice(n, n + shape[axis]) for axis, n in enumerate(starts)})
+
+
+@rule("StridedSlice", types=ANY_TYPE, static=[1, 2, 3])
+def strided_slice(node: Node, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Tensor:
+    shapes_from_kernel(node, [x, begin, end, strides])
+    index = strided_index(begin.value, end.value, strides.value, *(node.attrs[m] for m in _MASKS))
+    skipped = x.rank - sum(item is not None and item is not ... for item in index)
+    cuts: dict[int, slice] = {}
+    dropped: list[int] = []
+    added: list[int] = []
+    axis = 0
+    for item in index:
+        if item is None:
+            added.append(axis - len(dropped) + len(added))
+            continue
+        if isinstance(item, int):
+            cuts[axis] = slice(item, item + 1 or None)
+            dropped.append(axis)
+        elif item not in (..., slice(None, None, 1)):
+            cuts[axis] = item
+        axis += skipped if item is ... else 1
+    result = _sliced(x, cuts).squeezed(dropped)
+    for axis in added:
+        result = result.expanded(axis)
+    return result
+
+
+@rule("ReverseV2", types=ANY_TYPE, static=[1])
+def reverse(node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    shapes_from_kernel(node, [x, axes])
+    return _sliced(x, dict.fromkeys(axes.value.tolist(), slice(None, None, -1)))
+
+
+def _pieces(x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
+    stops = np.cumsum(lengths).tolist()
+    return [_sliced(x, {axis: slice(end - n, end)}) for n, end in zip(lengths, stops, strict=True)]
+
+
+@rule("Split", types=ANY_TYPE, static=[0])
+def split(node: Node, axis: Tensor, x: Tensor) -> list[Tensor]:
+    shapes = shapes_from_kernel(node, [axis, x])
+    return _pieces(x, axis.value.item(), [shape[axis.value.item()] for shape in shapes])
+
+
+@rule("SplitV", types=ANY_TYPE, static=[1, 2])
+def split_v(node: Node, x: Tensor, lengths: Tensor, axis: Tensor) -> list[Tensor]:
+    shapes = shapes_from_kernel(node, [x, lengths, axis])
+    return _pieces(x, axis.value.item(), [shape[axis.value.item()] for shape in shapes])
+
+
+@rule("Unpack", types=ANY_TYPE)
+def unpack(node: Node, x: Tensor) -> list[Tensor]:
+    axis, count = node.attrs["axis"], len(shapes_from_kernel(node, [x]))
+    return [piece.squeezed([axis]) for piece in _pieces(x, axis, [1] * count)]
+
+
+def _joined(values: Sequence[Tensor], axis: int) -> Tensor:
+    require(len({value.rank for value in values}) == 1, "bad shapes")
+    terms, order = aligned(values)
+    at = order.index(axis_in(axis, len(order)))
+    require(len({(term.shape[:at], term.shape[at + 1 :]) for term in terms}) == 1, "bad shapes")
+    shape = list(terms[0].shape)
+    shape[at] = sum(term.shape[at] for term in terms)
+    return Tensor(apply("Concat", *terms, shape=shape, axis=at), order)
+
+
+@rule("ConcatV2", types=ANY_TYPE, static=[-1])
+def concat(node: Node, *operands: Tensor) -> Tensor:
+    return _joined(operands[:-1], scalar(operands[-1].value, "axis"))
+
+
+@rule("Pack", types=ANY_TYPE)
+def pack(node: Node, *values: Tensor) -> Tensor:
+    require(len({value.shape for value in values}) == 1, "bad shapes")
+    axis = axis_in(node.attrs["axis"], values[0].rank + 1)
+    return _joined([value.expanded(axis) for value in values], axis)
+
+
+def _padded(
+    x: Tensor, margins: Sequence[Sequence[int]], fixed: bool, *fill: Tensor, mode: str = "constant"
+) -> Tensor:
+    require(x.rank, "a scalar is padded")
+    amounts = integers([margins[axis][end] for end in (0, 1) for axis in x.order], fixed=fixed)
+    shape = [size + sum(margins[axis]) for axis, size in zip(x.order, x.term.shape, strict=True)]
+    term = apply("Pad", x.term, amounts, *(value.term for value in fill), shape=shape, mode=mode)
+    return Tensor(term, x.order)
+
+
+@rule("Pad", "PadV2", static=[1])
+def pad(node: Node, x: Tensor, paddings: Tensor, *fill: Tensor) -> Tensor:
+    require(not any(value.rank for value in fill), "bad shapes")
+    return _padded(x, read_margins(paddings.value, x.rank), paddings.is_fixed, *fill)
+
+
+@rule(
+    "MirrorPad",
+    static=[1],
+    refusal=lambda node: None if node.attrs["mode"] == "REFLECT" else "its mode is not REFLECT",
+)
+def mirror_pad(node: Node, x: Tensor, paddings: Tensor) -> Tensor:
+    margins = read_margins(paddings.value, x.rank)
+    require(all(max(pair) < size for pair, size in zip(margins, x.shape, strict=True)), "too wide")
+    return _padded(x, margins, paddings.is_fixed, mode="reflect")
+
+
+@rule(
+    "GatherV2",
+    types=ANY_TYPE,
+    static=[2],
+    refusal=lambda node: "it has batch_dims" if node.attrs["batch_dims"] else None,
+)
+def gather(node: Node, x: Tensor, indices: Tensor, axis: Tensor) -> Tensor:
+    at = axis_in(scalar(axis.value, "axis"), x.rank)
+    require(indices.term.dtype.kind == "i", "bad indices")
+    # ONNX counts a negative index from the end. Here it must fail, as one past the end does.
+    chosen = apply("Cast", indices.arranged(), dtype=INT64, to=ELEMENT_TYPES[INT64])
+    negative = apply("Less", chosen, constant(0, INT64), dtype=BOOL)
+    chosen = apply("Where", negative, constant(-_BEFORE_START, INT64), chosen, dtype=INT64)
+    shape = (*x.shape[:at], *indices.shape, *x.shape[at + 1 :])
+    return Tensor.of(apply("Gather", x.arranged(), chosen, shape=shape, axis=at))
+
+
+def _blocks(x: Tensor, block_shape: Tensor) -> list[int]:
+    blocks = list(sizes(block_shape.value, "block_shape"))
+    require(0 < len(blocks) < x.rank and min(blocks) > 0, "bad blocks")
+    return blocks
+
+
+@rule("SpaceToBatchND", static=[1, 2])
+def space_to_batch(node: Node, x: Tensor, block_shape: Tensor, paddings: Tensor) -> Tensor:
+    blocks = _blocks(x, block_shape)
+    count = len(blocks)
+    batch, inner = x.shape[0], x.shape[1 + count :]
+    margins = [[0, 0], *read_margins(paddings.value, count), *[[0, 0]] * len(inner)]
+    x = _padded(x, margins, paddings.is_fixed)
+    grid, spare = np.divmod(x.shape[1 : 1 + count], blocks)
+    require(not spare.any(), "bad blocks")
+    x = x.reshaped([batch, *np.stack([grid, blocks], 1).ravel().tolist(), *inner])
+    within, across = range(2, 2 * count + 1, 2), range(1, 2 * count, 2)
+    x = x.transposed([*within, 0, *across, *range(2 * count + 1, x.rank)])
+    return x.reshaped([batch * math.prod(blocks), *grid.tolist(), *inner])
+
+
+@rule("BatchToSpaceND", static=[1, 2])
+def batch_to_space(node: Node, x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
+    blocks = _blocks(x, block_shape)
+    count = len(blocks)
+    batch, spare = divmod(x.shape[0], math.prod(blocks))
+    require(not spare, "bad blocks")
+    spatial = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
+    inner = x.shape[1 + count :]
+    x = x.reshaped([*blocks, batch, *x.shape[1:]])
+    woven = [axis for i in range(count) for axis in (count + 1 + i, i)]
+    x = x.transposed([count, *woven, *range(2 * count + 1, x.rank)])
+    cuts = {
+        axis + 1: slice(before, max(spatial[axis] - after, 0))
+        for axis, (before, after) in enumerate(read_margins(crops.value, count, "crops"))
+    }
+    return _sliced(x.reshaped([batch, *spatial, *inner]), cuts)
+
+
+def _not_channels_last(node: Node) -> str | None:
+    return None if node.attrs["data_format"] == "NHWC" else "its data_format is not NHWC"
+
+
+@rule("DepthToSpace", "SpaceToDepth", types=FLOATS, refusal=_not_channels_last)
+def move_blocks(node: Node, x: Tensor) -> Tensor:
+    block = node.attrs["block_size"]
+    require(x.rank == 4 and block > 1, "bad blocks")
+    batch, height, width, depth = x.shape
+    if node.op == "DepthToSpace":
+        shape = [batch, depth // block**2, height * block, width * block]
+    else:
+        shape = [batch, depth * block**2, height // block, width // block]
+    require(math.prod(shape) == math.prod(x.shape), "bad blocks")
+    order = 0, 3, 1, 2
+    return Tensor(apply(node.op, x.arranged(order), shape=shape, blocksize=block), order)

@@ -1,0 +1,170 @@
+"""Native forms of arithmetic, activations, comparisons and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from zrt.framework.dtypes import BOOL, FLOAT32
+from zrt.framework.graph import Node
+from zrt.kernels.math.precision import BOOLS, HALVES, Types
+from zrt.kernels.native.fusions import fused
+from zrt.kernels.native.rules import ANY_TYPE, FLOATS, NUMBERS, rule
+from zrt.kernels.native.terms import (
+    ELEMENT_TYPES,
+    Tensor,
+    Term,
+    aligned,
+    apply,
+    broadcast,
+    computed_as,
+    constant,
+    require,
+)
+
+_ONE = constant(1)
+
+
+def combine(formula: str | Callable[..., Term], *operands: Tensor) -> Tensor:
+    """Apply an ONNX operator, or a function of terms, to operands that are broadcast."""
+    terms, order = aligned(operands)
+    term = broadcast(formula, *terms) if isinstance(formula, str) else formula(*terms)
+    return Tensor.of(fused(term), order)
+
+
+def _define(names: str, formula: str | Callable[..., Term], types: Types = FLOATS) -> None:
+    rule(*names.split(), types=types)(lambda node, *operands: combine(formula, *operands))
+
+
+def square(x: Term) -> Term:
+    return apply("Mul", x, x)
+
+
+def rsqrt(x: Term) -> Term:
+    return apply("Reciprocal", apply("Sqrt", x))
+
+
+def _power(x: Term, y: Term) -> Term:
+    if not y.shape and y.scalar() in (2, 3):
+        return square(x) if y.scalar() == 2 else apply("Mul", square(x), x)
+    return broadcast("Pow", x, y)
+
+
+def _sigmoid(x: Term) -> Term:
+    """As exp(min(x, 0)) / (1 + exp(-|x|)), which keeps the digits of tiny results."""
+    decay = apply("Exp", apply("Neg", apply("Abs", x)))
+    return apply("Div", apply("Exp", apply("Min", x, constant(0))), apply("Add", decay, _ONE))
+
+
+def _comparison(op: str) -> Callable[[Term, Term], Term]:
+    return lambda x, y: broadcast(op, x, y, dtype=BOOL)
+
+
+def _where(condition: Term, then: Term, otherwise: Term) -> Term:
+    return broadcast("Where", condition, then, otherwise, dtype=then.dtype)
+
+
+for _op in ("Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Log", "Relu", "Selu", "Sin"):
+    _define(_op, _op)
+for _op in ("Softplus", "Softsign", "Sqrt", "Tanh"):
+    _define(_op, _op)
+for _op in ("Abs", "Mul", "Neg", "Sub"):
+    _define(_op, _op, NUMBERS)
+for _op in ("Equal", "Greater", "Less"):
+    _define(_op, _comparison(_op), NUMBERS)
+for _op in ("And", "Not", "Or"):
+    _define(f"Logical{_op}", _op, BOOLS)
+_define("Add AddV2", "Add", NUMBERS)
+_define("Maximum", "Max", NUMBERS)
+_define("Minimum", "Min", NUMBERS)
+_define("Div RealDiv", "Div")
+_define("Reciprocal Inv", "Reciprocal")
+_define("Round Rint", "Round")
+_define("Rsqrt", rsqrt)
+_define("Pow", _power)
+_define("Square", square, NUMBERS)
+_define("SquaredDifference", lambda x, y: square(broadcast("Sub", x, y)), NUMBERS)
+_define("Relu6", lambda x: apply("Clip", x, constant(0), constant(6)))
+_define("Sigmoid", _sigmoid)
+_define("GreaterEqual", _comparison("GreaterOrEqual"), NUMBERS)
+_define("LessEqual", _comparison("LessOrEqual"), NUMBERS)
+_define("NotEqual", lambda x, y: apply("Not", broadcast("Equal", x, y, dtype=BOOL)), NUMBERS)
+# Quick forms whose error is small against one, but not against a tiny result.
+_define("_RoughSigmoid", "Sigmoid")
+_define("_RoughErfc", lambda x: broadcast("Sub", _ONE, apply("Erf", x)))
+
+
+def _selects_booleans(node: Node) -> str | None:
+    return "it selects booleans" if node.types[0] == BOOL else None
+
+
+@rule("SelectV2", types=ANY_TYPE, refusal=_selects_booleans)
+def select_v2(node: Node, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    return combine(_where, condition, then, otherwise)
+
+
+@rule("Select", types=ANY_TYPE, refusal=_selects_booleans)
+def select(node: Node, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    shape = then.shape
+    require(otherwise.shape == shape and condition.shape in ((), shape, shape[:1]), "bad shapes")
+    while 0 < condition.rank < then.rank:
+        condition = condition.expanded(condition.rank)
+    return combine(_where, condition, then, otherwise)
+
+
+@rule("LeakyRelu")
+def leaky_relu(node: Node, x: Tensor) -> Tensor:
+    return Tensor(apply("LeakyRelu", x.term, alpha=float(node.attrs["alpha"])), x.order)
+
+
+@rule("ClipByValue", types=NUMBERS)
+def clip_by_value(node: Node, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    require({low.shape, high.shape} <= {(), x.shape}, "bad shapes")
+    return combine("Max", combine("Min", x, high), low)
+
+
+@rule("AddN", types=NUMBERS)
+def add_n(node: Node, total: Tensor, *others: Tensor) -> Tensor:
+    for other in others:
+        require(other.shape == total.shape, "bad shapes")
+        total = combine("Add", total, other)
+    return total
+
+
+def along_channels(vector: Tensor, x: Tensor, channels_first: bool) -> Tensor:
+    """One value for each channel of `x`, in a shape that broadcasts."""
+    require(x.rank > 1 and vector.shape == (x.shape[1 if channels_first else -1],), "bad shapes")
+    while channels_first and vector.rank < x.rank - 1:
+        vector = vector.expanded(vector.rank)
+    return vector
+
+
+@rule("BiasAdd", "BiasAddV1")
+def bias_add(node: Node, x: Tensor, bias: Tensor) -> Tensor:
+    data_format = node.attrs["data_format"]
+    require(data_format in ("NHWC", "NCHW"), "bad data_format")
+    return combine("Add", x, along_channels(bias, x, data_format == "NCHW"))
+
+
+def _inexact_cast(node: Node) -> str | None:
+    source, target = node.attrs["SrcT"], node.types[0]
+    if node.attrs.get("Truncate") or target not in ANY_TYPE:
+        return "this cast has no native form"
+    return "it casts floats to integers" if source in FLOATS and target.kind == "i" else None
+
+
+@rule("Cast", types=ANY_TYPE | {np.dtype(np.uint8)}, refusal=_inexact_cast)
+def cast(node: Node, x: Tensor) -> Tensor:
+    target = computed_as(node.types[0])
+    if target == x.term.dtype:
+        return x
+    return Tensor(apply("Cast", x.term, dtype=target, to=ELEMENT_TYPES[target]), x.order)
+
+
+@rule("_RoundingCast")
+def rounding_cast(node: Node, x: Tensor) -> Tensor:
+    """A cast to 16 bits that does round, where `cast` keeps float32's precision."""
+    (half,) = HALVES.intersection(node.types)
+    narrow = apply("Cast", cast(node, x).term, dtype=half, to=ELEMENT_TYPES[half])
+    return Tensor(apply("Cast", narrow, dtype=FLOAT32, to=ELEMENT_TYPES[FLOAT32]), x.order)

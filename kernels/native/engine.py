@@ -1,0 +1,135 @@
+"""ONNX Runtime: writing a listing as a model, and running it. Only this module knows of either."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zrt.framework.dtypes import FLOAT32, Array
+from zrt.kernels import parallel
+from zrt.kernels.context import Context
+from zrt.kernels.native.listing import CHECKSUM, Listing, array_of, is_inline
+from zrt.kernels.native.terms import ELEMENT_TYPES, require
+
+if TYPE_CHECKING:
+    from zrt.proto import onnx_pb2
+
+_IR_VERSION, _OPSET = 9, 20
+_FATAL = 4  # Errors are raised, so they need not be logged too.
+_SETTINGS = {
+    # Long enough to span the Python between two runs in a loop, and no longer.
+    "session.intra_op.spin_duration_us": "300",
+    # Weights that have been packed are then freed, where the arena would keep them.
+    "session.use_device_allocator_for_initializers": "1",
+}
+# An infinite constant is a mask or a bound to these, and behaves as it does in numpy.
+_MASKING_OPS = frozenset({"Add", "Max", "Min", "Pad", "Where"})
+
+
+@functools.cache
+def _runtime() -> Any:
+    # Without this, its import leaves an id on disk, and it reports to its maker.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(_FATAL)
+    return onnxruntime
+
+
+class Engine:
+    """One session. Several threads may run it at once."""
+
+    def __init__(self, listing: Listing) -> None:
+        runtime = _runtime()
+        constants = _checked_constants(listing)
+        large = {name: x for name, x in constants.items() if not is_inline(listing.constants[name])}
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = parallel.threads()
+        options.enable_mem_pattern = False  # it would keep a plan and a block for every shape
+        options.log_severity_level = _FATAL
+        for key, value in _SETTINGS.items():
+            options.add_session_config_entry(key, value)
+        if large:
+            buffers = [array.reshape(-1).view(np.uint8) for array in large.values()]
+            lengths = list(map(len, buffers))
+            options.add_external_initializers_from_files_in_memory(list(large), buffers, lengths)
+        self._outputs = listing.outputs
+        self._session = runtime.InferenceSession(
+            _model(listing, constants),
+            options,
+            providers=["CPUExecutionProvider"],
+            enable_fallback=False,
+            disabled_optimizers=["Pad_Fusion"],  # it takes zeros before a max pool for no values
+        )
+
+    def run(self, inputs: Mapping[str, Array], outputs: Sequence[Array], context: Context) -> bool:
+        """Fill `outputs`. False if the run met an infinity or a NaN."""
+        binding, checksum = self._session.io_binding(), np.empty((), FLOAT32)
+        for name, array in inputs.items():
+            binding.bind_cpu_input(name, array)
+        for name, array in zip((*self._outputs, CHECKSUM), (*outputs, checksum), strict=True):
+            element_type = ELEMENT_TYPES[array.dtype]
+            binding.bind_output(name, "cpu", 0, element_type, array.shape, array.ctypes.data)
+        options = _runtime().RunOptions()
+        with context.on_abort(functools.partial(setattr, options, "terminate", True)):
+            context.check()
+            self._session.run_with_iobinding(binding, options)
+        return math.isfinite(checksum)
+
+
+def _checked_constants(listing: Listing) -> dict[str, Array]:
+    constants = {name: array_of(term) for name, term in listing.constants.items()}
+    unusual = {name for name, array in constants.items() if not np.isfinite(array).all()}
+    for operation in listing.operations if unusual else ():
+        for name in unusual.intersection(operation.inputs):
+            is_mask = operation.op in _MASKING_OPS and not np.isnan(constants[name]).any()
+            require(is_mask, "a weight is infinite or NaN")
+    return constants
+
+
+def _model(listing: Listing, constants: Mapping[str, Array]) -> bytes:
+    from zrt.proto import onnx_pb2
+
+    model = onnx_pb2.ModelProto(ir_version=_IR_VERSION)
+    model.opset_import.add(version=_OPSET)
+    graph = model.graph
+    graph.name = "region"
+    for op, inputs, outputs, attrs in listing.operations:
+        node = graph.node.add(op_type=op, input=inputs, output=outputs)
+        for key, value in attrs:
+            _set_attribute(node.attribute.add(name=key), value)
+    for name, array in constants.items():
+        tensor = graph.initializer.add(name=name, dims=array.shape)
+        tensor.data_type = ELEMENT_TYPES[array.dtype]
+        if not is_inline(listing.constants[name]):
+            tensor.data_location = tensor.EXTERNAL
+            tensor.external_data.add(key="location", value=name)
+        else:
+            tensor.raw_data = array.tobytes()
+    lists = dict.fromkeys([*listing.inputs, *listing.parameters], graph.input)
+    lists |= dict.fromkeys([*listing.outputs, CHECKSUM], graph.output)
+    for name, (dtype, dims) in listing.types.items():
+        if name not in constants:
+            described = lists.get(name, graph.value_info).add(name=name).type.tensor_type
+            described.elem_type = ELEMENT_TYPES[dtype]
+            described.shape.SetInParent()
+            for size in dims:
+                described.shape.dim.add(dim_value=size or None)
+    return model.SerializeToString()
+
+
+def _set_attribute(attribute: onnx_pb2.AttributeProto, value: Any) -> None:
+    if isinstance(value, float):
+        attribute.type, attribute.f = attribute.FLOAT, value
+    elif isinstance(value, str):
+        attribute.type, attribute.s = attribute.STRING, value.encode()
+    elif isinstance(value, tuple):
+        attribute.type = attribute.INTS
+        attribute.ints.extend(value)
+    else:
+        attribute.type, attribute.i = attribute.INT, value

@@ -1,0 +1,118 @@
+"""The kernel of a native region: many numeric nodes that run as one.
+
+The numpy kernels stay the definition. Whenever the native form cannot be trusted or fails, the
+nodes run on them one by one, so the result or the error is theirs.
+"""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zrt.framework.graph import Body, Output
+from zrt.kernels.context import Context
+from zrt.kernels.invoke import invoke
+from zrt.kernels.native.compiled import Compiled
+from zrt.kernels.native.terms import UnsupportedError
+from zrt.kernels.registry import kernel
+
+REGION_OP = "_NativeRegion"
+
+# New weights are packed this many times, and after that only if the last ones were used enough.
+FREE_PACKINGS = 3
+RUNS_WORTH_PACKING = 8
+_MAX_REMEMBERED = 1 << 14
+
+
+@dataclass(slots=True)
+class _Version:
+    """One set of weights. While these arrays are held, no variable is updated in them."""
+
+    weights: Sequence[Any]
+    compiled: Compiled | None
+    runs: int = 0
+
+
+class Region:
+    """`body` takes weights, then outputs of Shape ops, then data. Its nodes are in order."""
+
+    def __init__(self, body: Body, weight_count: int, shape_count: int) -> None:
+        self.body = body
+        self._weight_count = weight_count
+        self._shape_count = shape_count
+        self._lock = threading.Lock()
+        self._version: _Version | None = None
+        self._was_packed: dict[int, bool] = {}  # by the fingerprint of the weights
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Region, (self.body, self._weight_count, self._shape_count)
+
+    def __repr__(self) -> str:
+        return f"{sum(node.op not in ('_Arg', 'Const') for node in self.body.nodes.values())} ops"
+
+    def run_natively(self, inputs: Sequence[Any], context: Context) -> list[Any]:
+        version = self._version
+        if version is None or not all(map(operator.is_, version.weights, inputs)):
+            version = self._change_to(inputs[: self._weight_count])
+        version.runs += 1
+        if version.compiled is None:
+            raise UnsupportedError("its weights change too often to be worth packing")
+        return version.compiled.run(inputs[self._weight_count :], context)
+
+    def run_on_numpy(self, inputs: Sequence[Any], context: Context) -> list[Any]:
+        body = self.body
+        values = dict(zip(map(Output, body.args), inputs, strict=True))
+        uses = Counter([*body.results, *(s for node in body.nodes.values() for s in node.inputs)])
+        for node in body.nodes.values():
+            if node.op != "_Arg":
+                context.check()
+                outputs = invoke(node, [values[source] for source in node.inputs])
+                values.update((Output(node.name, port), x) for port, x in enumerate(outputs))
+                for source in node.inputs:
+                    uses[source] -= 1
+                    if not uses[source]:
+                        del values[source]
+        return [values[result] for result in body.results]
+
+    def _change_to(self, weights: Sequence[Any]) -> _Version:
+        """The two ways round differently, so weights that come back go the way they went before."""
+        with self._lock:
+            old, seen = self._version, self._was_packed
+            if old is not None and all(map(_is_same, old.weights, weights)):
+                self._version = _Version(weights, old.compiled, old.runs)
+                return self._version
+            fingerprint = hash(tuple(map(_fingerprint, weights)))
+            if len(seen) < _MAX_REMEMBERED:
+                lasted = old is not None and old.runs >= RUNS_WORTH_PACKING
+                seen.setdefault(fingerprint, lasted or len(seen) < FREE_PACKINGS)
+            packs = seen.get(fingerprint, False)
+            compiled = Compiled(self.body, weights, self._shape_count) if packs else None
+            self._version = _Version(weights, compiled)
+            return self._version
+
+
+def _bits(weight: Any) -> Any:
+    return np.asarray(weight).view(f"u{weight.itemsize}")
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or np.array_equal(_bits(old), _bits(new))
+
+
+def _fingerprint(weight: Any) -> int:
+    return int(_bits(weight).sum(dtype=np.uint32))
+
+
+@kernel(REGION_OP, inputs=["inputs: list(Tin)"], outputs=["outputs: list(Tout)"], heavy=True)
+def run_region(inputs: Sequence[Any], *, region: Region, context: Context) -> list[Any]:
+    try:
+        return region.run_natively(inputs, context)
+    except Exception:
+        pass  # outside the handler, so that an error from numpy is not chained to this one
+    return region.run_on_numpy(inputs, context)

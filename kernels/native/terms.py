@@ -1,0 +1,209 @@
+"""The expressions that a region is translated to, for one set of input shapes.
+
+Every shape is known while translating, but none may be written into an attr or a constant: sizes
+go in as parameters. Inputs of other shapes then give the same expressions, and share a session.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from zrt.framework.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, DType
+from zrt.kernels.math.precision import HALVES
+
+Dims: TypeAlias = tuple[int, ...]
+
+# The leaves. A parameter follows from the inputs' shapes; sizes are a short vector of that kind.
+INPUT, CONSTANT, PARAMETER, SIZES = "input", "constant", "parameter", "sizes"
+
+ELEMENT_TYPES: dict[DType, int] = {
+    FLOAT32: 1,
+    np.dtype(np.uint8): 2,
+    INT32: 6,
+    INT64: 7,
+    BOOL: 9,
+    FLOAT16: 10,
+    BFLOAT16: 16,
+}
+
+
+class UnsupportedError(Exception):
+    """These operands are left to the numpy kernels, which give the result or the error."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise UnsupportedError(reason)
+
+
+def computed_as(dtype: DType) -> DType:
+    return FLOAT32 if dtype in HALVES else dtype
+
+
+@dataclass(eq=False, slots=True)
+class Term:
+    """A leaf, or an ONNX operator applied to other terms."""
+
+    op: str
+    inputs: tuple[Term, ...]
+    shape: Dims
+    dtype: DType
+    attrs: dict[str, Any] = field(default_factory=dict)
+    value: Any = None  # of a leaf: an array, or an input's position
+    scale: Array | None = None  # to multiply a constant by, if a session is made
+    shared: bool = False  # it has several users, so folding one into it would repeat its work
+
+    def scalar(self) -> float | None:
+        """The value, if this is a constant of one element."""
+        is_scalar = self.op == CONSTANT and self.value.size == 1 and self.scale is None
+        return float(self.value.item()) if is_scalar else None
+
+
+ABSENT = Term("absent", (), (), FLOAT32)  # an optional input that is left out
+
+
+def apply(
+    op: str, *inputs: Term, shape: Iterable[int] | None = None, dtype: Any = None, **attrs: Any
+) -> Term:
+    """The shape and the dtype are the first input's, unless given."""
+    dims = inputs[0].shape if shape is None else tuple(shape)
+    return Term(op, inputs, dims, inputs[0].dtype if dtype is None else dtype, attrs)
+
+
+def broadcast(op: str, *inputs: Term, dtype: Any = None) -> Term:
+    shapes = {term.shape for term in inputs}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    return apply(op, *inputs, shape=shape, dtype=dtype)
+
+
+def leaf(kind: str, value: Any) -> Term:
+    value = np.asarray(value)
+    return Term(kind, (), value.shape, computed_as(value.dtype), value=value)
+
+
+def constant(value: Any, dtype: Any = FLOAT32) -> Term:
+    return leaf(CONSTANT, np.asarray(value, dtype))
+
+
+def integers(values: Iterable[int], *, fixed: bool = True) -> Term:
+    return leaf(CONSTANT if fixed else SIZES, np.array(list(values), INT64))
+
+
+def transpose(term: Term, perm: Sequence[int]) -> Term:
+    if term.op == "Transpose":
+        term, perm = term.inputs[0], [term.attrs["perm"][axis] for axis in perm]
+    if list(perm) == sorted(perm):
+        return term
+    if term.op in (CONSTANT, PARAMETER):
+        return leaf(term.op, term.value.transpose(perm))
+    return apply("Transpose", term, shape=[term.shape[axis] for axis in perm], perm=tuple(perm))
+
+
+def reshape(term: Term, shape: Sequence[int]) -> Term:
+    if term.op == CONSTANT:
+        return leaf(CONSTANT, term.value.reshape(shape))
+    if not shape and not term.shape:
+        return term
+    source = term.inputs[0] if term.op == "Reshape" else term
+    return apply("Reshape", source, integers(shape, fixed=not shape), shape=shape)
+
+
+def inverse(perm: Sequence[int]) -> Dims:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+class Tensor(NamedTuple):
+    """A tensor of the graph. Axis `i` of its term is its axis `order[i]`.
+
+    So a transpose costs nothing until an op needs another order, and images stay channels-first
+    from one convolution to the next.
+    """
+
+    term: Term
+    order: Dims
+
+    @classmethod
+    def of(cls, term: Term, order: Sequence[int] | None = None) -> Tensor:
+        order = tuple(range(len(term.shape)) if order is None else order)
+        if term.op == "Transpose":
+            return cls(term.inputs[0], tuple(order[i] for i in inverse(term.attrs["perm"])))
+        return cls(term, order)
+
+    @property
+    def rank(self) -> int:
+        return len(self.order)
+
+    @property
+    def shape(self) -> Dims:
+        return tuple(self.term.shape[i] for i in inverse(self.order))
+
+    @property
+    def is_known(self) -> bool:
+        return self.term.op in (CONSTANT, PARAMETER)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Known, and the same for inputs of any shape."""
+        return self.term.op == CONSTANT
+
+    @property
+    def value(self) -> Array:
+        require(self.is_known, "an axis or a size depends on data")
+        value: Array = self.arranged().value
+        return value
+
+    def position(self, axis: int) -> int:
+        """Which of the term's axes holds `axis`, which may count from the end."""
+        require(-self.rank <= axis < self.rank, "an axis is out of range")
+        return self.order.index(axis % self.rank)
+
+    def arranged(self, order: Sequence[int] | None = None) -> Term:
+        """The term with these axes in this order. The default is the graph's order."""
+        wanted = range(self.rank) if order is None else order
+        return transpose(self.term, [self.order.index(axis) for axis in wanted])
+
+    def transposed(self, perm: Sequence[int]) -> Tensor:
+        return Tensor(self.term, tuple(list(perm).index(axis) for axis in self.order))
+
+    def reshaped(self, shape: Sequence[int]) -> Tensor:
+        return Tensor.of(reshape(self.arranged(), shape))
+
+    def expanded(self, axis: int) -> Tensor:
+        """With a new axis of size one."""
+        at = self.order.index(axis) if axis < self.rank else self.rank
+        order = [other + (other >= axis) for other in self.order]
+        order.insert(at, axis)
+        term = self.term
+        shape = (*term.shape[:at], 1, *term.shape[at:])
+        if self.is_known:
+            return Tensor(leaf(term.op, term.value.reshape(shape)), tuple(order))
+        if term.op == "Squeeze" and term.inputs[1].value.tolist() == [at]:
+            return Tensor(term.inputs[0], tuple(order))
+        return Tensor(apply("Unsqueeze", term, integers([at]), shape=shape), tuple(order))
+
+    def squeezed(self, axes: Iterable[int]) -> Tensor:
+        """Without these axes, which have size one."""
+        gone = sorted({self.position(axis) for axis in axes})
+        if not gone:
+            return self
+        kept = [i for i in range(self.rank) if i not in gone]
+        term = apply("Squeeze", self.term, integers(gone), shape=[self.term.shape[i] for i in kept])
+        return Tensor(term, inverse(inverse([self.order[i] for i in kept])))
+
+
+def aligned(tensors: Sequence[Tensor]) -> tuple[list[Term], Dims]:
+    """The terms of tensors that are to be broadcast or joined, all in one order; and that order."""
+    rank = max(tensor.rank for tensor in tensors)
+    plain = tuple(range(rank))
+    orders = [t.order for t in tensors if t.rank == rank and not t.is_known and t.order != plain]
+    order = orders[0] if orders else plain
+    terms = []
+    for tensor in tensors:
+        while orders and 0 < tensor.rank < rank:
+            tensor = tensor.expanded(0)
+        terms.append(tensor.arranged(order if tensor.rank == rank else None))
+    return terms, order

@@ -1,0 +1,73 @@
+"""From a region's nodes and the shapes of its inputs to terms.
+
+What follows from weights and shapes alone is computed here, by the numpy kernels.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from zrt.framework.graph import Body, Node, Output
+from zrt.kernels.invoke import invoke
+from zrt.kernels.math.precision import HALVES
+from zrt.kernels.native.rules import RULES, SHAPE_OPS, is_made_in_each_run, stand_in
+from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, leaf, require
+from zrt.kernels.registry import OPS
+
+# To these users, an error that is small against one is as good as any rounding.
+ROUGH_USERS = frozenset({
+    "Add", "AddV2", "AvgPool", "BatchMatMulV2", "Conv2D", "DepthwiseConv2dNative", "MatMul", "Mul",
+    "Sub",
+})  # fmt: skip
+
+
+class Translator:
+    """For one set of weights. It keeps what it has computed from them."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._fixed: dict[str, list[Any]] = {}
+        self._users: defaultdict[Output, list[str]] = defaultdict(list)
+        for node in body.nodes.values():
+            for source in node.inputs:
+                if node.op not in SHAPE_OPS:
+                    self._users[source].append(node.op)
+        for result in body.results:
+            self._users[result].append("")
+
+    def results(self, arguments: Mapping[str, Tensor]) -> list[Tensor]:
+        tensors = {Output(name): tensor for name, tensor in arguments.items()}
+        for node in self._body.nodes.values():
+            if node.name not in arguments:
+                outputs = self._outputs(node, [tensors[source] for source in node.inputs])
+                for port, tensor in enumerate(outputs):
+                    output = Output(node.name, port)
+                    tensors[output] = tensor
+                    tensor.term.shared |= len(self._users[output]) > 1
+        return [tensors[result] for result in self._body.results]
+
+    def _outputs(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if all(tensor.is_fixed for tensor in inputs):
+            if node.name not in self._fixed:
+                self._fixed[node.name] = invoke(node, [tensor.value for tensor in inputs])
+            return [Tensor.of(leaf(CONSTANT, value)) for value in self._fixed[node.name]]
+        is_known = all(tensor.is_known for tensor in inputs) and not is_made_in_each_run(node)
+        if is_known or node.op in SHAPE_OPS:
+            values = invoke(node, list(map(stand_in, inputs)))
+            return [Tensor.of(leaf(PARAMETER, value)) for value in values]
+        node = node._replace(attrs={**OPS[node.op].defaults, **node.attrs})
+        made = RULES[self._rule_name(node)].translate(node, *inputs)
+        outputs = [made] if isinstance(made, Tensor) else made
+        require(all(0 not in x.term.shape for x in (*inputs, *outputs) if not x.is_known), "empty")
+        return outputs
+
+    def _rule_name(self, node: Node) -> str:
+        users = self._users[Output(node.name)]
+        if node.op == "Erfc" or (node.op == "Sigmoid" and ROUGH_USERS.issuperset(users)):
+            return f"_Rough{node.op}"
+        # A cast down and straight up again can only be meant to round.
+        if node.op == "Cast" and node.types[0] in HALVES and "Cast" in users:
+            return "_RoundingCast"
+        return node.op
