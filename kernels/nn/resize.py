@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -141,6 +142,22 @@ def _between(low: Array, high: Array, fraction: Array) -> Array:
     return high
 
 
+@functools.lru_cache(maxsize=64)
+def _row_taps(grid: Grid) -> tuple[Array, Array, Array]:
+    """The rows that count, each output row's two among those, and the weight of the second."""
+    sources, (_, fraction) = _linear(grid)
+    if grid.length <= 2 * grid.resized:
+        return np.arange(grid.length), sources, fraction[:, None]
+    return sources.ravel(), np.arange(sources.size).reshape(sources.shape), fraction[:, None]
+
+
+@functools.lru_cache(maxsize=64)
+def _column_taps(grid: Grid, depth: int) -> Taps:
+    """For a flat row: each output value's two sources, and the weight of the second."""
+    sources, (_, fraction) = _linear(grid)
+    return (sources[..., None] * depth + np.arange(depth)).reshape(2, -1), fraction.repeat(depth)
+
+
 _RESIZE_INPUTS = ["images: T", "size: int32"]
 
 
@@ -151,11 +168,16 @@ def resize_bilinear(
     rows, columns = _forward_grids(images, size, align_corners, half_pixel_centers)
     if images.shape[1:3] == (rows.resized, columns.resized):
         return images.astype(np.float32, copy=False)
-    for axis, grid in ((2, columns), (1, rows)):
-        (below, above), (_, fraction) = _linear(grid)
-        low, high = _gather(images, below, axis), _gather(images, above, axis)
-        images = _between(low, high, _per_row(fraction, axis))
-    return images
+    batch, height, width, depth = images.shape
+    used, (top, bottom), down = _row_taps(rows)
+    (left, right), across = _column_taps(columns, depth)
+    # With a row's channels laid flat, numpy's inner loops are a row long rather than a pixel.
+    flat = (images if len(used) == height else images[:, used]).reshape(
+        batch, len(used), width * depth
+    )
+    flat = _between(_gather(flat, left, 2), _gather(flat, right, 2), across)
+    flat = _between(flat.take(top, 1), flat.take(bottom, 1), down)
+    return flat.reshape(batch, rows.resized, columns.resized, depth)
 
 
 @kernel("ResizeNearestNeighbor", inputs=_RESIZE_INPUTS, outputs=["resized_images: T"])

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tools.benchmark import photos
+
 _SAMPLES = 3
 _RECIPE = 1  # part of the file names: raise it when a model changes
 
@@ -33,6 +35,14 @@ def samples_file(cache: Path, name: str, batch: int) -> Path:
 
 
 def export(cache: Path, name: str) -> None:
+    file = graph_file(cache, name)
+    partial = cache / f"{name}.partial"
+    partial.write_bytes(photos.export(file) if name == photos.NAME else _frozen(cache, name))
+    partial.rename(file)  # last, since it marks the export as complete
+
+
+def _frozen(cache: Path, name: str) -> bytes:
+    """The model's graph. Its samples are written on the way."""
     import keras
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
@@ -52,9 +62,7 @@ def export(cache: Path, name: str) -> None:
         inputs = random.standard_normal((_SAMPLES, batch, *shape), np.float32)
         outputs = [frozen(tf.constant(x))[0].numpy() for x in inputs]
         np.savez(samples_file(cache, name, batch), inputs=inputs, outputs=outputs)
-    partial = cache / f"{name}.partial"
-    partial.write_bytes(frozen.graph.as_graph_def().SerializeToString())
-    partial.rename(graph_file(cache, name))  # last, since it marks the export as complete
+    return frozen.graph.as_graph_def().SerializeToString()
 
 
 def _build(keras: Any, name: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from tools.benchmark import measures, models, workloads
+from tools.benchmark import measures, models, photos, workloads
 from tools.benchmark.engines import CLUSTERS, ENGINES, PEER_CLUSTERS, REFERENCES
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
@@ -43,6 +43,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         *_large_rows(shrink),
         *_function_rows(shrink),
         *_model_rows(),
+        _photo_row(),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
         *_sweep_rows(shrink),
     ]
@@ -229,6 +230,18 @@ def _model_rows() -> Iterator[Row]:
             )
 
 
+def _photo_row() -> Row:
+    return Row(
+        "photos",
+        f"Read, decode, resize and batch {photos.BATCH} JPEGs with tf.data",
+        _photo_time,
+        (within(1.25, "tf-local"),),
+        ("zrt", "tf-local"),
+        workers=1,
+        model=photos.NAME,
+    )
+
+
 def _scaling_rows(shrink: int) -> Iterator[Row]:
     for shape, what, small in [
         ("deep", "nodes in a chain", 10_000),
@@ -304,6 +317,10 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
 def _model_time(name: str, batch: int, bench: Bench) -> measures.Figures:
     files = models.graph_file(bench.cache, name), models.samples_file(bench.cache, name, batch)
     return step_time(workloads.model, *files)(bench)
+
+
+def _photo_time(bench: Bench) -> measures.Figures:
+    return step_time(workloads.photo_batches, models.graph_file(bench.cache, photos.NAME))(bench)
 
 
 def _zrt_only(function: str, *arguments: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tools.benchmark import stages
+from tools.benchmark import photos, stages
 from tools.benchmark.engines import Engine, Step
 
 MODEL_TOLERANCE = 1e-4
@@ -159,6 +159,21 @@ def model(engine: Engine, graph_file: Path, samples_file: Path) -> Work:
         pairs = zip(samples["inputs"], samples["outputs"], strict=True)
         cases = [Case((x,), expect(y, MODEL_TOLERANCE)) for x, y in pairs]
     return Work(engine.model(graph_file), itertools.cycle(cases))
+
+
+def photo_batches(engine: Engine, graph_file: Path) -> Work:
+    """A step is a whole pass in a new order, so nothing is read ahead while no clock runs."""
+    session, random = engine.graph_session(graph_file), np.random.default_rng(0)
+    names, samples = photos.names(graph_file), np.load(graph_file.with_suffix(".npy"))
+    batches = photos.COUNT // photos.BATCH
+
+    def one_pass(files: stages.Array) -> stages.Array:
+        session.run("start", {"x:0": files})
+        return np.concatenate([session.run("y:0")[photos.SAMPLED].copy() for _ in range(batches)])
+
+    orders = (random.permutation(photos.COUNT) for _ in itertools.count())
+    cases = (Case((names[order],), expect(samples[order], MODEL_TOLERANCE)) for order in orders)
+    return Work(one_pass, cases, batches)
 
 
 def _floats(size: int) -> int:

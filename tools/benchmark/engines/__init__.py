@@ -103,6 +103,10 @@ class Engine:
         """step(x): "y:0" of a frozen GraphDef, with "x:0" fed."""
         raise NotImplementedError
 
+    def graph_session(self, graph_file: Path) -> Any:
+        """A session, with TensorFlow's `run`, on a GraphDef."""
+        raise NotImplementedError
+
 
 def load(name: str) -> Callable[[int, ExitStack], Engine]:
     entry = ENGINES[name]

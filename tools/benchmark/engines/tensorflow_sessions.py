@@ -88,9 +88,12 @@ class TensorFlowInProcess(Engine):
         return lambda value: step(value)[0]
 
     def model(self, graph_file: Path) -> Step:
+        return self.graph_session(graph_file).make_callable("y:0", ["x:0"])
+
+    def graph_session(self, graph_file: Path) -> Any:
         with tf.Graph().as_default():
             tf.import_graph_def(tf.GraphDef.FromString(graph_file.read_bytes()), name="")
-            return self._callable("y:0", ["x:0"])
+            return self._session()
 
     def _on(self, worker: int) -> Any:
         return tf.device("/cpu:0")

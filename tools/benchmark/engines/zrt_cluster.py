@@ -98,7 +98,10 @@ class Zrt(Engine):
         return run_all
 
     def model(self, graph_file: Path) -> Step:
-        return self.session(zrt.load_graph(graph_file)).make_callable("y:0", ["x:0"])
+        return self.graph_session(graph_file).make_callable("y:0", ["x:0"])
+
+    def graph_session(self, graph_file: Path) -> zrt.Session:
+        return self.session(zrt.load_graph(graph_file))
 
     def session(self, graph: Any) -> zrt.Session:
         return self.row_scope.enter_context(zrt.Session(self.target, graph))
