@@ -48,7 +48,17 @@ declare(
     inputs=["args: list(Tin)"],
     outputs=["output: list(Tout)"],
 )
-declare("SymbolicGradient", inputs=["input: list(Tin)"], outputs=["output: list(Tout)"])
+# These two are imported as calls.
+declare(
+    "For",
+    inputs=["start: int32", "limit: int32", "delta: int32", "input: list(T)"],
+    outputs=["output: list(T)"],
+)
+declare(
+    "BatchFunction",
+    inputs=["in_tensors: list(Tin)", "captured_tensors: list(Tcaptured)"],
+    outputs=["out_tensors: list(Tout)"],
+)
 
 
 @kernel("Const", "HostConst", outputs=["output: dtype"])

@@ -28,13 +28,13 @@ FAMILIES = {
     "Sparse and ragged tensors": "sparse",
     "Variables and checkpoints": "state",
     "Optimizers": "state.optimizers state.optimizing",
-    "Queues": "state.queues",
     "Datasets and iterators": "data",
+    "Queues, accumulators and mutexes": "state.queues state.accumulators state.mutexes",
     "Lookup tables": "state.tables state.table_files",
     "Tensor arrays, lists, stacks and optionals": (
         "state.tensor_arrays state.tensor_lists state.stacks state.variants"
     ),
-    "Random numbers": "state.sampling state.generators",
+    "Random numbers": "state.sampling state.generators state.candidates",
     "Checks, printing and summaries": "diagnostics",
 }
 

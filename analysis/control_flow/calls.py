@@ -23,7 +23,6 @@ _FUNCTION_ATTRS = {
     **dict.fromkeys(["If", "StatelessIf"], ("then_branch", "else_branch")),
     **dict.fromkeys(["Case", "StatelessCase"], ("branches",)),
     **dict.fromkeys(["While", "StatelessWhile"], ("cond", "body")),
-    "SymbolicGradient": (),
 }
 
 
@@ -77,11 +76,6 @@ def checked_functions(main: Body, functions: Mapping[str, Body]) -> list[str]:
 def _checked_callees(node: Node, body: Body, functions: Mapping[str, Body]) -> list[str]:
     if node.op not in _FUNCTION_ATTRS:
         return []
-    if node.op == "SymbolicGradient":
-        raise UnimplementedError(
-            f"Node {node.describe()} asks for a gradient at run time. Build it into the graph.",
-            node.name,
-        )
     given = [body.type_of(source) for source in node.inputs[node.op.endswith(("If", "Case")) :]]
     names = []
     for attr in function_attrs(node):

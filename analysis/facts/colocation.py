@@ -17,6 +17,8 @@ from zrt.kernels.data.ops import PIPELINE_OPS, is_loop_body
 
 _SELECTING_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _LOOP_OPS = frozenset({"While", "StatelessWhile"})
+# Their variants hold on to resources: a dataset to those that its functions use, a lock to a mutex.
+_HOLDING_OPS = frozenset({*PIPELINE_OPS, "MutexLock", "ConsumeMutexLock"})
 REF_OPS = frozenset(
     name for name, op in OPS.items() if any(arg.is_ref for arg in (*op.inputs, *op.outputs))
 )
@@ -65,8 +67,9 @@ def handle_inputs(node: Node, body: Body) -> list[Output]:
         return [
             s for s, ref in zip(node.inputs, takes_ref, strict=True) if ref or _is_resource(s, body)
         ]
-    if node.op in PIPELINE_OPS:  # a dataset holds on to the resources that its functions use
-        return [s for s in node.inputs if _is_resource(s, body) or _is_dataset(body.nodes[s.node])]
+    if node.op in _HOLDING_OPS:
+        nodes = body.nodes
+        return [s for s in node.inputs if _is_resource(s, body) or _holds_resources(nodes[s.node])]
     return [source for source in node.inputs if _is_resource(source, body)]
 
 
@@ -75,7 +78,7 @@ def handle_outputs(node: Node) -> list[Output]:
         gives_ref = [arg.is_ref for arg in per_port(OPS[node.op].outputs, node.attrs)]
     elif has_resource(node.types):
         gives_ref = [False] * len(node.types)
-    elif _is_dataset(node):
+    elif _holds_resources(node):
         return [Output(node.name)]
     else:
         return []
@@ -86,8 +89,8 @@ def handle_outputs(node: Node) -> list[Output]:
     ]
 
 
-def _is_dataset(node: Node) -> bool:
-    return node.op in PIPELINE_OPS and node.types == (dtypes.VARIANT,)
+def _holds_resources(node: Node) -> bool:
+    return node.op in _HOLDING_OPS and node.types == (dtypes.VARIANT,)
 
 
 def _is_resource(source: Output, body: Body) -> bool:
@@ -142,7 +145,7 @@ def _may_have_handles(nodes: Collection[Node]) -> list[Node]:
     makers = {
         node.name
         for node in nodes
-        if has_resource(node.types) or node.op in REF_OPS or node.op in PIPELINE_OPS
+        if has_resource(node.types) or node.op in REF_OPS or node.op in _HOLDING_OPS
     }
     if not makers:
         return []

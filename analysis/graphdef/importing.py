@@ -11,6 +11,14 @@ from google.protobuf.message import DecodeError
 from msgspec import structs
 
 from zrt.analysis.graphdef import validate
+from zrt.analysis.graphdef.as_calls import CALL_OP, call_attrs
+from zrt.analysis.graphdef.invalid_nodes import (
+    UNSUPPORTED_ATTR,
+    invalid_attrs,
+    invalid_function,
+    invalidated,
+    refuse_if_invalid,
+)
 from zrt.formats.confinement import CONFINE_OP, REFUSE_OP
 from zrt.framework import attrs as attr_values
 from zrt.framework import dtypes
@@ -81,6 +89,8 @@ def import_graph(
             attrs = {**attrs, "value": constants[name]}
         device = sys.intern(node_def.device)
         added[name] = Node(name, like.op, inputs, controls, attrs, (), device, like.origin)
+    for name, reason in edges.misordered.items():
+        added[name] = invalidated(added[name], reason)
     nodes = updated(old, validate.with_types(added, old))
     return Graph(Body(nodes), importer.finish(), producer)
 
@@ -127,6 +137,8 @@ class _Importer:
             self._functions[name] = Body()  # so that a recursive call does not ask for it again
             try:
                 self._functions[name] = self._body(function, bindings)
+            except InvalidArgumentError as error:
+                self._functions[name] = invalid_function(name, error.message)
             except OpError as error:
                 raise type(error)(f"In function '{name}': {error.message}", error.node) from None
         return self._functions
@@ -179,7 +191,9 @@ class _Importer:
         try:
             return {sys.intern(key): attr_values.from_proto(proto, self._refer)}
         except UnimplementedError as error:
-            return {validate.UNSUPPORTED_ATTR: f"attr '{key}': {error.message}"}
+            return {UNSUPPORTED_ATTR: f"attr '{key}': {error.message}"}
+        except InvalidArgumentError as error:
+            return invalid_attrs(f"Attr '{key}': {error.message}")
         except OpError as error:
             message = f"Attr '{key}' of node '{node}' is not valid: {error.message}"
             raise type(error)(message, node) from None
@@ -187,16 +201,18 @@ class _Importer:
     def _op(self, name: str, op: str, attrs: dict[str, Any]) -> Node:
         origin = str(attrs.pop(ORIGIN_ATTR, ""))
         if op[:1] == "_" and op in OPS and OPS[op].kernel and op not in _CONFINING_OPS:
-            attrs[validate.UNSUPPORTED_ATTR] = "only zrt's own passes may make it"
+            attrs[UNSUPPORTED_ATTR] = "only zrt's own passes may make it"
         elif op == "Placeholder" and self._is_vague(attrs.get("shape", ANY_SHAPE)):
             attrs["shape"] = ANY_SHAPE
+        elif call := call_attrs(op, attrs, self._functions):
+            return Node(name, CALL_OP, attrs=call, origin=origin)
         return Node(name, sys.intern(op), attrs=attrs, origin=origin)
 
     def _call(self, name: str, function: str, attrs: dict[str, Any], protos: Bindings) -> Node:
         public = {key: proto for key, proto in protos.items() if key[:1] != "_"}
         call = self._call_attrs(graph_pb2.NameAttrList(name=function, attr=public))
         kept = {key: value for key, value in attrs.items() if key in _KEPT_PRIVATE_ATTRS}
-        return self._op(name, "StatefulPartitionedCall", call | kept)
+        return self._op(name, CALL_OP, call | kept)
 
     def _is_vague(self, shape: object) -> bool:
         is_scalar = isinstance(shape, Shape) and shape.dims == ()
@@ -264,7 +280,7 @@ class _Importer:
         # A stand-in consumer has the results and targets checked like any other edge.
         returns = Node("_returns", "IdentityN", results, targets)
         nodes = validate.with_types({**nodes, returns.name: returns}, {})
-        del nodes[returns.name]
+        refuse_if_invalid(nodes.pop(returns.name))
         arg_names = tuple(output.node for outputs in args.values() for output in outputs)
         return Body(nodes, arg_names, results, targets)
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 
 import numpy as np
 from msgspec import structs
 
+from zrt.analysis.graphdef.invalid_nodes import UNSUPPORTED_ATTR, invalidated, nodes_on_cycles
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
-from zrt.framework.errors import InvalidArgumentError, OpError, suggest
+from zrt.framework.errors import InvalidArgumentError, suggest
 from zrt.framework.graph import (
     BACK_EDGE_OPS,
     MERGE_OPS,
@@ -23,9 +24,6 @@ from zrt.framework.graph import (
 from zrt.framework.ops import MAX_LIST_LENGTH, OpDef, per_port
 from zrt.kernels import OPS
 from zrt.kernels.data.ops import PIPELINE_OPS
-
-# Set on a node that zrt could read but cannot run; its value says why.
-UNSUPPORTED_ATTR = "_unsupported"
 
 _ATTR_KINDS: dict[str, type] = {"_class": tuple, "container": str, "shared_name": str}
 _KINDS_BY_DEFAULT: dict[type, type] = {bool: int, int: int, float: Real, str: str, tuple: tuple}
@@ -50,6 +48,7 @@ class EdgeParser:
 
     def __init__(self) -> None:
         self._outputs: dict[str, Output] = {}
+        self.misordered: dict[str, str] = {}  # what is wrong, by node
 
     def parse(self, name: str, texts: list[str]) -> tuple[tuple[Output, ...], tuple[str, ...]]:
         """The data inputs and the control inputs."""
@@ -73,11 +72,9 @@ class EdgeParser:
                 )
             if match[1]:
                 controls.append(match[1])
-            elif controls:
-                raise InvalidArgumentError(
-                    f"Node '{name}' has data input '{text}' after a control input.", name
-                )
             else:
+                if controls:
+                    self.misordered[name] = f"Data input '{text}' comes after a control input."
                 inputs.append(Output(match[2], int(match[3] or 0)))
                 self._outputs[text] = inputs[-1]
         return tuple(inputs), tuple(controls)
@@ -91,34 +88,51 @@ def with_types(added: Mapping[str, Node], old: Mapping[str, Node]) -> dict[str, 
     """The added nodes, checked and given their default attrs and output types.
 
     Before them come any old nodes of unsupported ops whose output types they have shown.
+    A node that fails a check is invalidated.
     """
     outside = used_names(added.values()).difference(added)
-    if missing := {name for name in outside if name not in old}:
-        user, name = next((n, p) for n in added.values() for p in n.predecessors() if p in missing)
-        raise InvalidArgumentError(
-            f"Node '{user.name}' has input '{name}', which is not in the graph."
-            + suggest(name, [*old, *added]),
-            user.name,
-        )
+    missing = {name for name in outside if name not in old}
+    outside -= missing
     nodes = {**{name: old[name] for name in outside}, **added}
+    if missing:
+        nodes.update(_with_missing_inputs(added.values(), missing, nodes))
     # An old node is checked already, so the walk need not go past it.
     stubs = {name: Node(name, "NoOp") for name in outside}
+    try:
+        order = topological_order(nodes | stubs if stubs else nodes)
+    except InvalidArgumentError:
+        nodes.update(nodes_on_cycles(nodes | stubs))
+        order = topological_order(nodes | stubs)
     typed = set(stubs)
     checked: dict[tuple[object, ...], Node] = {}
-    for node in topological_order(stubs | dict(added) if stubs else added)[len(stubs) :]:
+    for node in order[len(stubs) :]:
         try:
             nodes[node.name] = _typed_like_others(node, nodes, typed, checked)
-        except OpError as error:
-            message = f"Node {node.describe()} is not valid: {error.message}"
-            raise type(error)(message, node.name) from None
+        except InvalidArgumentError as error:
+            nodes[node.name] = invalidated(node, error.message, typed)
         typed.add(node.name)
-    for node in added.values():
-        if node.op in MERGE_OPS and is_supported(node) and _has_back_edge(node, nodes):
-            _typed(nodes[node.name], nodes, typed)  # its back edge had no type the first time
+    for merge in [nodes[node.name] for node in added.values() if node.op in MERGE_OPS]:
+        if is_supported(merge) and _has_back_edge(merge, nodes):
+            try:
+                _typed(merge, nodes, typed)  # its back edge had no type the first time
+            except InvalidArgumentError as error:
+                nodes[merge.name] = invalidated(merge, error.message)
     for name in outside:
         if nodes[name] is old[name]:
             del nodes[name]
     return nodes
+
+
+def _with_missing_inputs(
+    added: Iterable[Node], missing: set[str], known: Mapping[str, Node]
+) -> dict[str, Node]:
+    found: dict[str, Node] = {}
+    for node in added:
+        if absent := [name for name in node.predecessors() if name in missing]:
+            hint = "" if found else suggest(absent[0], known)  # too slow to give for each
+            reason = f"It has input '{absent[0]}', which is not in the graph.{hint}"
+            found[node.name] = invalidated(node, reason, known)
+    return found
 
 
 def _has_back_edge(merge: Node, nodes: Mapping[str, Node]) -> bool:

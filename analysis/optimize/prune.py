@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from zrt.analysis.facts.bodies import pruned_function
-from zrt.analysis.graphdef.validate import UNSUPPORTED_ATTR, is_supported
+from zrt.analysis.graphdef.invalid_nodes import UNSUPPORTED_ATTR, refuse_if_invalid
+from zrt.analysis.graphdef.validate import is_supported
 from zrt.framework import dtypes
 from zrt.framework.errors import (
     InvalidArgumentError,
@@ -128,6 +129,8 @@ def unsupported_ops(bodies: Sequence[Body]) -> dict[str, list[Node]]:
 
 def _refuse_unsupported(bodies: Sequence[Body]) -> None:
     if found := unsupported_ops(bodies):
+        for nodes in found.values():
+            refuse_if_invalid(nodes[0])
         listed = ", ".join(
             f"{op} (node '{nodes[0].name}'{f' and {len(nodes) - 1} more' if nodes[1:] else ''})"
             for op, nodes in found.items()

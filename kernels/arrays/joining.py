@@ -9,6 +9,7 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.shapes import Shape
 from zrt.kernels.boxing import boxed
 from zrt.kernels.indexing import along, axis_in, scalar, shape_of, sizes, vector
 from zrt.kernels.registry import kernel
@@ -55,6 +56,14 @@ def pack(values: Sequence[Array], *, axis: int = 0) -> Array:
         return np.array(values, first.dtype)
     with_axis = along(axis, None)
     return np.concatenate([boxed(value)[with_axis] for value in values], axis)
+
+
+@kernel("ParallelConcat", inputs=["values: N * T"], outputs=["output: T"])
+def parallel_concat(values: Sequence[Array], *, shape: Shape) -> Array:
+    result = np.concatenate(values)
+    if any(len(value) != 1 for value in values) or shape.dims != result.shape:
+        raise InvalidArgumentError(f"Each input must be one row of shape {shape}.")
+    return result
 
 
 @kernel("Tile", inputs=["input: T", "multiples: Tmultiples"], outputs=["output: T"])

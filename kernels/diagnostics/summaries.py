@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -13,10 +13,14 @@ from google.protobuf.message import DecodeError
 from zrt.framework import tensor_proto
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.images import png
 from zrt.kernels.indexing import scalar, shape_of
+from zrt.kernels.nn.audio import encode_wav
 from zrt.kernels.registry import kernel
 
 _LARGEST = sys.float_info.max
+_RED = np.array([255, 0, 0, 255], np.uint8)
+_LEAST_RANGE = 1e-6  # of an image that is not taken for blank
 
 
 @kernel("ScalarSummary", inputs=["tags: string", "values: T"], outputs=["summary: string"])
@@ -62,6 +66,72 @@ def histogram_summary(tag: Array, values: Array) -> bytes:
         bucket=counts[kept].tolist(),
     )
     return Summary(value=[Summary.Value(tag=name, histo=histogram)]).SerializeToString()
+
+
+def _numbered(tag: Array, kind: str, most: int) -> Iterable[bytes]:
+    if most < 1:
+        raise InvalidArgumentError(f"It must be allowed at least one {kind}, not {most}.")
+    stem = b"%s/%s" % (scalar(tag, "tag"), kind.encode())
+    return [stem] if most == 1 else (b"%s/%d" % (stem, index) for index in range(most))
+
+
+def _as_bytes(image: Array, bad_color: Array) -> Array:
+    """Zero becomes 0, or 128 if any value is negative. A pixel with NaN or inf is `bad_color`."""
+    if image.dtype == np.uint8:
+        return image
+    finite = np.isfinite(image).all(axis=-1, keepdims=True)
+    low, high = (float(end(image, where=finite, initial=0)) for end in (np.min, np.max))
+    reach, offset, largest = (127, 128, max(-low, high)) if low < 0 else (255, 0, high)
+    scale = np.float32(reach) / np.float32(largest) if largest >= _LEAST_RANGE else 0
+    scaled = (image * image.dtype.type(scale) + offset).astype(np.uint8)
+    return np.where(finite, scaled, bad_color[: image.shape[-1]])
+
+
+@kernel("ImageSummary", inputs=["tag: string", "tensor: T"], outputs=["summary: string"])
+def image_summary(
+    tag: Array, images: Array, *, max_images: int = 3, bad_color: Array = _RED
+) -> bytes:
+    from zrt.proto.summary_pb2 import Summary
+
+    if images.ndim != 4 or images.shape[-1] not in (1, 3, 4) or 0 in images.shape[1:]:
+        raise InvalidArgumentError(
+            f"The input must be a batch of images of 1, 3 or 4 channels, not {shape_of(images)}."
+        )
+    _, height, width, depth = images.shape
+    if bad_color.dtype != np.uint8 or bad_color.ndim != 1 or len(bad_color) < depth:
+        raise InvalidArgumentError(f"Attr 'bad_color' must hold {depth} values of type uint8.")
+    summary = Summary()
+    for name, image in zip(_numbered(tag, "image", max_images), images, strict=False):
+        encoded = png.encode(_as_bytes(image, bad_color))
+        fields = Summary.Image(
+            height=height, width=width, colorspace=depth, encoded_image_string=encoded
+        )
+        summary.value.add(tag=name, image=fields)
+    return summary.SerializeToString()
+
+
+@kernel(
+    "AudioSummaryV2",
+    inputs=["tag: string", "tensor: float32", "sample_rate: float32"],
+    outputs=["summary: string"],
+)
+def audio_summary(tag: Array, clips: Array, sample_rate: Array, *, max_outputs: int = 3) -> bytes:
+    from zrt.proto.summary_pb2 import Summary
+
+    rate = scalar(sample_rate, "sample_rate")
+    if clips.ndim not in (2, 3) or not rate > 0:
+        raise InvalidArgumentError("The input must have rank 2 or 3, and the rate be positive.")
+    summary = Summary()
+    for name, clip in zip(_numbered(tag, "audio", max_outputs), np.atleast_3d(clips), strict=False):
+        fields = Summary.Audio(
+            sample_rate=rate,
+            num_channels=clip.shape[1],
+            length_frames=len(clip),
+            encoded_audio_string=encode_wav(clip, np.array(max(round(rate), 1))),
+            content_type="audio/wav",
+        )
+        summary.value.add(tag=name, audio=fields)
+    return summary.SerializeToString()
 
 
 @kernel(

@@ -153,11 +153,25 @@ def _declare_sparse(name: str, reducer: Reducer, power: float) -> None:
         shares /= _row_counts(grad, ids, len(grad))[ids] ** power
         return narrow(_sum(shares, indices, count), grad.dtype)
 
+    def sparse_gradient(
+        grad: Array, indices: Array, ids: Array, dense_output_dim0: Array
+    ) -> tuple[Array, Array]:
+        """Only the rows that `indices` names, in order, and which they are."""
+        check_indices(indices, length_in(dense_output_dim0, "dense_output_dim0"), "indices")
+        rows, places = np.unique(indices, return_inverse=True)
+        return gradient(grad, places.reshape(indices.shape), ids, np.array(len(rows))), rows
+
     sized = [*_SPARSE, "num_segments: Tnumsegments"]
     backward = ["grad: T", *_SPARSE[1:], "output_dim0: int32"]
     declare(name, inputs=_SPARSE, outputs=_OUTPUT, function=run)
     declare(f"{name}WithNumSegments", inputs=sized, outputs=_OUTPUT, function=run_sized)
     declare(f"{name}Grad", inputs=backward, outputs=_OUTPUT, function=gradient)
+    declare(
+        f"{name}GradV2",
+        inputs=[*backward[:-1], "dense_output_dim0: int32"],
+        outputs=[*_OUTPUT, "sorted_unique_indices: Tidx"],
+        function=sparse_gradient,
+    )
 
 
 _declare_sorted("SegmentSum", _sum)

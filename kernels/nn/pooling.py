@@ -200,7 +200,8 @@ def max_pool(
     explicit_paddings: Sequence[int] = (),
     data_format: str = "NHWC",
 ) -> Array:
-    if data_format == "NHWC" and ksize == strides and tuple(ksize[:-1]) == (1, 1, 1):
+    is_across_channels = tuple(ksize[:-1]) == (1, 1, 1) and ksize[-1] != 1
+    if data_format == "NHWC" and ksize == strides and is_across_channels:
         check_rank("The input", images, 4)  # this pools across channels, as maxout does
         groups = images.shape[-1] // ksize[-1]
         return np.asarray(images.reshape(*images.shape[:-1], groups, ksize[-1]).max(axis=-1))
@@ -290,5 +291,5 @@ def dilation_2d(
     shape = output_shape(len(images), window, images.shape[-1])
     result = np.full(shape, _lowest(images.dtype), images.dtype)
     for tap, outputs, inputs in taps(window):
-        np.maximum(result[outputs], images[inputs] + filters[tap], out=result[outputs])
+        np.fmax(result[outputs], images[inputs] + filters[tap], out=result[outputs])
     return result

@@ -181,3 +181,21 @@ def quantize_and_dequantize_v3(
         narrow_range=narrow_range,
         axis=axis,
     )
+
+
+@kernel(
+    "QuantizeAndDequantizeV4Grad",
+    inputs=["gradients: T", *_RANGED],
+    outputs=["input_backprop: T", "input_min_backprop: T", "input_max_backprop: T"],
+)
+def quantize_and_dequantize_gradient(
+    gradient: Array, values: Array, low: Array, high: Array, *, axis: int = -1
+) -> tuple[Array, Array, Array]:
+    if not -1 <= axis < values.ndim:
+        raise InvalidArgumentError(f"Attr 'axis' is {axis}, but the input has rank {values.ndim}.")
+    check_shape("gradients", gradient, values.shape)
+    for role, end in (("input_min", low), ("input_max", high)):
+        check_shape(role, end, () if axis == -1 else (values.shape[axis],))
+    others = tuple(index for index in range(values.ndim) if index != axis)
+    inside = (values >= np.expand_dims(low, others)) & (values <= np.expand_dims(high, others))
+    return gradient * inside.astype(gradient.dtype), np.zeros_like(low), np.zeros_like(high)

@@ -22,7 +22,8 @@ Resource = TypeVar("Resource")
 # The shared_name by which TensorFlow asks for a new resource each time that the op runs.
 ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
-_NAMING_OPS = frozenset({"VarHandleOp", "OneShotIterator"}) | {
+_ACCUMULATOR_OPS = [f"{form}ConditionalAccumulator" for form in ("", "Resource", "Sparse")]
+_NAMING_OPS = frozenset({"VarHandleOp", "OneShotIterator", *_ACCUMULATOR_OPS}) | {
     op + version
     for op in (
         "Variable",
@@ -38,6 +39,8 @@ _NAMING_OPS = frozenset({"VarHandleOp", "OneShotIterator"}) | {
     )
     for version in ("", "V2")
 }
+# These have state to lose even without a seed.
+_LEARNING_OPS = frozenset({"LearnedUnigramCandidateSampler", "ThreadUnsafeUnigramCandidateSampler"})
 _serial_numbers = itertools.count()
 
 
@@ -118,7 +121,7 @@ def lasting_key(node: Node) -> ResourceKey | None:
     shared_name = node.attrs.get("shared_name", "")
     if node.op not in _NAMING_OPS:
         seeds = node.attrs.get("seed", 0), node.attrs.get("seed2", 0)
-        return stream_key(node.name, *seeds) if any(seeds) else None
+        return stream_key(node.name, *seeds) if any(seeds) or node.op in _LEARNING_OPS else None
     if shared_name == ANONYMOUS_NAME:
         return None
     return locate(node.name, node.device, node.attrs.get("container", ""), shared_name, False)[0]

@@ -42,7 +42,7 @@ def stream_of(seed: int, seed2: int, node: str, context: Context) -> Stream:
     store = scope.session if scope.streams is None else scope.streams
     if (reason := store.lost.get(key)) is not None:
         raise FailedPreconditionError(
-            f"Its seeded random stream was lost with its worker: {reason.rstrip('.')}. "
+            f"Its random stream was lost with its worker: {reason.rstrip('.')}. "
             "To start the stream again, open a new session or call Session.reset."
         )
     return store.get_or_create(key, lambda: Stream(seed, seed2))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 
@@ -12,6 +13,7 @@ from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.kernels.indexing import check_rank
 from zrt.kernels.registry import kernel
 from zrt.kernels.sparse.rows import lengths_of, splits_of
+from zrt.kernels.text.script_ranges import RANGES
 from zrt.kernels.text.string_arrays import flatten_rows, tensor_of
 
 _REPLACEMENT = 0xFFFD
@@ -143,3 +145,17 @@ def unicode_transcode(
         replace_control_characters=replace_control_characters,
     )
     return unicode_encode(points, splits, output_encoding=output_encoding).reshape(value.shape)
+
+
+@functools.cache
+def _script_runs() -> tuple[Array, Array]:
+    """Where each run starts, and the scripts: -1, then one for each run."""
+    pairs = [run.split(":") for run in RANGES.split()]
+    starts = [*(int(start, 16) for start, _ in pairs), _LAST_CODE_POINT + 1]
+    return np.array(starts), np.array([-1, *(int(script) for _, script in pairs), -1], INT32)
+
+
+@kernel("UnicodeScript", inputs=["input: int32"], outputs=["output: int32"])
+def unicode_script(points: Array) -> Array:
+    starts, scripts = _script_runs()
+    return scripts[starts.searchsorted(points, "right")]

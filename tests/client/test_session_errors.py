@@ -140,13 +140,45 @@ def test_an_extension_that_timed_out_leaves_no_trace():
     ("nodes", "text"),
     [
         ([node("a", "Neg", "b"), node("b", "Neg", "a")], "cycle: . -> . -> ."),
-        ([node("a", "Neg", "gone")], "'gone', which is not in the graph"),
+        ([node("b", "Neg", "gone")], "'gone', which is not in the graph"),
         ([const("a", 1), node("b", "Neg", "a:1")], "has 1 outputs"),
         ([const("a", 1), const("i", 1, np.int32), node("b", "Add", "a", "i")], "type int32"),
         ([const("a", 1), node("b", "Add", "a")], "takes 2 inputs"),
-        ([const("a", 1), const("a", 2)], "used twice"),
+        ([const("a", 1), node("b", "AssignSub", "a", "a")], "must be a ref"),
+        ([const("a", 1), node("b", "Neg", "^a", "a")], "after a control input"),
+        ([node("b", "Neg", "b")], "cycle: b -> b"),
         ([const("a", 1), node("b", "MatMul", "a", "a", transpose_a="no")], "'transpose_a' has"),
-        ([node("a", "NoOp", _class=3)], "'_class' has the wrong type"),
+        ([node("b", "NoOp", _class=3)], "'_class' has the wrong type"),
+    ],
+)
+def test_an_invalid_node_refuses_only_a_run_that_needs_it(cluster, nodes, text):
+    others = const("good", 7), node("after", "NoOp", "^b")
+    with zrt.Session(cluster.target, graph_def(*nodes, *others)) as session:
+        assert session.run("good:0") == 7
+        with pytest.raises(errors.InvalidArgumentError, match=text):
+            session.run("after")
+
+
+def test_the_output_of_an_invalid_node_can_be_fed(cluster):
+    nodes = node("b", "Neg", "gone", T=np.dtype("f4")), node("c", "Square", "b")
+    with zrt.Session(cluster.target, graph_def(*nodes)) as session:
+        assert session.run("c:0", {"b:0": 3}) == 9
+
+
+def test_an_invalid_function_refuses_only_a_run_that_calls_it(cluster):
+    graph = graph_def(const("good", 7), node("call", "broken"))
+    function = graph.library.function.add(node_def=[node("a", "Neg", "gone:y:0")])
+    function.signature.name = "broken"
+    with zrt.Session(cluster.target, graph) as session:
+        assert session.run("good:0") == 7
+        with pytest.raises(errors.InvalidArgumentError, match=r"'broken'.*'gone:y:0' names no"):
+            session.run("call")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "text"),
+    [
+        ([const("a", 1), const("a", 2)], "used twice"),
         ([const("a", 1, device="task 1")], "Malformed device"),
     ],
 )

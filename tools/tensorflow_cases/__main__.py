@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import inspect
+import logging
 from pathlib import Path
 
 from tools.tensorflow_cases import encoding
@@ -23,8 +24,11 @@ def record(name: str) -> list[encoding.Case]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="modules of cases; all of them by default")
+    parser.add_argument("--errors", action="store_true", help="show TensorFlow's messages")
+    options = parser.parse_args()
+    logging.basicConfig(level=logging.INFO if options.errors else logging.WARNING)
     modules = sorted(Path(__file__).parent.glob("*/[a-z]*.py"))
-    for name in parser.parse_args().names or [f"{m.parent.name}/{m.stem}" for m in modules]:
+    for name in options.names or [f"{m.parent.name}/{m.stem}" for m in modules]:
         cases = record(name)
         encoding.write(encoding.RECORDED / f"{name}.jsonl", cases)
         refused = sum("error" in run for case in cases for run in case.get("runs", [case]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import logging
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,8 @@ from tools.tensorflow_cases.encoding import Call, Case, Run, tensor
 from zrt.framework import dtypes
 from zrt.framework.errors import Code
 from zrt.framework.shapes import Shape
+
+_log = logging.getLogger(__name__)
 
 # Some of TensorFlow's results depend on how many threads share an op.
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -45,6 +48,7 @@ def _outcome(compute: Callable[[], list[Any]]) -> Case:
     try:
         return {"outputs": compute()}
     except tf.errors.OpError as error:
+        _log.info("%s", error.message)
         return {"error": Code(int(error.error_code)).name}
 
 

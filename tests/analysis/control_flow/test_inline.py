@@ -153,7 +153,6 @@ F = FunctionRef("f")
         ("If", 2, {"then_branch": F, "Tout": INT}, errors.InvalidArgumentError),
         ("Case", 2, {"branches": (), "Tout": INT}, errors.InvalidArgumentError),
         ("While", 2, {"cond": F, "body": F}, errors.InvalidArgumentError),
-        ("SymbolicGradient", 2, {"f": F, "Tout": INT}, errors.UnimplementedError),
     ],
 )
 def test_a_bad_call_is_refused_by_name(s, op, inputs, attrs, error):

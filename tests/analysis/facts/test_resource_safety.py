@@ -4,7 +4,6 @@ from tests.analysis.sketch import Sketch
 from zrt.analysis import passes
 from zrt.analysis.facts.resource_safety import Access, access_of, incompatible_pairs
 from zrt.analysis.graphdef.exporting import export_graph
-from zrt.framework import dtypes
 from zrt.framework.graph import FunctionRef, Graph, Node, Output
 
 
@@ -27,7 +26,8 @@ def sketch_of(names, edges):
             case "C":
                 sketch.call(function, name=name)
             case "G":
-                sketch.SymbolicGradient(one, f=function, Tout=(dtypes.INT32,), name=name)
+                sketch.call(function, name=name)
+                sketch.nodes[name] = sketch.nodes[name]._replace(op="SymbolicGradient")
     for source, destination in pairs(edges):
         node = sketch.nodes[destination]
         sketch.nodes[destination] = node._replace(controls=(*node.controls, source))

@@ -4,6 +4,7 @@ import pytest
 from tests.graph_defs import const, graph_def, node, placeholder
 from zrt.analysis.graphdef.exporting import export_graph
 from zrt.analysis.graphdef.importing import import_graph
+from zrt.analysis.graphdef.invalid_nodes import refuse_if_invalid
 from zrt.framework.errors import InvalidArgumentError
 from zrt.proto.raw_graph_pb2 import RawGraphDef
 
@@ -30,8 +31,10 @@ def test_nodes_that_share_attrs_are_each_checked_against_their_inputs():
     inputs = [placeholder("x"), placeholder("n", np.dtype(np.int32))]
     nodes = import_graph(raw(*inputs, node("a", "Neg", "x"), node("b", "Neg", "n"))).main.nodes
     assert (nodes["a"].types, nodes["b"].types) == ((np.float32,), (np.int32,))
+    graph = import_graph(raw(*inputs, node("a", "AddV2", "x", "x"), node("b", "AddV2", "x", "n")))
+    refuse_if_invalid(graph.main.nodes["a"])
     with pytest.raises(InvalidArgumentError, match=r"'b'.*Input 1 has type int32"):
-        import_graph(raw(*inputs, node("a", "AddV2", "x", "x"), node("b", "AddV2", "x", "n")))
+        refuse_if_invalid(graph.main.nodes["b"])
 
 
 def test_a_damaged_attr_is_refused_by_name():

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.kernels.arrays.support import case, check, run, tensor
+from tests.kernels.state.steps import Step
 from zrt.kernels.arrays.gather import gather_axis, gather_nd
 
 M = [[1, 2, 3], [4, 5, 6]]
@@ -94,3 +95,11 @@ def test_top_k_prefers_the_earlier_of_equals(values, k):
 )
 def test_updating_a_copy(call):
     check(call)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_top_k_puts_nan_first_and_negated_nan_last(dtype):
+    row = np.array([-np.inf, np.nan, 0.0, np.inf, -0.0, -np.nan, np.nan, *[-1.0] * 20], dtype)
+    order = [1, 6, 3, 2, 4, *range(7, 27), 0, 5]
+    for k in (1, 3, len(row)):
+        assert Step().TopKV2(row, k)[1].tolist() == order[:k]

@@ -114,3 +114,15 @@ def test_an_anonymous_table_is_new_each_time_and_leaves_nothing_behind(op, marks
     assert step.LookupTableFindV2(first, [1, 2], 0).tolist() == [5, 0]
     assert step.LookupTableSizeV2(second) == 0
     assert len(step.scope.session) == len(step.scope.cluster) == 0
+
+
+def test_a_dense_table_imports_a_plain_list_of_its_keys():
+    """Which is what checkpoints of release 749ebb6 hold."""
+    step, marks = Step(), (np.int64(0), np.int64(-1))
+    table = step.MutableDenseHashTableV2(*marks, value_dtype=INT64, initial_num_buckets=4)
+    for keys in (np.int64([9, 5, 2, 7]), np.int64([3, 1, 2])):
+        step.LookupTableImportV2(table, keys, keys * 10)
+        step.LookupTableRemoveV2(table, keys[:1])
+        assert step.LookupTableFindV2(table, keys, np.int64(1)).tolist() == [1, *keys[1:] * 10]
+        buckets, _ = step.LookupTableExportV2(table, Tkeys=INT64, Tvalues=INT64)
+        assert sorted(buckets[buckets > 0]) == sorted(keys[1:])

@@ -32,6 +32,9 @@ def _arrays():
     yield Call("TopKV2", [[np.nan, np.nan]], 1)
     yield Call("TopKV2", [np.nan, 1.0, 3.0, 2.0], 3)
     yield Call("TopKV2", [0.0, -0.0, 1.0, 0.0], 3)
+    pixels, ones = np.float32([1, np.nan, 3]).reshape(1, 1, 3, 1), [1, 1, 1, 1]
+    yield Call("Dilation2D", pixels, [[[5.0], [0.0]]], strides=ones, rates=ones, padding="VALID")
+    yield Call("MaxPool", pixels, ksize=ones, strides=ones, padding="EXPLICIT")
     yield Call("LinSpace", 1.0, np.inf, 3)
     yield Call("MatrixDeterminant", [[[np.nan, 0.0], [0.0, 1.0]], [[2.0, 0.0], [0.0, 1.0]]])
     yield Call("MatrixSolve", [[np.nan, 1.0], [2.0, 3.0]], [[1.0], [2.0]])

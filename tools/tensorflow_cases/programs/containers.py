@@ -30,7 +30,7 @@ def concat_with_leading_dims():
 def tensors_of_lists():
     a, b = _list([1.0, 2.0]), _list([3.0])
     pair = tf.stack([a, b])
-    square = tf.reshape(tf.concat([pair, pair[::-1]], 0), [2, 2])
+    square = tf.stack([pair, pair[::-1]])
     pushed = R.TensorListPushBackBatch(input_handles=pair, tensor=[8.0, 9.0])
     chained = R.TensorListConcatLists(input_a=pair, input_b=pushed, element_dtype=tf.float32)
     nested = R.TensorListGetItem(
@@ -40,8 +40,7 @@ def tensors_of_lists():
         pair[0],
         *tf.unstack(chained, 2),
         tf.gather(pair, 1),
-        tf.gather_nd(square, [1, 1]),
-        tf.squeeze(tf.expand_dims(a, 0)),
+        square[1, 1],
         tf.reshape(tf.reshape(b, [1, 1]), []),
         tf.tile(pair, [2])[3],
         tf.fill([2], a)[1],

@@ -48,3 +48,31 @@ def queue_feeds_a_training_step():
     train = tf.train.MomentumOptimizer(0.05, 0.9).minimize(loss)
     fill = queue.enqueue_many([tf.reshape(tf.range(10.0), [5, 2]) / 4])
     return [fill, queue.close(), [loss, train], [loss, train], [loss, train], w]
+
+
+def for_loop():
+    total = tf.Variable(0, use_resource=True)
+
+    @tf.function(input_signature=[tf.TensorSpec((), t) for t in (tf.int32, tf.int32, tf.resource)])
+    def body(index, digits, handle):
+        tf.raw_ops.AssignAddVariableOp(resource=handle, value=index)
+        return digits * 10 + index, handle
+
+    bounds = [tf.placeholder(tf.int32, ()) for _ in range(3)]
+    loop = tf.raw_ops.For(
+        **dict(zip(("start", "limit", "delta"), bounds, strict=True)),
+        input=[0, total.handle],
+        body=body.get_concrete_function(),
+    )
+    ranges = [(1, 4, 1), (9, 2, -3), (5, 5, 0), (1, 4, -1), (1, 4, 0)]
+    return [*(Run(loop[0], dict(zip(bounds, r, strict=True))) for r in ranges), total]
+
+
+def batch_function():
+    scale, x = tf.Variable(3.0, use_resource=True), tf.placeholder(tf.float32, [None])
+
+    @tf.nondifferentiable_batch_function(1, 8, 100, allowed_batch_sizes=[4, 8], autograph=False)
+    def scaled(rows):
+        return rows * scale, rows + 1
+
+    return [Run(scaled(x), {x: [1.0, 2.0]})]
