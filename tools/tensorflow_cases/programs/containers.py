@@ -44,7 +44,7 @@ def tensors_of_lists():
         tf.reshape(tf.reshape(b, [1, 1]), []),
         tf.tile(pair, [2])[3],
         tf.fill([2], a)[1],
-        tf.add_n([pair, pair])[0],
+        tf.add_n([pair[0], a]),
         nested,
     ]
     return [[list(map(_values, picked)), tf.shape(square, out_type=tf.int64)]]
