@@ -119,6 +119,7 @@ def test_results_that_numpy_gives_for_odd_inputs(session):
     assert np.isnan(session.run(np.median(x), {x: np.ones((0, 2))}))
     assert session.run(x.max(initial=-1), {x: np.ones((0, 2))}) == -1
     assert np.isnan(session.run(np.linalg.inv(x), {x: [[np.nan]]}))
+    assert np.isnan(session.run(np.linalg.solve(x, [1]), {x: [[np.nan]]}))
 
 
 def test_known_shapes_need_no_check_in_the_run(graph):

@@ -73,12 +73,17 @@ def _inexact(a: Any) -> Tensor:
     return cast(x, probe(np.linalg.inv, x))
 
 
+def _without_nan(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The identity in place of each matrix with a NaN, which the ops refuse; and which they are."""
+    has_nan = (x != x).any((-2, -1), keepdims=True)
+    return select(has_nan, cast(_offsets_in(x) == 0, x.dtype), x), has_nan
+
+
 @implements(np.linalg.inv)
 def inv(a: Any) -> Tensor:
     x = _inexact(a)
-    # MatrixInverse refuses a NaN, which numpy passes on.
-    identity = broadcast_to(cast(_offsets_in(x) == 0, x.dtype), sizes.shape(x))
-    return build("MatrixSolve", x, identity, dims=x._dims)
+    x, has_nan = _without_nan(x)
+    return select(has_nan, np.nan, build("MatrixInverse", x, dims=x._dims))
 
 
 @implements(np.linalg.cholesky)
@@ -103,5 +108,6 @@ def solve(a: Any, b: Any) -> Tensor:
         return squeeze(solve(matrix, right[:, None]), -1)
     # The op does not broadcast. These empty slices do, at no cost.
     batch = sizes.shape(matrix[..., :0, :0] + right[..., :0, :0])[:-2]
+    matrix, has_nan = _without_nan(matrix)
     matrix, right = (broadcast_to(x, batch + sizes.shape(x)[-2:]) for x in (matrix, right))
-    return build("MatrixSolve", matrix, right, dims=right._dims)
+    return select(has_nan, np.nan, build("MatrixSolve", matrix, right, dims=right._dims))
