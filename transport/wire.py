@@ -22,7 +22,7 @@ from zrt.framework.failure import Failure
 from zrt.transport.shm.ledger import LeaseId
 from zrt.transport.shm.mappings import BlockRef
 
-VERSION = 1
+VERSION = 2
 MAX_FRAME_BYTES = (4 << 30) - 1
 
 _NUMBERS = {

@@ -1,4 +1,4 @@
-"""Messages as they cross one link: in chunks, taking turns, and no faster than they are taken in.
+"""Splitting messages into chunks for one link, with round-robin order and credit-based flow.
 
 A transfer is a list of byte strings: its manifest, then each large tensor in C order. The manifest
 is an ordinary frame, with the message and the other tensors. Nothing here touches a socket.
@@ -23,8 +23,9 @@ from zrt.transport import wire
 from zrt.transport.remote import CancelSends, Forward
 from zrt.transport.shm import memory
 
-CHUNK_BYTES = 1 << 20
-WINDOW_BYTES = 8 << 20  # Sent and not yet taken in. A small message waits for at most this much.
+# libzmq counts only a whole chunk as a sign of life, so a slow link must carry one in seconds.
+CHUNK_BYTES = 128 << 10
+WINDOW_BYTES = 8 << 20  # Sent and not yet received. A small message waits for at most this much.
 _CREDIT_BYTES = WINDOW_BYTES // 8
 _FASTEST_COMPRESSION = 1
 
@@ -160,20 +161,22 @@ class _Incoming:
     """If its tensors do not fit, their bytes are thrown away and the message goes on without."""
 
     def __init__(self, sizes: list[int]) -> None:
-        self.is_whole = False
+        self.is_complete = False
         self._sizes = sizes
         self._buffers: list[Array] = [np.empty(sizes[0], np.uint8)]
         self._index = self._offset = 0
         self._failure: Failure | None = None
         try:
-            self._buffers += [_room_for(size) for size in sizes[1:]]
+            self._buffers += [_allocate(size) for size in sizes[1:]]
         except OpError as error:
             self._failure = Failure.of(error)
 
     def write(self, data: bytes | memoryview) -> None:
         if not data:
-            self._failure = Failure.of(UnavailableError("A tensor is gone: its step was given up."))
-            self.is_whole = True
+            self._failure = Failure.of(
+                UnavailableError("A tensor is gone: its step was cancelled.")
+            )
+            self.is_complete = True
             return
         end = self._offset + len(data)
         if self._index < len(self._buffers):
@@ -181,7 +184,7 @@ class _Incoming:
         self._offset = end
         if end >= self._sizes[self._index]:
             self._index, self._offset = self._index + 1, 0
-            self.is_whole = self._index == len(self._sizes)
+            self.is_complete = self._index == len(self._sizes)
 
     def transfer(self) -> Transfer:
         first: Any = self._buffers[0].data
@@ -194,12 +197,12 @@ class _Incoming:
         return Transfer(manifest.forward, tensors)
 
 
-def _room_for(size: int) -> Array:
+def _allocate(size: int) -> Array:
     block = memory.current().arena.empty(size)
     try:
         return np.empty(size, np.uint8) if block is None else block
     except MemoryError:
-        raise ResourceExhaustedError(f"Cannot take in a tensor of {size} bytes.") from None
+        raise ResourceExhaustedError(f"Cannot receive a tensor of {size} bytes.") from None
 
 
 class Reassembler:
@@ -215,7 +218,9 @@ class Reassembler:
         self._taken += len(data)
         self._open[chunk.number].write(data)
         return (
-            self._open.pop(chunk.number).transfer() if self._open[chunk.number].is_whole else None
+            self._open.pop(chunk.number).transfer()
+            if self._open[chunk.number].is_complete
+            else None
         )
 
     def credit(self) -> Credit | None:

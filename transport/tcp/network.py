@@ -1,4 +1,4 @@
-"""TCP connections between gateways: encrypted, checked by key, and never silently made again."""
+"""TCP connections between gateways: encrypted, authenticated, and never silently reopened."""
 
 from __future__ import annotations
 
@@ -18,27 +18,29 @@ from zmq.utils import z85
 
 from zrt.framework import errors
 from zrt.transport import socket_limits
-from zrt.transport.tcp.chunking import CHUNK_BYTES
 
-LOSS_SECONDS = 10  # A peer that is silent, or never answers, is given up within this time.
+LOSS_SECONDS = 10  # A peer that is silent, or never answers, counts as gone within this time.
 _BEAT_SECONDS = 1
 _SILENCE_SECONDS = LOSS_SECONDS - 2 * _BEAT_SECONDS
-_MAX_FRAME_BYTES = 4 * CHUNK_BYTES
+_MAX_FRAME_BYTES = 4 << 20
 _FRAMES_A_TURN = 16
-_FAREWELL_MILLISECONDS = 300
+_LINGER_MILLISECONDS = 300
 _NO_WAIT, _READABLE = int(zmq.DONTWAIT), int(zmq.POLLIN)
 _MORE = _NO_WAIT | int(zmq.SNDMORE)
-_KEY_CHECKS = "inproc://zeromq.zap.01"
+_ZAP_ADDRESS = "inproc://zeromq.zap.01"
 
 Socket: TypeAlias = zmq.Socket[bytes]
 
 
 class Keys(msgspec.Struct, frozen=True):
-    """A cluster's two CURVE key pairs, in Z85. A client does not get the server's secret."""
+    """CURVE keys in Z85. A gateway has its own server pair, and all share one client pair.
+
+    A client has no server secret. A node has no client secret until another gateway dials it.
+    """
 
     server_public: str
     client_public: str
-    client_secret: str
+    client_secret: str | None
     server_secret: str | None = None
 
     @classmethod
@@ -65,13 +67,14 @@ def join_url(host: str, port: int) -> str:
 
 
 @dataclasses.dataclass(eq=False, slots=True)
-class Line:
-    """One connection. Either it was accepted and has a routing id, or it was dialled."""
+class Stream:
+    """One TCP connection. Either it was accepted and has a routing id, or it was dialled."""
 
     socket: Socket
     routing_id: bytes | None = None
     monitor: Socket | None = None
     answer_by: float = math.inf
+    is_established: bool = False
     is_open: bool = True
 
     def write(self, frame: bytes) -> bool:
@@ -87,7 +90,7 @@ class Line:
         return True
 
 
-Event: TypeAlias = tuple[Line, memoryview | errors.OpError]
+Event: TypeAlias = tuple[Stream, memoryview | errors.OpError]
 
 
 class Network:
@@ -95,89 +98,99 @@ class Network:
 
     def __init__(self, keys: Keys) -> None:
         socket_limits.require_descriptors(socket_limits.TO_START)
-        self._keys = keys
+        self.keys = keys
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, self._context.get(zmq.SOCKET_LIMIT))
         self._poller = zmq.Poller()
-        self._doorman: Socket | None = None
+        self._authenticator: Socket | None = None
         self._listeners: list[Socket] = []
-        self._accepted: dict[tuple[Socket, bytes], Line] = {}
-        self._dialled: dict[Socket, Line] = {}  # by its socket, and by its monitor
-        self._next_round = 0.0
+        self._accepted: dict[tuple[Socket, bytes], Stream] = {}
+        self._dialled: dict[Socket, Stream] = {}  # by its socket, and by its monitor
+        self._next_check = 0.0
+        self._awake_at = _boot_time()
+        self._was_paused = False
 
     def listen(self, url: str) -> int:
         """Accept the holders of the client key. Gives the port, which for 0 is a free one."""
         host, port = split_url(url)
-        if self._doorman is None:
-            # With no one to ask, CURVE admits any client that knows the server's public key.
-            self._doorman = self._context.socket(zmq.REP)
-            self._doorman.bind(_KEY_CHECKS)
-            self._poller.register(self._doorman, _READABLE)
+        if self._authenticator is None:
+            # With no authenticator, CURVE admits any client that knows the server's public key.
+            self._authenticator = self._context.socket(zmq.REP)
+            self._authenticator.bind(_ZAP_ADDRESS)
+            self._poller.register(self._authenticator, _READABLE)
         listener = self._socket(zmq.ROUTER, host)
         self._listeners.append(listener)
         listener.set(zmq.ROUTER_MANDATORY, 1)
         listener.set(zmq.CURVE_SERVER, 1)
-        listener.set_string(zmq.CURVE_SECRETKEY, self._keys.server_secret or "")
+        listener.set_string(zmq.CURVE_SECRETKEY, self.keys.server_secret or "")
         try:
             listener.bind(join_url(host if ":" in host else socket.gethostbyname(host), port))
         except (zmq.ZMQError, OSError, UnicodeError) as error:
             raise errors.UnavailableError(f"Cannot listen on {url}: {error}.") from None
         return split_url(listener.get_string(zmq.LAST_ENDPOINT))[1]
 
-    def dial(self, url: str) -> Line:
-        """Start to connect. The line can be written to at once."""
+    def dial(self, url: str, server_public: str) -> Stream:
+        """Start to connect. The stream can be written to at once."""
         dealer = self._socket(zmq.DEALER, split_url(url)[0])
         dealer.set(zmq.RECONNECT_IVL, -1)
-        dealer.set_string(zmq.CURVE_SERVERKEY, self._keys.server_public)
-        dealer.set_string(zmq.CURVE_PUBLICKEY, self._keys.client_public)
-        dealer.set_string(zmq.CURVE_SECRETKEY, self._keys.client_secret)
+        dealer.set_string(zmq.CURVE_SERVERKEY, server_public)
+        dealer.set_string(zmq.CURVE_PUBLICKEY, self.keys.client_public)
+        dealer.set_string(zmq.CURVE_SECRETKEY, self.keys.client_secret or "")
         monitor = dealer.get_monitor_socket()
         self._poller.register(monitor, _READABLE)
-        line = Line(dealer, None, monitor, time.monotonic() + _SILENCE_SECONDS)
-        self._dialled[dealer] = self._dialled[monitor] = line
+        stream = Stream(dealer, None, monitor, time.monotonic() + _SILENCE_SECONDS)
+        self._dialled[dealer] = self._dialled[monitor] = stream
         try:
             dealer.connect(url)
         except zmq.ZMQError as error:
-            self.hang_up(line)
+            self.disconnect(stream)
             raise errors.InvalidArgumentError(f"Cannot connect to {url}: {error}.") from None
-        return line
+        return stream
 
-    def hang_up(self, line: Line) -> None:
-        """Forget a line. An accepted one stays connected until its peer closes it."""
-        line.is_open = False
-        if line.routing_id is not None:
-            del self._accepted[line.socket, line.routing_id]
-        elif line.monitor is not None:
-            line.socket.disable_monitor()
-            for end in (line.monitor, line.socket):
+    def disconnect(self, stream: Stream) -> None:
+        """Forget a stream. An accepted one stays connected until its peer closes it."""
+        stream.is_open = False
+        if stream.routing_id is not None:
+            del self._accepted[stream.socket, stream.routing_id]
+        elif stream.monitor is not None:
+            stream.socket.disable_monitor()
+            for end in (stream.monitor, stream.socket):
                 del self._dialled[end]
                 self._poller.unregister(end)
-            line.monitor.close(0)
-            line.socket.close(_FAREWELL_MILLISECONDS if line.answer_by == math.inf else 0)
+            stream.monitor.close(0)
+            stream.socket.close(_LINGER_MILLISECONDS if stream.is_established else 0)
 
     def wake_on(self, descriptor: int) -> None:
         self._poller.register(descriptor, _READABLE)
 
     def wait(self, *, block: bool) -> Iterator[Event]:
-        """The frames that have come, and the lines that have ended, which must be hung up."""
-        timeout = max(self._next_round - time.monotonic(), 0) if block else 0
+        """The frames that have come, and the streams that have ended and need `disconnect`."""
+        timeout = max(self._next_check - time.monotonic(), 0) if block else 0
         ready = self._poller.poll(math.ceil(1000 * timeout))
+        self._was_paused, self._awake_at = self.was_paused(), _boot_time()
         for end, _ in ready:
-            if self._doorman is not None and end is self._doorman:
+            if self._authenticator is not None and end is self._authenticator:
                 self._check_key(end)
             elif end in self._listeners:
                 yield from self._read_accepted(end)
-            elif (line := self._dialled.get(end)) is not None:
-                yield from self._read_dialled(line, end is line.monitor)
-        if (now := time.monotonic()) >= self._next_round:
-            self._next_round = now + _BEAT_SECONDS
-            yield from self._make_round(now)
+            elif (stream := self._dialled.get(end)) is not None:
+                yield from self._read_dialled(stream, end is stream.monitor)
+        if (now := time.monotonic()) >= self._next_check:
+            self._next_check = now + _BEAT_SECONDS
+            yield from self._check_peers(now)
+
+    def was_paused(self) -> bool:
+        """From any thread: whether `wait` was ever held up for long enough to lose a connection."""
+        return self._was_paused or _boot_time() > self._awake_at + _SILENCE_SECONDS / 2
+
+    def forget_pause(self) -> None:
+        self._was_paused = False
 
     def close(self) -> None:
-        for line in set(self._dialled.values()):
-            self.hang_up(line)
+        for stream in set(self._dialled.values()):
+            self.disconnect(stream)
         for listener in self._listeners:
-            listener.close(_FAREWELL_MILLISECONDS)
+            listener.close(_LINGER_MILLISECONDS)
         self._context.destroy(linger=0)
 
     def _socket(self, kind: int, host: str) -> Socket:
@@ -196,11 +209,13 @@ class Network:
         self._poller.register(end, _READABLE)
         return end
 
-    def _check_key(self, doorman: Socket) -> None:
-        version, request, _, _, _, mechanism, *credentials = doorman.recv_multipart()
-        expected = z85.decode(self._keys.client_public.encode())
+    def _check_key(self, authenticator: Socket) -> None:
+        version, request, _, _, _, mechanism, *credentials = authenticator.recv_multipart()
+        expected = z85.decode(self.keys.client_public.encode())
         admitted = mechanism == b"CURVE" and hmac.compare_digest(credentials[0], expected)
-        doorman.send_multipart([version, request, b"200" if admitted else b"400", b"", b"", b""])
+        authenticator.send_multipart(
+            [version, request, b"200" if admitted else b"400", b"", b"", b""]
+        )
 
     def _read_accepted(self, listener: Socket) -> Iterator[Event]:
         for _ in range(_FRAMES_A_TURN):
@@ -208,30 +223,37 @@ class Network:
                 return
             routing_id, frame = listener.recv(), listener.recv(copy=False).buffer
             if frame:
-                if (line := self._accepted.get((listener, routing_id))) is None:
-                    line = self._accepted[listener, routing_id] = Line(listener, routing_id)
-                yield line, frame
+                if (stream := self._accepted.get((listener, routing_id))) is None:
+                    stream = self._accepted[listener, routing_id] = Stream(listener, routing_id)
+                yield stream, frame
 
-    def _read_dialled(self, line: Line, has_news: bool) -> Iterator[Event]:
-        turns = sys.maxsize if has_news else _FRAMES_A_TURN  # All that came before the end.
-        while (turns := turns - 1) >= 0 and line.is_open and _has_frame(line.socket):
-            if frame := line.socket.recv(copy=False).buffer:
-                yield line, frame
-        while has_news and line.is_open and line.monitor and _has_frame(line.monitor):
-            event = int.from_bytes(line.monitor.recv_multipart()[0][:2], sys.byteorder)
+    def _read_dialled(self, stream: Stream, has_event: bool) -> Iterator[Event]:
+        turns = sys.maxsize if has_event else _FRAMES_A_TURN  # All that came before the end.
+        while (turns := turns - 1) >= 0 and stream.is_open and _has_frame(stream.socket):
+            stream.answer_by = time.monotonic() + _SILENCE_SECONDS
+            if frame := stream.socket.recv(copy=False).buffer:
+                yield stream, frame
+        while has_event and stream.is_open and stream.monitor and _has_frame(stream.monitor):
+            event = int.from_bytes(stream.monitor.recv_multipart()[0][:2], sys.byteorder)
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                line.answer_by = math.inf
+                stream.is_established = True
             elif (error := _ENDINGS.get(event)) is not None:
-                yield line, error()
+                yield stream, error()
 
-    def _make_round(self, now: float) -> Iterator[Event]:
+    def _check_peers(self, now: float) -> Iterator[Event]:
         # A listener is not told which peer has left, but it cannot write to one that has.
-        for line in list(self._accepted.values()):
-            if line.is_open and not line.write(b""):
-                yield line, _broken()
-        for line in set(self._dialled.values()):
-            if line.is_open and line.answer_by < now:
-                yield line, errors.UnavailableError(f"it gave no answer in {_SILENCE_SECONDS} s")
+        for stream in list(self._accepted.values()):
+            if stream.is_open and not stream.write(b""):
+                yield stream, _broken()
+        # libzmq sends no heartbeat, and so misses none, while its writes are blocked.
+        for stream in set(self._dialled.values()):
+            if stream.is_open and stream.answer_by < now and not _has_frame(stream.socket):
+                yield stream, errors.UnavailableError(f"it gave no answer in {_SILENCE_SECONDS} s")
+
+
+def _boot_time() -> float:
+    """Unlike the monotonic clock, this one runs while the machine sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _has_frame(end: Socket) -> bool:

@@ -18,7 +18,7 @@ from zrt.cluster.ray.cluster import ray_driver
 from zrt.connection.access import read_access
 from zrt.connection.folder import ACCESS_FILE
 from zrt.framework.errors import InvalidArgumentError, UnavailableError
-from zrt.transport.tcp.network import Keys, split_url
+from zrt.transport.tcp.network import split_url
 
 
 @click.command()
@@ -40,7 +40,7 @@ def serve(workers: int, listen: str | None, connection_file: Path | None, ray: s
     if ray is not None:
         parts = [ray_driver(options, ray, listen=listen)]
     else:
-        parts = [local_master(options)] + [gateway(Keys.generate(), listen=listen)] * bool(listen)
+        parts = [local_master(options)] + [gateway(listen=listen)] * bool(listen)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     ended: queue.SimpleQueue[str] = queue.SimpleQueue()

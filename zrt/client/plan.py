@@ -37,7 +37,9 @@ class Plan:
         self.starts = _group_starts([role for role in info.roles if role.waits_for_start])
 
     def is_stale(self) -> bool:
-        """Whether one of its workers has been replaced."""
+        """Whether one of its workers has been replaced, or its link may be gone."""
+        if self.connection.access is not None and self.connection.may_be_cut():
+            return True
         deaths = self.connection.deaths
         return bool(deaths) and any(address in deaths for address in self.addresses)
 

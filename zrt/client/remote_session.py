@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from zrt.analysis.facts.savers import Layouts
 from zrt.analysis.optimize.prune import Signature
@@ -21,11 +21,19 @@ from zrt.connection.connection import Connection, connect
 from zrt.connection.deadline import Deadline
 from zrt.framework import errors, interrupts
 from zrt.framework.devices import parse_device
+from zrt.framework.dtypes import Array
 from zrt.master.worker_set import MAX_WORKERS
 from zrt.proto.config_pb2 import OptimizerOptions
 from zrt.protocol import messages, serialization
 
 MAX_CACHED_PLANS = 128
+
+
+class _Extension(NamedTuple):
+    tensors: list[Array]
+    constants: tuple[str, ...]
+    functions: tuple[str, ...]
+    lenient: bool
 
 
 class RemoteSession:
@@ -51,14 +59,19 @@ class RemoteSession:
             bool(config.rpc_options.compression_algorithm or config.rpc_options.compression_level),
         )
         self._version = 0
+        self._history: list[_Extension] = []  # kept only over TCP, to connect again
+        self._has_state = False
         self._extending = threading.RLock()
         self._plans: collections.OrderedDict[Signature, Plan] = collections.OrderedDict()
         self.closed = False
 
-    @contextlib.contextmanager
-    def exclusive(self, deadline: Deadline) -> Iterator[None]:
+    def exclusive(self, deadline: Deadline) -> contextlib.AbstractContextManager[None]:
         """Extensions take turns."""
         self.connection.check()  # after a fork, the lock may belong to a thread that is not there
+        return self._locked(deadline)
+
+    @contextlib.contextmanager
+    def _locked(self, deadline: Deadline) -> Iterator[None]:
         remaining = deadline.remaining()
         try:
             if not self._extending.acquire(timeout=-1 if remaining is None else remaining):
@@ -72,33 +85,64 @@ class RemoteSession:
         self, addition: Addition, deadline: Deadline, mark_sent: Callable[[], None] | None = None
     ) -> None:
         """`mark_sent` comes with a live graph's growth, which its user cannot take back."""
-        connection, lenient = self.connection, mark_sent is not None
         pickles = map(serialization.as_tensor, addition.functions.values())
         tensors = [
             serialization.as_tensor(addition.serialize()),
             *addition.constants.values(),
             *pickles,
         ]
-        with self.exclusive(deadline), connection.call() as call:
+        names = tuple(addition.constants), tuple(addition.functions)
+        extension = _Extension(tensors, *names, lenient=mark_sent is not None)
+        with self.exclusive(deadline):
             if self._cluster is not None:
                 self._grow(addition, deadline)
-            names = tuple(addition.constants), tuple(addition.functions)
-            request = messages.Extend(
-                call.id,
-                connection.address,
-                self.number,
-                self._version,
-                self._settings,
-                *names,
-                lenient,
-            )
-            compress = self._settings.compress
-            connection.endpoint.send(connection.master, request, tensors, compress=compress)
-            call.wait_for_master(deadline)
+            version = self._send(extension, self.connection, self.number, self._version, deadline)
             with interrupts.deferred():
-                self._version = call.id
+                self._version = version
+                if self.connection.access is not None:
+                    self._history.append(extension)
                 if mark_sent is not None:
                     mark_sent()
+
+    def _send(
+        self, extension: _Extension, to: Connection, session: int, version: int, deadline: Deadline
+    ) -> int:
+        """Gives the graph's new version."""
+        tensors, settings = extension.tensors, self._settings
+        with to.call() as call:
+            request = messages.Extend(
+                call.id, to.address, session, version, settings, *extension[1:]
+            )
+            to.endpoint.send(to.master, request, tensors, compress=settings.compress)
+            call.wait_for_master(deadline)
+        return call.id
+
+    def reconnect_if_cut(self, deadline: Deadline) -> None:
+        """After its TCP link has ended, make the session anew on the same server."""
+        old = self.connection
+        if self.closed or not (old.may_be_cut() and old.is_cut(deadline)):
+            return
+        with self._locked(deadline), contextlib.ExitStack() as undo:
+            if self.connection is not old:
+                return
+            new = undo.enter_context(connect(old.target, old.access))
+            new.status(deadline)
+            if self._has_state:
+                raise errors.FailedPreconditionError(
+                    "The link to the server was cut, and this session's own state was lost: a "
+                    "queue, table or iterator with no shared_name, a seeded random op, a "
+                    "function's state, or isolated variables. Open a new session."
+                )
+            number, version = new.new_id(), 0
+            undo.callback(_notify, new, messages.CloseSession(number))
+            for extension in self._history:
+                version = self._send(extension, new, number, version, deadline)
+            with interrupts.deferred():
+                if not self.closed:
+                    self.connection, self.number, self._version = new, number, version
+                    self._plans.clear()
+                    undo.pop_all()
+                    old.release()
 
     def catch_up(self, source: GraphSource, deadline: Deadline) -> None:
         """Send the nodes that the graph has gained."""
@@ -118,6 +162,7 @@ class RemoteSession:
         """A plan stays registered while the cache, a callable or a step refers to it."""
         plan = self._plans.get(signature)  # left in place, where other threads look for it
         if plan is None or plan.is_stale():
+            self.reconnect_if_cut(deadline)
             plan = self._make_plan(signature, deadline)
             while len(self._plans) >= MAX_CACHED_PLANS:
                 with contextlib.suppress(KeyError):
@@ -149,6 +194,9 @@ class RemoteSession:
         plan = Plan(
             connection, self.number, call.id, signature, info, compress=self._settings.compress
         )
+        isolated = self._settings.isolated
+        if any(r.has_session_state or (isolated and r.has_shared_state) for r in info.roles):
+            self._has_state = True
         weakref.finalize(plan, _notify, connection, release).atexit = False
         return plan
 

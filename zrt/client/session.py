@@ -276,6 +276,8 @@ class Session:
                 if self._was_closed
                 else "The session has no graph. Pass graph= to Session, or call create(graph)."
             )
+        if remote.connection.access is not None:
+            remote.reconnect_if_cut(deadline)
         if source.has_grown():
             remote.catch_up(source, deadline)
         return remote

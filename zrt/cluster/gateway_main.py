@@ -1,4 +1,7 @@
-"""The start of a host's gateway process. It says where it listens in the folder's access file."""
+"""The start of a host's gateway process.
+
+It makes its own keys, so no secret is ever passed to it, and writes the folder's access file.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +22,13 @@ from zrt.transport.tcp.gateway import Gateway, peer_name
 from zrt.transport.tcp.network import Keys, Network, join_url, split_url
 
 REGISTRY_INBOX = "hosts"
-# ZeroMQ allocates several buffers for each piece. By default glibc would map and unmap them all.
+# ZeroMQ allocates several buffers for each chunk. By default glibc would map and unmap them all.
 HEAP_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 class GatewayArguments(msgspec.Struct, frozen=True):
     folder: str
-    keys: Keys
+    client_public: str | None  # the cluster's, unless this gateway is its first
     listen: str | None  # for clients
     ip: str | None  # at which the cluster's other hosts reach this one, if there are any
     registry: Address | None  # who keeps the list of hosts, unless that is on this one
@@ -37,15 +40,19 @@ class Joined(msgspec.Struct, tag=True):
 
 class Lost(msgspec.Struct, tag=True):
     host: str
-    witness: str
+    reporter: str
     reason: str
 
 
 def gateway(
-    keys: Keys, *, listen: str | None = None, ip: str | None = None, registry: Address | None = None
+    *,
+    client_public: str | None = None,
+    listen: str | None = None,
+    ip: str | None = None,
+    registry: Address | None = None,
 ) -> ProcessSpec:
     def spawn(folder: Path) -> Child:
-        arguments = GatewayArguments(str(folder), keys, listen, ip, registry)
+        arguments = GatewayArguments(str(folder), client_public, listen, ip, registry)
         environment = {**HEAP_SETTINGS, **os.environ, "OMP_NUM_THREADS": "1"}
         return Child(__name__, msgspec.json.encode(arguments), environment=environment)
 
@@ -55,12 +62,15 @@ def gateway(
 def main(encoded: bytes) -> None:
     arguments = msgspec.json.decode(encoded, type=GatewayArguments)
     exit_on_thread_errors()
-    network, folder = Network(arguments.keys), Path(arguments.folder)
+    keys = Keys.generate()
+    if arguments.client_public is not None:
+        keys = Keys(keys.server_public, arguments.client_public, None, keys.server_secret)
+    network, folder = Network(keys), Path(arguments.folder)
     host, url = LOCAL_HOST, ""
     try:
         if arguments.ip:
             url = _listen(network, join_url(arguments.ip, 0))
-            host = peer_name(url)
+            host = peer_name(url, keys.server_public)
         if arguments.listen:
             url = _listen(network, arguments.listen)
     except OpError as error:
@@ -73,9 +83,8 @@ def main(encoded: bytes) -> None:
             sys.exit(f"The master's host cannot be reached: {error.message}.")
         endpoint.send(registry, Lost(lost, host, error.message))
 
-    relay = Gateway(endpoint, network, report)
-    Access(url, host, arguments.keys).write(folder / ACCESS_FILE)
-    endpoint.send(registry, Joined(host))
+    relay = Gateway(endpoint, network, report, lambda: endpoint.send(registry, Joined(host)))
+    Access(url, host, keys).write(folder / ACCESS_FILE)
     announce_ready()
     relay.run()
 

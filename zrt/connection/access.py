@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST
 from zrt.formats.files import open_regular, write_atomically
 from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
 from zrt.transport.tcp.network import Keys
@@ -41,7 +42,7 @@ def read_access(path: Path) -> Access:
         text = file.read(_MAX_BYTES)
     try:
         access = msgspec.json.decode(text, type=Access)
-        keys = access.keys.server_public, access.keys.client_public, access.keys.client_secret
+        keys = access.keys.server_public, access.keys.client_public, access.keys.client_secret or ""
         if not all(map(_KEY.fullmatch, keys)) or not re.fullmatch("[^/+]+", access.host):
             raise ValueError("a key or the host's name is damaged")
     except ValueError as error:
@@ -49,3 +50,15 @@ def read_access(path: Path) -> Access:
             f"'{path}' is not a connection file of `zrt serve`: {error}."
         ) from None
     return access
+
+
+class _Host(msgspec.Struct):
+    host: str
+
+
+def read_host(folder: Path) -> str:
+    """The name of the host that a socket folder serves."""
+    try:
+        return msgspec.json.decode((folder / ACCESS_FILE).read_bytes(), type=_Host).host
+    except FileNotFoundError:
+        return LOCAL_HOST

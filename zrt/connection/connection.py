@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol, Self
 
+from zrt.connection.access import Access
 from zrt.connection.deadline import Deadline
 from zrt.connection.targets import open_route
 from zrt.framework import errors, interrupts
@@ -85,9 +86,10 @@ class Call:
 class Connection:
     """Shared by a process's sessions on one target. Get it with `connect`, and `release` it."""
 
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, access: Access | None) -> None:
         self.target = target
-        self._route = open_route(target)
+        self._route = open_route(target, access)
+        self.access = self._route.access  # None unless it goes over TCP
         self.endpoint, self.master = self._route.endpoint, self._route.master
         self.deaths: dict[Address, str] = {}
         self.failure: errors.OpError | None = None
@@ -134,6 +136,18 @@ class Connection:
             answer = call.ask_master(messages.Describe(call.id, self.address), deadline)
         status: messages.ClusterStatus = answer.message.body
         return status
+
+    def may_be_cut(self) -> bool:
+        """Whether `is_cut` is worth asking. It does not wait."""
+        return self.access is not None and (self.failure is not None or self._route.was_paused())
+
+    def is_cut(self, deadline: Deadline) -> bool:
+        """Whether its TCP link has ended, so that a new connection may work."""
+        if self.failure is None and self._route.was_paused():
+            with contextlib.suppress(errors.UnavailableError):
+                self.status(deadline)
+                self._route.forget_pause()
+        return self.access is not None and isinstance(self.failure, errors.UnavailableError)
 
     def pids(self) -> dict[str, int]:
         """A worker of this host that has just been killed is waited for, and not listed."""
@@ -260,19 +274,21 @@ _open: set[Connection] = set()
 _registry_lock = threading.RLock()
 
 
-def connect(target: str) -> Connection:
+def connect(target: str, access: Access | None = None) -> Connection:
+    """With `access`, only to the server that it is for, whatever the target's file says now."""
     with contextlib.ExitStack() as undo:
         with interrupts.deferred():
-            connection = undo.enter_context(_share_connection(target))
+            connection = undo.enter_context(_share_connection(target, access))
         undo.pop_all()
     return connection
 
 
-def _share_connection(target: str) -> Connection:
+def _share_connection(target: str, access: Access | None) -> Connection:
     with _registry_lock:
-        connection = next((c for c in _open if c.target == target and c.failure is None), None)
+        alive = [c for c in _open if c.target == target and c.failure is None]
+        connection = next((c for c in alive if access in (None, c.access)), None)
         if connection is None:
-            _open.add(connection := Connection(target))
+            _open.add(connection := Connection(target, access))
         connection._users += 1
         return connection
 

@@ -6,8 +6,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from zrt.connection.access import Access, read_access
-from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST, SocketFolder, check_version
+from zrt.connection.access import Access, read_access, read_host
+from zrt.connection.folder import LOCAL_HOST, SocketFolder, check_version
 from zrt.formats.files import as_path
 from zrt.framework import errors, interrupts
 from zrt.protocol.messages import MASTER_INBOX
@@ -20,6 +20,8 @@ from zrt.transport.tcp.network import Keys, Network
 class Route:
     """To a cluster on this host."""
 
+    access: Access | None = None  # of a route over TCP
+
     def __init__(self, target: str, endpoint: Endpoint, master_host: str) -> None:
         self.endpoint = endpoint
         self.master = f"{master_host}/{MASTER_INBOX}"
@@ -29,6 +31,13 @@ class Route:
         """The error for everyone who waits, once the master is out of reach."""
         return errors.UnavailableError(f"The master at {self._target} has stopped or is gone.")
 
+    def was_paused(self) -> bool:
+        """Whether this process has been suspended, so that its link may be gone unnoticed."""
+        return False
+
+    def forget_pause(self) -> None:
+        pass
+
     def close(self) -> None:
         self.endpoint.close()
 
@@ -37,6 +46,7 @@ class _TcpRoute(Route):
     """This process is a host of its own, with a gateway on a thread."""
 
     def __init__(self, target: str, access: Access, advice: str) -> None:
+        self.access = access
         self._url = access.url
         self._advice = advice
         self._loss: errors.OpError | None = None
@@ -45,14 +55,14 @@ class _TcpRoute(Route):
             undo.callback(folder.remove)
             super().__init__(target, Endpoint(folder.path, guest_name(access.host)), access.host)
             undo.callback(self.endpoint.close)
-            network = Network(access.keys)
+            self._network = network = Network(access.keys)
             undo.callback(network.close)
-            self._gateway = Gateway(self.endpoint, network, self._note_loss)
-            self._gateway.dial(access.host, access.url)
+            self._gateway = Gateway(self.endpoint, network, self._on_lost)
+            self._gateway.dial(access.host, access.url, access.keys.server_public)
             self._thread = interrupts.start_thread("zrt-gateway", self._gateway.run)
             self._undo = undo.pop_all()
 
-    def _note_loss(self, _: str, error: errors.OpError) -> None:
+    def _on_lost(self, _: str, error: errors.OpError) -> None:
         self._loss = error
 
     def why_gone(self) -> errors.OpError:
@@ -61,21 +71,27 @@ class _TcpRoute(Route):
         advice = self._advice if isinstance(loss, errors.UnauthenticatedError) else ""
         return type(loss)(f"Cannot reach the master at {self._url}: {loss.message}.{advice}")
 
+    def was_paused(self) -> bool:
+        return self._network.was_paused()
+
+    def forget_pause(self) -> None:
+        self._network.forget_pause()
+
     def close(self) -> None:
         self._gateway.stop()
         self._thread.join()
         self._undo.close()
 
 
-def open_route(target: str) -> Route:
-    """It waits for nothing. If no master answers, a watch on it fires."""
+def open_route(target: str, access: Access | None = None) -> Route:
+    """Does not wait: if no master answers, a watch on it fires. `access` replaces the file."""
     socket_limits.require_descriptors(socket_limits.TO_START)
     scheme, _, place = target.partition("://")
     if place and scheme == "ipc":
         return _open_folder(target, Path(place))
     if place and scheme == "file":
         advice = " A server makes new keys at each start: fetch its connection file again."
-        return _TcpRoute(target, read_access(as_path(place)), advice)
+        return _TcpRoute(target, access or read_access(as_path(place)), advice)
     if place and scheme in ("tcp", "grpc"):
         # Keys that no server has: the attempt only tells a refusal from nobody being there.
         advice = " An address alone gives no access: use the file:// target of `zrt serve`."
@@ -98,6 +114,5 @@ def _open_folder(target: str, folder: Path) -> Route:
     if owner != os.geteuid():
         raise errors.PermissionDeniedError(f"The cluster at {target} belongs to another user.")
     check_version(folder)
-    access = folder / ACCESS_FILE
-    host = read_access(access).host if access.exists() else LOCAL_HOST
+    host = read_host(folder)
     return Route(target, Endpoint(folder, host), host)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from zrt.analysis.placement.partition import Partition
 from zrt.analysis.placement.segments import is_static
 from zrt.framework.graph import Graph, Node
+from zrt.kernels.state.resources import lasting_key
 from zrt.protocol.messages import Role
 from zrt.transport.endpoint import Address
 
@@ -37,4 +38,26 @@ def role_of(task: str, partition: Partition, addresses: Mapping[str, Address]) -
     reports = not (active and ends_in_sends) or bool(
         partition.fetches or function_tokens(partition.graph)
     )
-    return Role(task, addresses[task], partition.feeds, partition.fetches, waits_for_start, reports)
+    stateful = [node for node in all_nodes(partition.graph) if _keeps_state(node)]
+    return Role(
+        task,
+        addresses[task],
+        partition.feeds,
+        partition.fetches,
+        waits_for_start,
+        reports,
+        has_session_state=not all(map(_is_shared, stateful)),
+        has_shared_state=any(map(_is_shared, stateful)),
+    )
+
+
+def _keeps_state(node: Node) -> bool:
+    if node.op == "PyFunc":
+        return bool(node.attrs.get("stateful", True))
+    return lasting_key(node) is not None
+
+
+def _is_shared(node: Node) -> bool:
+    """Whether the node's state belongs to the cluster rather than to its session."""
+    is_variable = node.op in ("Variable", "VariableV2", "VarHandleOp")
+    return is_variable or any(map(node.attrs.get, ("shared_name", "use_node_name_sharing")))

@@ -113,6 +113,8 @@ class Role(Message, frozen=True):
     fetches: tuple[int, ...]
     waits_for_start: bool  # otherwise the first tensor from a peer starts it
     reports: bool  # otherwise its success follows from that of the workers that it sends to
+    has_session_state: bool = False  # which ends with the session
+    has_shared_state: bool = False  # which does so only if the session is isolated
 
 
 class PlanInfo(Message, frozen=True):

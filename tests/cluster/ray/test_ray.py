@@ -104,7 +104,7 @@ def test_importing_zrt_does_not_import_ray():
 )
 def test_a_missing_ray_and_bad_arguments_are_refused(monkeypatch, options, error):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(error):
+    with pytest.raises(error, match=next(iter(options), "not installed")):
         zrt.RayCluster(1, **options)
 
 
@@ -155,6 +155,8 @@ def test_each_edge_takes_its_route_and_a_tensor_crosses_once(hosts):
 
         keys = json.loads(Path(cluster.target.removeprefix("ipc://"), "access.json").read_text())
         secret = keys["keys"]["client_secret"]
+        files = Path(tempfile.gettempdir()).glob("zrt-sockets-*/access.json")
+        assert len({json.loads(file.read_text())["keys"]["server_public"] for file in files}) == 2
         logs = Path(tempfile.gettempdir(), "ray/session_latest/logs").rglob("*.*")
         shown = [log.read_text(errors="replace") for log in logs if log.is_file()]
         assert shown
@@ -178,6 +180,46 @@ def test_conformance_programs_pass_scattered_over_both_hosts(hosts):
         mock.patch.object(sys, "argv", ["run.py", *files, "--scatter", "3"]),
     ):
         assert importlib.import_module("run").main() == 0
+
+
+def run_in_a_job(how, folder):
+    """As the entry point of a job, whose runtime environment has a module and a variable."""
+    import ray
+
+    def read_on_each_worker():
+        def read():
+            return int(os.environ["FROM_JOB"]) + importlib.import_module("shipped").NUMBER
+
+        with zrt.Graph().as_default() as graph, zrt.RayCluster(2, **SPREAD) as cluster:
+            reads = []
+            for number in range(2):
+                with zrt.device(f"/task:{number}"):
+                    reads.append(zrt.py_func(read, [], np.int64))
+            with zrt.Session(cluster.target, graph) as session:
+                return session.run(reads)
+
+    settings = {"env_vars": {"FROM_JOB": "40"}}
+    own = {"working_dir": folder, "worker_process_setup_hook": lambda: None}
+    if how == "submitted":  # This is how Ray's job manager passes a job its settings.
+        job = {"runtime_env": settings, "metadata": {}}
+        os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(job)
+        ray.init(RAY_ADDRESS, runtime_env=own)
+        assert read_on_each_worker() == [42, 42]
+    else:
+        ray.init(RAY_ADDRESS, runtime_env=own | settings)
+        task = ray.remote(num_cpus=0)(read_on_each_worker)
+        assert ray.get(task.remote()) == [42, 42]
+
+
+@pytest.mark.timeout(300)
+@on_two_hosts
+def test_the_workers_get_the_runtime_environment_of_the_job(hosts):
+    folder = tempfile.mkdtemp()
+    Path(folder, "shipped.py").write_text("NUMBER = 2")
+    for how in ("submitted", "from a task"):
+        code = f"import {__name__} as tests; tests.run_in_a_job({how!r}, {folder!r})"
+        ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stderr
 
 
 @on_two_hosts

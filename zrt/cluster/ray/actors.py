@@ -1,4 +1,4 @@
-"""The Ray actors that each keep one process. A lifeline ends that process with its actor."""
+"""The Ray actors. Each supervises one child process, which ends when the actor does."""
 
 from __future__ import annotations
 
@@ -17,26 +17,26 @@ from zrt.cluster.gateway_main import gateway
 from zrt.cluster.options import Options
 from zrt.cluster.supervisor import ProcessSpec, Supervisor
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
-from zrt.connection.access import read_access
-from zrt.connection.folder import ACCESS_FILE
+from zrt.connection.access import read_host
 from zrt.transport.endpoint import Address
-from zrt.transport.tcp.network import Keys
 
 _CALLS_AT_ONCE = 3
 
 
 class HostActor:
-    """Keeps a node's socket folder and gateway."""
+    """Owns a node's socket folder and gateway."""
 
     def __init__(self) -> None:
         self._ended: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._supervisor = Supervisor(lambda name, cause: self._ended.put(f"its {name} {cause}"))
 
-    def start(self, keys: Keys, registry: Address) -> tuple[str, str]:
-        """Gives the folder, and the host's name."""
-        part = gateway(keys, ip=ray.util.get_node_ip_address(), registry=registry)
-        folder = self._supervisor.start(part)
-        return str(folder), read_access(folder / ACCESS_FILE).host
+    def start(self, client_public: str, registry: Address) -> tuple[str, str]:
+        """Gives the folder, and the host's name, which holds its public key."""
+        ip = ray.util.get_node_ip_address()
+        folder = self._supervisor.start(
+            gateway(client_public=client_public, ip=ip, registry=registry)
+        )
+        return str(folder), read_host(folder)
 
     def wait(self) -> str:
         cause = self._ended.get()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import math
 import numbers
+import os
 import sys
 import threading
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
 from zrt.master.worker_set import START_TIMEOUT_SECONDS
 
 _STRATEGIES = ("pack", "spread")
+_JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _SLACK_SECONDS = 2.0  # The driver knows what it waits for, so its own error should come first.
 
 
@@ -83,15 +85,19 @@ def ray_driver(
     deadline = Deadline.after(timeout)
     if importlib.util.find_spec("ray") is None:
         raise FailedPreconditionError("Ray is not installed: pip install ray.")
-    runtime_env = {}
+    runtime_env, environment = {}, dict(os.environ)
     if address is None and (ray := sys.modules.get("ray")) and ray.is_initialized():
         context = ray.get_runtime_context()
         address, runtime_env = context.gcs_address, dict(context.runtime_env)
+        # It has the submitted job's settings already, and `ray.init` refuses to get them twice.
+        environment.pop(_JOB_CONFIG_VARIABLE, None)
 
     def spawn(folder: Path) -> Child:
         where = address or "auto", runtime_env
         request = RayRequest(str(folder), options, *where, bundle, strategy, deadline, listen)
-        return Child("zrt.cluster.ray.driver", msgspec.json.encode(request))
+        return Child(
+            "zrt.cluster.ray.driver", msgspec.json.encode(request), environment=environment
+        )
 
     limit = math.inf if deadline.timeout is None else deadline.timeout + _SLACK_SECONDS
     return ProcessSpec("Ray driver", spawn, min(limit, threading.TIMEOUT_MAX))

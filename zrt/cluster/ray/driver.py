@@ -1,4 +1,4 @@
-"""The driver of a cluster on Ray. It owns all that Ray runs for it, so all ends when it does.
+"""The driver of a cluster on Ray. It owns the actors and the placement group, which end with it.
 
 The master's actor and the first gateway are on this node, in the owner's socket folder.
 """
@@ -32,7 +32,7 @@ from zrt.master.service import Master
 from zrt.master.worker_set import WorkerSet
 from zrt.protocol import messages
 from zrt.transport.endpoint import Endpoint
-from zrt.transport.tcp.network import Keys, split_url
+from zrt.transport.tcp.network import split_url
 
 _STOP_SECONDS = 2.5
 
@@ -42,10 +42,11 @@ class MasterActor:
         self._outcome: queue.SimpleQueue[errors.OpError | None] = queue.SimpleQueue()
         self._endpoint: Endpoint | None = None
 
-    def serve(self, request: RayRequest, keys: Keys, group: Any) -> None:
+    def serve(self, request: RayRequest, group: Any) -> None:
         folder = Path(request.folder)
-        self._endpoint = endpoint = Endpoint(folder, read_access(folder / ACCESS_FILE).host)
-        hosts = Hosts(endpoint, request.folder, keys)
+        access = read_access(folder / ACCESS_FILE)
+        self._endpoint = endpoint = Endpoint(folder, access.host)
+        hosts = Hosts(endpoint, request.folder, access.keys.client_public)
         bundles: dict[str, int] = {}
 
         def launch(task: str, inbox: str) -> RayWorker:
@@ -112,15 +113,12 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 def _start(request: RayRequest, stack: contextlib.ExitStack, ended: queue.SimpleQueue[str]) -> None:
     group = _reserve(request, stack)
-    keys = Keys.generate()
-    part = gateway(keys, listen=request.listen, ip=ray.util.get_node_ip_address())
-    Supervisor(lambda name, cause: ended.put(f"The {name} {cause}"), Path(request.folder)).start(
-        part
-    )
+    spec = gateway(listen=request.listen, ip=ray.util.get_node_ip_address())
+    folder = Path(request.folder)
+    Supervisor(lambda name, cause: ended.put(f"The {name} {cause}"), folder).start(spec)
     master = start_on_node(MasterActor, ray.get_runtime_context().get_node_id())
     stack.callback(ray.kill, master)
-    # Ray stores a constructor's arguments, so the keys go to a method.
-    serving = master.serve.remote(request, keys, group)
+    serving = master.serve.remote(request, group)
     stack.callback(ray.wait, [serving], timeout=_STOP_SECONDS)
     stack.callback(master.stop.remote)
     serving.future().add_done_callback(

@@ -1,6 +1,6 @@
-"""The master's hold on the hosts and workers that Ray runs.
+"""Starting and watching the hosts and workers that Ray runs for the master.
 
-When a link between two hosts ends, messages may be missing. So one of the two is given up with all
+When a link between two hosts ends, messages may be missing. So one of the two is shut down with all
 its workers, whose steps then fail. If its node still lives, it comes back as a new host.
 """
 
@@ -20,7 +20,7 @@ from zrt.cluster.ray.actors import HostActor, WorkerActor, start_in_bundle, star
 from zrt.cluster.ray.cluster import RayRequest
 from zrt.cluster.worker_main import WorkerArguments
 from zrt.transport.endpoint import Endpoint, Inbox, host_of
-from zrt.transport.tcp.network import Keys
+from zrt.transport.remote import GATEWAY_INBOX
 
 _STOP_SECONDS = 1.0
 
@@ -37,42 +37,45 @@ class Host:
 
 
 class Hosts:
-    def __init__(self, endpoint: Endpoint, folder: str, keys: Keys) -> None:
+    def __init__(self, endpoint: Endpoint, folder: str, client_public: str) -> None:
         inbox = endpoint.inbox(REGISTRY_INBOX, Joined | Lost)
         self._address = inbox.address
-        self._keys = keys
+        self._endpoint = endpoint
+        self._client_public = client_public
         self._changed = threading.Condition()
-        self._home = Host(
+        self._master_host = Host(
             ray.get_runtime_context().get_node_id(), None, folder, host_of(inbox.address)
         )
-        self._by_node = {self._home.node: self._home}
-        self._joined = {self._home.name}
+        self._by_node = {self._master_host.node: self._master_host}
+        self._joined = {self._master_host.name}
         _in_background(self._listen, inbox)
 
-    def lodge(self, worker: RayWorker, node: str) -> Host:
+    def host_for(self, worker: RayWorker, node: str) -> Host:
         """The node's host, once it has a link to this one or is lost."""
         with self._changed:
             if (host := self._by_node.get(node)) is None:
                 host = self._by_node[node] = Host(node, start_on_node(HostActor, node))
-                _in_background(self._tend, host)
+                _in_background(self._run_host, host)
             host.workers = {other for other in host.workers if not other.wait(0)} | {worker}
             self._changed.wait_for(lambda: host.name in self._joined or host.loss)
         return host
 
     def close(self) -> None:
-        others = [host for host in list(self._by_node.values()) if host is not self._home]
+        others = [host for host in list(self._by_node.values()) if host is not self._master_host]
         for host in others:
             self._lose(host, "the cluster was closed.")
         limit = time.monotonic() + _STOP_SECONDS
         for host in others:
             host.ended.wait(max(limit - time.monotonic(), 0))
 
-    def _tend(self, host: Host) -> None:
+    def _run_host(self, host: Host) -> None:
         try:
-            place = ray.get(host.actor.start.remote(self._keys, self._address))
+            place = ray.get(host.actor.start.remote(self._client_public, self._address))
             with self._changed:
                 host.folder, host.name = place
                 self._changed.notify_all()
+            # This makes the gateway here dial it, which gives it the secret to dial others with.
+            self._endpoint.watch(f"{host.name}/{GATEWAY_INBOX}", lambda: None)
             cause = ray.get(host.actor.wait.remote())
         except RayError as error:
             cause = _explain(error)
@@ -82,15 +85,15 @@ class Hosts:
 
     def _listen(self, inbox: Inbox) -> None:
         while envelope := inbox.receive():
-            news = envelope.message
+            message = envelope.message
             with self._changed:
-                if isinstance(news, Joined):
-                    self._joined.add(news.host)
+                if isinstance(message, Joined):
+                    self._joined.add(message.host)
                     self._changed.notify_all()
                     continue
                 by_name = {host.name: host for host in self._by_node.values()}
-            if news.witness in by_name and news.host in by_name:
-                self._lose(by_name[news.host], f"{news.reason}.")
+            if message.reporter in by_name and message.host in by_name:
+                self._lose(by_name[message.host], f"{message.reason}.")
 
     def _lose(self, host: Host, cause: str) -> None:
         with self._changed:
@@ -106,7 +109,7 @@ class Hosts:
 
 
 class RayWorker:
-    """A `Process` of the worker_set. It has no address until Ray has found it a node."""
+    """A `Process` of the `WorkerSet`. It has no address until Ray has found it a node."""
 
     def __init__(
         self, hosts: Hosts, request: RayRequest, group: Any, bundle: int, task: str, inbox: str
@@ -125,7 +128,7 @@ class RayWorker:
 
     def follow(self, on_ready: Callable[[], None], on_exit: Callable[[str], None]) -> None:
         self._on_exit = on_exit
-        _in_background(self._tend, on_ready)
+        _in_background(self._run, on_ready)
 
     def kill(self) -> None:
         self.end("was killed.")
@@ -141,11 +144,11 @@ class RayWorker:
             self._on_exit(cause)
         _in_background(ray.kill, self._actor)  # It waits for Ray's head, which may be cut off.
 
-    def _tend(self, on_ready: Callable[[], None]) -> None:
+    def _run(self, on_ready: Callable[[], None]) -> None:
         actor, options = self._actor, self._options
         try:
             node, self.host = ray.get(actor.locate.remote())
-            host = self._hosts.lodge(self, node)
+            host = self._hosts.host_for(self, node)
             with self._lock:
                 if host.loss is not None or self._ended.is_set():
                     return
