@@ -42,6 +42,7 @@ def sandbox():
 def on_two_hosts(body):
     BODIES[body.__name__] = body
 
+    @pytest.mark.slow
     def test(sandbox):
         print(body.__name__, file=sandbox.stdin, flush=True)
         if failure := json.loads(sandbox.stdout.readline() or '"The sandbox has ended."'):

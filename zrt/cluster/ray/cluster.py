@@ -89,6 +89,8 @@ def ray_driver(
     if address is None and (ray := sys.modules.get("ray")) and ray.is_initialized():
         context = ray.get_runtime_context()
         address, runtime_env = context.gcs_address, dict(context.runtime_env)
+        # Only the hook's name, which Ray would take for a second hook. The hook is in `env_vars`.
+        runtime_env.pop("worker_process_setup_hook", None)
         # It has the submitted job's settings already, and `ray.init` refuses to get them twice.
         environment.pop(_JOB_CONFIG_VARIABLE, None)
 
