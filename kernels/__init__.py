@@ -1,4 +1,4 @@
-"""numpy kernels, one package a family. Nothing here knows of processes."""
+"""numpy kernels, one package for each family. Nothing here knows of processes."""
 
 import importlib
 import pkgutil

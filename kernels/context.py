@@ -14,7 +14,7 @@ Resource = TypeVar("Resource")
 
 
 class StepAbortedError(CancelledError):
-    """The step was aborted for a cause that lies elsewhere. It never reaches the user."""
+    """The step was aborted because of an error elsewhere. It never reaches the user."""
 
     def __init__(self) -> None:
         super().__init__("The step was aborted.", node="")

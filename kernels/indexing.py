@@ -49,7 +49,7 @@ def vector(value: Array, name: str) -> list[Any]:
 
 
 def sizes(value: Array, name: str) -> tuple[int, ...]:
-    """The shape that a vector spells out."""
+    """A vector of sizes, as a shape."""
     dims = vector(value, name)
     if min(dims, default=0) < 0:
         raise InvalidArgumentError(f"{name} must not hold negative sizes, but is {dims}.")

@@ -45,7 +45,13 @@ INTRODUCTION = """\
 
 zrt runs these {count} ops. Their inputs, outputs and attrs are TensorFlow's, and each can be built
 with `zrt.raw_ops`. A graph may hold other ops too: only a run that needs one is refused, with an
-`UnimplementedError` that lists all that it lacks.
+`UnimplementedError` that lists all that it lacks. Likewise a node with missing or mistyped inputs,
+as frozen graphs have, is an `InvalidArgumentError` only for a run that needs it.
+
+Stateless and seeded random ops give TensorFlow's numbers. `Multinomial` and `StatelessMultinomial`
+give those of TensorFlow on one thread, since its own depend on the number of threads. Only
+`RandomGamma`, `RandomPoissonV2` and `ParameterizedTruncatedNormal` have numbers of their own, which
+repeat under a seed.
 """
 
 

@@ -1,6 +1,6 @@
 """Each frame becomes one While.
 
-A frame's *head* runs up to the predicate, once more often than its *body*, which hangs on the true
+A frame's *head* runs up to the predicate, once more often than its *body*, which follows the true
 side of the loop's Switches. Usually the two share nothing but the loop's variables, and become the
 While's two functions. Otherwise the whole frame becomes the While's body, Switches and all, and
 hands its predicate on in one more variable, so that every op still runs as often as it did.

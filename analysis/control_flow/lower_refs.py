@@ -55,36 +55,36 @@ class _Lowering:
         self._body = body
         self._resizable = resizable
         self._namer = Namer(body.nodes)
-        self._homes: dict[Output, str] = {}  # for each ref, the device of its variable
+        self._ref_devices: dict[Output, str] = {}  # for each ref, the device of its variable
         self.nodes = dict(body.nodes)
 
     def retype(self, node: Node) -> None:
         if not _has_refs(node):
             return
         taken = (s for s, is_ref in zip(node.inputs, _ref_inputs(node), strict=True) if is_ref)
-        home = next((self._homes[s] for s in taken if s in self._homes), node.device)
+        device = next((self._ref_devices[s] for s in taken if s in self._ref_devices), node.device)
         types = list(node.types)
         for port, arg in enumerate(per_port(OPS[node.op].outputs, node.attrs)):
             if arg.is_ref:
                 types[port] = dtypes.RESOURCE
-                self._homes[Output(node.name, port)] = home
+                self._ref_devices[Output(node.name, port)] = device
         if node.op in REF_FORWARDING_OPS:
             attrs = {**node.attrs, "T": dtypes.RESOURCE}
             node = node._replace(op=node.op.removeprefix("Ref"), attrs=attrs)
         self.nodes[node.name] = node._replace(types=tuple(types))
 
     def read_inputs(self, node: Node) -> None:
-        if node.op not in REF_OPS and self._homes.keys().isdisjoint(node.inputs):
+        if node.op not in REF_OPS and self._ref_devices.keys().isdisjoint(node.inputs):
             return
         ports = list(zip(node.inputs, _ref_inputs(node), strict=True))
         for source, is_ref in ports:
-            if is_ref and source not in self._homes:
+            if is_ref and source not in self._ref_devices:
                 raise InvalidArgumentError(
                     f"Node {node.describe()} needs a variable, but its input '{source}' is a "
                     "plain value. A variable cannot be both fed and updated in one run.",
                     node.name,
                 )
-        wanted = dict.fromkeys(s for s, is_ref in ports if not is_ref and s in self._homes)
+        wanted = dict.fromkeys(s for s, is_ref in ports if not is_ref and s in self._ref_devices)
         if wanted:
             after = self._prerequisites(node, list(wanted))
             reads = {source: self.read(source, node.name, after) for source in wanted}
@@ -93,7 +93,7 @@ class _Lowering:
 
     def read(self, source: Output, consumer: str, after: tuple[str, ...] = ()) -> Output:
         """The value of `source`, which is itself unless it is a ref."""
-        if source not in self._homes:
+        if source not in self._ref_devices:
             return source
         dtype = self._body.type_of(source)
         name = self._namer.fresh(f"{consumer}/read")
@@ -105,7 +105,7 @@ class _Lowering:
             after,
             {"dtype": dtype},
             (dtype,),
-            self._homes[source],
+            self._ref_devices[source],
             origin,
         )
         if source not in self._resizable:

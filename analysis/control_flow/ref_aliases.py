@@ -51,7 +51,9 @@ class _Aliases:
         self._variable_of = group_by_resource(self.order, body, {}).find
         self._refs: set[Output] = set()
         self._roots: dict[str, Node] = {}  # for each alias, the first in its chain
-        self._twins: dict[str, str] = {}  # for each alias, the node that forwards the ref instead
+        self._forwarders: dict[
+            str, str
+        ] = {}  # for each alias, the node that forwards the ref instead
         self._end = ""
         # Sets of updates, with a bit for each.
         self._updates: dict[Hashable, int] = defaultdict(int)
@@ -109,21 +111,21 @@ class _Aliases:
         """The ref, forwarded by the same way as the alias. The nodes go beside the variable."""
         ref = self._roots[alias.node].inputs[0]
         chain, source = [], alias
-        while source != ref and source.node not in self._twins:
+        while source != ref and source.node not in self._forwarders:
             chain.append(self.nodes[source.node])
             source = chain[-1].inputs[0]
         for node in reversed(chain):
-            name = self._twins[node.name] = self._namer.fresh(f"{node.name}/ref")
+            name = self._forwarders[node.name] = self._namer.fresh(f"{node.name}/ref")
             first, *rest = node.inputs
-            inputs = Output(self._twins.get(first.node, first.node), first.port), *rest
+            inputs = Output(self._forwarders.get(first.node, first.node), first.port), *rest
             device = self.nodes[ref.node].device
             self.nodes[name] = node._replace(
                 name=name, op=f"Ref{node.op}", inputs=inputs, device=device
             )
-        twin = Output(self._twins[alias.node], alias.port)
+        forwarded = Output(self._forwarders[alias.node], alias.port)
         if self._updates[self._variable_of(ref)] & self._resizing:
-            self.resizable[twin] = alias
-        return twin
+            self.resizable[forwarded] = alias
+        return forwarded
 
     def fetched(self, result: Output) -> Output:
         """A fetch sees all of the step's updates."""

@@ -119,6 +119,8 @@ def matrix_diag_v3(
     low, high = _read_range(k)
     packed_rank = 1 if low == high else 2
     check_least_rank(diagonal, packed_rank, "diagonal")
+    if low < high and diagonal.shape[-2] != high - low + 1:
+        raise InvalidArgumentError(f"k is {k.tolist()}, but diagonal has {shape_of(diagonal)}.")
     least = diagonal.shape[-1] - min(high, 0), diagonal.shape[-1] + max(low, 0)
     height, width = scalar(num_rows, "num_rows"), scalar(num_cols, "num_cols")
     if height == width == -1:

@@ -78,6 +78,11 @@ def effective_updates(combine: object, updates: Array) -> Array:
     return np.where(np.isnan(updates), neutral, updates)
 
 
+def _check_even_if_empty(shape: tuple[int, ...], indices: Array, updates: Array) -> None:
+    if indices.ndim > 1 and updates.shape != indices.shape[:-1] + shape[indices.shape[-1] :]:
+        raise _misfit(shape, indices, updates)
+
+
 def _scatter_into(
     target: Array, indices: Array, updates: Array, combine: np.ufunc | None, policy: str
 ) -> Array:
@@ -102,6 +107,8 @@ def scatter_nd(
     indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str = ""
 ) -> Array:
     zeros = blank(sizes(shape, "shape"), updates.dtype)
+    if zeros.size:
+        _check_even_if_empty(zeros.shape, indices, updates)
     return _scatter_into(zeros, indices, updates, np.add, bad_indices_policy)
 
 
@@ -110,9 +117,8 @@ def _declare_tensor_scatter(name: str, combine: np.ufunc | None, first: str = "t
     def tensor_scatter(
         tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str = ""
     ) -> Array:
-        is_checked = first == "tensor" and indices.ndim > 1  # even if the update is empty
-        if is_checked and updates.shape != indices.shape[:-1] + tensor.shape[indices.shape[-1] :]:
-            raise _misfit(tensor.shape, indices, updates)
+        if first == "tensor":
+            _check_even_if_empty(tensor.shape, indices, updates)
         return _scatter_into(
             np.array(tensor, order="C"), indices, updates, combine, bad_indices_policy
         )
@@ -167,6 +173,8 @@ def _check_prefix(data: Array, indices: Array, name: str) -> None:
     outputs=["outputs: num_partitions * T"],
 )
 def dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
+    if num_partitions < 1:
+        raise InvalidArgumentError(f"Attr 'num_partitions' must be positive, not {num_partitions}.")
     _check_prefix(data, partitions, "partitions")
     check_indices(partitions, num_partitions, "partitions")
     owners = partitions.ravel()

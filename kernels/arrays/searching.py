@@ -22,7 +22,7 @@ from zrt.kernels.indexing import (
 )
 from zrt.kernels.registry import kernel
 
-# From this many candidates for each winner on, partitioning beats sorting whole rows.
+# From this many candidates for each result on, partitioning beats sorting whole rows.
 _PARTITION_RATIO = 8
 
 
@@ -154,16 +154,16 @@ def list_diff(value: Array, unwanted: Array, *, out_idx: DType = INT32) -> tuple
 
 def _declare_bound(name: str, side: Literal["left", "right"]) -> None:
     @kernel(name, inputs=["sorted_inputs: T", "values: T"], outputs=["output: out_type"])
-    def bound(haystacks: Array, needles: Array, *, out_type: DType = INT32) -> Array:
-        if not haystacks.ndim == needles.ndim == 2 or len(haystacks) != len(needles):
+    def bound(sorted_rows: Array, values: Array, *, out_type: DType = INT32) -> Array:
+        if not sorted_rows.ndim == values.ndim == 2 or len(sorted_rows) != len(values):
             raise InvalidArgumentError(
                 "sorted_inputs and values must be matrices with as many rows, "
-                f"but have {shape_of(haystacks)} and {shape_of(needles)}."
+                f"but have {shape_of(sorted_rows)} and {shape_of(values)}."
             )
-        places = np.empty(needles.shape, out_type)
+        places = np.empty(values.shape, out_type)
         if places.size:
-            for row, haystack in enumerate(haystacks):
-                places[row] = haystack.searchsorted(needles[row], side)
+            for row, sorted_row in enumerate(sorted_rows):
+                places[row] = sorted_row.searchsorted(values[row], side)
         return places
 
 

@@ -49,8 +49,8 @@ def space_to_batch_nd(value: Array, block_shape: Array, paddings: Array) -> Arra
 def batch_to_space_nd(value: Array, block_shape: Array, crops: Array) -> Array:
     blocks = _read_blocks(value, block_shape)
     rank = len(blocks)
-    batch, spare = divmod(value.shape[0], math.prod(blocks))
-    if spare:
+    batch, remainder = divmod(value.shape[0], math.prod(blocks))
+    if remainder:
         raise InvalidArgumentError(f"Blocks {blocks} do not divide the batch of {shape_of(value)}.")
     spatial = [size * block for size, block in zip(value.shape[1:], blocks, strict=False)]
     kept = [slice(None)]
@@ -59,8 +59,8 @@ def batch_to_space_nd(value: Array, block_shape: Array, crops: Array) -> Array:
             raise InvalidArgumentError(f"crops {crops.tolist()} exceed the sizes {spatial}.")
         kept.append(slice(before, size - after))
     tiles = value.reshape(*blocks, batch, *value.shape[1:])
-    woven = np.moveaxis(tiles, range(rank), range(2, 2 * rank + 1, 2))
-    return woven.reshape(batch, *spatial, *value.shape[1 + rank :])[tuple(kept)]
+    interleaved = np.moveaxis(tiles, range(rank), range(2, 2 * rank + 1, 2))
+    return interleaved.reshape(batch, *spatial, *value.shape[1 + rank :])[tuple(kept)]
 
 
 def _check_image(value: Array, block_size: int, data_format: str = "NHWC") -> None:
@@ -103,8 +103,8 @@ def depth_to_space(value: Array, *, block_size: int, data_format: str = "NHWC") 
     _check_image(value, block_size, data_format)
     image = value if data_format == "NHWC" else value.transpose(0, 2, 3, 1)
     batch, rows, columns, channels = image.shape
-    depth, spare = divmod(channels, block_size**2)
-    if spare:
+    depth, remainder = divmod(channels, block_size**2)
+    if remainder:
         raise InvalidArgumentError(
             f"The square of block_size {block_size} does not divide depth {channels}."
         )

@@ -30,7 +30,7 @@ _LOG_LEVELS = {
 
 
 def _readable(data: bytes) -> str:
-    """A graph's text must not steer the terminal."""
+    """Text from a graph, with the terminal's control characters escaped."""
     return printable(data.decode(errors="backslashreplace"))
 
 

@@ -40,7 +40,7 @@ def _check_rhs(matrix: Array, rhs: Array, broadcasts: bool = False) -> None:
 
 
 def _cholesky(x: Array) -> Array:
-    """A matrix that is not positive definite gets NaNs, and leaves the others be."""
+    """A matrix that is not positive definite gives NaNs; the others are not affected."""
     try:
         return np.linalg.cholesky(x)
     except np.linalg.LinAlgError:
@@ -54,15 +54,11 @@ def cholesky(x: Array) -> Any:
     return narrow(_cholesky(_matrices(x, square=True)), x.dtype)
 
 
-def _refuse_nan(matrices: Array) -> None:
-    if np.isnan(matrices).any():
-        raise InvalidArgumentError("A matrix that holds NaN is not invertible.")
-
-
 @kernel("MatrixInverse", "BatchMatrixInverse", outputs=_OUTPUT, **_ONE_MATRIX)
 def matrix_inverse(x: Array, *, adjoint: bool = False) -> Any:
     wide = _matrices(x, square=True)
-    _refuse_nan(wide)
+    if np.isnan(wide).any():
+        raise InvalidArgumentError("A matrix that holds NaN is not invertible.")
     inverse = np.linalg.inv(wide)
     return narrow(_adjoint(inverse) if adjoint else inverse, x.dtype)
 
@@ -88,7 +84,6 @@ def matrix_solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Any:
     _check_rhs(matrix, rhs)
     if not rhs.size:
         return rhs
-    _refuse_nan(wide)
     return narrow(np.linalg.solve(_adjoint(wide) if adjoint else wide, widen(rhs)), rhs.dtype)
 
 

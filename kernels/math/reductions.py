@@ -177,7 +177,7 @@ def reduce_any(x: Array, indices: Array, *, keep_dims: bool = False) -> Any:
 
 
 def _without_nans(x: Array, stand_in: float) -> Any:
-    """numpy's searches choose a NaN, where TensorFlow's pass it by."""
+    """numpy's searches choose a NaN, where TensorFlow's skip it."""
     require(x.dtype, REALS | BOOLS)
     if x.dtype in FLOATS and x.size and np.isnan(x.max()):
         return np.where(np.isnan(x), stand_in, widen(x))

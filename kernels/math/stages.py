@@ -30,7 +30,7 @@ class Stage(NamedTuple):
 
 
 class _Scratch(threading.local):
-    """A thread's buffers. Mapped ones are aligned, stay warm, and take no shared memory."""
+    """A thread's buffers. They are mapped, so they are aligned and take no shared memory."""
 
     def __init__(self) -> None:
         self._maps: dict[int, mmap.mmap] = {}

@@ -65,7 +65,7 @@ def _gradient(names: str, formula: Formula) -> None:
 
 
 def _zero_with(dy: Any, gradient: Any) -> Any:
-    """No gradient flows where none arrives, even if the derivative there is infinite."""
+    """The result is zero where the gradient is, even if the derivative there is infinite."""
     return np.where(dy == 0, 0, gradient)
 
 

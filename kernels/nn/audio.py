@@ -79,7 +79,7 @@ def _mel(hertz: Any) -> Any:
 
 
 def _mel_bands(bins: int, rate: int, low: float, high: float, count: int) -> Array:
-    """[bins, count]: triangles that are evenly spaced in mels, each peaking at the next's foot."""
+    """[bins, count]: triangular filters, evenly spaced in mels, that overlap by half."""
     bin_width = rate / 2 / (bins - 1)
     spacing = (_mel(high) - _mel(low)) / (count + 1)
     places = (_mel(np.arange(bins) * bin_width) - _mel(low)) / spacing

@@ -22,7 +22,7 @@ _PART_BYTES = 1 << 20
 
 
 class Pool(NamedTuple):
-    """What a pool's attrs say, and the things that it can compute."""
+    """A pool's attrs, with its forward and gradient computations."""
 
     layout: Layout
     motion: Motion

@@ -45,8 +45,8 @@ def _ends(values: Array, low: Array, high: Array, axis: int, mode: str) -> tuple
 
 
 def _round_away(values: Any) -> Any:
-    whole = np.trunc(values)
-    return whole + np.trunc(2 * (values - whole))
+    fraction, whole = np.modf(values)
+    return whole + np.trunc(2 * fraction)
 
 
 @kernel(

@@ -36,7 +36,7 @@ class Lstm(NamedTuple):
         check_shape("b", bias, (4 * cells,))
         if not 0 <= steps <= times:
             raise InvalidArgumentError(f"seq_len_max is {steps}, but x has {times} time steps.")
-        for peephole in peepholes if self.use_peephole else ():
+        for peephole in peepholes:
             check_shape("A peephole's weights", peephole, (cells,))
         outputs = [np.zeros((times, batch, cells), operands[0].dtype) for _ in _LSTM_OUTPUTS]
         from_inputs = x[:steps].reshape(steps * batch, depth) @ weights[:depth] + bias
@@ -49,17 +49,30 @@ class Lstm(NamedTuple):
 
     def _step(self, sums: Array, state: Array, peepholes: list[Array]) -> tuple[Array, ...]:
         by_gate = sums.reshape(len(state), 4, state.shape[1])
-        admit, candidate, keep, emit = (by_gate[:, self.gates.index(gate)] for gate in "icfo")
+        input_gate, candidate, forget_gate, output_gate = (
+            by_gate[:, self.gates.index(gate)] for gate in "icfo"
+        )
         if self.use_peephole:
-            admit, keep = admit + state * peepholes[0], keep + state * peepholes[1]
-        admit, keep = sigmoid(admit), sigmoid(keep + self.forget_bias)
+            input_gate = input_gate + state * peepholes[0]
+            forget_gate = forget_gate + state * peepholes[1]
+        input_gate, forget_gate = sigmoid(input_gate), sigmoid(forget_gate + self.forget_bias)
         candidate = np.tanh(candidate)
-        state = candidate * admit + state * keep
+        state = candidate * input_gate + state * forget_gate
         if self.cell_clip > 0:
             state = state.clip(-self.cell_clip, self.cell_clip)
-        emit = sigmoid(emit + state * peepholes[2] if self.use_peephole else emit)
+        output_gate = sigmoid(
+            output_gate + state * peepholes[2] if self.use_peephole else output_gate
+        )
         squashed = np.tanh(state)
-        return admit, state, keep, emit, candidate, squashed, squashed * emit
+        return (
+            input_gate,
+            state,
+            forget_gate,
+            output_gate,
+            candidate,
+            squashed,
+            squashed * output_gate,
+        )
 
 
 @kernel("LSTMBlockCell", inputs=_LSTM_INPUTS, outputs=_LSTM_OUTPUTS, heavy=True)

@@ -16,7 +16,6 @@ from zrt.kernels.math.precision import FLOATS, narrow, require, widen
 from zrt.kernels.registry import kernel
 from zrt.kernels.sparse.layout import (
     SPARSE_OUTPUTS,
-    check_order,
     flat_positions,
     indices_at,
     read_in_bounds,
@@ -116,8 +115,6 @@ def _declare_extreme(name: str, choose: np.ufunc) -> None:
     def extreme(*operands: Array) -> tuple[Array, Array]:
         _, a_values, _, _, b_values, _ = operands
         dims, left, right = _read_pair(operands[:3], operands[3:])
-        check_order(operands[0], left)
-        check_order(operands[3], right)
         positions = np.union1d(left, right)
         sides = np.zeros((2, positions.size), a_values.dtype)
         sides[0, positions.searchsorted(left)] = a_values

@@ -8,8 +8,9 @@ import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, Array
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.indexing import check_coordinates
 from zrt.kernels.registry import kernel
-from zrt.kernels.sparse.layout import check_order, flat_positions, read_in_bounds
+from zrt.kernels.sparse.layout import flat_positions, read_sparse
 from zrt.kernels.sparse.rows import splits_of
 
 
@@ -36,14 +37,16 @@ def _distance(first: Array, second: Array) -> int:
 )
 def edit_distance(*operands: Array, normalize: bool = True) -> Array:
     sides = operands[:3], operands[3:]
-    shapes = [read_in_bounds(*side) for side in sides]
+    shapes = [read_sparse(*side) for side in sides]
     if not len(shapes[0]) == len(shapes[1]) >= 2:
         raise InvalidArgumentError(f"Shapes {shapes} must have one rank, of 2 or more.")
     outer = tuple(map(max, *shapes))[:-1]
     lengths = []
-    for (indices, _, _), shape in zip(sides, shapes, strict=True):
-        check_order(indices, flat_positions(indices, shape))
+    for indices, _, _ in sides:
+        check_coordinates(indices[:, :-1], outer)
         rows = flat_positions(indices[:, :-1], outer)
+        if (rows[1:] < rows[:-1]).any():
+            raise InvalidArgumentError("The rows are out of order. SparseReorder sorts indices.")
         lengths.append(np.bincount(rows, minlength=math.prod(outer)))
     distances = np.maximum(*lengths).astype(FLOAT32)  # which is right where either is empty
     starts = list(map(splits_of, lengths))

@@ -1,4 +1,4 @@
-"""Ragged tensors: flat values, and for each ragged axis a vector that parts them into rows."""
+"""Ragged tensors: flat values, and for each ragged axis a vector of row splits."""
 
 from __future__ import annotations
 

@@ -13,10 +13,10 @@ from zrt.framework import tensor_proto, varint
 from zrt.framework.dtypes import INT64, STRING, VARIANT, Array, DType
 from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.boxing import array_of, items_of
-from zrt.kernels.indexing import check_indices, check_rank, shape_of
+from zrt.kernels.indexing import check_rank, shape_of
 from zrt.kernels.math.precision import require
 from zrt.kernels.registry import kernel
-from zrt.kernels.sparse.layout import indices_at, read_sparse
+from zrt.kernels.sparse.layout import check_order, flat_positions, indices_at, read_in_bounds
 from zrt.kernels.sparse.rows import splits_of
 from zrt.kernels.state.elements import check_element_dtype
 from zrt.kernels.state.variants import Variant, expect
@@ -74,13 +74,11 @@ def serialize(indices: Array, values: Array, shape: Array, *, out_type: DType = 
 def serialize_rows(
     indices: Array, values: Array, shape: Array, *, out_type: DType = STRING
 ) -> Array:
-    dims = read_sparse(indices, values, shape)
+    dims = read_in_bounds(indices, values, shape)
     if len(dims) < 2:
         raise InvalidArgumentError(f"The input must have rank 2 or more, not shape {list(dims)}.")
     rows = indices[:, 0]
-    check_indices(rows, dims[0], "sparse_indices")
-    if (rows[1:] < rows[:-1]).any():
-        raise InvalidArgumentError("The rows are out of order. SparseReorder sorts indices.")
+    check_order(indices, flat_positions(indices, dims))
     bounds = itertools.pairwise(splits_of(np.bincount(rows, minlength=dims[0])).tolist())
     parts = (part for a, b in bounds for part in (indices[a:b, 1:], values[a:b], shape[1:]))
     return _packed(parts, out_type).reshape(dims[0], _PARTS)

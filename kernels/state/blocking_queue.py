@@ -1,4 +1,4 @@
-"""A bounded queue between steps, which serves those who wait in the order that they came."""
+"""A bounded queue between steps, which serves waiting steps first come, first served."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class _Waiter(NamedTuple):
 class Queue:
     """Elements stay in the queue until a dequeue can take all it wants, so an abort loses none.
 
-    To let a batch larger than the capacity gather, the queue stretches while it is awaited.
+    To let a batch larger than the capacity gather, the capacity grows while one is awaited.
     """
 
     def __init__(self, name: str, spec: QueueSpec) -> None:
@@ -58,7 +58,7 @@ class Queue:
 
     def put(self, elements: Sequence[Element], context: Context) -> None:
         """Add the elements in order, as room appears. Closing lets a put that has begun finish."""
-        with self._in_line(self._producers, 0, context) as waiter:
+        with self._waiting(self._producers, 0, context) as waiter:
             refused = self.is_closed
             done = 0
             while True:
@@ -79,7 +79,7 @@ class Queue:
         self, count: int, least: int, build: Callable[[list[Element]], Result], context: Context
     ) -> Result:
         """Remove `count` elements, or as few as `least` at the end, unless `build` fails."""
-        with self._in_line(self._consumers, count, context) as waiter:
+        with self._waiting(self._consumers, count, context) as waiter:
             while True:
                 context.check()
                 if self._is_dropped:
@@ -113,7 +113,7 @@ class Queue:
             _wake_first(self._producers, self._consumers)
 
     def close(self) -> None:
-        """The store is dropping the queue: cancel all who wait."""
+        """The store is dropping the queue: cancel all waiting steps."""
         with self._lock:
             self.is_closed = self._cancels_enqueues = self._is_dropped = True
             self._elements.clear()
@@ -141,8 +141,8 @@ class Queue:
         return elements.pop()
 
     @contextlib.contextmanager
-    def _in_line(self, line: deque[_Waiter], wanted: int, context: Context) -> Iterator[_Waiter]:
-        """Hold the lock and a place in `line`. Whoever leaves wakes the first of each line."""
+    def _waiting(self, waiters: deque[_Waiter], wanted: int, context: Context) -> Iterator[_Waiter]:
+        """Hold the lock and a place in `waiters`. Leaving wakes the first producer and consumer."""
         waiter = _Waiter(threading.Condition(self._lock), wanted)
 
         def wake() -> None:
@@ -150,11 +150,11 @@ class Queue:
                 waiter.woken.notify()
 
         with context.on_abort(wake), self._lock:
-            line.append(waiter)
+            waiters.append(waiter)
             try:
                 yield waiter
             finally:
-                line.remove(waiter)
+                waiters.remove(waiter)
                 _wake_first(self._producers, self._consumers)
 
 
@@ -163,7 +163,7 @@ def _priority(element: Element) -> int:
     return priority
 
 
-def _wake_first(*lines: deque[_Waiter]) -> None:
-    for line in lines:
-        if line:
-            line[0].woken.notify()
+def _wake_first(*queues: deque[_Waiter]) -> None:
+    for waiters in queues:
+        if waiters:
+            waiters[0].woken.notify()

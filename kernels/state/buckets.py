@@ -83,7 +83,7 @@ class Buckets:
         self.removed[bucket] = value
 
     def imported(self, keys: Sequence[Any], values: Sequence[Any], marks: Sequence[Any]) -> Buckets:
-        """The buckets that `keys` spell out. Any other list of keys is inserted afresh."""
+        """The buckets of an export. Any other list of keys is inserted afresh."""
         live = {bucket: key for bucket, key in enumerate(keys) if key not in marks}
         if _is_bucket_count(len(keys)):
             result = Buckets(len(keys), self.max_load)

@@ -29,7 +29,7 @@ def check_element_shape(held: Shape, given: Sequence[int]) -> None:
 
 
 def partial_shape(sizes: Array) -> Shape:
-    """The shape that a tensor spells: -1 is an unknown size, or, as a scalar, an unknown rank."""
+    """A tensor as a shape: -1 is an unknown size, or, as a scalar, an unknown rank."""
     if sizes.ndim == 0 and sizes == UNKNOWN_SIZE:
         return ANY_SHAPE
     dims = tuple(vector(sizes, "An element shape other than -1"))

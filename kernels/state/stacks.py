@@ -1,4 +1,4 @@
-"""Stacks, on which a TensorFlow 1 loop leaves values for its gradient. They end with their step."""
+"""Stacks, where a TensorFlow 1 loop keeps values for its gradient. They end with their step."""
 
 from __future__ import annotations
 

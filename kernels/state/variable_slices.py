@@ -33,10 +33,10 @@ def distinct_rounds(indices: Array) -> Iterator[Array]:
     """
     order = indices.argsort(kind="stable")
     ordered = indices[order]
-    earlier_twins = np.arange(len(indices)) - ordered.searchsorted(ordered)
-    by_round = order[earlier_twins.argsort(kind="stable")]
+    earlier_repeats = np.arange(len(indices)) - ordered.searchsorted(ordered)
+    by_round = order[earlier_repeats.argsort(kind="stable")]
     start = 0
-    for size in np.bincount(earlier_twins).tolist():
+    for size in np.bincount(earlier_repeats).tolist():
         yield by_round[start : start + size]
         start += size
 

@@ -223,7 +223,7 @@ def ref_select(index: Array, handles: Sequence[VariableHandle]) -> VariableHandl
 
 @kernel("_AliasedValue", inputs=["earlier: T", "current: T"], outputs=["value: T"])
 def aliased_value(earlier: Array, current: Array) -> Array:
-    """What an earlier read of a ref now holds. An Assign of another size leaves its buffer be."""
+    """What an earlier read of a ref now holds. An Assign of another size does not change it."""
     return current.reshape(earlier.shape) if current.size == earlier.size else earlier
 
 

@@ -92,7 +92,7 @@ def test_an_endless_loop_ends_at_its_deadline(cluster, s, device):
     s.close_loop(merge, s.LogicalOr(current, current, device=device))
     s.Exit(last, name="y")
     with zrt.Session(cluster.target, graph_def_of(s)) as session:
-        with pytest.raises(zrt.errors.DeadlineExceededError):
+        with pytest.raises(zrt.errors.DeadlineExceededError, match="did not finish within"):
             session.run("y:0", {"p:0": True}, timeout=0.3)
         assert not session.run("y:0", {"p:0": False})
 

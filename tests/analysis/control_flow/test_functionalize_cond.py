@@ -51,7 +51,7 @@ def test_only_a_merge_joins_both_branches():
 
 
 def test_a_merge_input_must_be_in_a_branch():
-    with pytest.raises(errors.InternalError):
+    with pytest.raises(errors.InternalError, match="input that is in no branch"):
         join_merge(ALWAYS, frozenset())
 
 
@@ -61,7 +61,7 @@ def test_other_joins():
     assert join_merge(THEN_P, DEAD) == join_non_merge(THEN_P, DEAD) == DEAD
     assert join_non_merge(THEN_P, THEN_Q) == THEN_P | THEN_Q
     for other in (THEN_P, THEN_Q, ELSE_P | THEN_Q):
-        with pytest.raises(errors.InvalidArgumentError):
+        with pytest.raises(errors.InvalidArgumentError, match="not the two branches on one"):
             join_merge(THEN_P, other)
 
 

@@ -129,7 +129,7 @@ def test_nesting_limit(s):
 
 
 def test_exponential_growth_is_refused(s):
-    with pytest.raises(errors.ResourceExhaustedError):
+    with pytest.raises(errors.ResourceExhaustedError, match="more than 2,000,000 nodes"):
         inline_calls(tower(s, 40, 2))
 
 

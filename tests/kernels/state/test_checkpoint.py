@@ -44,18 +44,18 @@ def test_a_sharded_save_as_a_saver_makes_it(tmp_path, context):
 
 
 @pytest.mark.parametrize(
-    ("name", "spec", "dtype", "error"),
+    ("name", "spec", "dtype", "error", "cause"),
     [
-        ("v", "", FLOAT64, errors.NotFoundError),
-        ("w", "", INT32, errors.InvalidArgumentError),
-        ("w", "3 0,2", FLOAT64, errors.InvalidArgumentError),
-        ("w", "2 1,2", FLOAT64, errors.InvalidArgumentError),
-        ("w", "2 a", FLOAT64, errors.InvalidArgumentError),
+        ("v", "", FLOAT64, errors.NotFoundError, "has no tensor 'v'"),
+        ("w", "", INT32, errors.InvalidArgumentError, "has type float64"),
+        ("w", "3 0,2", FLOAT64, errors.InvalidArgumentError, "has shape"),
+        ("w", "2 1,2", FLOAT64, errors.InvalidArgumentError, "does not fit"),
+        ("w", "2 a", FLOAT64, errors.InvalidArgumentError, "is not a shape and slice"),
     ],
 )
-def test_a_restore_that_does_not_fit(tmp_path, context, name, spec, dtype, error):
+def test_a_restore_that_does_not_fit(tmp_path, context, name, spec, dtype, error, cause):
     samples.save(tmp_path / "model", w=[1.0, 2.0])
-    with pytest.raises(error):
+    with pytest.raises(error, match=cause):
         checkpoint.restore_slice(
             text(tmp_path / "model"), text(name), text(spec), dt=dtype, context=context
         )
@@ -64,7 +64,7 @@ def test_a_restore_that_does_not_fit(tmp_path, context, name, spec, dtype, error
 def test_an_aborted_restore_stops(tmp_path, context):
     samples.save(tmp_path / "model", w=1.0)
     context.abort()
-    with pytest.raises(StepAbortedError):
+    with pytest.raises(StepAbortedError, match="was aborted"):
         checkpoint.restore_whole(text(tmp_path / "model"), text("w"), dt=FLOAT64, context=context)
 
 

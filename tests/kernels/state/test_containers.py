@@ -86,22 +86,34 @@ def test_variants_add_and_have_a_zero(step):
 
 
 @pytest.mark.parametrize(
-    "misuse",
+    ("misuse", "text"),
     [
-        lambda step, tensors: step.TensorListGetItem(tensors, 2, -1, **INTS),
-        lambda step, tensors: step.TensorListSetItem(tensors, -1, [1]),
-        lambda step, tensors: step.TensorListSetItem(tensors, 0, [1.0]),
-        lambda step, tensors: step.TensorListPushBack(tensors, 1),
-        lambda step, tensors: stack(step, tensors),
-        lambda step, tensors: stack(step, tensors, [1, 1]),
-        lambda step, tensors: step.AddN(tensors, step.TensorListResize(tensors, 3)),
-        lambda step, tensors: step.OptionalHasValue(tensors),
-        lambda step, _: step.TensorListPushBack(step.EmptyTensorList(-1, 0, **INTS), 1),
-        lambda step, _: step.TensorListPopBack(step.EmptyTensorList(-1, 0, **INTS), -1, **INTS),
+        (
+            lambda step, tensors: step.TensorListGetItem(tensors, 2, -1, **INTS),
+            "Index 2 is outside",
+        ),
+        (lambda step, tensors: step.TensorListSetItem(tensors, -1, [1]), "Index -1 is outside"),
+        (lambda step, tensors: step.TensorListSetItem(tensors, 0, [1.0]), "int32, not float32"),
+        (lambda step, tensors: step.TensorListPushBack(tensors, 1), "elements have shape"),
+        (lambda step, tensors: stack(step, tensors), "not fully known"),
+        (lambda step, tensors: stack(step, tensors, [1, 1]), "incompatible"),
+        (
+            lambda step, tensors: step.AddN(tensors, step.TensorListResize(tensors, 3)),
+            "lengths 2 and 3",
+        ),
+        (lambda step, tensors: step.OptionalHasValue(tensors), "not a TensorList"),
+        (
+            lambda step, _: step.TensorListPushBack(step.EmptyTensorList(-1, 0, **INTS), 1),
+            "is full",
+        ),
+        (
+            lambda step, _: step.TensorListPopBack(step.EmptyTensorList(-1, 0, **INTS), -1, **INTS),
+            "empty list",
+        ),
     ],
 )
-def test_misuse_of_a_list_is_refused(step, misuse):
-    with pytest.raises(errors.InvalidArgumentError):
+def test_misuse_of_a_list_is_refused(step, misuse, text):
+    with pytest.raises(errors.InvalidArgumentError, match=text):
         misuse(step, step.TensorListReserve([-1], 2, **INTS))
 
 
@@ -121,7 +133,7 @@ def test_tensor_array_is_written_once_and_read_once(step):
     assert step.TensorArrayReadV3(array, 2, flow, dtype=INT32) == 5
     with pytest.raises(errors.InvalidArgumentError, match="clear_after_read"):
         step.TensorArrayReadV3(array, 2, flow, dtype=INT32)
-    with pytest.raises(errors.NotFoundError):
+    with pytest.raises(errors.NotFoundError, match="was closed, destroyed or reset"):
         step.next_step().TensorArraySizeV3(array, flow)
     step.TensorArrayCloseV3(array)
     with pytest.raises(errors.InvalidArgumentError, match="closed"):

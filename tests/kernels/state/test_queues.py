@@ -87,9 +87,9 @@ def test_closing_cancels_pending_enqueues_only_on_request(step, start, cancel, l
     pending, _ = start("QueueEnqueue", q, 2)
     step.QueueClose(q, cancel_pending_enqueues=cancel)
     assert step.QueueIsClosed(q)
-    with pytest.raises(errors.CancelledError):
+    with pytest.raises(errors.CancelledError, match="is closed"):
         step.QueueEnqueue(q, 3)
-    with pytest.raises(errors.OutOfRangeError):
+    with pytest.raises(errors.OutOfRangeError, match="insufficient elements"):
         step.QueueDequeueMany(q, 5, **TYPES)
     assert_array_equal(step.QueueDequeueUpTo(q, 5, **TYPES), left)
     assert isinstance(pending.exception(10), errors.CancelledError) == cancel
@@ -164,9 +164,9 @@ def test_shuffle_queue_keeps_its_reserve_until_it_is_closed(step, start):
     assert order != sorted(order) == list(range(20))
 
 
-@pytest.mark.parametrize("element", [1.0, [1]])
-def test_element_of_another_type_or_shape_is_refused(step, element):
-    with pytest.raises(errors.InvalidArgumentError):
+@pytest.mark.parametrize(("element", "text"), [(1.0, "holds .int32."), ([1], "have shape")])
+def test_element_of_another_type_or_shape_is_refused(step, element, text):
+    with pytest.raises(errors.InvalidArgumentError, match=text):
         step.QueueEnqueueV2(step.FIFOQueueV2(**SCALARS), element)
 
 

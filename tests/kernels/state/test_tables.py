@@ -26,7 +26,7 @@ def test_hash_table_is_initialised_once(step):
     assert step.LookupTableFind(table, [[b"b", b"c"]], -1).tolist() == [[2, -1]]
     with pytest.raises(errors.FailedPreconditionError, match="different data"):
         step.InitializeTable(table, [b"a"], [1])
-    with pytest.raises(errors.UnimplementedError):
+    with pytest.raises(errors.UnimplementedError, match="cannot change"):
         step.LookupTableInsert(table, [b"c"], [3])
 
 

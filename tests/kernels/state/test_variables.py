@@ -64,31 +64,48 @@ def test_aborted_step_changes_nothing(update):
     step = Step()
     v = step.variable([1.0, 2.0])
     step.context.abort()
-    with pytest.raises(StepAbortedError):
+    with pytest.raises(StepAbortedError, match="was aborted"):
         update(step, v)
     assert_array_equal(step.read(v), [1, 2])
 
 
 @pytest.mark.parametrize(
-    "update",
+    ("update", "text"),
     [
-        lambda step, v: step.AssignAddVariableOp(v, 1.0),
-        lambda step, v: step.AssignAddVariableOp(v, [1, 1]),
-        lambda step, v: step.AssignVariableOp(v, [1.0], validate_shape=True),
-        lambda step, v: step.ResourceScatterUpdate(v, [0, 2], [5.0, 5.0]),
-        lambda step, v: step.ResourceScatterUpdate(v, [0, -1], [5.0, 5.0]),
-        lambda step, v: step.ResourceScatterDiv(v, [0, 1], [2.0, 0.0]),
-        lambda step, v: step.ResourceScatterNdAdd(v, [[0], [2]], [5.0, 5.0]),
-        lambda step, v: step.ResourceStridedSliceAssign(v, [0], [2], [1], [5.0, 5.0, 5.0]),
-        lambda step, v: step.ResourceApplyGradientDescent(v, [1.0], [1.0, 1.0]),
-        lambda step, v: step.ResourceApplyAdagrad(v, step.variable([1.0], "a"), 1.0, [1.0, 1.0]),
-        lambda step, v: step.ResourceApplyAdagrad(v, v, 1.0, [1.0, 1.0]),
+        (lambda step, v: step.AssignAddVariableOp(v, 1.0), "the update has shape"),
+        (lambda step, v: step.AssignAddVariableOp(v, [1, 1]), "float32, not int32"),
+        (
+            lambda step, v: step.AssignVariableOp(v, [1.0], validate_shape=True),
+            "the value has shape",
+        ),
+        (lambda step, v: step.ResourceScatterUpdate(v, [0, 2], [5.0, 5.0]), "= 2 is not in"),
+        (lambda step, v: step.ResourceScatterUpdate(v, [0, -1], [5.0, 5.0]), "= -1 is not in"),
+        (lambda step, v: step.ResourceScatterDiv(v, [0, 1], [2.0, 0.0]), "Division by zero"),
+        (lambda step, v: step.ResourceScatterNdAdd(v, [[0], [2]], [5.0, 5.0]), "does not index"),
+        (
+            lambda step, v: step.ResourceStridedSliceAssign(v, [0], [2], [1], [5.0, 5.0, 5.0]),
+            "could not broadcast",
+        ),
+        (
+            lambda step, v: step.ResourceApplyGradientDescent(v, [1.0], [1.0, 1.0]),
+            "alpha must have rank 0",
+        ),
+        (
+            lambda step, v: step.ResourceApplyAdagrad(
+                v, step.variable([1.0], "a"), 1.0, [1.0, 1.0]
+            ),
+            "slot 'a' has shape",
+        ),
+        (
+            lambda step, v: step.ResourceApplyAdagrad(v, v, 1.0, [1.0, 1.0]),
+            "its own optimizer slot",
+        ),
     ],
 )
-def test_refused_update_changes_nothing(update):
+def test_refused_update_changes_nothing(update, text):
     step = Step()
     v = step.variable([1.0, 2.0])
-    with pytest.raises(errors.InvalidArgumentError):
+    with pytest.raises(errors.InvalidArgumentError, match=text):
         update(step, v)
     assert_array_equal(step.read(v), [1, 2])
 
@@ -132,9 +149,9 @@ def test_uninitialised_variable_fails_with_the_code_of_its_form():
     assert not step.IsVariableInitialized(ref)
     with pytest.raises(errors.FailedPreconditionError, match="'a' is uninitialized"):
         step.AssignAdd(ref, 1.0)
-    with pytest.raises(errors.FailedPreconditionError):
+    with pytest.raises(errors.FailedPreconditionError, match="'b' is uninitialized"):
         step.read(resource)
-    with pytest.raises(errors.NotFoundError):
+    with pytest.raises(errors.NotFoundError, match="'b' is uninitialized"):
         step.AssignAddVariableOp(resource, 1.0)
 
 
@@ -179,7 +196,7 @@ def test_count_up_to_stops_at_its_limit():
     step = Step()
     v = step.variable(0, ref=True)
     assert [step.CountUpTo(v, limit=2) for _ in range(2)] == [0, 1]
-    with pytest.raises(errors.OutOfRangeError):
+    with pytest.raises(errors.OutOfRangeError, match="limit of 2"):
         step.CountUpTo(v, limit=2)
 
 

@@ -40,6 +40,7 @@ def _serialization():
         yield Call("SerializeManySparse", indices, values, shape)
         yield Call("SerializeTensor", values)
     yield Call("SerializeManySparse", indices, [1, 2, 3], np.int64([2, 3]))
+    yield Call("SerializeManySparse", indices[::-1], [1, 2, 3], shape)
     yield Call("DeserializeSparse", [b"", b"", b""], dtype=np.int32)
 
 

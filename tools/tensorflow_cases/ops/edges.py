@@ -29,6 +29,7 @@ def _arrays():
         yield Call(op, np.ones((3, 2), "f4"), [-1, 3], [[1.0, 2.0], [3.0, 4.0]])
         yield Call(op, np.ones((3, 2), "f4"), np.int32([]), np.ones((0, 3), "f4"))
     yield Call("TensorScatterAdd", [[1.0, 2.0]], np.ones((0, 1), "i4"), np.ones((0, 3), "f4"))
+    yield Call("ScatterNd", np.ones((0, 1), "i4"), np.ones((0, 3, 1), "f4"), [3, 3])
     yield Call("TopKV2", [[np.nan, np.nan]], 1)
     yield Call("TopKV2", [np.nan, 1.0, 3.0, 2.0], 3)
     yield Call("TopKV2", [0.0, -0.0, 1.0, 0.0], 3)
@@ -37,7 +38,11 @@ def _arrays():
     yield Call("MaxPool", pixels, ksize=ones, strides=ones, padding="EXPLICIT")
     yield Call("LinSpace", 1.0, np.inf, 3)
     yield Call("MatrixDeterminant", [[[np.nan, 0.0], [0.0, 1.0]], [[2.0, 0.0], [0.0, 1.0]]])
-    yield Call("MatrixSolve", [[np.nan, 1.0], [2.0, 3.0]], [[1.0], [2.0]])
+    yield Call("MatrixDiagV2", np.ones((0, 3), "f4"), [0, 1], -1, -1, 0.0)
+    yield Call("DynamicPartition", np.float32([]), np.int32([]), num_partitions=0)
+    x, weights, unit = np.ones((1, 1), "f4"), np.ones((2, 4), "f4"), np.ones(1, "f4")
+    for peephole in (unit, x):
+        yield Call("LSTMBlockCell", x, x, x, weights, peephole, unit, unit, weights[0])
 
 
 def _sparse_layout():
