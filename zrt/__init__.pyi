@@ -1,4 +1,5 @@
 from . import eager, errors, raw_ops
+from . import tensorflow as tensorflow
 from .client.session import Session
 from .client.trace import write_trace
 from .cluster.local import LocalCluster

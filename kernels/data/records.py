@@ -116,7 +116,7 @@ def text_lines(filenames: Array, compression_type: Array, _buffer_size: Array) -
 def _tf_records(file: BinaryIO, path: Path, offset: int) -> Stream:
     import google_crc32c
 
-    from zrt.formats.table import mask
+    from zrt.formats.checkpoints.table import mask
 
     def damaged(cause: str) -> DataLossError:
         is_gzip = offset == 0 and header.startswith(b"\x1f\x8b")

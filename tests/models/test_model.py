@@ -1,10 +1,12 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
 
 import zrt
 from tests.formats import samples
+from tests.models.counter import DATA
 from zrt import errors
 from zrt.formats.model import open_model
 from zrt.models.loading import initialize
@@ -60,13 +62,50 @@ def test_the_init_op_runs_after_the_restore_with_assets_fed(tmp_path, target):
         assert model.signatures["grow"](by=0) == {"w": 103}
 
 
-def test_files_may_be_links_to_elsewhere(tmp_path, target):
+def test_files_may_be_links_into_a_download_cache(tmp_path, target):
     samples.write_saved_model(tmp_path / "blobs")
     (tmp_path / "model").mkdir()
     for name in ["saved_model.pb", "variables"]:
         (tmp_path / "model" / name).symlink_to(tmp_path / "blobs" / name)
     with zrt.load_saved_model(tmp_path / "model", target) as model:
         assert model.signatures["grow"](by=0) == {"w": 3}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "assets",
+        "assets/words.txt",
+        "variables",
+        "variables/variables.index",
+        "variables/variables.data-00000-of-00001",
+    ],
+)
+def test_a_link_may_not_lead_anywhere_else(tmp_path, target, name):
+    folder = shutil.copytree(DATA / "counter", tmp_path / "model")
+    (folder / name).rename(tmp_path / "outside")
+    (folder / name).symlink_to(tmp_path / "outside")
+    with pytest.raises(errors.PermissionDeniedError, match=r"through a link to '.*/outside"):
+        zrt.load_saved_model(folder, target)
+
+
+@pytest.mark.parametrize(
+    ("reader", "path"),
+    [
+        (samples.node("init", "ReadFile", "path"), "link/w.index"),
+        (samples.node("init", "MatchingFiles", "path"), "l*/nothing"),
+        (samples.restore_node("init", "path"), "w"),
+    ],
+    ids=["a file", "a pattern", "a checkpoint"],
+)
+def test_a_computed_path_follows_no_link_out(tmp_path, target, reader, path):
+    samples.save(tmp_path / "outside" / "w", w=np.float32(1))
+    folder = with_init_op(tmp_path / "model", samples.string("path", path) + reader)
+    (folder / "link").symlink_to(tmp_path / "outside")
+    for file in (tmp_path / "outside").iterdir():
+        (folder / file.name).symlink_to(file)
+    with pytest.raises(errors.PermissionDeniedError, match="through a link"):
+        zrt.load_saved_model(folder, target)
 
 
 RESTORING_FUNCTION = """library { function {

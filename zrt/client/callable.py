@@ -83,7 +83,7 @@ class SessionCallable:
             values = [item] if is_single else list(item)
             return self._start(numbering.assign(self._prepare(values, timeout)))
 
-        results = _pipeline(start, iter(items), in_flight, numbering.end)
+        results = run_pipeline(start, iter(items), in_flight, numbering.end)
         if not progress:
             return results
         from tqdm.auto import tqdm
@@ -144,7 +144,7 @@ class _Numbering:
                 plan.connection.endpoint.send(plan.addresses, message)
 
 
-def _pipeline(
+def run_pipeline(
     start: Callable[[Any], Future[Any]],
     items: Iterator[Any],
     in_flight: int,

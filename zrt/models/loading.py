@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from zrt.analysis.facts.savers import find_layouts
+from zrt.analysis.facts.savers import Layouts, find_layouts
 from zrt.analysis.graphdef.exporting import export_nodes
 from zrt.analysis.graphdef.importing import import_graph
 from zrt.client import checkpoint
 from zrt.client.session import Session
+from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.checkpoints.reader import open_checkpoint
 from zrt.formats.confinement import Bounds, confine
 from zrt.formats.model import StoredModel
@@ -28,15 +29,27 @@ def initialize(session: Session, model: StoredModel) -> None:
         with open_checkpoint(model.checkpoint):
             pass  # A missing or damaged file is reported plainly, before any worker starts.
     has_no_saver = model.checkpoint and not model.saver.restore_op_name
-    layouts = find_layouts(import_graph(model.graph_def)) if has_no_saver else None
+    layouts = find_layouts(import_graph(model.graph_def if has_no_saver else GraphDef()))
     if model.bounds:
         confine(model.graph_def, model.bounds)
     session.create(model.graph_def)
-    runner = Runner(session, model.bounds)
-    runner.restore_with_saver(model)
-    if model.checkpoint and layouts:
-        checkpoint.restore(model.checkpoint, layouts, model.hints, runner)
-    runner.run_init_ops(model)
+    initialize_state(Runner(session, model.bounds), model, lambda: layouts, NEVER)
+
+
+def initialize_state(
+    runner: Runner, model: StoredModel, layouts: Callable[[], Layouts], deadline: Deadline
+) -> None:
+    """With the model's own restore op, the worker reads each tensor straight into its variable."""
+    if model.checkpoint and model.saver.restore_op_name:
+        feeds = {**_assets(model), model.saver.filename_tensor_name: _as_tensor(model.checkpoint)}
+        runner((), [model.saver.restore_op_name.partition(":")[0]], feeds, deadline)
+    elif model.checkpoint:
+        checkpoint.restore(model.checkpoint, layouts(), model.hints, runner)
+    run_init_ops(runner, model, deadline)
+
+
+def run_init_ops(runner: Runner, model: StoredModel, deadline: Deadline) -> None:
+    runner((), list(model.init_ops), _assets(model), deadline)
 
 
 class Runner:
@@ -48,7 +61,11 @@ class Runner:
         self._added: set[str] = set()
 
     def __call__(
-        self, helpers: Sequence[Node], fetches: list[str], feeds: dict[str, Array]
+        self,
+        helpers: Sequence[Node],
+        fetches: list[str],
+        feeds: dict[str, Array],
+        deadline: Deadline = NEVER,
     ) -> list[Any]:
         if new := [node for node in helpers if node.name not in self._added]:
             graph_def = GraphDef()
@@ -57,19 +74,10 @@ class Runner:
                 confine(graph_def, self._bounds)
             self._session.extend(graph_def)
             self._added.update(node.name for node in new)
-        results: list[Any] = self._session.run(fetches, feeds) if fetches else []
+        if not fetches:
+            return []
+        results: list[Any] = self._session.run(fetches, feeds, timeout=deadline.remaining())
         return results
-
-    def restore_with_saver(self, model: StoredModel, timeout: float | None = None) -> None:
-        """The worker reads each tensor straight into its variable."""
-        if not (model.checkpoint and model.saver.restore_op_name):
-            return
-        feeds = {**_assets(model), model.saver.filename_tensor_name: _as_tensor(model.checkpoint)}
-        self._session.run(model.saver.restore_op_name.partition(":")[0], feeds, timeout=timeout)
-
-    def run_init_ops(self, model: StoredModel, timeout: float | None = None) -> None:
-        if model.init_ops:
-            self._session.run(list(model.init_ops), _assets(model), timeout=timeout)
 
 
 def _assets(model: StoredModel) -> dict[str, Array]:

@@ -1,29 +1,55 @@
-"""Loading a stored model into a session, and calling its signatures."""
+"""A loaded SavedModel."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Self
 
-from zrt.client.session import Session
-from zrt.formats.files import PathLike
-from zrt.formats.model import SavedModelFile, StoredModel
-from zrt.formats.signatures import Signature, find_signature
-from zrt.framework.errors import InvalidArgumentError, NotFoundError
-from zrt.models.loading import initialize
-from zrt.proto.config_pb2 import ConfigProto
+from zrt.client import checkpoint
+from zrt.formats.checkpoints.object_graph import OBJECT_GRAPH_KEY, match_keys
+from zrt.formats.checkpoints.reader import open_checkpoint
+from zrt.formats.checkpoints.state import find_prefix
+from zrt.formats.files import PathLike, as_path
+from zrt.formats.model_writer import write_saved_model
+from zrt.framework.errors import FailedPreconditionError
+from zrt.graph.graph import current
+from zrt.models.deployment import Deployment
+from zrt.models.signatures import SignatureFunction, Signatures
+from zrt.models.source import Source
 
 
 class Model:
     """A loaded SavedModel. Its variables and tables are its own, and end with `close`."""
 
-    def __init__(self, session: Session, stored: StoredModel) -> None:
-        self._session = session
-        self.signatures: Mapping[str, _Function] = _Signatures(session, stored.signatures)
+    def __init__(self, source: Source, deployment: Deployment) -> None:
+        self._source = source
+        self._deployment = deployment
+        self.signatures: Mapping[str, SignatureFunction] = Signatures(
+            deployment, source.stored.signatures
+        )
+
+    def save(self, folder: PathLike) -> None:
+        """Write the model, with its variables and tables as they are now, as a SavedModel."""
+        folder, source = as_path(folder), self._source
+        tensors = self._deployment.replicas()[0].fetch_state()
+        tensors += source.other_entries({tensor.name for tensor in tensors})
+        write_saved_model(folder, source.contents(), tensors)
+
+    def restore(self, prefix: PathLike) -> None:
+        """Set the variables and tables from a checkpoint, or from the newest one in a folder."""
+        replicas, layout = self._deployment.replicas(), self._source.layout
+        sinks = [sink for sink in layout.sinks if sink.key != OBJECT_GRAPH_KEY]
+        if not sinks:
+            raise FailedPreconditionError("The model has no variables or tables to restore.")
+        with open_checkpoint(find_prefix(prefix)) as stored:
+            keys = match_keys({sink.key for sink in sinks}, self._source.object_graph, stored)
+            found = tuple(sink._replace(key=keys[sink.key]) for sink in sinks if sink.key in keys)
+            update = checkpoint.read_entries(stored, layout._replace(sinks=found))
+        for replica in replicas:
+            replica.restore(update)
 
     def close(self) -> None:
-        self._session.close()
+        self._deployment.close()
 
     def __enter__(self) -> Self:
         return self
@@ -39,59 +65,5 @@ def load_saved_model(
 
     `tags` chooses among several graphs; the default is the only one, or else the one for "serve".
     """
-    stored = SavedModelFile(path, tags).open()
-    with contextlib.ExitStack() as on_failure:
-        session = Session(target, config=ConfigProto(isolate_session_state=True))
-        on_failure.callback(session.close)
-        initialize(session, stored)
-        on_failure.pop_all()
-    return Model(session, stored)
-
-
-class _Function:
-    """A signature: call it with its inputs by name, to get its outputs by name."""
-
-    def __init__(self, session: Session, signature: Signature) -> None:
-        self._session = session
-        self._signature = signature
-
-    def __call__(self, /, *unnamed: Any, **inputs: Any) -> dict[str, Any]:
-        if unnamed:
-            raise InvalidArgumentError(f"A signature takes its inputs by name: {self!r}")
-        signature = self._signature
-        outputs: dict[str, Any] = self._session.run(signature.fetches(), signature.feeds(inputs))
-        return outputs
-
-    def __repr__(self) -> str:
-        inputs, outputs = (
-            "; ".join(f"{key}: {port}" for key, port in ports.items())
-            for ports in (self._signature.inputs, self._signature.outputs)
-        )
-        return f"<{self._signature.name}({inputs}) -> ({outputs})>"
-
-
-class _UnknownSignatureError(NotFoundError, KeyError):
-    """Also a KeyError, as users of a mapping expect."""
-
-    __str__ = NotFoundError.__str__
-
-
-class _Signatures(Mapping[str, _Function]):
-    def __init__(self, session: Session, signatures: Mapping[str, Signature]) -> None:
-        self._session = session
-        self._signatures = signatures
-
-    def __getitem__(self, name: str) -> _Function:
-        try:
-            return _Function(self._session, find_signature(self._signatures, name))
-        except NotFoundError as error:
-            raise _UnknownSignatureError(error.message) from None
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._signatures)
-
-    def __len__(self) -> int:
-        return len(self._signatures)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+    source = Source(path, tags)
+    return Model(source, Deployment(source, target, current.device, 1))

@@ -10,11 +10,12 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from zrt.analysis.facts.resource_safety import Access, access_of
-from zrt.analysis.facts.savers import Layout, find_layouts
+from zrt.analysis.facts.savers import Layout, Layouts, find_layouts
 from zrt.analysis.graphdef.importing import import_graph
 from zrt.analysis.optimize.prune import Signature, prune
 from zrt.client import checkpoint
 from zrt.formats import files
+from zrt.formats.checkpoints.object_graph import OBJECT_GRAPH_KEY
 from zrt.formats.checkpoints.reader import open_checkpoint
 from zrt.formats.checkpoints.writer import Saved
 from zrt.formats.confinement import confine
@@ -47,7 +48,7 @@ class Source:
         self._file = SavedModelFile(path, tags)
         self.stored = self._file.open()
         self.bounds = self._file.bounds
-        self._checksums = self._read_checksums()
+        self._checksums, self.object_graph = self._describe_checkpoint()
         self._assets = self._read(self.stored.assets.values())
         self._changes_state: dict[str, bool] = {}
 
@@ -63,8 +64,12 @@ class Source:
         return import_graph(self._file.graph_def())
 
     @functools.cached_property
+    def layouts(self) -> Layouts:
+        return find_layouts(self._graph)
+
+    @functools.cached_property
     def layout(self) -> Layout:
-        layouts = find_layouts(self._graph)
+        layouts = self.layouts
         if not (layouts.savers or layouts.variables or layouts.tables):
             return Layout()
         return Layout.joined(checkpoint.choose_layout(layouts, self.stored.hints))
@@ -87,7 +92,7 @@ class Source:
 
     def has_same_variables(self) -> bool:
         try:
-            return self._read_checksums() == self._checksums
+            return self._describe_checkpoint()[0] == self._checksums
         except OpError:
             return False
 
@@ -112,11 +117,12 @@ class Source:
         with open_checkpoint(self.stored.checkpoint) as stored:
             return [Saved(name, stored.read(name)) for name in stored.names() if name not in keys]
 
-    def _read_checksums(self) -> dict[bytes, tuple[int, int]]:
+    def _describe_checkpoint(self) -> tuple[dict[bytes, tuple[int, int]], bytes]:
         if self.stored.checkpoint is None:
-            return {}
+            return {}, b""
         with open_checkpoint(self.stored.checkpoint) as stored:
-            return stored.checksums()
+            has_objects = OBJECT_GRAPH_KEY in stored.names()
+            return stored.checksums(), stored.read(OBJECT_GRAPH_KEY).item() if has_objects else b""
 
     def _read(self, paths: Iterable[Path]) -> dict[Path, bytes]:
         contents = {}

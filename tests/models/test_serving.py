@@ -1,0 +1,81 @@
+import os
+import shutil
+import signal
+
+import pytest
+
+import zrt
+from tests.graph_defs import eventually, loads
+from tests.models.counter import DATA, FRESH, TRAINED, state
+from zrt import errors
+
+COUNTER = DATA / "counter"
+FOREVER = 2**60
+
+
+def workers_in_use(cluster):
+    return [index for index, load in enumerate(loads(cluster.target)) if load.plans]
+
+
+@pytest.fixture
+def idle(cluster):
+    eventually(lambda: not workers_in_use(cluster))
+    return cluster
+
+
+def test_submit_map_and_timeouts(cluster):
+    with zrt.load_saved_model(COUNTER, cluster.target) as model:
+        get, train, spin = (model.signatures[name] for name in ["get", "train", "spin"])
+        assert get.submit(word="c").result()["id"] == 2
+        assert "no input 'wrod'" in get.submit(wrod="c").exception().message
+        assert [out["id"] for out in get.map({"word": w} for w in "cbad")] == [2, 1, 0, -1]
+        assert [out["w"][0] for out in train.map({"x": x} for x in range(4))] == [2, 5, 12, 27]
+        with pytest.raises(errors.InvalidArgumentError, match="dict of inputs, not str"):
+            list(get.map(["a"]))
+        hasty = spin.options(timeout=0.05)
+        with pytest.raises(errors.DeadlineExceededError, match=r"0\.05 s"):
+            hasty(turns=FOREVER)
+        assert isinstance(hasty.submit(turns=FOREVER).exception(), errors.DeadlineExceededError)
+        assert spin.submit(turns=FOREVER).cancel()
+        assert spin(turns=3) == {"n": 3}
+    with pytest.raises(errors.FailedPreconditionError, match="closed"):
+        get(word="a")
+
+
+def test_models_spread_over_the_workers(idle):
+    models = [zrt.load_saved_model(COUNTER, idle.target) for _ in range(3)]
+    assert workers_in_use(idle) == [0, 1, 2]
+    get = models[0].signatures["get"]
+    del models  # the first lives on in its signature
+    eventually(lambda: len(workers_in_use(idle)) == 1)
+    assert get(word="a")["id"] == 0
+
+
+def test_a_model_follows_the_device_block(idle):
+    with zrt.device("/task:2/cpu:1"), zrt.load_saved_model(COUNTER, idle.target) as model:
+        assert state(model) == FRESH
+        assert workers_in_use(idle) == [2]
+    with zrt.device("/task:5"), pytest.raises(errors.InvalidArgumentError, match="'/task:5'"):
+        zrt.load_saved_model(COUNTER, idle.target)
+
+
+@pytest.mark.slow
+def test_after_a_death_only_an_unchanged_model_reloads_itself(tmp_path):
+    folder = shutil.copytree(COUNTER, tmp_path / "model")
+    with zrt.LocalCluster(workers=1) as cluster:
+        fresh, unused, trained = (zrt.load_saved_model(COUNTER, cluster.target) for _ in range(3))
+        outdated = zrt.load_saved_model(folder, cluster.target)
+        assert state(fresh) == FRESH
+        trained.signatures["train"](x=5)
+        trained.save(folder)
+        os.kill(cluster.pids["/job:localhost/replica:0/task:0"], signal.SIGKILL)
+
+        assert state(fresh) == FRESH
+        assert unused.signatures["train"](x=5)["w"].tolist() == TRAINED["w"]
+        for model, cause in [(trained, "had changed"), (outdated, "no longer those")]:
+            with pytest.raises(errors.FailedPreconditionError, match=f"SIGKILL.*{cause}.*restore"):
+                state(model)
+            with pytest.raises(errors.FailedPreconditionError, match=cause):
+                model.save(tmp_path / "lost")
+            model.restore(folder)
+            assert state(model) == TRAINED
