@@ -24,6 +24,7 @@ _FUNCTION_ATTRS = {
     **dict.fromkeys(["Case", "StatelessCase"], ("branches",)),
     **dict.fromkeys(["While", "StatelessWhile"], ("cond", "body")),
 }
+CALLER_OPS = frozenset(_FUNCTION_ATTRS)
 
 
 class _Extent(NamedTuple):

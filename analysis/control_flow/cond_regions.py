@@ -1,38 +1,41 @@
 """Finding the outermost conds of a body that have an If form.
 
 A region is a connected set of nodes that may be dead, with the Merges that end it. It has an If
-form when it hangs on one predicate, no value leaves it except by those Merges, and nothing that
+form when it depends on one predicate, no value leaves it except by those Merges, and nothing that
 it needs waits for something that it gives.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping
 
-from zrt.analysis.control_flow.cond_states import Condition, StateMap
+from zrt.analysis.control_flow.cond_states import ALWAYS, ELSE, THEN, CondState, StateMap
 from zrt.analysis.facts.colocation import Groups
 from zrt.framework.graph import Body, Node, Output, topological_order
 
 
-@dataclass
 class Region:
     """`branches` are the else and then nodes, in topological order.
 
     Each of `merges` has its else input first. `switches` may also serve other regions.
     """
 
-    branches: tuple[list[Node], list[Node]] = field(default_factory=lambda: ([], []))
-    merges: list[Node] = field(default_factory=list)
-    switches: dict[str, Node] = field(default_factory=dict)
+    __slots__ = ("branches", "merges", "switches")
+
+    def __init__(self) -> None:
+        self.branches: tuple[list[Node], list[Node]] = [], []
+        self.merges: list[Node] = []
+        self.switches: dict[str, Node] = {}
 
     def members(self) -> list[Node]:
         return [*self.branches[0], *self.branches[1], *self.merges]
 
     def predicate(self) -> Output:
         """The copy of the predicate that the cond's own Switches use."""
-        inputs = [switch.inputs for switch in self.switches.values()]
-        return next((predicate for data, predicate in inputs if data != predicate), inputs[0][1])
+        for switch in self.switches.values():
+            if switch.inputs[0] != switch.inputs[1]:
+                return switch.inputs[1]
+        return next(iter(self.switches.values())).inputs[1]
 
     def absorb(self, other: Region) -> None:
         for mine, theirs in zip(self.branches, other.branches, strict=True):
@@ -43,109 +46,129 @@ class Region:
 
 def find_regions(body: Body) -> list[Region]:
     order = topological_order(body.nodes)
-    regions = _Finder(body, order).regions()
-    unit_of = {node.name: name for name, region in regions.items() for node in region.members()}
+    regions, unit_of = _Finder(body, order).regions()
     merges = {merge.name for region in regions.values() for merge in region.merges}
-    needs: dict[str, list[str]] = {}
+    # A unit is a region, or a node outside any. They are listed in the order in which they end.
+    needs: dict[Hashable, list[Hashable]] = {}
     for node in order:
         unit = unit_of.get(node.name, node.name)
-        sources = needs.setdefault(unit, [])
+        sources = needs[unit] = needs.pop(unit, [])
         for name in node.predecessors():
             source = unit_of.get(name, name)
             # A member that follows one of the region's own Merges makes a cycle of one.
             if source != unit or name in merges:
                 sources.append(source)
     # The outputs of one cond may be unconnected. Regions at one level cannot wait for each other.
-    levels: dict[str, int] = {}
+    levels: dict[Hashable, int] = {}
     fused: dict[tuple[Output, int], Region] = {}
     for component in _strong_components(needs):
-        level = max((levels.get(name, 0) for unit in component for name in needs[unit]), default=0)
-        unit = component[0]
+        level = 0
+        for unit in component:
+            for source in needs[unit]:
+                if levels.get(source, 0) > level:
+                    level = levels[source]
         if unit in regions and len(component) == 1 and unit not in needs[unit]:
             level += 1
-            fused.setdefault((regions[unit].predicate(), level), Region()).absorb(regions[unit])
-        levels.update(dict.fromkeys(component, level))
+            region = regions[unit]
+            if (first := fused.setdefault((region.predicate(), level), region)) is not region:
+                first.absorb(region)
+        for unit in component:
+            levels[unit] = level
     return [region for region in fused.values() if region.merges]
 
 
 class _Finder:
     def __init__(self, body: Body, order: list[Node]) -> None:
-        self._body = body
-        self._order = order
+        self._nodes = body.nodes
         self._states = StateMap(order)
+        self._state_of = self._states.of_node  # empty for a node that is in no branch
+        self._members: list[Node] = []
         self._groups = Groups()  # the members of each region
-        self._sides: dict[str, Condition] = {}  # the outermost condition on each node of a branch
-        self._spoiled: list[str] = []  # members of regions that have no If form
-        used = {source for node in order for source in node.inputs}.union(body.results)
+        self._entries: dict[Output, CondState] = {}  # the outputs of the outermost Switches
+        self._sides: dict[str, CondState] = {}  # for a node of a branch, the entry that it follows
+        self._invalid: list[str] = []  # members of regions that have no If form
         for node in order:
-            if self._states.of_node[node.name]:
+            if self._state_of[node.name]:
                 self._add_to_branch(node)
             elif node.op == "Merge":
-                self._add_merge(node, Output(node.name, 1) in used)
-        self._spoiled += [result.node for result in body.results if self._is_inside(result.node)]
+                self._add_merge(node)
+            elif node.op == "Switch":
+                for output in (Output(node.name, ELSE), Output(node.name, THEN)):
+                    self._entries[output] = self._states.of_output(output)
+        self._invalid += [result.node for result in body.results if self._state_of[result.node]]
+        for source in [*body.results, *(s for node in order for s in node.inputs if s.port == 1)]:
+            is_index = source.port == 1 and self._nodes[source.node].op == "Merge"
+            if is_index and not self._state_of[source.node]:
+                self._invalid.append(source.node)
 
-    def regions(self) -> dict[str, Region]:
-        """The regions, by the name of one of their members."""
-        spoiled = set(map(self._root, self._spoiled))
-        regions: dict[str, Region] = {}
-        for node in self._order:
-            if node.name not in self._groups or (root := self._root(node.name)) in spoiled:
+    def regions(self) -> tuple[dict[Hashable, Region], dict[str, Hashable]]:
+        """The regions, each by the name of one member; and that name for each member."""
+        invalid = set(map(self._groups.find, self._invalid))
+        regions: dict[Hashable, Region] = {}
+        root_of = {}
+        for node in self._members:
+            if (root := self._groups.find(node.name)) in invalid:
                 continue
+            root_of[node.name] = root
             region = regions.get(root) or regions.setdefault(root, Region())
             for source in node.inputs:
-                if self._states.of_output(source) and not self._is_inside(source.node):
-                    region.switches[source.node] = self._body.nodes[source.node]
-            if self._is_inside(node.name):
-                region.branches[self._sides[node.name].branch].append(node)
+                if source in self._entries:
+                    region.switches[source.node] = self._nodes[source.node]
+            if node.name in self._sides:
+                region.branches[_branch(self._sides[node.name])].append(node)
+            elif _branch(self._side_of(node.inputs[0]) or ALWAYS) == ELSE:
+                region.merges.append(node)
             else:
-                inputs = sorted(node.inputs, key=lambda source: self._side_of(source) or ())
-                region.merges.append(node._replace(inputs=tuple(inputs)))
-        return regions
+                region.merges.append(node._replace(inputs=node.inputs[::-1]))
+        return regions, root_of
 
-    def _is_inside(self, name: str) -> bool:
-        return bool(self._states.of_node[name])
-
-    def _side_of(self, source: Output) -> Condition | None:
-        node = self._body.nodes[source.node]
-        if node.op == "Switch" and not self._is_inside(node.name):
-            return Condition(self._states.origin(node.inputs[1]), source.port)
-        return self._sides.get(node.name)
+    def _side_of(self, source: Output) -> CondState | None:
+        return self._entries.get(source) or self._sides.get(source.node)
 
     def _add_to_branch(self, node: Node) -> None:
-        sides = {self._side_of(source) for source in node.inputs if self._states.of_output(source)}
-        sides.update(self._sides.get(name) for name in node.controls if self._is_inside(name))
+        sides = set()
+        for source in node.inputs:
+            if (side := self._side_of(source)) or self._states.of_output(source):
+                sides.add(side)
+        for name in node.controls:
+            if self._state_of[name]:
+                sides.add(self._sides.get(name))
         self._join(node)
         if len(sides) == 1 and (side := sides.pop()):
             self._sides[node.name] = side
         else:
-            self._spoiled.append(node.name)
+            self._invalid.append(node.name)
 
-    def _add_merge(self, node: Node, has_index_used: bool) -> None:
-        sides = [self._side_of(source) for source in node.inputs]
-        is_exact = all(
-            self._states.of_output(source) == {side}
-            for source, side in zip(node.inputs, sides, strict=True)
-        )
-        has_both_sides = len(sides) == len(set(sides)) == 2
+    def _add_merge(self, node: Node) -> None:
+        """It must join the two sides, each under no other condition."""
+        sides = list(map(self._side_of, node.inputs))
+        is_exact = sides == list(map(self._states.of_output, node.inputs))
         self._join(node)
-        if not (is_exact and has_both_sides) or has_index_used or node.controls:
-            self._spoiled.append(node.name)
+        if not is_exact or len(sides) != 2 or sides[0] == sides[1] or node.controls:
+            self._invalid.append(node.name)
 
     def _join(self, node: Node) -> None:
-        self._groups.join(node.name, node.name)
-        for name in filter(self._is_inside, node.predecessors()):
-            self._groups.join(name, node.name)
-
-    def _root(self, name: str) -> str:
-        return str(self._groups.find(name))
+        self._members.append(node)
+        for name in node.predecessors():
+            if self._state_of[name]:
+                self._groups.join(name, node.name)
 
 
-def _strong_components(needs: Mapping[str, list[str]]) -> Iterator[list[str]]:
+def _branch(side: CondState) -> int:
+    (condition,) = side
+    return condition.branch
+
+
+def _strong_components(needs: Mapping[Hashable, list[Hashable]]) -> Iterator[list[Hashable]]:
     """Tarjan's algorithm. A component comes after those that it needs."""
-    lowest: dict[str, int] = {}
-    stack: list[str] = []
+    lowest: dict[Hashable, int] = {}
+    stack: list[Hashable] = []
     for start in needs:
         if start in lowest:
+            continue
+        if all(map(lowest.__contains__, needs[start])):  # the usual case, which needs no search
+            lowest[start] = len(needs)
+            yield [start]
             continue
         lowest[start] = 0
         stack.append(start)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from msgspec import Struct
 
 from zrt.framework.errors import InternalError, InvalidArgumentError
 from zrt.framework.graph import Node, Output
@@ -14,7 +16,7 @@ ELSE, THEN = 0, 1
 _UNKNOWN = -1
 
 
-class Condition(NamedTuple):
+class Condition(Struct, frozen=True, gc=False):
     """A predicate has the value `branch`. With `_UNKNOWN`, only: that tensor is live."""
 
     predicate: Output
@@ -69,6 +71,8 @@ class StateMap:
         self.of_node: dict[str, CondState] = {}
         self._of_port: dict[Output, CondState] = {}  # where that differs from the node's
         self._origins: dict[Output, Output] = {}
+        self._taken: dict[Output, tuple[CondState, CondState]] = {}  # by predicate: else, then
+        self._opposites: set[tuple[CondState, CondState]] = set()
         for node in order:
             self._add(node)
 
@@ -80,25 +84,41 @@ class StateMap:
         return self._origins.get(output, output)
 
     def _add(self, node: Node) -> None:
-        states = [self.of_output(source) for source in node.inputs]
+        of_node, of_port, name = self.of_node, self._of_port, node.name
+        states = []
+        for source in node.inputs:
+            states.append(of_port.get(source) or of_node[source.node])
         if node.op == "Merge":
-            state = _merged(Output(node.name), states)
+            state = ALWAYS if tuple(states) in self._opposites else _merged(Output(name), states)
         elif node.op == "ControlTrigger":
             state = ALWAYS
         else:
-            states += [self.of_node[name] for name in node.controls]
-            state = _joined(Output(node.name), states)
-        self.of_node[node.name] = state
-        if node.op not in ("Identity", "Switch", "_SwitchN"):
-            return
-        for port in range(len(node.types)):
-            output = Output(node.name, port)
-            self._origins[output] = self.origin(node.inputs[0])
-            if node.op == "Switch":
-                taken = frozenset({Condition(self.origin(node.inputs[1]), port)})
-                self._of_port[output] = _joined(output, [state, taken])
-            elif node.op == "_SwitchN":
-                self._of_port[output] = _unknown(output)
+            if node.controls:
+                states += map(of_node.__getitem__, node.controls)
+            state = _joined(Output(name), states) if any(states) else ALWAYS
+        of_node[name] = state
+        if node.op == "Identity":
+            self._origins[Output(name)] = self.origin(node.inputs[0])
+        elif node.op in ("Switch", "_SwitchN"):
+            origin = self.origin(node.inputs[0])
+            taken = self._sides(self.origin(node.inputs[1])) if node.op == "Switch" else None
+            for port in range(len(node.types)):
+                output = Output(name, port)
+                self._origins[output] = origin
+                if taken is None:
+                    of_port[output] = _unknown(output)
+                else:
+                    of_port[output] = (
+                        _joined(output, [state, taken[port]]) if state else taken[port]
+                    )
+
+    def _sides(self, predicate: Output) -> tuple[CondState, CondState]:
+        sides = self._taken.get(predicate)
+        if sides is None:
+            sides = frozenset([Condition(predicate, ELSE)]), frozenset([Condition(predicate, THEN)])
+            self._taken[predicate] = sides
+            self._opposites.update((sides, sides[::-1]))
+        return sides
 
 
 def _unknown(output: Output) -> CondState:
@@ -107,7 +127,10 @@ def _unknown(output: Output) -> CondState:
 
 def _joined(output: Output, states: list[CondState]) -> CondState:
     joined = ALWAYS
-    for state in filter(None, states):
+    for state in states:
+        if not joined or not state or state is joined:
+            joined = joined or state
+            continue
         try:
             joined = join_non_merge(joined, state)
         except InvalidArgumentError:

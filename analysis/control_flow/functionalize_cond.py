@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from zrt.analysis.control_flow.cond_regions import Region, find_regions
 from zrt.analysis.control_flow.cond_states import ELSE, MAX_COND_DEPTH, THEN
@@ -11,13 +10,13 @@ from zrt.analysis.facts.bodies import (
     SCALAR_PREDICATE_ATTR,
     Library,
     as_identity,
-    extract_function,
+    extract_nodes,
     pruned,
     rewrite_bodies,
     unique,
 )
 from zrt.framework import dtypes
-from zrt.framework.graph import Body, Graph, Namer, Node, Output, argument, by_name
+from zrt.framework.graph import Body, Graph, Namer, Node, Output, argument
 
 # A larger constant is passed in, so that many conds do not each carry it to the workers.
 _MAX_COPIED_CONSTANT_SIZE = 64
@@ -30,82 +29,85 @@ def functionalize_conds(graph: Graph) -> Graph:
 
 def _functionalize(body: Body, library: Library, depth: int = 0) -> Body:
     ops = [node.op for node in body.nodes.values()]
+    if "Merge" not in ops or depth == MAX_COND_DEPTH:
+        return body
     # An If starts after all its inputs and gives its outputs together, so it could keep a queue op
     # waiting for the very one that it holds back.
-    could_deadlock = sum(op.startswith("Queue") for op in ops) > 1
-    if depth == MAX_COND_DEPTH or "Merge" not in ops or could_deadlock:
+    if sum(op.startswith("Queue") for op in ops) > 1:
         return body
     namer = Namer(body.nodes)
     nodes = dict(body.nodes)
     moved_to: dict[str, str] = {}
     for region in find_regions(body):
-        first = region.merges[0]
+        first, members, predicate = region.merges[0], region.members(), region.predicate()
         name = namer.fresh(f"{first.name}_if")
-        inputs, functions = _branch_functions(region, body, namer)
-        else_branch, then_branch = (_functionalize(f, library, depth + 1) for f in functions)
-        predicate = region.predicate()
-        types = tuple(merge.types[0] for merge in region.merges)
+        inputs, (otherwise, then) = _branch_functions(region, members, body, namer)
+        types = tuple([merge.types[0] for merge in region.merges])
         attrs = {
             "Tcond": dtypes.BOOL,
             "Tin": tuple(map(body.type_of, inputs)),
             "Tout": types,
-            "then_branch": library.add(f"{name}_then", then_branch),
-            "else_branch": library.add(f"{name}_else", else_branch),
+            "then_branch": library.add(f"{name}_then", _functionalize(then, library, depth + 1)),
+            "else_branch": library.add(
+                f"{name}_else", _functionalize(otherwise, library, depth + 1)
+            ),
             SCALAR_PREDICATE_ATTR: True,
         }
         device = body.nodes[predicate.node].device or first.device
-        controls = _awaited(region, inputs, body.nodes)
+        controls = _awaited(region, members, inputs, body.nodes[predicate.node], body.nodes)
         nodes[name] = Node(
             name, "If", (predicate, *inputs), controls, attrs, types, device, first.origin
         )
         for port, merge in enumerate(region.merges):
             nodes[merge.name] = as_identity(merge, Output(name, port))
-        moved_to.update((node.name, name) for branch in region.branches for node in branch)
-    for node in list(nodes.values()):
+        for node in members[: -len(region.merges)]:
+            moved_to[node.name] = name
+    for node in body.nodes.values() if "ControlTrigger" in ops else ():
         if node.op == "ControlTrigger":
             controls = unique(moved_to.get(name, name) for name in node.controls)
             nodes[node.name] = node._replace(controls=controls)
     targets = unique(moved_to.get(name, name) for name in body.targets)
-    return pruned(replace(body, nodes=nodes, targets=targets))
+    return pruned(Body(nodes, body.args, body.results, targets))
 
 
-def _branch_functions(region: Region, body: Body, namer: Namer) -> tuple[list[Output], list[Body]]:
+def _branch_functions(
+    region: Region, members: list[Node], body: Body, namer: Namer
+) -> tuple[list[Output], list[Body]]:
     """The tensors that an If must pass in, and its else and then functions."""
-    inside = by_name([*region.branches[ELSE], *region.branches[THEN]])
     stand_ins: dict[Output, Node] = {}  # an argument or a copied constant for each outer tensor
     renamed: dict[Output, Output] = {}
-    for source in (s for node in region.members() for s in node.inputs if s.node not in inside):
-        switch = region.switches.get(source.node)
-        outer = switch.inputs[0] if switch else source
-        if outer not in stand_ins:
-            stand_ins[outer] = _stand_in(body.nodes[outer.node], outer.port, namer)
-        renamed[source] = Output(stand_ins[outer].name)
-    args = [node for node in stand_ins.values() if node.op == "_Arg"]
-    constants = [node for node in stand_ins.values() if node.op == "Const"]
-    functions = [
-        extract_function(
-            args,
-            [*constants, *region.branches[branch]],
-            [merge.inputs[branch] for merge in region.merges],
-            renamed,
-        )
-        for branch in (ELSE, THEN)
+    inside = set()
+    for node in members:
+        for source in node.inputs:
+            if source.node not in inside:
+                switch = region.switches.get(source.node)
+                outer = switch.inputs[0] if switch else source
+                if outer not in stand_ins:
+                    stand_ins[outer] = _stand_in(body.nodes[outer.node], outer.port, namer)
+                renamed[source] = Output(stand_ins[outer].name)
+        inside.add(node.name)
+    arg_names = {node.name for node in stand_ins.values() if node.op == "_Arg"}
+    parts = [
+        extract_nodes(arg_names, branch, [merge.inputs[side] for merge in region.merges], renamed)
+        for side, branch in enumerate(region.branches)
     ]
     # Neither an unused constant nor an unused argument is a reason to run anything.
-    functions = [
-        pruned(replace(f, args=(), targets=tuple(name for name in f.targets if name in inside)))
-        for f in functions
-    ]
-    passed = {
-        outer: node
-        for outer, node in stand_ins.items()
-        if node.op == "_Arg" and any(node.name in function.nodes for function in functions)
-    }
-    arguments = by_name(passed.values())
-    return list(passed), [
-        replace(function, nodes={**arguments, **function.nodes}, args=tuple(arguments))
-        for function in functions
-    ]
+    used = parts[ELSE].used | parts[THEN].used
+    passed, arguments, constants = [], {}, []
+    for outer, node in stand_ins.items():
+        if node.op == "Const":
+            constants.append(node)
+        elif node.name in used:
+            passed.append(outer)
+            arguments[node.name] = node
+    functions = []
+    for part in parts:
+        nodes = dict(arguments)
+        for node in constants:
+            if node.name in part.used:
+                nodes[node.name] = node
+        functions.append(Body(nodes | part.nodes, tuple(arguments), part.results, part.targets))
+    return passed, functions
 
 
 def _stand_in(producer: Node, port: int, namer: Namer) -> Node:
@@ -120,15 +122,28 @@ def _is_small_constant(node: Node) -> bool:
     return is_free and node.attrs["value"].size <= _MAX_COPIED_CONSTANT_SIZE
 
 
-def _awaited(region: Region, inputs: list[Output], nodes: Mapping[str, Node]) -> tuple[str, ...]:
+def _awaited(
+    region: Region,
+    members: list[Node],
+    inputs: list[Output],
+    predicate: Node,
+    nodes: Mapping[str, Node],
+) -> tuple[str, ...]:
     """What the region waited for, other than the If's data inputs."""
-    members = region.members()
-    known = {node.name for node in members}
-    awaited = [name for node in members for name in node.controls]
-    awaited += [s.node for node in members for s in node.inputs if s.node not in region.switches]
-    awaited += [name for switch in region.switches.values() for name in switch.predecessors()]
-    predicate = nodes[region.predicate().node]
-    known.update([predicate.name, *predicate.predecessors(), *(source.node for source in inputs)])
+    known = {predicate.name, *predicate.predecessors()}
+    for source in inputs:
+        known.add(source.node)
+    awaited: list[str] = []
+    for node in members:
+        known.add(node.name)
+        awaited += node.controls
+        for source in node.inputs:
+            if source.node not in region.switches:
+                awaited.append(source.node)
+    for switch in region.switches.values():
+        awaited += switch.predecessors()
+    if known.issuperset(awaited):
+        return ()
     return unique(
         name for name in awaited if name not in known and not _is_small_constant(nodes[name])
     )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from zrt.analysis.control_flow.calls import CALL_OPS, checked_functions
+from zrt.analysis.control_flow.calls import CALL_OPS, CALLER_OPS, checked_functions
 from zrt.analysis.control_flow.specialize import specialized
 from zrt.analysis.facts.bodies import (
+    SCALAR_PREDICATE_ATTR,
     Library,
     identity,
     is_stateful,
@@ -17,7 +18,15 @@ from zrt.analysis.facts.bodies import (
     witness,
 )
 from zrt.analysis.facts.liveness import SWITCH_OPS
-from zrt.framework.graph import Body, Graph, Namer, Node, Output, topological_order
+from zrt.framework.graph import (
+    Body,
+    Graph,
+    Namer,
+    Node,
+    Output,
+    reachable_functions,
+    topological_order,
+)
 
 # These are live, or may be, although something that they wait for is dead.
 _REVIVING_OPS = frozenset({"ControlTrigger", "Merge"})
@@ -25,6 +34,11 @@ _REVIVING_OPS = frozenset({"ControlTrigger", "Merge"})
 
 def inline_calls(graph: Graph) -> Graph:
     """`graph` must have no frames. Afterwards exactly one node refers to each function."""
+    bodies = graph.main, *graph.functions.values()
+    callers = [node for body in bodies for node in body.nodes.values() if node.op in CALLER_OPS]
+    if all(node.op == "If" and SCALAR_PREDICATE_ATTR in node.attrs for node in callers):
+        # Ifs made from Switches have their own functions already, which are pruned and well typed.
+        return replace(graph, functions=reachable_functions(graph.main, graph.functions))
     flat: dict[str, Body] = {}
     for name in checked_functions(graph.main, graph.functions):
         flat[name] = pruned_function(_flattened(graph.functions[name], flat))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
+
+from msgspec import Struct, structs
 
 from zrt.analysis.facts.liveness import SWITCH_OPS
 from zrt.analysis.facts.resource_safety import Access, access_of
@@ -39,7 +42,7 @@ class Library:
         self._namer = Namer(functions)
 
     def add(self, stem: str, body: Body) -> FunctionRef:
-        name = self._namer.fresh(_NOT_IN_NAMES.sub("_", stem))
+        name = self._namer.fresh(stem if stem.isidentifier() else _NOT_IN_NAMES.sub("_", stem))
         self.functions[name] = body
         return FunctionRef(name)
 
@@ -97,7 +100,8 @@ def identity(name: str, source: Output, dtype: dtypes.DType, device: str) -> Nod
 def as_identity(node: Node, source: Output) -> Node:
     """An Identity that takes the place, the name and the control inputs of `node`."""
     dtype = node.types[0]
-    return node._replace(op="Identity", inputs=(source,), attrs=type_attrs(dtype), types=(dtype,))
+    attrs = type_attrs(dtype)
+    return structs.replace(node, op="Identity", inputs=(source,), attrs=attrs, types=(dtype,))
 
 
 def witness(source: Output, producer: Node, namer: Namer, nodes: dict[str, Node]) -> str:
@@ -109,30 +113,50 @@ def witness(source: Output, producer: Node, namer: Namer, nodes: dict[str, Node]
     return name
 
 
-def extract_function(
-    args: Sequence[Node],
+class Extract(Struct):
+    """The part of a function that follows its arguments."""
+
+    nodes: dict[str, Node]
+    results: tuple[Output, ...]
+    targets: tuple[str, ...]
+    used: set[str]  # the nodes and arguments that it reads, returns or waits for
+
+
+def extract_nodes(
+    args: Container[str],
     nodes: Iterable[Node],
-    results: Iterable[Output],
+    results: Sequence[Output],
     renamed: Mapping[Output, Output],
-) -> Body:
-    """A function that runs all of `nodes`, which come in topological order.
+) -> Extract:
+    """All of `nodes`, which come in topological order, for use in a function.
 
     `renamed` says which argument, or which of `nodes`, stands for each tensor from outside.
     Control inputs from outside are left out, for the caller to wait for. So are plain copies of
     arguments, which served only to tie constants to their branch or loop.
     """
     renamed = dict(renamed)
-    arguments = by_name(args)
     inner: dict[str, Node] = {}
     for node in nodes:
-        inputs = tuple(renamed.get(source, source) for source in node.inputs)
-        controls = tuple(name for name in node.controls if name in inner)
-        if node.op == "Identity" and not controls and inputs[0].node in arguments:
+        inputs = tuple(map(renamed.get, node.inputs, node.inputs))
+        controls = node.controls and tuple(filter(inner.__contains__, node.controls))
+        if node.op == "Identity" and not controls and inputs[0].node in args:
             renamed[Output(node.name)] = inputs[0]
         else:
-            inner[node.name] = node._replace(inputs=inputs, controls=controls)
-    returned = tuple(renamed.get(result, result) for result in results)
+            inner[node.name] = structs.replace(node, inputs=inputs, controls=controls)
+    returned = tuple(map(renamed.get, results, results))
     used = used_names(inner.values())
-    used.update(result.node for result in returned)
-    targets = tuple(name for name in inner if name not in used)
-    return Body(arguments | inner, tuple(arguments), returned, targets)
+    for result in returned:
+        used.add(result.node)
+    return Extract(inner, returned, tuple(filterfalse(used.__contains__, inner)), used)
+
+
+def extract_function(
+    args: Sequence[Node],
+    nodes: Iterable[Node],
+    results: Iterable[Output],
+    renamed: Mapping[Output, Output],
+) -> Body:
+    """A function that runs all of `nodes`, as `extract_nodes` gives them."""
+    arguments = by_name(args)
+    part = extract_nodes(arguments, nodes, tuple(results), renamed)
+    return Body(arguments | part.nodes, tuple(arguments), part.results, part.targets)

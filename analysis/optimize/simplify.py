@@ -62,8 +62,18 @@ def simplify(graph: Graph) -> Graph:
 
 
 def _each_body(graph: Graph, rewrite: Callable[[Body], Body]) -> Graph:
-    functions = {name: rewrite(body) for name, body in graph.functions.items()}
+    functions = {
+        name: body if _is_one_op(body) else rewrite(body) for name, body in graph.functions.items()
+    }
     return dataclasses.replace(graph, main=rewrite(graph.main), functions=functions)
+
+
+def _is_one_op(body: Body) -> bool:
+    """Many branches are one op on their arguments, which leaves nothing to merge or fuse."""
+    if len(body.nodes) != len(body.args) + 1:
+        return False
+    *_, last = body.nodes.values()
+    return bool(last.inputs) and not last.controls and OPS[last.op].kernel is not identity
 
 
 class _Rewriter:

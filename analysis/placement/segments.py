@@ -11,14 +11,16 @@ import enum
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from zrt.analysis.facts.resource_safety import Access, access_of
 from zrt.framework.graph import Body, Node, topological_order, used_names
 from zrt.kernels import OPS
 from zrt.kernels.state.resources import lasting_key
 
-_MAX_SEGMENT_NODES = 2000
+# It has many divisors, so the segments of a graph that repeats itself are often alike.
+MAX_SEGMENT_NODES = 720
 _ANCESTORS_REMEMBERED = 64
 
 
@@ -30,12 +32,12 @@ class BlockingKind(enum.IntEnum):
     WAITING = 2  # it waits on no thread: a receive, or control flow round one or round a wait
 
 
-class Segment(NamedTuple):
-    nodes: tuple[Node, ...]
+class Segment(Struct):
+    nodes: list[Node]
     kind: BlockingKind
 
 
-class _Summary(NamedTuple):
+class _Summary(Struct, frozen=True):
     """Of a node, with the functions that it runs."""
 
     kind: BlockingKind
@@ -80,16 +82,17 @@ class Segmenter:
     def _summary(self, node: Node) -> _Summary:
         if node.op not in ("If", "Case", "While"):
             return _op_summary(node.op)
-        kind, access = BlockingKind.BLOCKING if node.op == "While" else BlockingKind.PROMPT, None
+        summary = _Summary(BlockingKind.BLOCKING, None) if node.op == "While" else _PLAIN
         for name in node.function_names():
             inner = self._summaries.get(name) or self._summary_within(name)
-            kind, access = max(kind, inner.kind), access or inner.access
-        return _Summary(kind, access)
+            if inner is not _PLAIN:
+                summary = _Summary(max(summary.kind, inner.kind), summary.access or inner.access)
+        return summary
 
     def _summary_within(self, function: str) -> _Summary:
         summary = _PLAIN
         for node in self._functions[function].nodes.values():
-            if (inner := self._summary(node)) != _PLAIN:
+            if (inner := self._summary(node)) is not _PLAIN:
                 kind = BlockingKind.WAITING if OPS[node.op].blocking else inner.kind
                 access = Access.MODIFY if inner.access else summary.access
                 summary = _Summary(max(summary.kind, kind), access)
@@ -99,7 +102,7 @@ class Segmenter:
     def cut(self, body: Body) -> list[Segment]:
         """The segments of a body, each after those it needs. Args and static nodes are in none."""
         # Sends come first, so that other workers can start.
-        sends = [name for name, node in body.nodes.items() if node.op == "_Send"]
+        sends = [node.name for node in body.nodes.values() if node.op == "_Send"]
         order, summaries = [], []
         for node in topological_order(body.nodes, [*sends, *body.nodes] if sends else None):
             if node.inputs or not (node.op == "_Arg" or is_static(node)):
@@ -114,7 +117,8 @@ class Segmenter:
         # A node's level, and the least level of a read or update that follows it.
         levels: dict[str, tuple[int, int]] = {}
         members: dict[tuple[_Gate | str, int], list[Node]] = {}
-        for node, (kind, access) in zip(order, summaries, strict=True):
+        for node, summary in zip(order, summaries, strict=True):
+            kind, access = summary.kind, summary.access
             before = [name for name in node.predecessors() if name in gates]
             gate = _join({gates[name] for name in before}, open_gate, joined)
             level = max((levels[name][0] for name in before), default=0)
@@ -143,14 +147,24 @@ def _op_summary(op: str) -> _Summary:
     if op == "_Recv":
         return _Summary(BlockingKind.WAITING, None)
     kind = BlockingKind.BLOCKING if OPS[op].blocking else BlockingKind.PROMPT
-    return _Summary(kind, access_of(Node("", op)))
+    summary = _Summary(kind, access_of(Node("", op)))
+    return _PLAIN if summary == _PLAIN else summary
 
 
 def _pieces(nodes: list[Node], kind: BlockingKind) -> list[Segment]:
-    if len(nodes) <= _MAX_SEGMENT_NODES:
-        return [Segment(tuple(nodes), kind)] if nodes else []
-    starts = range(0, len(nodes), _MAX_SEGMENT_NODES)
-    return [Segment(tuple(nodes[start : start + _MAX_SEGMENT_NODES]), kind) for start in starts]
+    """Segments of a size that compiles quickly. A node with more inputs than that is alone."""
+    pieces: list[Segment] = []
+    piece: list[Node] = []
+    for node in nodes:
+        is_wide = len(node.inputs) > MAX_SEGMENT_NODES
+        if piece and (is_wide or len(piece) == MAX_SEGMENT_NODES):
+            pieces.append(Segment(piece, kind))
+            piece = []
+        if is_wide:
+            pieces.append(Segment([node], kind))
+        else:
+            piece.append(node)
+    return [*pieces, Segment(piece, kind)] if piece else pieces
 
 
 def _join(gates: set[_Gate], open_gate: _Gate, joined: dict[frozenset[_Gate], _Gate]) -> _Gate:

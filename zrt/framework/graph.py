@@ -77,7 +77,7 @@ class Node(_Record, frozen=True):
         return f"'{self.name}' ({self.op}{made})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Body:
     """Nodes by name: a whole graph, a pruned one, or a function.
 
@@ -89,6 +89,10 @@ class Body:
     args: tuple[str, ...] = ()
     results: tuple[Output, ...] = ()
     targets: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Quicker than the default, for graphs with many small functions."""
+        return Body, (self.nodes, self.args, self.results, self.targets)
 
     def type_of(self, output: Output) -> DType:
         return self.nodes[output.node].types[output.port]
@@ -185,9 +189,14 @@ def reachable_functions(body: Body, functions: Mapping[str, Body]) -> dict[str, 
     """The functions that `body` refers to, directly or not. Undefined ones are left out."""
     found: dict[str, Body] = {}
     bodies = [body] if functions else []
+    plain: set[int] = set()  # attrs, by id, that name no function
     for current in bodies:
         for node in current.nodes.values():
-            for name in node.function_names():
+            if id(node.attrs) in plain:
+                continue
+            if not (names := node.function_names()):
+                plain.add(id(node.attrs))
+            for name in names:
                 if name not in found and name in functions:
                     found[name] = functions[name]
                     bodies.append(functions[name])

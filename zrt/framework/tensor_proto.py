@@ -47,14 +47,16 @@ def to_array(proto: TensorProto) -> Array:
         raise InvalidArgumentError("A tensor has no dtype.")
     if dtype.hasobject and dtypes.is_opaque(dtype):
         raise UnimplementedError(f"Constants of type {dtypes.name_of(dtype)} are not supported.")
-    shape = full_shape(proto.tensor_shape) if proto.tensor_shape.ByteSize() else ()
+    has_axes = proto.HasField("tensor_shape") and proto.tensor_shape.ByteSize()
+    shape = full_shape(proto.tensor_shape) if has_axes else ()
     size = math.prod(shape)
     if size == 0:
         values = np.empty(0, dtype)
     elif content := proto.tensor_content:
         values = _from_content(content, dtype, shape)
     else:
-        values = listed_values(proto, dtype)[:size]
+        values = listed_values(proto, dtype)
+        values = values[:size] if len(values) > size else values
     array = values.reshape(shape) if values.size == size else _repeat_last(values, shape)
     array.setflags(write=False)
     return array

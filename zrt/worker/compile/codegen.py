@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from zrt.analysis.placement.segments import Segment, Segmenter
+from zrt.analysis.placement.segments import MAX_SEGMENT_NODES, Segment, Segmenter
 from zrt.framework import dtypes
 from zrt.framework.graph import Body, Node, Output, Subgraph, by_name
 from zrt.framework.ops import group
 from zrt.kernels import OPS
 from zrt.kernels.context import Context
-from zrt.kernels.invoke import as_tensor, bound_keywords, node_error
+from zrt.kernels.invoke import as_tensor, bound_keywords, invoke, node_error
 from zrt.kernels.math.fused import FUSED_OP
 from zrt.kernels.state.variables import snapshot
 from zrt.kernels.structure import identity
@@ -90,6 +90,25 @@ class Generator:
             for name, slots in zip(outputs, given.values(), strict=True):
                 function.write("".join(f"slots[{slot}] = " for slot in slots) + name)
         function.write("return None")
+        return self.module.finish(function)
+
+    def is_wide(self, segment: Segment, facts: BodyFacts) -> bool:
+        """Whether it is one kernel with so many inputs that naming each would be slow."""
+        node = segment.nodes[0]
+        if len(node.inputs) <= MAX_SEGMENT_NODES or self.traced or node.name in facts.dead:
+            return False
+        has_function = any(isinstance(value, Subgraph) for value in node.attrs.values())
+        return OPS[node.op].kernel is not None and not has_function
+
+    def wide_segment(
+        self, node: Node, taken: Sequence[int], given: Mapping[Output, Sequence[int]]
+    ) -> Callable[..., None]:
+        """`taken` has a slot for each of the node's inputs."""
+        function = self.module.begin("segment", ["frame", "context", "slots"])
+        bind = function.bind
+        readers = [given.get(Output(node.name, port), ()) for port in range(len(node.types))]
+        outputs = f"{bind(invoke, 'invoke')}({bind(node)}, take(slots, {bind(taken)}), context)"
+        function.write(f"give(slots, {bind(readers)}, {outputs})", node)
         return self.module.finish(function)
 
     def whole(self, body: Body) -> Callable[..., list[Any]]:

@@ -62,7 +62,7 @@ class Program:
             slots.append(facts.static.get(value.node))
             return len(slots) - 1
 
-        wanted = [_outside_values(segment, facts) for segment in segments]
+        wanted = [self._outside_values(segment, facts) for segment in segments]
         taken = [list(map(reserve, values)) for values in wanted]
         results = list(map(reserve, body.results))
         position = {node.name: i for i, segment in enumerate(segments) for node in segment.nodes}
@@ -79,6 +79,8 @@ class Program:
                 unit.inputs = inputs
                 unit.outputs = [outputs.get(Output(node.name, port), ()) for port in ports]
                 unit.blocks = [self._block(self._functions[f]) for f in _functions_of(node)]
+            elif self._generator.is_wide(segment, facts):
+                unit.code = self._generator.wide_segment(node, inputs, outputs)
             else:
                 sources = dict(zip(values, inputs, strict=True))
                 unit.code = self._generator.segment(segment, body, facts, sources, outputs)
@@ -97,13 +99,14 @@ class Program:
             doubtful=[(i, str(r)) for i, r in enumerate(body.results) if r.node in facts.dead],
         )
 
-
-def _outside_values(segment: Segment, facts: BodyFacts) -> list[Output]:
-    needs = [value for node in segment.nodes for value in facts.needs(node)]
-    if segment.kind is BlockingKind.WAITING:
-        return needs
-    inside = {node.name for node in segment.nodes}
-    return [v for v in dict.fromkeys(needs) if v.node not in inside and v.node not in facts.static]
+    def _outside_values(self, segment: Segment, facts: BodyFacts) -> Sequence[Output]:
+        if segment.kind is BlockingKind.WAITING or self._generator.is_wide(segment, facts):
+            return facts.needs(segment.nodes[0])
+        inside, static = {node.name for node in segment.nodes}, facts.static
+        needs = [value for node in segment.nodes for value in facts.needs(node)]
+        return list(
+            dict.fromkeys([v for v in needs if v.node not in inside and v.node not in static])
+        )
 
 
 def _functions_of(node: Node) -> list[str]:
