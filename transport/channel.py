@@ -7,6 +7,8 @@ from collections.abc import Hashable
 
 import zmq
 
+from zrt.framework import interrupts
+
 _NO_WAIT = int(zmq.DONTWAIT)
 
 
@@ -22,7 +24,7 @@ class Channel:
         # The address and tag of each message that is held back.
         self.waiting: set[tuple[str, Hashable]] = set()
         self._backlog: list[bytes] | None = []
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._opening = threading.Lock()  # held until it is open or closed
         self._opening.acquire()
 

@@ -8,7 +8,6 @@ import functools
 import os
 import secrets
 import socket
-import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -68,8 +67,8 @@ class Endpoint:
         self._folder = folder.absolute()
         self._prefix = f"{host}/"
         self._memory = memory.current()
-        self._lock = threading.RLock()
-        self._closing = threading.RLock()
+        self._lock = interrupts.RLock()
+        self._closing = interrupts.RLock()
         self._channels: dict[Address, Channel] = {}
         self._opening: dict[Address, Channel] = {}  # not yet admitted
         self._inboxes: dict[str, Inbox] = {}

@@ -6,12 +6,12 @@ import logging
 import math
 import os
 import select
-import threading
 import time
 from collections.abc import Callable
 
 import zmq
 
+from zrt.framework import interrupts
 from zrt.framework.errors import CancelledError
 from zrt.transport import wire
 from zrt.transport.envelope import Envelope
@@ -42,8 +42,8 @@ class Inbox:
         self._decode = decoder.decode
         self._on_close = on_close
         self._leases = memory.current().leases
-        self._reading = threading.RLock()
-        self._closing = threading.RLock()
+        self._reading = interrupts.RLock()
+        self._closing = interrupts.RLock()
         self._closed = False
         self._crowded_until = 0.0
         self._wake = os.eventfd(0, os.EFD_CLOEXEC)
@@ -89,7 +89,7 @@ class Inbox:
     def abandon(self) -> None:
         """In a forked child: refuse all use, and leave the parent's sockets alone."""
         self._closed = True
-        self._reading = self._closing = threading.RLock()
+        self._reading = self._closing = interrupts.RLock()
 
     def _wait(self, spin_until: float, deadline: float) -> bool:
         poll = self._poller.poll

@@ -35,7 +35,7 @@ _CONNECT_SECONDS = 1.0  # An admitted process is expected to take one more descr
 _log = logging.getLogger(__name__)
 
 # A fork waits for this lock, so that the child knows of every socket and can close it.
-_lock = threading.RLock()
+_lock = interrupts.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )

@@ -97,3 +97,20 @@ def test_a_child_forked_during_a_block_has_the_usual_handlers():
         if not (child := os.fork()):
             os._exit(signal.getsignal(signal.SIGINT) is not signal.default_int_handler)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.timeout(method="thread")  # The other method uses this timer.
+def test_no_signal_leaves_a_lock_held():
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(200):
+            lock = interrupts.RLock()
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4)
+                while True:
+                    with lock:
+                        pass
+            except KeyboardInterrupt:
+                assert not lock._is_owned()
+    finally:
+        signal.signal(signal.SIGALRM, before)

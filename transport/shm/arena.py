@@ -14,7 +14,6 @@ import functools
 import logging
 import math
 import resource
-import threading
 import weakref
 from collections.abc import Callable
 from typing import NamedTuple
@@ -57,7 +56,7 @@ class Arena:
         self.dropped: dict[int, object] = {}
         self._reclaimer = reclaimer
         self._collect_leases = collect_leases
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._busy = False
         self._member: Member | None = None
         self._regions: list[Region] = []

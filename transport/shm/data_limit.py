@@ -15,6 +15,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from zrt.framework import interrupts
 from zrt.framework.cpus import usable_cpus
 
 # Modules, small objects and what malloc keeps, none of which count with the extension either.
@@ -33,7 +34,7 @@ def _sizes() -> tuple[int, int]:
 class DataLimit:
     def __init__(self) -> None:
         self.is_on = False
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._original = resource.getrlimit(resource.RLIMIT_DATA)
         self._baseline = self._spare = self._share = self._used = 0
 
@@ -90,7 +91,7 @@ class DataLimit:
         self._apply()
 
     def after_fork_in_child(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self.turn_off()
 
 

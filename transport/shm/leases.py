@@ -7,7 +7,6 @@ along, so the holds are on the right data. The receiver then clears the number.
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable
@@ -15,6 +14,7 @@ from typing import Protocol
 
 import msgspec
 
+from zrt.framework import interrupts
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import ResourceExhaustedError
 from zrt.transport.shm import syscalls
@@ -84,7 +84,7 @@ class Leases:
         self.by_slot: dict[int, Lease] = {}
         self._checks = SpotChecks(self.by_slot)
         self._reclaimer = reclaimer
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._ledger: Ledger | None = None
         self._last_number = 0
         self._last_used = 0.0

@@ -15,7 +15,6 @@ import functools
 import itertools
 import operator
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from zrt.framework import interrupts
 from zrt.framework.dtypes import Array
 from zrt.transport.shm import syscalls
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
@@ -108,7 +108,7 @@ class Mapping(msgspec.Struct):
 class PeerMappings:
     def __init__(self, reclaimer: Reclaimer) -> None:
         self._reclaimer = reclaimer
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._sources: dict[tuple[int, int], _Source] = {}
         self._mappings: dict[int, Mapping] = {}  # By the id of the array that all views are of.
         self._forking: list[Hold] = []

@@ -50,7 +50,7 @@ class Reclaimer:
         self._reclaim = reclaim
         self._wakeups: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._urgent: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._running: threading.Lock | None = None  # Locked until the thread ends.
         # Runs no Python code and never blocks, so it is safe inside the garbage collector.
         self.notify: Callable[[object], None] = self._wakeups.put

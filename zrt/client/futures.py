@@ -11,7 +11,6 @@ import concurrent.futures
 import logging
 import os
 import queue
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -40,7 +39,7 @@ class Future(concurrent.futures.Future[T]):
     def __init__(self, on_cancel: Callable[[], object] | None = None) -> None:
         super().__init__()
         self._pid = _pid
-        self._lock = threading.RLock()  # taken before the base class's
+        self._lock = interrupts.RLock()  # taken before the base class's
         self._phase = _PENDING
         self._value: Any = None
         self._error: BaseException | None = None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -61,7 +60,7 @@ class RemoteSession:
         self._version = 0
         self._history: list[_Extension] = []  # kept only over TCP, to connect again
         self._has_state = False
-        self._extending = threading.RLock()
+        self._extending = interrupts.RLock()
         self._plans: collections.OrderedDict[Signature, Plan] = collections.OrderedDict()
         self.closed = False
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import queue
-import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -54,7 +53,7 @@ class Run:
         self._id = plan.connection.new_id()
         reporters = plan.roles if traced else plan.reporters
         self._step = machine.Step(plan.roles, reporters, deadline.at, deadline.timeout)
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._results: dict[str, Envelope] = {}
         self._has_printed = False
         self._error: errors.OpError | None = None

@@ -64,7 +64,7 @@ class Session:
         self._target = target
         self._config = ConfigProto.FromString(config.SerializeToString() if config else b"")
         self._timeout = _seconds(self._config.operation_timeout_in_ms)
-        self._life = threading.RLock()
+        self._life = interrupts.RLock()
         self._remote: RemoteSession | None = None
         self._source: GraphSource | None = None
         self._hidden: set[str] = set()

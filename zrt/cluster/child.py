@@ -26,6 +26,7 @@ from typing import NoReturn
 
 from zrt.cluster.child_watcher import ChildWatcher, shared_watcher
 from zrt.connection import descriptors
+from zrt.framework import interrupts
 from zrt.framework.collector import collector_paused
 
 _READY = b"\0zrt is ready\0"
@@ -74,7 +75,7 @@ class Child:
         self._is_ready = False
         self._watcher = shared_watcher()
         self._ended = threading.Event()
-        self._reaping = threading.RLock()  # a finalizer may signal from any thread
+        self._reaping = interrupts.RLock()  # a finalizer may signal from any thread
         self._process: subprocess.Popen[bytes] | None = None
         try:
             # The arguments go down the pipe, so that keys never show in a command line.

@@ -30,7 +30,7 @@ class ChildWatcher:
 
     def __init__(self, *, threaded: bool) -> None:
         self._threaded = threaded
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._epoll: select.epoll | None = None
         self._readers: dict[int, Callable[[], None]] = {}
         self._polled: dict[int, Callable[[], None]] = {}  # by pid, where there is no pidfd

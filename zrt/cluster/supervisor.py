@@ -47,7 +47,7 @@ class Supervisor:
         self._on_end = on_end
         self._path = folder
         self._owner = os.getpid()
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._stopped = False
         self._own_folder: SocketFolder | None = None
 

@@ -107,7 +107,7 @@ class Connection:
             # One waiting caller at a time reads its own reports, sparing them a thread hand-off.
             self.direct_inbox = self.endpoint.inbox(f"{name}-direct", messages.ToClient)
             # Reentrant, so that an interrupt just after `acquire` cannot lock its own thread out.
-            self.direct_inbox_lock = threading.RLock()
+            self.direct_inbox_lock = interrupts.RLock()
             self.address = self._inbox.address
             self.endpoint.on_undelivered(self._on_undelivered)
             self.endpoint.watch(self.master, self._master_gone)
@@ -271,7 +271,7 @@ def _is_dying(pid: int | None) -> bool:
 
 
 _open: set[Connection] = set()
-_registry_lock = threading.RLock()
+_registry_lock = interrupts.RLock()
 
 
 def connect(target: str, access: Access | None = None) -> Connection:
@@ -300,7 +300,7 @@ def _close_all() -> None:
 
 def _disown_in_child() -> None:
     global _registry_lock
-    _registry_lock = threading.RLock()
+    _registry_lock = interrupts.RLock()
     while _open:
         _open.pop().failure = errors.FailedPreconditionError(
             "This session was inherited through a fork. Open a new one in this process."

@@ -6,7 +6,6 @@ import contextlib
 import logging
 import os
 import queue
-import threading
 import time
 from collections.abc import Callable
 
@@ -30,7 +29,7 @@ class WorkQueue:
     def _reset(self) -> None:
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._wake_monitor: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._starting = threading.RLock()
+        self._starting = interrupts.RLock()
         self._started = False
         self._monitor_is_idle = False
         self._generation = self._taken = 0

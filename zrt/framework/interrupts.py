@@ -5,7 +5,7 @@ that: code that must not be cut in half runs inside `with deferred():`, and hand
 block ends. Such a block is short, runs no user code, and waits for nothing without a limit.
 
 A block costs some microseconds on the main thread, so a step that succeeds enters none. Its code
-can be abandoned at any point: a message is one frame, locks are taken with `with`, and one
+can be abandoned at any point: a message is one frame, an `RLock` is taken with `with`, and one
 `except BaseException` calls a deferred function that undoes the step. Waits are not deferred. They
 wake every `SIGNAL_CHECK_SECONDS`, as `take` does, because a signal that comes just before a system
 call, or goes to another thread, does not end the call.
@@ -24,6 +24,7 @@ Rejected:
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` converts to enums, at 50 times the cost
+import _thread
 import contextlib
 import ctypes
 import inspect
@@ -32,6 +33,7 @@ import math
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -115,6 +117,19 @@ def deferred() -> contextlib.AbstractContextManager[None]:
     if _Deferral.current is None and threading.get_ident() == threading.main_thread().ident:
         return _Deferral()
     return _NOTHING_TO_DEFER
+
+
+class _GaplessRLock(_thread.RLock):  # type: ignore[misc]
+    """Python 3.14 runs handlers after a built-in `__enter__`, before `with` protects the block."""
+
+    def __enter__(self) -> bool:  # type: ignore[override]
+        for acquired in map(_thread.RLock.acquire, (self,)):  # unlike a call, this runs no handler
+            return acquired
+        return False
+
+
+# A reentrant lock that `with` never leaves held.
+RLock: Callable[[], _thread.RLock] = _GaplessRLock if sys.version_info >= (3, 14) else _thread.RLock
 
 
 def start_thread(name: str, work: Callable[..., object], *arguments: Any) -> threading.Thread:
