@@ -12,7 +12,7 @@ from zrt.graph.array_methods import PYTHON_NUMBERS, assignment, implements
 from zrt.graph.arrays import promotion, sizes
 from zrt.graph.arrays.checks import checked, same_shape
 from zrt.graph.arrays.promotion import operand, probe, promoted
-from zrt.graph.arrays.shaping import broadcast_to
+from zrt.graph.arrays.shaping import broadcast_to, reshape
 from zrt.graph.arrays.ufuncs import apply, join, part, select
 from zrt.graph.graph import Symbolic, Tensor
 from zrt.graph.nodes import as_tensor, build, cast, each
@@ -157,8 +157,9 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     value = as_tensor(fill_value, None if dtype is None else dtypes.as_dtype(dtype))
-    if value._dims != ():
-        return broadcast_to(value, shape)
+    if value._dims != ():  # it may have more axes than the result, if they are leading ones
+        ones = sizes.sizes_of(value) * 0 + 1
+        return reshape(broadcast_to(value, sizes.vector(ones, shape)), shape)
     return build("Fill", sizes.vector(shape), value, dims=sizes.dims_of(shape))
 
 

@@ -18,6 +18,7 @@ from zrt.graph.arrays.elementwise import full
 from zrt.graph.arrays.joining import concatenate
 from zrt.graph.arrays.promotion import probe
 from zrt.graph.arrays.shaping import roll, swapaxes
+from zrt.graph.arrays.ufuncs import join
 from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build, cast
 
@@ -61,7 +62,9 @@ def _transform(op: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None)
         length = cast(sizes.vector(n), INT32)
         x = build(op, x, length, dims=dims, Treal=real_type, Tcomplex=complex_type)
     if power := _SCALING[norm]:
-        x = x * (n * 1.0) ** (-power if op[0] == "I" else power)
+        scale = (n * 1.0) ** (-power if op[0] == "I" else power)
+        # A complex product would turn the other part of an infinity into NaN.
+        x = x * scale if op == "IRFFT" else join(x.real * scale, x.imag * scale)
     return swapaxes(cast(x, result_type), axis, -1)
 
 

@@ -122,9 +122,16 @@ def _masked(x: Tensor, mask: Tensor) -> Tensor:
         dims = (None, *x._dims[len(mask._dims) :])
     covered = sizes.shape(x) if isinstance(sizes.ndim(mask), int) else sizes.sizes_of(x)
     mask = _fitted_mask(mask, x, covered[: sizes.ndim(mask)])
-    if not mask._dims:  # it may be a scalar, which Where does not take
-        x, mask = x[None], mask[None]
-    return build("GatherNd", x, build("Where", mask), dims=dims)
+    if mask._dims and not _may_have_empty_slices(x, range(len(mask._dims))):
+        return build("GatherNd", x, build("Where", mask), dims=dims)
+    places = build("Where", ravel(mask), dims=(None, 1))[:, 0]
+    return build("GatherV2", _merged(x, sizes.ndim(mask)), places, np.int32(0), dims=dims)
+
+
+def _merged(x: Tensor, count: Any) -> Tensor:
+    """`x` with its first `count` axes as one."""
+    shape = sizes.sizes_of(x)
+    return build("Reshape", x, vector(shape[:count].prod(), shape[count:]))
 
 
 def _fitted_mask(mask: Tensor, x: Tensor, shape: Any) -> Tensor:
@@ -187,13 +194,13 @@ def _in_bounds(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return checked(index, holds, f"An index is out of bounds for axis {axis}.", x)
 
 
-def _may_skip_bounds(x: Tensor, axes: Sequence[int]) -> bool:
-    """The gather ops look at no index if there is nothing to copy, but numpy does."""
+def _may_have_empty_slices(x: Tensor, axes: Sequence[int]) -> bool:
+    """With nothing to copy, GatherV2 checks no index and GatherNd fails. numpy does neither."""
     return x._dims is None or not all(n for at, n in enumerate(x._dims) if at not in axes)
 
 
 def _gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    if _may_skip_bounds(x, [axis]):
+    if _may_have_empty_slices(x, [axis]):
         index = _in_bounds(x, index, axis)
     dims = None if index._dims is None else static.splice(x._dims, axis, *index._dims)
     return build("GatherV2", x, index, np.int32(axis), dims=dims)
@@ -207,14 +214,21 @@ def _gather_points(x: Tensor, picks: Sequence[Tensor], axes: list[int], landing:
             for pick, axis in zip(picks, axes, strict=True)
         ]
     picks = broadcast_arrays(*picks)
-    if _may_skip_bounds(x, axes):
+    may_be_empty = _may_have_empty_slices(x, axes)
+    if may_be_empty:
         picks = [_in_bounds(x, pick, axis) for pick, axis in zip(picks, axes, strict=True)]
     leading = list(range(len(axes)))
     if axes != leading:
         x = moveaxis(x, axes, leading)
     shape = picks[0]._dims
     dims = None if shape is None or x._dims is None else (*shape, *x._dims[len(axes) :])
-    result = build("GatherNd", x, build("Pack", *picks, axis=-1), dims=dims)
+    if may_be_empty:
+        places = picks[0]
+        for axis in leading[1:]:
+            places = places * sizes.length(x, axis) + picks[axis]
+        result = build("GatherV2", _merged(x, len(axes)), places, np.int32(0), dims=dims)
+    else:
+        result = build("GatherNd", x, build("Pack", *picks, axis=-1), dims=dims)
     if not landing:
         return result
     rank = len(known_dims(picks[0]))

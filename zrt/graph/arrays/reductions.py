@@ -17,7 +17,7 @@ from zrt.graph.arrays import sizes
 from zrt.graph.arrays.checks import all_of, checked, same_shape, same_sizes, with_axis, with_rank
 from zrt.graph.arrays.promotion import ordered, probe, widened
 from zrt.graph.arrays.shaping import along, expand_dims, scalar_as_vector, transpose, with_axes_kept
-from zrt.graph.arrays.ufuncs import apply, select
+from zrt.graph.arrays.ufuncs import apply, join, select
 from zrt.graph.graph import Tensor
 from zrt.graph.nodes import as_tensor, build, cast, each
 from zrt.graph.origins import unsupported
@@ -114,6 +114,8 @@ def _inexact(x: Tensor, dtype: Any) -> Tensor:
 @implements(np.mean)
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     x = _inexact(as_tensor(a), dtype)
+    if x.dtype.kind == "c":  # Mean gives 0, not NaN, for no complex numbers
+        return join(*(mean(part, axis, keepdims=keepdims) for part in (x.real, x.imag)))
     return cast(_reduce("Mean", widened(x), axis, keepdims), x.dtype)
 
 
@@ -181,7 +183,9 @@ implements(np.nanprod)(lambda a, *args, **options: prod(_without_nan(a, 1), *arg
 
 @implements(np.nanmean)
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    x = _inexact(as_tensor(a), dtype)
+    if (x := as_tensor(a)).dtype.kind in "biu":
+        return mean(x, axis, dtype, keepdims=keepdims)
+    x = _inexact(x, dtype)
     total = sum_(_without_nan(x, 0), axis, keepdims=keepdims)
     return cast(total / count_nonzero(x == x, axis, keepdims=keepdims), x.dtype)
 
