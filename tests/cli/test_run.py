@@ -117,6 +117,7 @@ class Trap:
         ("double.pb --feed in.npy --workers 0", "--workers"),
         ("double.pb --feed in.npy --timeout nan", "--timeout"),
         ("double.pb --feed in.npy --out nowhere/out.npz", "Cannot write"),
+        ("double.pb --feed in.npy --out o.txt", "ending must be one of .npz, .npy, .csv, .json"),
         ("double.pb --feed in.npy --out .", "not a regular file"),
         ("double.pb --feed in.npy --out double.pb", "already uses"),
         ("double.pb --feed in.npy --fetch input --fetch output --out y.npy", "one array"),

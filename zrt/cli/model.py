@@ -18,6 +18,7 @@ from zrt.formats.model import open_model
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import DType
 from zrt.framework.graph import Output
+from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.master.worker_set import MAX_WORKERS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -67,6 +68,9 @@ class Model:
         self.inputs = tensors_by_key(self.signature.inputs) if self.signature else {}
         self._outputs = tensors_by_key(self.signature.outputs) if self.signature else {}
 
+    def has(self, name: str) -> bool:
+        return name in self.inputs or name.partition(":")[0] in self.graph.main.nodes
+
     def feed(self, name: str) -> Output:
         return find_tensor(self.graph.main.nodes, self._in_graph(name, self.inputs, "Feed"), "Feed")
 
@@ -105,6 +109,10 @@ class Model:
     def dtype_of(self, tensor: Output) -> DType:
         types = self.graph.main.nodes[tensor.node].types
         return types[tensor.port] if tensor.port < len(types) else dtypes.INVALID
+
+    def shape_of(self, tensor: Output) -> Shape:
+        node = self.graph.main.nodes[tensor.node]
+        return declared_shape(node) if node.op.startswith("Placeholder") else ANY_SHAPE
 
     def describe(self, tensor: Output) -> str:
         node, dtype = self.graph.main.nodes[tensor.node], self.dtype_of(tensor)

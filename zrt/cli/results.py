@@ -1,19 +1,23 @@
-"""The results of `zrt run`: in a file that numpy loads without pickle, or as a summary."""
+"""The results of `zrt run`: in a file, or as a summary."""
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from zrt.cli.csv_files import write_csv
 from zrt.formats import files
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
+
+LENGTHS = ":lengths"  # the end of the key under which an .npz file has its strings' lengths
 
 _MAX_PRINTED = 60
 _FIRST_PRINTED = 6
@@ -32,12 +36,27 @@ def writable_path(name: str, spared: Sequence[str]) -> Path:
     return path
 
 
-def write_npy(path: Path, array: Array) -> None:
+def writer_for(name: str, count: int) -> Callable[[Path, Mapping[str, Array]], None]:
+    """What writes `count` results in the format that the ending of `name` asks for."""
+    ending = name[name.rfind(".") :].lower()
+    if ending not in _WRITERS:
+        raise InvalidArgumentError(
+            f"Cannot write '{name}': its ending must be one of {', '.join(_WRITERS)}."
+        )
+    if ending == ".npy" and count != 1:
+        raise InvalidArgumentError(f"An .npy file holds one array, not {count}. Use .npz.")
+    return _WRITERS[ending]
+
+
+def _write_npy(path: Path, arrays: Mapping[str, Array]) -> None:
+    [(key, array)] = arrays.items()
+    if _ends_in_nul(array):
+        raise InvalidArgumentError(f"An .npy file would drop the last NULs of '{key}'. Use .npz.")
     with files.write_atomically(path) as file:
         np.save(file, _plain(array), allow_pickle=False)
 
 
-def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     """Not by `np.savez`, whose own keywords could not be keys."""
     with files.write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         for key, array in _entries(arrays):
@@ -45,12 +64,51 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
+def _write_csv(path: Path, arrays: Mapping[str, Array]) -> None:
+    write_csv(path, {key: _decoded(key, array) for key, array in arrays.items()})
+
+
+def _write_json(path: Path, arrays: Mapping[str, Array]) -> None:
+    content = {key: _for_json(_decoded(key, array)).tolist() for key, array in arrays.items()}
+    with files.write_atomically(path) as file:
+        file.write(json.dumps(content, allow_nan=False).encode() + b"\n")
+
+
+_WRITERS = {".npz": _write_npz, ".npy": _write_npy, ".csv": _write_csv, ".json": _write_json}
+
+
 def _entries(arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
     for key, array in arrays.items():
         yield key, _plain(array)
-        # numpy cannot tell a string's trailing NULs from its padding.
-        if array.dtype == dtypes.STRING and any(item.endswith(b"\0") for item in array.flat):
-            yield f"{key}:lengths", np.reshape([len(item) for item in array.flat], array.shape)
+        if _ends_in_nul(array):
+            yield key + LENGTHS, np.reshape([len(item) for item in array.flat], array.shape)
+
+
+def _ends_in_nul(array: Array) -> bool:
+    """numpy cannot tell a string's trailing NULs from its padding."""
+    return array.dtype == dtypes.STRING and any(item.endswith(b"\0") for item in array.flat)
+
+
+def _decoded(key: str, array: Array) -> Array:
+    """As `_plain`, but with strings as `str`."""
+    if array.dtype != dtypes.STRING:
+        return _plain(array)
+    try:
+        return np.array([item.decode() for item in array.flat], object).reshape(array.shape)
+    except UnicodeDecodeError:
+        raise InvalidArgumentError(f"'{key}' holds bytes that are not text. Use .npz.") from None
+
+
+def _for_json(array: Array) -> Array:
+    """The numbers that JSON lacks become strings."""
+    if array.dtype.kind == "c":
+        return array.astype(str)
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return array
+    items = array.astype(object)
+    items[np.isnan(array)] = "NaN"
+    items[np.isposinf(array)], items[np.isneginf(array)] = "Infinity", "-Infinity"
+    return items
 
 
 def _plain(array: Array) -> Array:

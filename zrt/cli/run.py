@@ -36,10 +36,13 @@ def _check_timeout(context: click.Context, _: click.Parameter, seconds: float | 
     "feed_options",
     multiple=True,
     metavar="NAME=VALUE",
-    help="An .npy or .npz file, or a literal. A lone file.npz feeds all its arrays. Repeatable.",
+    help="A literal; an .npy, .npz, .csv, .json or image file; or @FILE for its bytes. "
+    "A file alone feeds the inputs that it names, or the only one. Repeatable.",
 )
 @model_options
-@click.option("--out", metavar="FILE", help="Write the results to an .npz file, or one to .npy.")
+@click.option(
+    "--out", metavar="FILE", help="Write the results to an .npz, .npy, .csv or .json file."
+)
 @click.option(
     "--init", "init_ops", multiple=True, metavar="OP", help="An op to run first. Repeatable."
 )
@@ -72,9 +75,7 @@ def run(
     feeds = read_feeds(model, feed_options)
     _refuse_unfed(model, feeds, wanted)
     tensors = [key for key, name in wanted.items() if ":" in name]
-    is_npy = out is not None and out.lower().endswith(".npy")
-    if is_npy and len(tensors) != 1:
-        raise InvalidArgumentError(f"An .npy file holds one array, not {len(tensors)}. Use .npz.")
+    write = None if out is None else results.writer_for(out, len(tensors))
 
     feed_dict = {str(tensor): value for tensor, value in feeds.items()}
     config = ConfigProto(
@@ -91,12 +92,10 @@ def run(
             session.run(op, feed_dict)
         values = session.run(wanted, feed_dict, options, metadata)
 
-    if out_path is None:
-        print_lines(results.summary(values))
-    elif is_npy:
-        results.write_npy(out_path, values[tensors[0]])
+    if out_path and write:
+        write(out_path, {key: values[key] for key in tensors})
     else:
-        results.write_npz(out_path, {key: values[key] for key in tensors})
+        print_lines(results.summary(values))
     if trace_path is not None:
         write_trace(metadata, trace_path)
 

@@ -57,6 +57,10 @@ def to_tensor(value: Any, dtype: DType) -> Array:
     array = np.asarray(value)
     if array.dtype == object:
         array = np.asarray(array.tolist())
+    if dtype == np.uint64 and array.dtype == np.float64 and getattr(value, "dtype", "O") == "O":
+        items = np.asarray(value, object)  # numpy makes floats of integers on both sides of 2**63
+        if all(type(item) is int for item in items.flat):
+            return items.astype(dtype)
     if array.dtype == dtype or not array.size:
         return array.astype(dtype, copy=False)
     have, want = _rank(array.dtype), _rank(dtype)
