@@ -40,8 +40,12 @@ def invalid_function(name: str, reason: str) -> Body:
     return Body({name: Node(name, "function", attrs=invalid_attrs(reason))}, targets=(name,))
 
 
+def is_invalid(node: Node) -> bool:
+    return _INVALID_ATTR in node.attrs
+
+
 def refuse_if_invalid(node: Node) -> None:
-    if _INVALID_ATTR in node.attrs:
+    if is_invalid(node):
         raise InvalidArgumentError(
             f"Node {node.describe()} is not valid: {node.attrs[UNSUPPORTED_ATTR]}", node.name
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from zrt.analysis.graphdef.invalid_nodes import is_invalid
 from zrt.analysis.graphdef.validate import is_supported
 from zrt.analysis.optimize.prune import PLACEHOLDER_OPS, Signature, prune
 from zrt.formats.confinement import WRITING_OPS
@@ -39,11 +40,13 @@ def variables_of(body: Body) -> list[Node]:
 
 
 def outputs_of(body: Body) -> list[Output]:
-    """The tensors of nodes that nothing reads; constants and training only for want of others."""
+    """The tensors that nothing reads. Constants, training and invalid work are a last resort."""
     read = {source.node for node in body.nodes.values() for source in node.inputs}
     last = [node for node in _top_level_work(body) if node.name not in read and _tensors(node)]
     computed = [node for node in last if node.inputs and not _is_training(node)]
-    return [tensor for node in computed or last for tensor in _tensors(node)]
+    broken = _with_descendants(body, {n.name for n in body.nodes.values() if is_invalid(n)})
+    runnable = [node for node in computed if node.name not in broken]
+    return [tensor for node in runnable or computed or last for tensor in _tensors(node)]
 
 
 def all_work(body: Body) -> tuple[str, ...]:
