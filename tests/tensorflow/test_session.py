@@ -1,5 +1,8 @@
 """TensorFlow's own helpers on a `zrt.tensorflow.Session`."""
 
+import importlib
+import os
+import signal
 import subprocess
 import sys
 
@@ -107,3 +110,17 @@ def test_tensorflow_loads_a_model_that_zrt_trained(tf, cluster, tmp_path):
         fetches = {key: port.name for key, port in get.outputs.items()}
         outputs = theirs.run(fetches, {get.inputs["word"].name: "b"})
     assert {key: value.tolist() for key, value in outputs.items()} == TRAINED
+
+
+def test_a_monitored_session_recovers_from_its_checkpoint(tf, tmp_path):
+    importlib.import_module("zrt.tensorflow")
+    step = tf.train.get_or_create_global_step().assign_add(1)
+    settings = {"checkpoint_dir": str(tmp_path), "save_checkpoint_steps": 100}
+    with (
+        zrt.LocalCluster(workers=1) as cluster,
+        tf.train.MonitoredTrainingSession(cluster.target, **settings) as monitored,
+    ):
+        assert [monitored.run(step) for _ in range(2)] == [1, 2]
+        os.kill(cluster.pids["/job:localhost/replica:0/task:0"], signal.SIGKILL)
+        cluster.pids  # noqa: B018 (waits until the death is known)
+        assert monitored.run(step) == 1

@@ -40,11 +40,9 @@ class Deployment:
                 jobs[job] = max(jobs[job], count)
                 target = undo.enter_context(LocalCluster(jobs=jobs)).target
             connection = undo.enter_context(connect(target))
-            graph_def = source.take_graph_def()
             for placement in place_replicas(connection, device, count):
                 self._replicas.append(replica := Replica(connection, placement, source))
                 undo.callback(replica.close)
-                replica.load(graph_def)
             self._undo = undo.pop_all()
         self._abandoned = weakref.finalize(self, _close_later, self._undo, self._owner)
         self._abandoned.atexit = False

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Self
 
+import numpy as np
+
 from zrt.client import checkpoint
 from zrt.formats.checkpoints.object_graph import OBJECT_GRAPH_KEY, match_keys
 from zrt.formats.checkpoints.reader import open_checkpoint
 from zrt.formats.checkpoints.state import find_prefix
+from zrt.formats.checkpoints.writer import Saved
 from zrt.formats.files import PathLike, as_path
 from zrt.formats.model_writer import write_saved_model
 from zrt.framework.errors import FailedPreconditionError
@@ -32,6 +35,9 @@ class Model:
         """Write the model, with its variables and tables as they are now, as a SavedModel."""
         folder, source = as_path(folder), self._source
         tensors = self._deployment.replicas()[0].fetch_state()
+        if source.object_graph:  # the graph's own copy of it has less detail
+            tensors = [tensor for tensor in tensors if tensor.name != OBJECT_GRAPH_KEY]
+            tensors.append(Saved(OBJECT_GRAPH_KEY, np.array(source.object_graph, object)))
         tensors += source.other_entries({tensor.name for tensor in tensors})
         write_saved_model(folder, source.contents(), tensors)
 

@@ -53,8 +53,8 @@ class Source:
         self._changes_state: dict[str, bool] = {}
 
     def take_graph_def(self) -> GraphDef:
-        """The graph to run, confined to its folder. It is given once, to free its memory."""
-        graph_def = self.stored.graph_def
+        """The graph to run, confined to its folder. It is not kept, but parsed again if need be."""
+        graph_def = self.stored.graph_def if self.stored.graph_def.node else self._file.graph_def()
         self.stored = dataclasses.replace(self.stored, graph_def=GraphDef())
         confine(graph_def, self.bounds)
         return graph_def
@@ -75,7 +75,7 @@ class Source:
         return Layout.joined(checkpoint.choose_layout(layouts, self.stored.hints))
 
     def changes_state(self, name: str) -> bool:
-        """Whether a signature may change a variable, a table or a queue."""
+        """Whether a signature may change a variable, table, queue, iterator or seeded stream."""
         if name not in self._changes_state:
             signature = self.stored.signatures[name]
             inputs, outputs = signature.input_tensors(), signature.output_tensors()
@@ -142,7 +142,8 @@ class Source:
 
 
 def _may_change_state(node: Node) -> bool:
-    if node.op in _LASTING_ITERATORS:
+    is_seeded = node.attrs.get("seed") or node.attrs.get("seed2")
+    if is_seeded or node.op in _LASTING_ITERATORS:
         return True
     if any(node.function_names()) or node.op.startswith(_HARMLESS_OPS) or "Iterator" in node.op:
         return False

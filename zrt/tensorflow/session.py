@@ -17,7 +17,16 @@ from tensorflow.python.client import session as tf_session
 from tensorflow.python.framework import errors_impl
 
 from zrt.client.session import Session as ZrtSession
-from zrt.framework.errors import OpError, UnimplementedError
+from zrt.framework.errors import Code, FailedPreconditionError, OpError, UnimplementedError
+
+_LOST = "was lost with its worker"
+
+
+class _LostStateError(tf.errors.FailedPreconditionError, tf.errors.AbortedError):  # type: ignore[misc]
+    """`MonitoredSession` goes back to its last checkpoint after an `AbortedError`."""
+
+    def __init__(self, node_def: Any, op: Any, message: str, *args: Any) -> None:
+        tf.errors.OpError.__init__(self, node_def, op, message, int(Code.FAILED_PRECONDITION))
 
 
 class Session(tf.Session):  # type: ignore[misc]
@@ -143,4 +152,6 @@ def _tensorflow_errors(graph: Any) -> Iterator[None]:
         with contextlib.suppress(KeyError, ValueError):  # it may be a node that zrt made
             op = graph.get_operation_by_name(error.node) if graph and error.node else None
         kind = errors_impl.exception_type_from_error_code(int(error.code))
+        if isinstance(error, FailedPreconditionError) and _LOST in error.message:
+            kind = _LostStateError
         raise kind(op and op.node_def, op, error.message) from error.__cause__
