@@ -18,6 +18,7 @@ from zrt.framework.graph import (
     MERGE_OPS,
     Node,
     Output,
+    is_sorted,
     topological_order,
     used_names,
 )
@@ -90,7 +91,8 @@ def with_types(added: Mapping[str, Node], old: Mapping[str, Node]) -> dict[str, 
     Before them come any old nodes of unsupported ops whose output types they have shown.
     A node that fails a check is invalidated.
     """
-    outside = used_names(added.values()).difference(added)
+    in_order = is_sorted(added)
+    outside = set() if in_order else used_names(added.values()).difference(added)
     missing = {name for name in outside if name not in old}
     outside -= missing
     nodes = {**{name: old[name] for name in outside}, **added}
@@ -99,7 +101,7 @@ def with_types(added: Mapping[str, Node], old: Mapping[str, Node]) -> dict[str, 
     # An old node is checked already, so the walk need not go past it.
     stubs = {name: Node(name, "NoOp") for name in outside}
     try:
-        order = topological_order(nodes | stubs if stubs else nodes)
+        order = list(added.values()) if in_order else topological_order(nodes | stubs)
     except InvalidArgumentError:
         nodes.update(nodes_on_cycles(nodes | stubs))
         order = topological_order(nodes | stubs)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from zrt.analysis.facts.bodies import ops_of
 from zrt.analysis.facts.colocation import handle_inputs, handle_outputs
 from zrt.framework.devices import task_of
 from zrt.framework.graph import (
@@ -57,10 +58,12 @@ class Spreader:
         chosen = {name: options[0] for name, options in choices.items() if len(options) == 1}
         if len(chosen) == len(choices):
             return chosen
+        if len(choices) == len(graph.main.nodes) and len(distinct := set(choices.values())) == 1:
+            ops = ops_of(graph.main, *graph.functions.values())
+            if not any(op in OPS and OPS[op].heavy for op in ops):
+                return dict.fromkeys(choices, distinct.pop()[0])  # nothing to spread or to follow
         order = self._order(graph.main, choices)
         heavy, chains = self._heavy_nodes(graph, order), self._chains
-        if not heavy and not chains and not chosen and len(set(choices.values())) == 1:
-            return dict.fromkeys(choices, choices[order[0].name][0])  # nothing to spread or follow
         for node in order:
             options = choices[node.name]
             upstream = [chains[s.node] for s in node.inputs if s.node in chains]

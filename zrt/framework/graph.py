@@ -135,7 +135,7 @@ def topological_order(nodes: Mapping[str, Node], roots: Iterable[str] | None = N
 
     A loop's back edge orders nothing, but its source still counts as an ancestor.
     """
-    if roots is None and _is_sorted(nodes):
+    if roots is None and is_sorted(nodes):
         return list(nodes.values())
     order: list[Node] = []
     finished: dict[str, bool] = {}
@@ -167,7 +167,8 @@ def topological_order(nodes: Mapping[str, Node], roots: Iterable[str] | None = N
     return order
 
 
-def _is_sorted(nodes: Mapping[str, Node]) -> bool:
+def is_sorted(nodes: Mapping[str, Node]) -> bool:
+    """Whether each node comes after all that it reads or waits for."""
     seen: set[str] = set()
     for name, node in nodes.items():
         for source in node.inputs:

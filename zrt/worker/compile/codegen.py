@@ -27,8 +27,6 @@ from zrt.worker.compile import markers, scalar_loops
 from zrt.worker.compile.facts import LIVENESS_PORT, BodyFacts, static_value
 from zrt.worker.compile.source import Function, Module
 
-# Later slots are moved by one call, so that the segments of a large graph can share their source.
-_MAX_SPELLED_SLOT = 64
 _MAX_INLINED_DEPTH = 16  # Python limits indentation, so deeper branches become functions
 
 _MARKER_KERNELS: dict[str, Callable[..., Any]] = {
@@ -71,20 +69,25 @@ class Generator:
         facts: BodyFacts,
         taken: Mapping[Output, int],
         given: Mapping[Output, Sequence[int]],
+        *,
+        spell_slots: bool,
     ) -> Callable[..., None]:
-        """A function that takes its inputs out of slots, and leaves its outputs in others."""
+        """A function that takes its inputs out of slots, and leaves its outputs in others.
+
+        With the slots' numbers in its source it runs quicker, but cannot share that source.
+        """
         function = self.module.begin("segment", ["frame", "context", "slots"])
         writer = _BodyWriter(self, function, body, facts, kept=given)
         inputs = [function.allocate() for _ in taken]
         writer.names.update(zip(taken, inputs, strict=True))
-        if max(taken.values(), default=0) > _MAX_SPELLED_SLOT:
+        if taken and not spell_slots:
             function.write(f"{_spell(inputs)} = take(slots, {function.bind([*taken.values()])})")
         else:
             for name, slot in zip(inputs, taken.values(), strict=True):
                 function.write(f"{name} = slots[{slot}]; slots[{slot}] = None")
         writer.write([segment])
         outputs = [writer.names[output] for output in given]
-        if max(map(max, given.values()), default=0) > _MAX_SPELLED_SLOT:
+        if given and not spell_slots:
             function.write(f"give(slots, {function.bind([*given.values()])}, {_spell(outputs)})")
         else:
             for name, slots in zip(outputs, given.values(), strict=True):

@@ -14,6 +14,8 @@ from zrt.framework.graph import Body, Graph, Node, Output
 from zrt.worker.compile.codegen import Generator
 from zrt.worker.compile.facts import LIVENESS_PORT, BodyFacts
 
+_MAX_SPELLED_SLOTS = 256
+
 Slots = Sequence[int]
 
 
@@ -83,7 +85,14 @@ class Program:
                 unit.code = self._generator.wide_segment(node, inputs, outputs)
             else:
                 sources = dict(zip(values, inputs, strict=True))
-                unit.code = self._generator.segment(segment, body, facts, sources, outputs)
+                unit.code = self._generator.segment(
+                    segment,
+                    body,
+                    facts,
+                    sources,
+                    outputs,
+                    spell_slots=len(slots) <= _MAX_SPELLED_SLOTS,
+                )
             units.append(unit)
         needs = prerequisites(segments)
         for index, before in enumerate(needs):
