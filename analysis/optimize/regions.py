@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 from zrt.analysis.facts.bodies import unique
 from zrt.analysis.facts.liveness import maybe_dead
-from zrt.analysis.facts.weights import Weight, find_weights, is_pure
+from zrt.analysis.facts.weights import find_weights, is_pure
+from zrt.analysis.optimize.native_forms import PRODUCT_OPS, REUSES, NativeForms, weight_count
 from zrt.analysis.optimize.relax_controls import relax_controls
-from zrt.framework import dtypes
+from zrt.analysis.optimize.scans import make_scans
 from zrt.framework.devices import task_of
 from zrt.framework.graph import (
     Body,
@@ -26,21 +27,17 @@ from zrt.framework.graph import (
     Output,
     argument,
     by_name,
+    reachable_functions,
     topological_order,
 )
 from zrt.kernels import OPS
-from zrt.kernels.native.reductions import BATCH_NORMS
 from zrt.kernels.native.region import REGION_OP, Region
-from zrt.kernels.native.rules import ANY_TYPE, RULES, SHAPE_OPS, is_made_in_each_run
-from zrt.kernels.native.translation import ROUGH_USERS
 
 # With fewer weights in its products, a region saves less than it costs to start and to call.
 MIN_WEIGHTS = 4096
 # On a node that is in no region: why not.
 LEFT_OUT_ATTR = "_left_out"
 
-_USES_OF_A_FILTER = 64  # a guess, since a convolution applies its filter at every pixel
-_PRODUCT_OPS = frozenset(op for op in RULES.keys() & OPS.keys() if OPS[op].heavy)
 _AT_HAND = frozenset({"Const", "_Arg", "ReadVariableOp"})
 
 
@@ -48,30 +45,29 @@ def choose_regions(graph: Graph, min_weights: int = MIN_WEIGHTS) -> Graph:
     """Each function must have one caller."""
     bodies: dict[str | None, Body] = {None: graph.main}
     bodies.update(graph.functions.items())
-    candidates = [
-        name
-        for name, body in bodies.items()
-        if not min_weights or any(node.op in _PRODUCT_OPS for node in body.nodes.values())
-    ]
-    weights = find_weights(graph) if candidates else {}
-    for name in weights.keys() & candidates:
+    if min_weights and not any(map(_has_products, bodies.values())):
+        return graph
+    weights = find_weights(graph)
+    counts = {name: weight_count(bodies[name].nodes.values(), weights[name]) for name in weights}
+    cells = {name for name, count in counts.items() if count * REUSES >= min_weights}
+    for name, count in counts.items():
         body = bodies[name]
-        if _weight_count(body.nodes.values(), weights[name]) >= min_weights:
-            dead = maybe_dead(body)
-            body = body if dead else relax_controls(body, graph.functions)
-            bodies[name] = _Chooser(body, weights[name], dead).rewritten(min_weights)
-    functions = {name: bodies[name] for name in graph.functions}
+        loops = [
+            n for n in body.nodes.values() if n.op == "While" and n.attrs["body"].name in cells
+        ]
+        if count < min_weights and not loops:
+            continue
+        if not maybe_dead(body):
+            body = relax_controls(body, graph.functions)
+            if loops:
+                body, weights[name] = make_scans(body, name, loops, graph.functions, weights)
+        bodies[name] = _Chooser(NativeForms(body, weights[name])).rewritten(min_weights)
+    functions = reachable_functions(bodies[None], {name: bodies[name] for name in graph.functions})
     return replace(graph, main=bodies[None], functions=functions)
 
 
-def _weight_count(nodes: Iterable[Node], weights: Mapping[str, Weight]) -> float:
-    return sum(
-        weight.elements * (_USES_OF_A_FILTER if "Conv" in node.op else 1)
-        for node in nodes
-        if node.op in _PRODUCT_OPS
-        for source in node.inputs[-2:]
-        if (weight := weights.get(source.node)) and weight.task in (None, task_of(node.device))
-    )
+def _has_products(body: Body) -> bool:
+    return not PRODUCT_OPS.isdisjoint([node.op for node in body.nodes.values()])
 
 
 class _Place(NamedTuple):
@@ -83,83 +79,22 @@ class _Place(NamedTuple):
 
 
 class _Chooser:
-    def __init__(self, body: Body, weights: Mapping[str, Weight], dead: set[str]) -> None:
-        self._body = body
-        self._weights = weights
-        self._order = topological_order(body.nodes)
-        self._namer = Namer(body.nodes)
-        self._users: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)  # ops and ports
-        for node in self._order:
-            for source in node.inputs:
-                self._users[source.node].append((node.op, source.port))
-        for result in body.results:
-            self._users[result.node].append(("", result.port))
-        self._copied: set[str] = set()
-        self._shapes: set[str] = set()  # Shape ops, and what follows from them
-        self._members: set[str] = set()
-        self._reasons: dict[str, str] = {}
-        for node in self._order:
-            if node.name in dead:
-                self._reasons[node.name] = "it is behind a Switch"
-            else:
-                self._classify(node)
+    def __init__(self, forms: NativeForms) -> None:
+        self._body, self._weights, self._order = forms.body, forms.weights, forms.order
+        self._namer = Namer(forms.body.nodes)
+        self._is_known = forms.is_known
+        self._members, self._copied, self._shapes = forms.members, forms.copied, forms.shapes
+        self._reasons = dict(forms.reasons)
 
     def rewritten(self, min_weights: int) -> Body:
         regions = []
         for members in self._groups():
-            if _weight_count(members, self._weights) >= min_weights:
+            if weight_count(members, self._weights) >= min_weights:
                 regions.append(members)
             else:
-                products = (node.name for node in members if node.op in _PRODUCT_OPS)
+                products = (node.name for node in members if node.op in PRODUCT_OPS)
                 self._reasons |= dict.fromkeys(products, "its region would have too few weights")
         return self._replace(regions)
-
-    def _is_known(self, name: str, user: Node) -> bool:
-        """Whether a region with `user` in it would have this node's value ahead of time."""
-        task = task_of(user.device)
-        if weight := self._weights.get(name):
-            return weight.task in (None, task)
-        return name in self._shapes and task_of(self._body.nodes[name].device) == task
-
-    def _classify(self, node: Node) -> None:
-        name = node.name
-        if not is_pure(node, self._body):
-            if node.op in SHAPE_OPS:
-                self._shapes.add(name)
-            return
-        known = [self._is_known(source.node, node) for source in node.inputs]
-        if name in self._weights:
-            if not node.controls:
-                self._copied.add(name)
-        elif all(known) and not node.controls and not is_made_in_each_run(node):
-            self._copied.add(name)
-            self._shapes.add(name)
-        elif node.op in SHAPE_OPS:
-            self._shapes.add(name)
-            if ANY_TYPE.issuperset(map(self._body.type_of, node.inputs)):
-                self._members.add(name)
-        elif reason := self._refusal(node, known):
-            self._reasons[name] = reason
-        else:
-            self._members.add(name)
-
-    def _refusal(self, node: Node, known: list[bool]) -> str | None:
-        users = self._users[node.name]
-        is_rough = node.op == "Erfc" and ROUGH_USERS.issuperset(op for op, _ in users)
-        rule = RULES.get("_RoughErfc" if is_rough else node.op)
-        if rule is None:
-            return "it has no native form"
-        static = {position % len(known) for position in rule.static}
-        for position, dtype in enumerate(map(self._body.type_of, node.inputs)):
-            if position not in static and dtype not in rule.types:
-                return f"it has no native form for {dtypes.name_of(dtype)}"
-        if not all(known[position] for position in static):
-            return "its axes or sizes depend on data"
-        if node.op in BATCH_NORMS and any(port for _, port in users):
-            return "its statistics are used"
-        if node.op == "GatherV2" and node.inputs[0].node in self._weights:
-            return "it would need a copy of its table"
-        return rule.refusal(node) if rule.refusal else None
 
     def _places(self) -> dict[str, _Place]:
         nodes, native = self._body.nodes, self._members | self._copied

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from zrt.kernels.native.terms import (
     Tensor,
     aligned,
     apply,
+    apply_many,
     constant,
     integers,
     require,
@@ -61,7 +63,7 @@ def transpose(node: Node, x: Tensor, perm: Tensor) -> Tensor:
     return x.transposed([axis % x.rank for axis in perm.value.tolist()])
 
 
-def _broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+def repeated(x: Tensor, shape: Sequence[int]) -> Tensor:
     if not shape:
         return x
     return Tensor.of(apply("Expand", x.arranged(), integers(shape, fixed=False), shape=shape))
@@ -69,19 +71,19 @@ def _broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 @rule("BroadcastTo", types=ANY_TYPE, static=[1])
 def broadcast_to(node: Node, x: Tensor, shape: Tensor) -> Tensor:
-    return _broadcast_to(x, shapes_from_kernel(node, [x, shape])[0])
+    return repeated(x, shapes_from_kernel(node, [x, shape])[0])
 
 
 @rule("Fill", types=ANY_TYPE, static=[0])
 def fill(node: Node, shape: Tensor, value: Tensor) -> Tensor:
     require(shape.rank == 1 and not value.rank, "bad shapes")
-    return _broadcast_to(value, sizes(shape.value, "dims"))
+    return repeated(value, sizes(shape.value, "dims"))
 
 
 @rule("ZerosLike", "OnesLike", types=ANY_TYPE)
 def filled_like(node: Node, x: Tensor) -> Tensor:
     value = Tensor.of(constant([node.op == "OnesLike"], x.term.dtype))
-    return _broadcast_to(value, x.shape) if x.rank else value.squeezed([0])
+    return repeated(value, x.shape) if x.rank else value.squeezed([0])
 
 
 @rule("Tile", types=ANY_TYPE, static=[1])
@@ -150,8 +152,10 @@ def reverse(node: Node, x: Tensor, axes: Tensor) -> Tensor:
 
 
 def _pieces(x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
-    stops = np.cumsum(lengths).tolist()
-    return [_sliced(x, {axis: slice(end - n, end)}) for n, end in zip(lengths, stops, strict=True)]
+    term, at = x.term, x.position(axis)
+    like = [replace(term, shape=(*term.shape[:at], n, *term.shape[at + 1 :])) for n in lengths]
+    pieces = apply_many("Split", [term, integers(lengths, fixed=False)], like, axis=at)
+    return [Tensor(piece, x.order) for piece in pieces]
 
 
 @rule("Split", types=ANY_TYPE, static=[0])

@@ -103,8 +103,7 @@ class Compiled:
         terms += [leaf(PARAMETER, np.array(shape)) for shape in inputs[: self._shape_count]]
         for position, x in enumerate(inputs[self._shape_count :], self._shape_count):
             terms.append(Term(INPUT, (), x.shape, computed_as(x.dtype), value=position))
-        arguments = dict(zip(self._body.args, map(Tensor.of, terms), strict=True))
-        results = self._translator.results(arguments)
+        results = self._translator.results(list(map(Tensor.of, terms)))
         computed = [result.arranged() for result in results if not result.is_known]
         listing = Listing(computed)
         if listing.largest_bytes > _CHECKED_BYTES:

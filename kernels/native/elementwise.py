@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from zrt.kernels.math.precision import BOOLS, HALVES, Types
 from zrt.kernels.native.fusions import fused
 from zrt.kernels.native.rules import ANY_TYPE, FLOATS, NUMBERS, rule
 from zrt.kernels.native.terms import (
+    CONSTANT,
     ELEMENT_TYPES,
     Tensor,
     Term,
@@ -29,6 +31,14 @@ _ONE = constant(1)
 def combine(formula: str | Callable[..., Term], *operands: Tensor) -> Tensor:
     """Apply an ONNX operator, or a function of terms, to operands that are broadcast."""
     terms, order = aligned(operands)
+    data = [term for term in terms if term.op != CONSTANT]
+    # A 1-D convolution is a 2-D one, squeezed. Squeezing last lets it take in what follows it.
+    if {(term.op, len(term.shape)) for term in data} == {("Squeeze", len(order))}:
+        axes = {tuple(term.inputs[1].value.tolist()) for term in data}
+        if len(axes) == 1 and len(squeezed := axes.pop()) == 1:
+            wide = [Tensor.of(term) for term in terms]
+            wide = [x.with_rank(len(order)).expanded(*squeezed) if x.rank else x for x in wide]
+            return Tensor.of(combine(formula, *wide).squeezed(squeezed).arranged(), order)
     term = broadcast(formula, *terms) if isinstance(formula, str) else formula(*terms)
     return Tensor.of(fused(term), order)
 
@@ -51,10 +61,26 @@ def _power(x: Term, y: Term) -> Term:
     return broadcast("Pow", x, y)
 
 
+def _bounded(op: str, *inputs: Term) -> Term:
+    return replace(apply(op, *inputs), bounded=True)
+
+
+def _decay(x: Term) -> Term:
+    return _bounded("Exp", apply("Neg", apply("Abs", x)))
+
+
 def _sigmoid(x: Term) -> Term:
     """As exp(min(x, 0)) / (1 + exp(-|x|)), which keeps the digits of tiny results."""
-    decay = apply("Exp", apply("Neg", apply("Abs", x)))
-    return apply("Div", apply("Exp", apply("Min", x, constant(0))), apply("Add", decay, _ONE))
+    rising = _bounded("Exp", apply("Min", x, constant(0)))
+    return _bounded("Div", rising, apply("Add", _decay(x), _ONE))
+
+
+def _softplus(x: Term) -> Term:
+    """ONNX Runtime's own is not vectorized. What rounding takes from 1 + decay is added back."""
+    decay = _decay(x)
+    rounded = apply("Add", decay, _ONE)
+    lost = apply("Sub", decay, apply("Sub", rounded, _ONE))
+    return apply("Add", apply("Add", _bounded("Log", rounded), lost), apply("Relu", x))
 
 
 def _comparison(op: str) -> Callable[[Term, Term], Term]:
@@ -67,7 +93,7 @@ def _where(condition: Term, then: Term, otherwise: Term) -> Term:
 
 for _op in ("Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Log", "Relu", "Selu", "Sin"):
     _define(_op, _op)
-for _op in ("Softplus", "Softsign", "Sqrt", "Tanh"):
+for _op in ("Softsign", "Sqrt", "Tanh"):
     _define(_op, _op)
 for _op in ("Abs", "Mul", "Neg", "Sub"):
     _define(_op, _op, NUMBERS)
@@ -87,6 +113,7 @@ _define("Square", square, NUMBERS)
 _define("SquaredDifference", lambda x, y: square(broadcast("Sub", x, y)), NUMBERS)
 _define("Relu6", lambda x: apply("Clip", x, constant(0), constant(6)))
 _define("Sigmoid", _sigmoid)
+_define("Softplus", _softplus)
 _define("GreaterEqual", _comparison("GreaterOrEqual"), NUMBERS)
 _define("LessEqual", _comparison("LessOrEqual"), NUMBERS)
 _define("NotEqual", lambda x, y: apply("Not", broadcast("Equal", x, y, dtype=BOOL)), NUMBERS)

@@ -13,7 +13,7 @@ import numpy as np
 from zrt.framework.dtypes import FLOAT32, Array
 from zrt.kernels import parallel
 from zrt.kernels.context import Context
-from zrt.kernels.native.listing import CHECKSUM, Listing, array_of, is_inline
+from zrt.kernels.native.listing import CHECKSUM, Listing, Subgraph, array_of, is_inline
 from zrt.kernels.native.terms import ELEMENT_TYPES, require
 
 if TYPE_CHECKING:
@@ -85,7 +85,10 @@ class Engine:
 def _checked_constants(listing: Listing) -> dict[str, Array]:
     constants = {name: array_of(term) for name, term in listing.constants.items()}
     unusual = {name for name, array in constants.items() if not np.isfinite(array).all()}
-    for operation in listing.operations if unusual else ():
+    operations = list(listing.operations) if unusual else []
+    for operation in operations:
+        if body := dict(operation.attrs).get("body"):
+            operations += body.operations
         for name in unusual.intersection(operation.inputs):
             is_mask = operation.op in _MASKING_OPS and not np.isnan(constants[name]).any()
             require(is_mask, "a weight is infinite or NaN")
@@ -98,11 +101,8 @@ def _model(listing: Listing, constants: Mapping[str, Array]) -> bytes:
     model = onnx_pb2.ModelProto(ir_version=_IR_VERSION)
     model.opset_import.add(version=_OPSET)
     graph = model.graph
-    graph.name = "region"
-    for op, inputs, outputs, attrs in listing.operations:
-        node = graph.node.add(op_type=op, input=inputs, output=outputs)
-        for key, value in attrs:
-            _set_attribute(node.attribute.add(name=key), value)
+    inputs, outputs = (*listing.inputs, *listing.parameters), (*listing.outputs, CHECKSUM)
+    _write_graph(graph, Subgraph(inputs, (*listing.operations,), outputs), listing)
     for name, array in constants.items():
         tensor = graph.initializer.add(name=name, dims=array.shape)
         tensor.data_type = ELEMENT_TYPES[array.dtype]
@@ -111,20 +111,33 @@ def _model(listing: Listing, constants: Mapping[str, Array]) -> bytes:
             tensor.external_data.add(key="location", value=name)
         else:
             tensor.raw_data = array.tobytes()
-    lists = dict.fromkeys([*listing.inputs, *listing.parameters], graph.input)
-    lists |= dict.fromkeys([*listing.outputs, CHECKSUM], graph.output)
-    for name, (dtype, dims) in listing.types.items():
-        if name not in constants:
-            described = lists.get(name, graph.value_info).add(name=name).type.tensor_type
-            described.elem_type = ELEMENT_TYPES[dtype]
-            described.shape.SetInParent()
-            for size in dims:
-                described.shape.dim.add(dim_value=size or None)
     return model.SerializeToString()
 
 
-def _set_attribute(attribute: onnx_pb2.AttributeProto, value: Any) -> None:
-    if isinstance(value, float):
+def _write_graph(graph: onnx_pb2.GraphProto, subgraph: Subgraph, listing: Listing) -> None:
+    graph.name = "region"
+    for op, inputs, outputs, attrs in subgraph.operations:
+        node = graph.node.add(op_type=op, input=inputs, output=outputs)
+        for key, value in attrs:
+            _set_attribute(node.attribute.add(name=key), value, listing)
+    made = [name for operation in subgraph.operations for name in operation.outputs]
+    lists = dict.fromkeys(subgraph.inputs, graph.input)
+    lists |= dict.fromkeys(subgraph.outputs, graph.output)
+    lists |= {name: graph.value_info for name in made if name not in lists}
+    for name, descriptions in lists.items():
+        dtype, dims = listing.types[name]
+        described = descriptions.add(name=name).type.tensor_type
+        described.elem_type = ELEMENT_TYPES[dtype]
+        described.shape.SetInParent()
+        for size in dims:
+            described.shape.dim.add(dim_value=size or None)
+
+
+def _set_attribute(attribute: onnx_pb2.AttributeProto, value: Any, listing: Listing) -> None:
+    if isinstance(value, Subgraph):
+        attribute.type = attribute.GRAPH
+        _write_graph(attribute.g, value, listing)
+    elif isinstance(value, float):
         attribute.type, attribute.f = attribute.FLOAT, value
     elif isinstance(value, str):
         attribute.type, attribute.s = attribute.STRING, value.encode()

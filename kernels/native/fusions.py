@@ -193,13 +193,13 @@ def _layer_norm(term: Term) -> Term | None:
 
 
 def _per_channel(term: Term, shape: tuple[int, ...], axis: int) -> Array | None:
-    """A finite constant that varies along `axis` at most, as a vector as long as that axis."""
+    """A finite constant that varies along `axis` at most, as a vector."""
     if term.op != CONSTANT or len(term.shape) > len(shape):
         return None
     padded = (1,) * (len(shape) - len(term.shape)) + term.shape
     if term.value.size != padded[axis] or padded[axis] not in (1, shape[axis]):
         return None
-    vector: Array = np.broadcast_to(term.value.astype(FLOAT32).reshape(-1), shape[axis])
+    vector: Array = term.value.astype(FLOAT32).reshape(-1)
     return vector if np.isfinite(vector).all() else None
 
 

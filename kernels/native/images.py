@@ -169,19 +169,13 @@ def _resized_shape(node: Node, x: Tensor, size: Tensor) -> Dims:
 def resize_bilinear(node: Node, x: Tensor, size: Tensor) -> Tensor:
     shape, order = _resized_shape(node, x, size), (0, 3, 1, 2)
     corners, centers = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
-    term = apply(
-        "Resize",
-        x.arranged(order),
-        ABSENT,
-        ABSENT,
-        integers(shape, fixed=False),
-        shape=shape,
-        mode="linear",
-        coordinate_transformation_mode=(
-            "align_corners" if corners else "half_pixel" if centers else "asymmetric"
-        ),
-    )
-    return Tensor(term, order)
+    images = x.arranged(order)
+    factors, spare = np.divmod(shape, images.shape)
+    # Only whole and constant factors keep the blocked layout of the convolutions round it.
+    target = [ABSENT, integers(shape, fixed=False)] if spare.any() else [constant(factors)]
+    mode = "align_corners" if corners else "half_pixel" if centers else "asymmetric"
+    attrs = {"mode": "linear", "coordinate_transformation_mode": mode}
+    return Tensor(apply("Resize", images, ABSENT, *target, shape=shape, **attrs), order)
 
 
 @rule("ResizeNearestNeighbor", static=[1])

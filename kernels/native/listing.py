@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, INT64, Array, DType
-from zrt.kernels.native.terms import ABSENT, CONSTANT, INPUT, PARAMETER, SIZES, Dims, Term, apply
+from zrt.kernels.native.terms import (
+    ABSENT,
+    CONSTANT,
+    INPUT,
+    PARAMETER,
+    PORT,
+    SIZES,
+    Cell,
+    Dims,
+    Term,
+    constant,
+    in_order,
+    integers,
+    total,
+)
 
 CHECKSUM = "checksum"
 _MAX_INLINE_ELEMENTS = 64
-
-# These can make an infinity or a NaN of ordinary numbers, which a later operator may then hide.
-_PARTIAL_OPS = frozenset({"Div", "Exp", "Log", "Pow", "Reciprocal", "Sqrt"})
 
 
 class Operation(NamedTuple):
@@ -22,6 +34,12 @@ class Operation(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attrs: tuple[tuple[str, Any], ...]
+
+
+class Subgraph(NamedTuple):
+    inputs: tuple[str, ...]
+    operations: tuple[Operation, ...]
+    outputs: tuple[str, ...]
 
 
 class Listing:
@@ -38,17 +56,15 @@ class Listing:
         self._twins: dict[Hashable, str] = {}
         self._sizes: dict[str, Array] = {}
         self._sums: list[str] = []
-        self.outputs = [f"output{index}" for index in range(len(results))]
-        for name, term in zip(self.outputs, results, strict=True):
-            self._add("Identity", [self._visit(term)], name, term.dtype, len(term.shape))
-            self._watch(term)
-        terms = self._sums or [self._visit(Term(CONSTANT, (), (), FLOAT32, value=np.float32(0)))]
-        self._add("Sum", terms, CHECKSUM, FLOAT32, 0)
+        self.outputs = [self._output(term) for term in results]
+        self._sums += [self._visit(total(term)) for term in results if term.dtype == FLOAT32]
+        terms = self._sums or [self._visit(constant(0))]
+        self.operations.append(Operation("Sum", (*terms,), (CHECKSUM,), ()))
+        self.types[CHECKSUM] = FLOAT32, ()
         if self._sizes:  # They travel as one input, since each input costs microseconds to bind.
-            lengths = np.array([len(sizes) for sizes in self._sizes.values()], INT64)
             self.parameters[SIZES] = np.concatenate(list(self._sizes.values()))
             self.types[SIZES] = INT64, self.parameters[SIZES].shape
-            split = self._visit(Term(CONSTANT, (), lengths.shape, INT64, value=lengths))
+            split = self._visit(integers(map(len, self._sizes.values())))
             self.operations.insert(0, Operation("Split", (SIZES, split), (*self._sizes,), ()))
 
     def structure(self) -> Hashable:
@@ -56,28 +72,32 @@ class Listing:
         constants = tuple(map(_identity, self.constants.values()))
         return (*self.operations,), (*self.types.items(),), constants
 
+    def _output(self, term: Term) -> str:
+        """A name of its own, which no input and no other output has."""
+        source, name = self._visit(term), f"t{len(self.types)}"
+        self.operations.append(Operation("Identity", (source,), (name,), ()))
+        self.types[name] = term.dtype, (0,) * len(term.shape)
+        return name
+
     def _visit(self, root: Term) -> str:
-        names, pending = self._names, [root]
-        while pending:
-            term = pending[-1]
-            if term in names:
-                pending.pop()
-            elif missing := [source for source in term.inputs if source not in names]:
-                pending += reversed(missing)
-            else:
-                names[term] = self._define(term)
-                is_safe = term.op == "Div" and term.inputs[1].scalar()
-                if term.op == INPUT or (term.op in _PARTIAL_OPS and not is_safe):
-                    self._watch(term)
-        return names[root]
+        for term in in_order([root], self._names):
+            self._define(term)
+            if term.dtype == FLOAT32 and (term.op == INPUT or term.may_diverge()):
+                self._sums.append(self._define(total(term)))
+        return self._names[root]
 
     def _define(self, term: Term) -> str:
-        name = f"t{len(self.types)}"
         inputs = [self._names[source] for source in term.inputs]
-        if term.inputs or (term.op == CONSTANT and is_inline(term)):
+        name = f"t{len(self.types)}"
+        if term.op == PORT:
+            name = f"{inputs[0]}_{term.value}"
+        elif inputs or (term.op == CONSTANT and is_inline(term)):
             key = (term.op, *inputs, *term.attrs.items()) if inputs else _identity(term)
-            if (twin := self._twins.setdefault(key, name)) != name:
-                return twin
+            name = self._twins.setdefault(key, name)
+        self._names[term] = name
+        self.largest_bytes = max(self.largest_bytes, math.prod(term.shape) * term.dtype.itemsize)
+        if name in self.types:
+            return name
         self.types[name] = term.dtype, term.shape if term.op == SIZES else (0,) * len(term.shape)
         if term.op == CONSTANT:
             self.constants[name] = term
@@ -87,36 +107,43 @@ class Listing:
             self.parameters[name] = np.asarray(term.value, term.dtype, order="C")
         elif term.op == SIZES:
             self._sizes[name] = term.value
-        else:
-            self.operations.append(Operation(term.op, (*inputs,), (name,), (*term.attrs.items(),)))
-            size = term.dtype.itemsize
-            for length in term.shape:
-                size *= length
-            self.largest_bytes = max(self.largest_bytes, size)
+        elif inputs:
+            self._operation(term, name, inputs)
         return name
 
-    def _add(self, op: str, inputs: Sequence[str], name: str, dtype: DType, rank: int) -> None:
-        self.operations.append(Operation(op, (*inputs,), (name,), ()))
-        self.types[name] = dtype, (0,) * rank
+    def _operation(self, term: Term, name: str, inputs: list[str]) -> None:
+        ports = {f"{name}_{port}": kind for port, kind in enumerate(term.value or ())}
+        self.types |= {port: (dtype, (0,) * rank) for port, (dtype, rank) in ports.items()}
+        attrs = term.attrs
+        if cell := attrs.get("body"):
+            attrs, inputs = {**attrs, "body": self._subgraph(cell)}, inputs[: len(cell.args)]
+            self._sums += [f"{name}_0"] * cell.has_checksum
+        outputs = tuple(ports or [name])
+        self.operations.append(Operation(term.op, (*inputs,), outputs, (*attrs.items(),)))
 
-    def _watch(self, term: Term) -> None:
-        if term.dtype == FLOAT32:
-            self._sums.append(self._visit(apply("ReduceSum", term, shape=(), keepdims=0)))
+    def _subgraph(self, cell: Cell) -> Subgraph:
+        outer, self.operations = self.operations, []
+        inputs = tuple(map(self._define, cell.args))
+        for term in cell.steps:
+            self._define(term)
+        outputs = tuple(map(self._output, cell.results))
+        inner, self.operations = self.operations, outer
+        return Subgraph(inputs, tuple(inner), outputs)
 
 
-def is_inline(constant: Term) -> bool:
+def is_inline(term: Term) -> bool:
     """Whether it is written into the model, where ONNX looks for axes and sizes."""
-    is_sizes = constant.dtype == INT64 and len(constant.shape) == 1
-    return is_sizes or constant.value.size <= _MAX_INLINE_ELEMENTS
+    is_sizes = term.dtype == INT64 and len(term.shape) == 1
+    return is_sizes or term.value.size <= _MAX_INLINE_ELEMENTS
 
 
-def array_of(constant: Term) -> Array:
-    if constant.scale is None:
-        return np.asarray(constant.value, constant.dtype, order="C")
-    return np.asarray(np.multiply(constant.value, constant.scale, dtype=FLOAT32, order="C"))
+def array_of(term: Term) -> Array:
+    if term.scale is None:
+        return np.asarray(term.value, term.dtype, order="C")
+    return np.asarray(np.multiply(term.value, term.scale, dtype=FLOAT32, order="C"))
 
 
-def _identity(constant: Term) -> Hashable:
+def _identity(term: Term) -> Hashable:
     """A large constant is told by its place alone: it is made from weights and nothing else."""
-    content = array_of(constant).tobytes() if is_inline(constant) else None
-    return constant.dtype, constant.shape, content
+    content = array_of(term).tobytes() if is_inline(term) else None
+    return term.dtype, term.shape, content

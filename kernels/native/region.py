@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from zrt.framework.graph import Body, Output
+from zrt.framework.graph import Body
 from zrt.kernels.context import Context
-from zrt.kernels.invoke import invoke
 from zrt.kernels.native.compiled import Compiled
+from zrt.kernels.native.evaluation import evaluate
 from zrt.kernels.native.terms import UnsupportedError
 from zrt.kernels.registry import kernel
 
@@ -65,21 +64,6 @@ class Region:
             raise UnsupportedError("its weights change too often to be worth packing")
         return version.compiled.run(inputs[self._weight_count :], context)
 
-    def run_on_numpy(self, inputs: Sequence[Any], context: Context) -> list[Any]:
-        body = self.body
-        values = dict(zip(map(Output, body.args), inputs, strict=True))
-        uses = Counter([*body.results, *(s for node in body.nodes.values() for s in node.inputs)])
-        for node in body.nodes.values():
-            if node.op != "_Arg":
-                context.check()
-                outputs = invoke(node, [values[source] for source in node.inputs])
-                values.update((Output(node.name, port), x) for port, x in enumerate(outputs))
-                for source in node.inputs:
-                    uses[source] -= 1
-                    if not uses[source]:
-                        del values[source]
-        return [values[result] for result in body.results]
-
     def _change_to(self, weights: Sequence[Any]) -> _Version:
         """The two ways round differently, so weights that come back go the way they went before."""
         with self._lock:
@@ -115,4 +99,4 @@ def run_region(inputs: Sequence[Any], *, region: Region, context: Context) -> li
         return region.run_natively(inputs, context)
     except Exception:
         pass  # outside the handler, so that an error from numpy is not chained to this one
-    return region.run_on_numpy(inputs, context)
+    return evaluate(region.body, inputs, context)

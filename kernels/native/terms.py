@@ -6,7 +6,7 @@ go in as parameters. Inputs of other shapes then give the same expressions, and 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +19,13 @@ Dims: TypeAlias = tuple[int, ...]
 
 # The leaves. A parameter follows from the inputs' shapes; sizes are a short vector of that kind.
 INPUT, CONSTANT, PARAMETER, SIZES = "input", "constant", "parameter", "sizes"
+# One output of an operator that has several.
+PORT = "port"
+# What differs between the turns of a scan: a state, and an item of the sequence that is its value.
+STATE, ITEM = "state", "item"
+
+# These can make an infinity or a NaN of ordinary numbers, which a later operator may then hide.
+_PARTIAL_OPS = frozenset({"Div", "Exp", "Log", "Pow", "Reciprocal", "Sqrt"})
 
 ELEMENT_TYPES: dict[DType, int] = {
     FLOAT32: 1,
@@ -56,6 +63,12 @@ class Term:
     value: Any = None  # of a leaf: an array, or an input's position
     scale: Array | None = None  # to multiply a constant by, if a session is made
     shared: bool = False  # it has several users, so folding one into it would repeat its work
+    bounded: bool = False  # it is finite if its inputs are, whatever its operator
+
+    def may_diverge(self) -> bool:
+        if self.op not in _PARTIAL_OPS or self.bounded:
+            return False
+        return not (self.op == "Div" and self.inputs[1].scalar())
 
     def scalar(self) -> float | None:
         """The value, if this is a constant of one element."""
@@ -72,6 +85,35 @@ def apply(
     """The shape and the dtype are the first input's, unless given."""
     dims = inputs[0].shape if shape is None else tuple(shape)
     return Term(op, inputs, dims, inputs[0].dtype if dtype is None else dtype, attrs)
+
+
+def apply_many(op: str, inputs: Sequence[Term], like: Sequence[Term], **attrs: Any) -> list[Term]:
+    """An operator whose outputs have the shapes and dtypes of `like`."""
+    types = [(term.dtype, len(term.shape)) for term in like]
+    whole = Term(op, tuple(inputs), (), BOOL, attrs, value=types)
+    return [Term(PORT, (whole,), t.shape, t.dtype, value=port) for port, t in enumerate(like)]
+
+
+def in_order(roots: Iterable[Term], done: Container[Term] = ()) -> Iterator[Term]:
+    """The terms that `roots` need, each after its inputs."""
+    seen: set[Term] = set()
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        term, is_ready = pending.pop()
+        if is_ready:
+            yield term
+        elif term not in seen and term not in done:
+            seen.add(term)
+            pending.append((term, True))
+            pending += [(source, False) for source in reversed(term.inputs)]
+
+
+def item_of(sequence: Term) -> Term:
+    return Term(ITEM, (), sequence.shape[1:], sequence.dtype, value=sequence)
+
+
+def total(term: Term) -> Term:
+    return apply("ReduceSum", term, shape=(), keepdims=0)
 
 
 def broadcast(op: str, *inputs: Term, dtype: Any = None) -> Term:
@@ -114,6 +156,16 @@ def reshape(term: Term, shape: Sequence[int]) -> Term:
 
 def inverse(perm: Sequence[int]) -> Dims:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One turn of a scan. The scan's inputs end with the outer terms that the cell uses."""
+
+    args: Sequence[Term]  # states, then items
+    steps: Sequence[Term]  # in order
+    results: Sequence[Term]  # new states, then items to stack
+    has_checksum: bool  # as its first state
 
 
 class Tensor(NamedTuple):
@@ -182,8 +234,12 @@ class Tensor(NamedTuple):
         if self.is_known:
             return Tensor(leaf(term.op, term.value.reshape(shape)), tuple(order))
         if term.op == "Squeeze" and term.inputs[1].value.tolist() == [at]:
+            term.inputs[0].shared |= term.shared
             return Tensor(term.inputs[0], tuple(order))
         return Tensor(apply("Unsqueeze", term, integers([at]), shape=shape), tuple(order))
+
+    def with_rank(self, rank: int) -> Tensor:
+        return self if self.rank >= rank else self.expanded(0).with_rank(rank)
 
     def squeezed(self, axes: Iterable[int]) -> Tensor:
         """Without these axes, which have size one."""
@@ -203,7 +259,7 @@ def aligned(tensors: Sequence[Tensor]) -> tuple[list[Term], Dims]:
     order = orders[0] if orders else plain
     terms = []
     for tensor in tensors:
-        while orders and 0 < tensor.rank < rank:
-            tensor = tensor.expanded(0)
+        if orders and tensor.rank:
+            tensor = tensor.with_rank(rank)
         terms.append(tensor.arranged(order if tensor.rank == rank else None))
     return terms, order

@@ -6,13 +6,14 @@ What follows from weights and shapes alone is computed here, by the numpy kernel
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from zrt.framework.graph import Body, Node, Output
 from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import HALVES
 from zrt.kernels.native.rules import RULES, SHAPE_OPS, is_made_in_each_run, stand_in
+from zrt.kernels.native.scan import SCAN_OP, translate_scan
 from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, leaf, require
 from zrt.kernels.registry import OPS
 
@@ -29,6 +30,7 @@ class Translator:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._fixed: dict[str, list[Any]] = {}
+        self._cells: dict[str, Translator] = {}
         self._users: defaultdict[Output, list[str]] = defaultdict(list)
         for node in body.nodes.values():
             for source in node.inputs:
@@ -37,10 +39,10 @@ class Translator:
         for result in body.results:
             self._users[result].append("")
 
-    def results(self, arguments: Mapping[str, Tensor]) -> list[Tensor]:
-        tensors = {Output(name): tensor for name, tensor in arguments.items()}
+    def results(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        tensors = dict(zip(map(Output, self._body.args), arguments, strict=True))
         for node in self._body.nodes.values():
-            if node.name not in arguments:
+            if node.op != "_Arg":
                 outputs = self._outputs(node, [tensors[source] for source in node.inputs])
                 for port, tensor in enumerate(outputs):
                     output = Output(node.name, port)
@@ -49,6 +51,11 @@ class Translator:
         return [tensors[result] for result in self._body.results]
 
     def _outputs(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if node.op == SCAN_OP:
+            scan = node.attrs["scan"]
+            if node.name not in self._cells:
+                self._cells[node.name] = Translator(scan.cell)
+            return translate_scan(scan, inputs, self._cells[node.name].results)
         if all(tensor.is_fixed for tensor in inputs):
             if node.name not in self._fixed:
                 self._fixed[node.name] = invoke(node, [tensor.value for tensor in inputs])

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14zrt/proto/onnx.proto\x12\x08zrt.onnx\"\xad\x01\n\nModelProto\x12\x12\n\nir_version\x18\x01 \x01(\x03\x12#\n\x05graph\x18\x07 \x01(\x0b\x32\x14.zrt.onnx.GraphProto\x12\x36\n\x0copset_import\x18\x08 \x03(\x0b\x32 .zrt.onnx.ModelProto.OperatorSet\x1a.\n\x0bOperatorSet\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\xea\x01\n\nGraphProto\x12!\n\x04node\x18\x01 \x03(\x0b\x32\x13.zrt.onnx.NodeProto\x12\x0c\n\x04name\x18\x02 \x01(\t\x12*\n\x0binitializer\x18\x05 \x03(\x0b\x32\x15.zrt.onnx.TensorProto\x12\'\n\x05input\x18\x0b \x03(\x0b\x32\x18.zrt.onnx.ValueInfoProto\x12(\n\x06output\x18\x0c \x03(\x0b\x32\x18.zrt.onnx.ValueInfoProto\x12,\n\nvalue_info\x18\r \x03(\x0b\x32\x18.zrt.onnx.ValueInfoProto\"x\n\tNodeProto\x12\r\n\x05input\x18\x01 \x03(\t\x12\x0e\n\x06output\x18\x02 \x03(\t\x12\x0f\n\x07op_type\x18\x04 \x01(\t\x12+\n\tattribute\x18\x05 \x03(\x0b\x32\x18.zrt.onnx.AttributeProto\x12\x0e\n\x06\x64omain\x18\x07 \x01(\t\"\xdc\x01\n\x0e\x41ttributeProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x01\x66\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x0e\n\x01i\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x0e\n\x01s\x18\x04 \x01(\x0cH\x02\x88\x01\x01\x12\x0c\n\x04ints\x18\x08 \x03(\x03\x12+\n\x04type\x18\x14 \x01(\x0e\x32\x1d.zrt.onnx.AttributeProto.Type\"?\n\x04Type\x12\r\n\tUNDEFINED\x10\x00\x12\t\n\x05\x46LOAT\x10\x01\x12\x07\n\x03INT\x10\x02\x12\n\n\x06STRING\x10\x03\x12\x08\n\x04INTS\x10\x07\x42\x04\n\x02_fB\x04\n\x02_iB\x04\n\x02_s\"\x85\x02\n\x0bTensorProto\x12\x0c\n\x04\x64ims\x18\x01 \x03(\x03\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x0c\n\x04name\x18\x08 \x01(\t\x12\x10\n\x08raw_data\x18\t \x01(\x0c\x12\x32\n\rexternal_data\x18\r \x03(\x0b\x32\x1b.zrt.onnx.TensorProto.Entry\x12\x35\n\rdata_location\x18\x0e \x01(\x0e\x32\x1e.zrt.onnx.TensorProto.Location\x1a#\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"%\n\x08Location\x12\x0b\n\x07\x44\x45\x46\x41ULT\x10\x00\x12\x0c\n\x08\x45XTERNAL\x10\x01\"\xca\x02\n\x0eValueInfoProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x04type\x18\x02 \x01(\x0b\x32\x1d.zrt.onnx.ValueInfoProto.Type\x1a\x31\n\tDimension\x12\x16\n\tdim_value\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x0c\n\n_dim_value\x1a\x38\n\x05Shape\x12/\n\x03\x64im\x18\x01 \x03(\x0b\x32\".zrt.onnx.ValueInfoProto.Dimension\x1aN\n\nTensorType\x12\x11\n\telem_type\x18\x01 \x01(\x05\x12-\n\x05shape\x18\x02 \x01(\x0b\x32\x1e.zrt.onnx.ValueInfoProto.Shape\x1a@\n\x04Type\x12\x38\n\x0btensor_type\x18\x01 \x01(\x0b\x32#.zrt.onnx.ValueInfoProto.TensorTypeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14zrt/proto/onnx.proto\x12\x08zrt.onnx\"\xad\x01\n\nModelProto\x12\x12\n\nir_version\x18\x01 \x01(\x03\x12#\n\x05graph\x18\x07 \x01(\x0b\x32\x14.zrt.onnx.GraphProto\x12\x36\n\x0copset_import\x18\x08 \x03(\x0b\x32 .zrt.onnx.ModelProto.OperatorSet\x1a.\n\x0bOperatorSet\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\xea\x01\n\nGraphProto\x12!\n\x04node\x18\x01 \x03(\x0b\x32\x13.zrt.onnx.NodeProto\x12\x0c\n\x04name\x18\x02 \x01(\t\x12*\n\x0binitializer\x18\x05 \x03(\x0b\x32\x15.zrt.onnx.TensorProto\x12\'\n\x05input\x18\x0b \x03(\x0b\x32\x18.zrt.onnx.ValueInfoProto\x12(\n\x06output\x18\x0c \x03(\x0b\x32\x18.zrt.onnx.ValueInfoProto\x12,\n\nvalue_info\x18\r \x03(\x0b\x32\x18.zrt.onnx.ValueInfoProto\"x\n\tNodeProto\x12\r\n\x05input\x18\x01 \x03(\t\x12\x0e\n\x06output\x18\x02 \x03(\t\x12\x0f\n\x07op_type\x18\x04 \x01(\t\x12+\n\tattribute\x18\x05 \x03(\x0b\x32\x18.zrt.onnx.AttributeProto\x12\x0e\n\x06\x64omain\x18\x07 \x01(\t\"\x88\x02\n\x0e\x41ttributeProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x01\x66\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x0e\n\x01i\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x0e\n\x01s\x18\x04 \x01(\x0cH\x02\x88\x01\x01\x12\x1f\n\x01g\x18\x06 \x01(\x0b\x32\x14.zrt.onnx.GraphProto\x12\x0c\n\x04ints\x18\x08 \x03(\x03\x12+\n\x04type\x18\x14 \x01(\x0e\x32\x1d.zrt.onnx.AttributeProto.Type\"J\n\x04Type\x12\r\n\tUNDEFINED\x10\x00\x12\t\n\x05\x46LOAT\x10\x01\x12\x07\n\x03INT\x10\x02\x12\n\n\x06STRING\x10\x03\x12\t\n\x05GRAPH\x10\x05\x12\x08\n\x04INTS\x10\x07\x42\x04\n\x02_fB\x04\n\x02_iB\x04\n\x02_s\"\x85\x02\n\x0bTensorProto\x12\x0c\n\x04\x64ims\x18\x01 \x03(\x03\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x0c\n\x04name\x18\x08 \x01(\t\x12\x10\n\x08raw_data\x18\t \x01(\x0c\x12\x32\n\rexternal_data\x18\r \x03(\x0b\x32\x1b.zrt.onnx.TensorProto.Entry\x12\x35\n\rdata_location\x18\x0e \x01(\x0e\x32\x1e.zrt.onnx.TensorProto.Location\x1a#\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"%\n\x08Location\x12\x0b\n\x07\x44\x45\x46\x41ULT\x10\x00\x12\x0c\n\x08\x45XTERNAL\x10\x01\"\xca\x02\n\x0eValueInfoProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x04type\x18\x02 \x01(\x0b\x32\x1d.zrt.onnx.ValueInfoProto.Type\x1a\x31\n\tDimension\x12\x16\n\tdim_value\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x0c\n\n_dim_value\x1a\x38\n\x05Shape\x12/\n\x03\x64im\x18\x01 \x03(\x0b\x32\".zrt.onnx.ValueInfoProto.Dimension\x1aN\n\nTensorType\x12\x11\n\telem_type\x18\x01 \x01(\x05\x12-\n\x05shape\x18\x02 \x01(\x0b\x32\x1e.zrt.onnx.ValueInfoProto.Shape\x1a@\n\x04Type\x12\x38\n\x0btensor_type\x18\x01 \x01(\x0b\x32#.zrt.onnx.ValueInfoProto.TensorTypeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,23 +40,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODEPROTO']._serialized_start=447
   _globals['_NODEPROTO']._serialized_end=567
   _globals['_ATTRIBUTEPROTO']._serialized_start=570
-  _globals['_ATTRIBUTEPROTO']._serialized_end=790
-  _globals['_ATTRIBUTEPROTO_TYPE']._serialized_start=709
-  _globals['_ATTRIBUTEPROTO_TYPE']._serialized_end=772
-  _globals['_TENSORPROTO']._serialized_start=793
-  _globals['_TENSORPROTO']._serialized_end=1054
-  _globals['_TENSORPROTO_ENTRY']._serialized_start=980
-  _globals['_TENSORPROTO_ENTRY']._serialized_end=1015
-  _globals['_TENSORPROTO_LOCATION']._serialized_start=1017
-  _globals['_TENSORPROTO_LOCATION']._serialized_end=1054
-  _globals['_VALUEINFOPROTO']._serialized_start=1057
-  _globals['_VALUEINFOPROTO']._serialized_end=1387
-  _globals['_VALUEINFOPROTO_DIMENSION']._serialized_start=1134
-  _globals['_VALUEINFOPROTO_DIMENSION']._serialized_end=1183
-  _globals['_VALUEINFOPROTO_SHAPE']._serialized_start=1185
-  _globals['_VALUEINFOPROTO_SHAPE']._serialized_end=1241
-  _globals['_VALUEINFOPROTO_TENSORTYPE']._serialized_start=1243
-  _globals['_VALUEINFOPROTO_TENSORTYPE']._serialized_end=1321
-  _globals['_VALUEINFOPROTO_TYPE']._serialized_start=1323
-  _globals['_VALUEINFOPROTO_TYPE']._serialized_end=1387
+  _globals['_ATTRIBUTEPROTO']._serialized_end=834
+  _globals['_ATTRIBUTEPROTO_TYPE']._serialized_start=742
+  _globals['_ATTRIBUTEPROTO_TYPE']._serialized_end=816
+  _globals['_TENSORPROTO']._serialized_start=837
+  _globals['_TENSORPROTO']._serialized_end=1098
+  _globals['_TENSORPROTO_ENTRY']._serialized_start=1024
+  _globals['_TENSORPROTO_ENTRY']._serialized_end=1059
+  _globals['_TENSORPROTO_LOCATION']._serialized_start=1061
+  _globals['_TENSORPROTO_LOCATION']._serialized_end=1098
+  _globals['_VALUEINFOPROTO']._serialized_start=1101
+  _globals['_VALUEINFOPROTO']._serialized_end=1431
+  _globals['_VALUEINFOPROTO_DIMENSION']._serialized_start=1178
+  _globals['_VALUEINFOPROTO_DIMENSION']._serialized_end=1227
+  _globals['_VALUEINFOPROTO_SHAPE']._serialized_start=1229
+  _globals['_VALUEINFOPROTO_SHAPE']._serialized_end=1285
+  _globals['_VALUEINFOPROTO_TENSORTYPE']._serialized_start=1287
+  _globals['_VALUEINFOPROTO_TENSORTYPE']._serialized_end=1365
+  _globals['_VALUEINFOPROTO_TYPE']._serialized_start=1367
+  _globals['_VALUEINFOPROTO_TYPE']._serialized_end=1431
 # @@protoc_insertion_point(module_scope)

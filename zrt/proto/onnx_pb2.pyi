@@ -55,32 +55,36 @@ class NodeProto(_message.Message):
     def __init__(self, input: _Optional[_Iterable[str]] = ..., output: _Optional[_Iterable[str]] = ..., op_type: _Optional[str] = ..., attribute: _Optional[_Iterable[_Union[AttributeProto, _Mapping]]] = ..., domain: _Optional[str] = ...) -> None: ...
 
 class AttributeProto(_message.Message):
-    __slots__ = ("name", "f", "i", "s", "ints", "type")
+    __slots__ = ("name", "f", "i", "s", "g", "ints", "type")
     class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNDEFINED: _ClassVar[AttributeProto.Type]
         FLOAT: _ClassVar[AttributeProto.Type]
         INT: _ClassVar[AttributeProto.Type]
         STRING: _ClassVar[AttributeProto.Type]
+        GRAPH: _ClassVar[AttributeProto.Type]
         INTS: _ClassVar[AttributeProto.Type]
     UNDEFINED: AttributeProto.Type
     FLOAT: AttributeProto.Type
     INT: AttributeProto.Type
     STRING: AttributeProto.Type
+    GRAPH: AttributeProto.Type
     INTS: AttributeProto.Type
     NAME_FIELD_NUMBER: _ClassVar[int]
     F_FIELD_NUMBER: _ClassVar[int]
     I_FIELD_NUMBER: _ClassVar[int]
     S_FIELD_NUMBER: _ClassVar[int]
+    G_FIELD_NUMBER: _ClassVar[int]
     INTS_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     f: float
     i: int
     s: bytes
+    g: GraphProto
     ints: _containers.RepeatedScalarFieldContainer[int]
     type: AttributeProto.Type
-    def __init__(self, name: _Optional[str] = ..., f: _Optional[float] = ..., i: _Optional[int] = ..., s: _Optional[bytes] = ..., ints: _Optional[_Iterable[int]] = ..., type: _Optional[_Union[AttributeProto.Type, str]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., f: _Optional[float] = ..., i: _Optional[int] = ..., s: _Optional[bytes] = ..., g: _Optional[_Union[GraphProto, _Mapping]] = ..., ints: _Optional[_Iterable[int]] = ..., type: _Optional[_Union[AttributeProto.Type, str]] = ...) -> None: ...
 
 class TensorProto(_message.Message):
     __slots__ = ("dims", "data_type", "name", "raw_data", "external_data", "data_location")

@@ -1,0 +1,189 @@
+"""A loop that walks along sequences, as a recurrent layer does, with the lists that it uses.
+
+As a whole it takes tensors and gives tensors, so it can be a member of a region.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zrt.framework.dtypes import FLOAT32, Array
+from zrt.framework.graph import Body, Node
+from zrt.kernels.context import Context
+from zrt.kernels.indexing import scalar
+from zrt.kernels.invoke import invoke
+from zrt.kernels.native.arrays import repeated
+from zrt.kernels.native.evaluation import evaluate
+from zrt.kernels.native.terms import (
+    ITEM,
+    PARAMETER,
+    STATE,
+    Cell,
+    Tensor,
+    Term,
+    apply,
+    apply_many,
+    constant,
+    in_order,
+    item_of,
+    leaf,
+    require,
+    total,
+)
+from zrt.kernels.registry import kernel
+from zrt.kernels.state.elements import partial_shape
+
+SCAN_OP = "_Scan"
+
+
+class Stack(NamedTuple):
+    """A TensorListStack of one of the loop's variables."""
+
+    port: int
+    node: Node
+    element_shape: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan:
+    """A port is the position of a loop variable.
+
+    The node takes a tensor for each port, and for a list the two inputs of the node that makes it.
+    It gives the last value of each port that is no list, and then the stacks.
+    """
+
+    cond: Body
+    body: Body
+    makers: Mapping[int, Node]  # by port
+    stacks: Sequence[Stack]
+    # The same loop, taken apart. `counters` are the ports that decide the turns and the indices.
+    counters: Sequence[int]
+    states: Sequence[int]  # the other ports that change
+    fixed: Sequence[int]  # the ports that do not
+    reads: Sequence[int]  # the list of each TensorListGetItem
+    writes: Sequence[int]
+    test: Body  # counters -> whether to go on
+    counting: Body  # counters -> counters, then the index of each read and each write
+    cell: Body  # states, fixed, items read -> states, items written
+    weight_count: float
+
+    def __repr__(self) -> str:
+        return " ".join(n.op for n in self.cell.nodes.values() if n.op not in ("_Arg", "Const"))
+
+    def by_port(self, inputs: Sequence[Any]) -> list[Any]:
+        given = iter(inputs)
+        ports = range(len(self.body.args))
+        return [(next(given), next(given)) if p in self.makers else next(given) for p in ports]
+
+
+@kernel(SCAN_OP, inputs=["inputs: list(Tin)"], outputs=["outputs: list(Tout)"], heavy=True)
+def run_scan(inputs: Sequence[Any], *, scan: Scan, context: Context) -> list[Any]:
+    values = scan.by_port(inputs)
+    for port, maker in scan.makers.items():
+        (values[port],) = invoke(maker, values[port])
+    while scalar(evaluate(scan.cond, values, context)[0], "The predicate"):
+        values = evaluate(scan.body, values, context)
+    stacked = [invoke(node, [values[port], shape])[0] for port, node, shape in scan.stacks]
+    return [value for port, value in enumerate(values) if port not in scan.makers] + stacked
+
+
+def translate_scan(
+    scan: Scan, inputs: Sequence[Tensor], translate_cell: Callable[[list[Tensor]], list[Tensor]]
+) -> list[Tensor]:
+    ports = scan.by_port(inputs)
+    sequences = [_sequence(*ports[port]) for port in scan.reads]
+    turns = sequences[0].shape[0]
+    require(turns and all(term.shape[0] == turns for term in sequences), "the lengths differ")
+    counters, indices = _count(scan, [ports[port].value for port in scan.counters], turns)
+    in_turn = list(range(turns))
+    require(all(taken == in_turn for taken in indices[: len(sequences)]), "it reads out of turn")
+
+    initial = [ports[port].arranged() for port in scan.states]
+    states = [Term(STATE, (), term.shape, term.dtype) for term in initial]
+    arguments = [*map(Tensor.of, states), *(ports[port] for port in scan.fixed)]
+    arguments += [Tensor.of(item_of(sequence)) for sequence in sequences]
+    results = [result.arranged() for result in translate_cell(arguments)]
+    updates, items = results[: len(states)], results[len(states) :]
+    require([t.shape for t in updates] == [t.shape for t in states], "a state changes its shape")
+
+    stacked, places = [], {}
+    for port, item, taken in zip(scan.writes, items, indices[len(sequences) :], strict=True):
+        element_shape, length = (tensor.value for tensor in ports[port])
+        require(partial_shape(element_shape).admits(item.shape) and not length.ndim, "bad shapes")
+        if length == 1 and not any(taken):  # only the last is kept, so it is one more state
+            places[port] = 1, len(states)
+            initial.append(repeated(Tensor.of(constant(0, item.dtype)), item.shape).term)
+            states.append(Term(STATE, (), item.shape, item.dtype))
+            updates.append(item)
+        else:
+            require(length == turns and taken == in_turn, "it writes out of turn")
+            places[port] = turns, ~len(stacked)
+            stacked.append(item)
+    outputs = list(map(Tensor.of, _scan(initial, states, updates, stacked[::-1], turns)))
+
+    for port, value in zip(scan.counters, counters, strict=True):
+        ports[port] = Tensor.of(leaf(PARAMETER, value))
+    for port, output in zip(scan.states, outputs, strict=False):
+        ports[port] = output
+    found = [tensor for port, tensor in enumerate(ports) if port not in scan.makers]
+    for port, node, element_shape in scan.stacks:
+        count, place = places[port]
+        stack = outputs[place] if place < 0 else outputs[place].expanded(0)
+        require(node.attrs.get("num_elements", -1) in (-1, count), "bad shapes")
+        require(partial_shape(element_shape).admits(stack.shape[1:]), "bad shapes")
+        found.append(stack)
+    return found
+
+
+def _sequence(tensor: Tensor, element_shape: Tensor) -> Term:
+    require(
+        tensor.rank and partial_shape(element_shape.value).admits(tensor.shape[1:]), "bad shapes"
+    )
+    return tensor.arranged()
+
+
+def _count(scan: Scan, counters: list[Any], turns: int) -> tuple[list[Any], list[list[Any]]]:
+    """The counters' last values, and the indices that each read and write takes in turn."""
+    indices = []
+    for turn in range(turns + 1):
+        goes_on = scalar(evaluate(scan.test, counters)[0], "The predicate")
+        require(bool(goes_on) == (turn < turns), "it does not take one turn for each item")
+        if goes_on:
+            values = evaluate(scan.counting, counters)
+            counters = values[: len(counters)]
+            indices.append(values[len(counters) :])
+    return counters, np.array(indices).T.tolist()
+
+
+def _scan(
+    initial: list[Term], states: list[Term], updates: list[Term], stacked: list[Term], turns: int
+) -> list[Term]:
+    """The last states, and then the stacks."""
+    risky = [term for term in _inner([*updates, *stacked], states) if term.may_diverge()]
+    if risky:
+        checksum = Term(STATE, (), (), FLOAT32)
+        initial, states = [constant(0), *initial], [checksum, *states]
+        updates = [apply("Sum", checksum, *map(total, risky)), *updates]
+    results = [*updates, *stacked]
+    inner = _inner(results, states)
+    items = [term for term in inner if term.op == ITEM]
+    steps = [term for term in inner if term.inputs]
+    used = [*results, *(source for term in steps for source in term.inputs)]
+    outer = dict.fromkeys(term for term in used if term not in inner)
+    like = [*states, *(Term(ITEM, (), (turns, *t.shape), t.dtype) for t in stacked)]
+    cell = Cell([*states, *items], steps, results, bool(risky))
+    inputs = [*initial, *(item.value for item in items), *outer]
+    return apply_many("Scan", inputs, like, body=cell, num_scan_inputs=len(items))[bool(risky) :]
+
+
+def _inner(results: list[Term], states: list[Term]) -> dict[Term, None]:
+    """The terms that differ from turn to turn, in order. The others are computed once."""
+    inner = dict.fromkeys(states)
+    for term in in_order(results):
+        if term.op == ITEM or any(source in inner for source in term.inputs):
+            inner[term] = None
+    return inner

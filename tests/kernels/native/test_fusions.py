@@ -1,0 +1,189 @@
+"""Layers that become one operator, and near misses that must not."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.analysis.sketch import Sketch
+from tests.kernels.native.support import Forced, noise
+from zrt.framework import dtypes
+from zrt.kernels.native import compiled
+from zrt.kernels.native.terms import UnsupportedError
+
+
+class Layers(Sketch):
+    def f(self, value):
+        return self.const(np.asarray(value, np.float32))
+
+    def mean(self, x, axis):
+        return self.Mean(x, self.const(axis), keep_dims=True)
+
+    def conv(self, x, padding="SAME", size=(3, 3)):
+        filters = self.f(noise(*size, 8, 8) / 8)
+        return self.Conv2D(x, filters, strides=(1, 1, 1, 1), padding=padding)
+
+    def pad(self, x):
+        return self.Pad(x, self.const([[0, 0], [1, 0], [1, 1], [0, 0]]))
+
+    def pool(self, x):
+        return self.MaxPool(x, ksize=(1, 2, 2, 1), strides=(1, 2, 2, 1), padding="VALID")
+
+
+def gelu_erfc(s, x, half=0.5):
+    return s.Mul(s.Mul(s.f(half), x), s.Erfc(s.Mul(s.Neg(x), s.f(math.sqrt(0.5)))))
+
+
+def gelu_erf(s, x):
+    return s.Mul(s.Mul(s.f(0.5), x), s.AddV2(s.f(1), s.Erf(s.RealDiv(x, s.f(math.sqrt(2))))))
+
+
+def gelu_tanh(s, x, cubic=0.044715):
+    inner = s.AddV2(x, s.Mul(s.f(cubic), s.Pow(x, s.f(3))))
+    gate = s.AddV2(s.f(1), s.Tanh(s.Mul(s.f(math.sqrt(2 / math.pi)), inner)))
+    return s.Mul(s.Mul(s.f(0.5), x), gate)
+
+
+def hard_swish(s, x):
+    return s.Mul(x, s.RealDiv(s.Relu6(s.AddV2(x, s.f(3))), s.f(6)))
+
+
+def norm_by_shifted_moments(s, x, axis=-1):
+    centered = s.Sub(x, s.mean(x, -1))
+    variance = s.Sub(s.mean(s.Square(centered), axis), s.Square(s.mean(centered, axis)))
+    inverse = s.Rsqrt(s.AddV2(s.Maximum(variance, s.f(0)), s.f(1e-3)))
+    return s.AddV2(s.Mul(centered, s.Mul(inverse, s.f(noise(8)))), s.f(noise(8, seed=1)))
+
+
+def norm_as_scale_and_shift(s, x):
+    mean = s.mean(x, -1)
+    variance = s.mean(s.SquaredDifference(x, mean), -1)
+    factor = s.Mul(s.Rsqrt(s.AddV2(variance, s.f(1e-3))), s.f(noise(8)))
+    return s.AddV2(s.Mul(x, factor), s.Sub(s.f(noise(8, seed=1)), s.Mul(mean, factor)))
+
+
+def norm_by_division(s, x):
+    centered = s.Sub(x, s.mean(x, 1))
+    return s.RealDiv(centered, s.Sqrt(s.AddV2(s.mean(s.Square(centered), 1), s.f(1e-3))))
+
+
+def scaled_convolution(s, x):
+    shifted = s.BiasAdd(s.conv(s.pad(x), "VALID"), s.f(noise(8)))
+    return s.Sub(s.RealDiv(s.Mul(s.f(noise(8, seed=1)), shifted), s.f(3)), s.f(2))
+
+
+def shared_convolution(s, x):
+    y = s.conv(x)
+    return s.AddV2(s.AddV2(y, s.f(noise(8))), y)
+
+
+def convolution_1d(s, x):
+    rows = s.ExpandDims(s.Reshape(x, s.const([2, -1, 8])), s.const(1))
+    return s.BiasAdd(s.Squeeze(s.conv(rows, size=(1, 3)), squeeze_dims=(1,)), s.f(noise(8)))
+
+
+def attention(s, x, mask=lambda s, scores: scores):
+    keys, values = s.Tanh(x), s.Abs(x)
+    scores = s.Mul(s.Einsum(x, keys, equation="BTNH,BSNH->BNTS"), s.f(0.3))
+    return s.Einsum(s.Softmax(mask(s, scores)), values, equation="BNTS,BSNH->BTNH")
+
+
+@pytest.fixture
+def operators(monkeypatch):
+    """Those of each session that is made."""
+    found = []
+
+    class Recording(compiled.Engine):
+        def __init__(self, listing):
+            found.append([operation.op for operation in listing.operations])
+            super().__init__(listing)
+
+    monkeypatch.setattr(compiled, "Engine", Recording)
+    return found
+
+
+def region(build):
+    sketch = Layers()
+    return Forced(sketch, build(sketch, sketch.arg(dtypes.FLOAT32)))
+
+
+@pytest.mark.parametrize(
+    ("build", "present", "absent"),
+    [
+        (gelu_erfc, "Gelu", "Mul"),
+        (gelu_erf, "Gelu", "Mul"),
+        (gelu_tanh, "Gelu", "Mul"),
+        (lambda s, x: gelu_erfc(s, x, half=0.501), "Erf", "Gelu"),
+        (lambda s, x: gelu_tanh(s, x, cubic=0.045), "Tanh", "Gelu"),
+        (hard_swish, "HardSigmoid", "Clip"),
+        (norm_by_shifted_moments, "LayerNormalization", "Add"),
+        (norm_as_scale_and_shift, "LayerNormalization", "Add"),
+        (norm_by_division, "LayerNormalization", "Div"),
+        (lambda s, x: norm_by_shifted_moments(s, s.conv(x)), "LayerNormalization", "Add"),
+        (lambda s, x: norm_by_shifted_moments(s, x, axis=1), "ReduceMean", "LayerNormalization"),
+        (scaled_convolution, "Conv", "Add Mul Div Sub"),
+        (lambda s, x: s.conv(s.pad(s.conv(x)), "VALID"), "Conv", "Pad"),
+        (shared_convolution, "Add", "Mul"),
+        (convolution_1d, "Conv", "Add"),
+        (lambda s, x: s.Mul(s.Relu(s.conv(x)), s.f(noise(8))), "BatchNormalization", "Mul"),
+        (lambda s, x: s.pool(s.pad(s.Relu(s.conv(x)))), "MaxPool", "Pad"),
+        (lambda s, x: s.pool(s.pad(s.conv(x))), "Pad", "Relu"),
+    ],
+)
+def test_a_layer_is_fused_once_for_inputs_of_any_size(build, present, absent, operators):
+    forced = region(build)
+    for shape in [(2, 5, 6, 8), (4, 7, 3, 8)]:
+        forced.check(noise(*shape) * 2, tolerance=1e-4)
+    (made,) = operators
+    assert present in made
+    assert set(made).isdisjoint(absent.split())
+
+
+def test_a_layer_norm_keeps_its_digits_far_from_zero():
+    region(norm_by_shifted_moments).check(noise(4, 8) + 1000, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("op", ["Sigmoid", "Softplus"])
+def test_tiny_results_keep_their_digits(op):
+    forced, x = region(lambda s, x: s.add(op, x)), np.linspace(-80, 80, 321, dtype=np.float32)
+    np.testing.assert_allclose(forced.native(x)[0], forced.numpy(x)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("op", ["Log", "Rsqrt", "Sqrt"])
+def test_a_nan_that_a_later_op_would_hide_is_noticed(op):
+    forced = region(lambda s, x: s.Greater(s.add(op, x), s.f(0)))
+    with pytest.raises(UnsupportedError, match="infinite or NaN"):
+        forced.native(noise(4, 8))
+
+
+@pytest.mark.parametrize("op", ["Elu", "Relu", "Relu6", "Sigmoid", "Softmax", "Tanh"])
+def test_a_nan_from_an_overflow_is_not_lost(op):
+    def build(s, x):
+        huge = s.Mul(s.conv(x), s.f(1e30))
+        return s.Mul(s.add(op, s.conv(s.Square(huge))), s.f(2))
+
+    forced = region(build)
+    assert np.isnan(forced.numpy(noise(1, 4, 4, 8))[0]).all()
+    with pytest.raises(UnsupportedError, match="infinite or NaN"):
+        forced.native(noise(1, 4, 4, 8))
+
+
+def test_minus_infinity_masks_scores_unless_it_masks_a_whole_row():
+    def masked(s, x):
+        return s.Softmax(s.SelectV2(s.Greater(x, s.f(0)), x, s.f(-np.inf)))
+
+    forced, x = region(masked), noise(3, 40)
+    forced.check(x)
+    x[1] = -1
+    with pytest.raises(UnsupportedError, match="infinite or NaN"):
+        forced.native(x)
+
+
+@pytest.mark.parametrize("half", [dtypes.FLOAT16, dtypes.BFLOAT16])
+def test_halves_are_computed_wide_but_a_cast_down_and_up_rounds(half):
+    def product(s, x):
+        return s.MatMul(s.Cast(x, DstT=half), s.Cast(s.f(noise(8, 8)), DstT=half))
+
+    region(product).check(noise(4, 8), tolerance=0.05)
+    rounding = region(lambda s, x: s.Cast(s.Cast(x, DstT=half), DstT=dtypes.FLOAT32))
+    rounding.check(noise(4, 8), tolerance=0)

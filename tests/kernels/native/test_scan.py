@@ -1,0 +1,112 @@
+"""Recurrent loops, against the plain interpreter."""
+
+import numpy as np
+import pytest
+
+from tests.analysis.interpreter import Interpreter
+from tests.analysis.sketch import Sketch, all_nodes
+from tests.kernels.native.support import assert_same, context, noise, regions_of
+from zrt.analysis.optimize.regions import choose_regions
+from zrt.framework import errors
+from zrt.framework.dtypes import FLOAT32, INT32, VARIANT
+from zrt.framework.graph import Output
+from zrt.kernels.native.evaluation import evaluate
+from zrt.kernels.native.terms import UnsupportedError
+
+WIDTH = 16
+
+
+def recurrent(keep="all", step=1, activation="Tanh", until_small=False):
+    """Takes a sequence and a state. Gives the stacked outputs, the last state and the counter."""
+    main = Sketch()
+    types = INT32, INT32, VARIANT, VARIANT, FLOAT32
+
+    cond = main.inner()
+    time, limit, _, _, state = map(cond.arg, types)
+    goes_on = cond.Less(time, limit)
+    if until_small:
+        peak = cond.Max(state, cond.const([0, 1]))
+        goes_on = cond.LogicalAnd(goes_on, cond.Less(peak, cond.const(np.float32(9))))
+
+    body = main.inner()
+    time, limit, given, made, state = map(body.arg, types)
+    item = body.TensorListGetItem(given, time, body.const(-1), element_dtype=FLOAT32)
+    gates = body.AddV2(
+        body.MatMul(item, body.const(noise(WIDTH, 2 * WIDTH) / 4)),
+        body.MatMul(state, body.const(noise(WIDTH, 2 * WIDTH, seed=1) / 4)),
+    )
+    halves = body.Split(body.const(1), gates, num_split=2).node
+    state = body.Mul(body.Sigmoid(Output(halves, 0)), body.add(activation, Output(halves, 1)))
+    index = time if keep == "all" else body.const(0)
+    made = body.TensorListSetItem(made, index, body.Neg(state))
+    updates = [body.AddV2(time, body.const(step)), limit, given, body.Identity(made), state]
+
+    sequence, state, anything = main.arg(FLOAT32), main.arg(FLOAT32), main.const(-1)
+    length = main.GatherV2(main.Shape(sequence), main.const(0), main.const(0))
+    size = length if keep == "all" else main.const(1)
+    loop = main.While(
+        main.const(0),
+        length,
+        main.TensorListFromTensor(sequence, anything),
+        main.TensorListReserve(anything, size, element_dtype=FLOAT32),
+        state,
+        cond=cond.define("cond", [goes_on]),
+        body=body.define("body", updates),
+    ).node
+    stacked = main.TensorListStack(Output(loop, 3), anything, element_dtype=FLOAT32)
+    return main.graph([stacked, Output(loop, 4), Output(loop, 0)])
+
+
+def run(graph, *feeds):
+    return Interpreter().run(graph, feeds)
+
+
+def scan_of(graph):
+    """A function that gives the region that holds the whole loop, with its inputs."""
+    rewritten = choose_regions(graph)
+    (node,) = regions_of(rewritten)
+    assert not rewritten.functions
+
+    def bound(*feeds):
+        main = rewritten.main
+        part = type(main)(main.nodes, main.args, node.inputs)
+        return node.attrs["region"], run(type(rewritten)(part), *feeds)
+
+    return rewritten, bound
+
+
+@pytest.mark.parametrize("keep", ["all", "last"])
+def test_a_whole_loop_runs_natively_for_any_length_and_batch(keep):
+    graph = recurrent(keep)
+    rewritten, bound = scan_of(graph)
+    for length, batch in [(5, 3), (1, 1), (9, 2)]:
+        feeds = noise(length, batch, WIDTH), noise(batch, WIDTH)
+        assert_same(run(rewritten, *feeds), run(graph, *feeds))
+        region, inputs = bound(*feeds)
+        assert_same(region.run_natively(inputs, context()), evaluate(region.body, inputs))
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"step": 2}, "one turn for each item"), ({"activation": "Sqrt"}, "infinite or NaN")],
+)
+def test_an_unusual_loop_runs_on_numpy(options, reason):
+    graph, feeds = recurrent(**options), (noise(6, 2, WIDTH), noise(2, WIDTH))
+    rewritten, bound = scan_of(graph)
+    assert_same(run(rewritten, *feeds), run(graph, *feeds))
+    region, inputs = bound(*feeds)
+    with pytest.raises(UnsupportedError, match=reason):
+        region.run_natively(inputs, context())
+
+
+def test_an_error_names_the_node_in_the_loop():
+    rewritten, _ = scan_of(recurrent())
+    with pytest.raises(errors.InvalidArgumentError, match=r"'MatMul' .*mismatch"):
+        run(rewritten, noise(4, 2, WIDTH + 1), noise(2, WIDTH))
+
+
+def test_a_loop_that_tests_its_data_stays_a_loop_with_a_region_in_its_body():
+    graph, feeds = recurrent(until_small=True), (noise(6, 2, WIDTH), noise(2, WIDTH))
+    rewritten = choose_regions(graph, min_weights=WIDTH**2)
+    assert len(all_nodes(rewritten, "While")) == len(regions_of(rewritten)) == 1
+    assert_same(run(rewritten, *feeds), run(graph, *feeds))
