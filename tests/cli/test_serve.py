@@ -88,7 +88,7 @@ def test_variables_outlive_clients_until_a_reset(server):
     with zrt.Session(server.target, graph) as session:
         assert session.run(count) == 1
         zrt.Session.reset(server.target)
-        with pytest.raises(zrt.errors.FailedPreconditionError):
+        with pytest.raises(zrt.errors.FailedPreconditionError, match="uninitialized"):
             session.run(count)
 
 
@@ -231,7 +231,7 @@ def test_a_client_without_the_keys_is_refused(tcp, tmp_path):
 def test_an_open_or_damaged_connection_file_is_refused(tcp, tmp_path, change, mode, error):
     (copy := tmp_path / "copy.json").write_text(change(tcp.file.read_text()))
     copy.chmod(mode)
-    with pytest.raises(error):
+    with pytest.raises(error, match=r"copy\.json|udp://"):
         zrt.Session(f"file://{copy}", one())
 
 
@@ -244,7 +244,7 @@ def test_an_url_that_nobody_answers_fails_and_leaves_nothing(scheme):
         with pytest.raises(zrt.errors.UnavailableError, match="nothing accepts"):
             zrt.Session(target, one())
         silent.listen()
-        with pytest.raises(zrt.errors.DeadlineExceededError):
+        with pytest.raises(zrt.errors.DeadlineExceededError, match="the master"):
             zrt.Session(target, one(), zrt.ConfigProto(operation_timeout_in_ms=100))
     assert set(threading.enumerate()) <= threads
 

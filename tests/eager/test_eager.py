@@ -65,7 +65,7 @@ def test_an_asynchronous_failure_lasts_until_it_is_cleared(queued):
         value(queued, "Neg", [failed])
 
 
-def test_a_failure_poisons_the_queued_ops_of_its_own_thread_only(queued):
+def test_a_failure_fails_the_queued_ops_of_its_own_thread_only(queued):
     queue = new_queue(queued)
     waiting = dequeue(queued, queue)
     queued.execute("Error", [waiting], message="boom")
@@ -121,7 +121,7 @@ def test_list_inputs_attrs_and_plain_values(context):
         (("OptionalNone", []), {}, errors.UnimplementedError, "needs a graph"),
     ],
 )
-def test_a_malformed_call_fails_at_once_and_poisons_nothing(context, call, attrs, kind, text):
+def test_a_malformed_call_fails_at_once_and_leaves_no_error(context, call, attrs, kind, text):
     with pytest.raises(kind, match=text):
         context.execute(*call, **attrs)
     assert value(context, "Neg", [1]) == -1
@@ -203,12 +203,12 @@ def test_a_named_variable_is_the_one_that_sessions_see(cluster, context):
     assert value(context, "ReadVariableOp", [handle], dtype=np.float32) == 2.5
 
 
-def test_closing_cancels_what_waits_and_spares_what_is_ready():
+def test_closing_cancels_pending_ops_and_keeps_ready_values():
     with zrt.eager.Context(asynchronous=True) as context:
         [ready] = context.execute("Fill", [[LARGE], 2], "/task:1")
         context.executor.wait()
         stuck = dequeue(context, new_queue(context))
-    with pytest.raises(errors.CancelledError):
+    with pytest.raises(errors.CancelledError, match="closed"):
         stuck.numpy()
     with pytest.raises(errors.FailedPreconditionError, match="closed"):
         context.execute("Neg", [ready])

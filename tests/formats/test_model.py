@@ -41,7 +41,7 @@ def test_a_text_model_with_an_expanded_asset(tmp_path):
 @pytest.mark.parametrize("filename", ["../../secret", "/secret", ".."])
 def test_an_asset_may_not_leave_the_folder(tmp_path, filename):
     graph = samples.meta_graph(fields=f"asset_file_def {{ {asset(filename)} }}")
-    with pytest.raises(errors.PermissionDeniedError):
+    with pytest.raises(errors.PermissionDeniedError, match="only inside its folder"):
         open_model(samples.write_saved_model(tmp_path, graph))
 
 

@@ -57,24 +57,44 @@ def test_a_large_splat_takes_no_memory():
 
 
 @pytest.mark.parametrize(
-    ("proto", "error"),
+    ("proto", "error", "message"),
     [
-        (tensor("FLOAT", [10**6, 10**6]), errors.ResourceExhaustedError),
-        (tensor("FLOAT", [10**9], "float_val: [1, 2]"), errors.ResourceExhaustedError),
-        (tensor("FLOAT", [2**62, 2**62, 0]), errors.InvalidArgumentError),
-        (tensor("FLOAT", [1] * 65), errors.InvalidArgumentError),
-        (tensor("FLOAT", [-1]), errors.InvalidArgumentError),
-        (tensor("FLOAT", [2], 'tensor_content: "abcd"'), errors.InvalidArgumentError),
-        (tensor("STRING", [10**12], 'tensor_content: "a"'), errors.InvalidArgumentError),
-        (tensor("STRING", [1], r'tensor_content: "\005a"'), errors.InvalidArgumentError),
-        (tensor("COMPLEX64", [1], "scomplex_val: 1"), errors.InvalidArgumentError),
-        (tensor("INVALID", []), errors.InvalidArgumentError),
-        (tensor("VARIANT", []), errors.UnimplementedError),
-        (tensor("INT4", []), errors.UnimplementedError),
+        (tensor("FLOAT", [10**6, 10**6]), errors.ResourceExhaustedError, "limit is 34,359"),
+        (
+            tensor("FLOAT", [10**9], "float_val: [1, 2]"),
+            errors.ResourceExhaustedError,
+            "limit is 2,147",
+        ),
+        (tensor("FLOAT", [2**62, 2**62, 0]), errors.InvalidArgumentError, "too many elements"),
+        (tensor("FLOAT", [1] * 65), errors.InvalidArgumentError, "65 axes"),
+        (tensor("FLOAT", [-1]), errors.InvalidArgumentError, "fully known"),
+        (
+            tensor("FLOAT", [2], 'tensor_content: "abcd"'),
+            errors.InvalidArgumentError,
+            "takes 8 bytes",
+        ),
+        (
+            tensor("STRING", [10**12], 'tensor_content: "a"'),
+            errors.InvalidArgumentError,
+            "lengths are malformed",
+        ),
+        (
+            tensor("STRING", [1], r'tensor_content: "\005a"'),
+            errors.InvalidArgumentError,
+            "do not add up",
+        ),
+        (
+            tensor("COMPLEX64", [1], "scomplex_val: 1"),
+            errors.InvalidArgumentError,
+            "no imaginary part",
+        ),
+        (tensor("INVALID", []), errors.InvalidArgumentError, "no dtype"),
+        (tensor("VARIANT", []), errors.UnimplementedError, "type variant"),
+        (tensor("INT4", []), errors.UnimplementedError, "DataType 29"),
     ],
 )
-def test_refusals(proto, error):
-    with pytest.raises(error):
+def test_refusals(proto, error, message):
+    with pytest.raises(error, match=message):
         to_array(proto)
 
 

@@ -32,6 +32,18 @@ def test_variables_can_start_from_each_other(session):
     assert session.run(second).tolist() == [11, 11, 11]
 
 
+def test_an_initial_value_from_another_variable_keeps_its_checks(session):
+    zrt.Variable(np.linalg.cholesky(zrt.Variable(np.ones((2, 2)))))
+    with pytest.raises(errors.InvalidArgumentError, match="not positive definite"):
+        session.run(zrt.global_variables_initializer())
+
+
+def test_an_assignment_cannot_change_a_known_shape(session):
+    v, value = zrt.Variable([1, 2]), zrt.placeholder(np.int32)
+    with pytest.raises(errors.InvalidArgumentError, match="not compatible with the expected shape"):
+        session.run(v.assign(value), {value: [1, 2, 3]})
+
+
 def test_group_runs_every_member(session):
     a, b = zrt.Variable(0), zrt.Variable(0)
     assert session.run(zrt.group(a.assign(1), [b.assign(2)])) is None
@@ -58,5 +70,5 @@ def test_a_queue_keeps_order_until_it_is_closed_and_empty(session):
     assert session.run(queue.dequeue_many(2)[0]).tolist() == [2, 3]
     session.run(queue.close())
     assert session.run(queue.dequeue_up_to(2)[0]).tolist() == [4]
-    with pytest.raises(errors.OutOfRangeError):
+    with pytest.raises(errors.OutOfRangeError, match="closed and has insufficient"):
         session.run(queue.dequeue())

@@ -1,4 +1,4 @@
-"""From the arguments of `execute` to an op with complete attrs and a flat list of handles."""
+"""Converting the arguments of `execute` to an op, complete attrs and a flat list of handles."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Call(NamedTuple):
 
 
 def make_call(op_name: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Call:
-    """The inputs' dtypes are not yet checked against each other."""
+    """Build the call. The runner checks later that the inputs' dtypes agree."""
     if not isinstance(op_name, str) or op_name not in OPS or op_name.startswith("_"):
         raise NotFoundError(f"zrt has no op {op_name!r}.{suggest(str(op_name), raw.op_names())}")
     op = OPS[op_name]
@@ -44,7 +44,7 @@ def make_call(op_name: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> 
         call = Call(op, handles, attrs, op.output_types(attrs))
     except (InvalidArgumentError, ValueError, TypeError, OverflowError) as error:
         raise InvalidArgumentError(f"{op_name}: {error}") from None
-    _refuse_what_cannot_run(call)
+    _check_can_run(call)
     return call
 
 
@@ -52,7 +52,7 @@ def makes_resource(call: Call) -> bool:
     return call.types == (dtypes.RESOURCE,) and not call.inputs
 
 
-def _refuse_what_cannot_run(call: Call) -> None:
+def _check_can_run(call: Call) -> None:
     op = call.op
     taken = (arg.fixed_type for arg in per_port(op.inputs, call.attrs))
     if any(h._resource and t is None for h, t in zip(call.inputs, taken, strict=True)):
@@ -83,7 +83,7 @@ def _by_argument(
 def _handles(
     values: Sequence[tuple[ArgDef, Sequence[Any]]], attrs: dict[str, Any]
 ) -> list[TensorHandle]:
-    """Also enters their dtypes and numbers in `attrs`. Handles decide first, then arrays."""
+    """The inputs as handles. Sets type and count attrs, from handles first and then from arrays."""
     shared = [
         (arg, item)
         for arg, items in values
@@ -117,7 +117,7 @@ def _handles(
 
 
 def as_handle(value: Any, dtype: DType | None, device: str = "") -> TensorHandle:
-    """A handle as it is; or a copy of any other value, converted as `raw_ops` would."""
+    """Return a handle unchanged. Copy any other value, converting it as `raw_ops` does."""
     if isinstance(value, TensorHandle):
         return value
     check_plain_array(value)
@@ -132,7 +132,7 @@ def as_handle(value: Any, dtype: DType | None, device: str = "") -> TensorHandle
 
 
 def _snapshot(array: Array, dtype: DType) -> Array:
-    """A large one goes to shared memory, where every worker reads it in place."""
+    """A read-only copy. A large one is in shared memory, where workers read it in place."""
     size = math.prod(array.shape) * dtype.itemsize
     is_shared = size >= memory.SHARED_FROM_BYTES and not dtype.hasobject
     buffer = memory.current().arena.empty(size) if is_shared else None

@@ -35,13 +35,15 @@ class Context:
         self._devices: dict[str, str] = {}  # full names, by what was asked for
         self._unnamed: dict[str, Node] = {}  # resources that end with their handles, by name
         self._dropped: collections.deque[str] = collections.deque()
-        self._anchor = Session(target, GraphDef())  # it keeps a private cluster, and grows it
-        self._target = target_of(self._anchor)
+        self._cluster_session = Session(
+            target, GraphDef()
+        )  # it keeps a private cluster, and grows it
+        self._target = target_of(self._cluster_session)
         self._runner = Runner(self._target)
 
     @property
     def executor(self) -> Executor:
-        """The calling thread's."""
+        """The calling thread's executor."""
         if not hasattr(self._per_thread, "executor"):
             self._per_thread.executor = Executor(asynchronous=self._asynchronous)
         executor: Executor = self._per_thread.executor
@@ -82,7 +84,7 @@ class Context:
             self._dropped.extend(list(self._unnamed))
             self._destroy_dropped()
         finally:
-            self._anchor.close()
+            self._cluster_session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +97,7 @@ class Context:
             raise FailedPreconditionError("The context is closed.")
 
     def _device_for(self, call: Call, asked: str | None) -> str:
-        """An op goes to its resource, whatever was asked."""
+        """An op that uses a resource runs on the resource's device, even if another was asked."""
         wanted = None if asked is None else self._full_name(asked)
         resources = [handle._resource for handle in call.inputs if handle._resource]
         if any(resource.target != self._target for resource in resources):
@@ -110,13 +112,13 @@ class Context:
         if asked not in self._devices:
             # Placing a node there starts a private cluster's task, or says why it cannot be.
             probe = NodeDef(name=f"eager_{secrets.token_hex(4)}", op="NoOp", device=asked)
-            self._anchor.extend(GraphDef(node=[probe]))
-            names = (device.name for device in self._anchor.list_devices())
+            self._cluster_session.extend(GraphDef(node=[probe]))
+            names = (device.name for device in self._cluster_session.list_devices())
             self._devices[asked] = filter_devices(names, [asked])[0]
         return self._devices[asked]
 
     def _new_resource(self, call: Call, device: str) -> Resource:
-        """One with no name gets one, by which every op finds it."""
+        """A resource with no `shared_name` gets a unique one, so that later ops find it."""
         is_unnamed = call.attrs.get("shared_name", "") in ("", ANONYMOUS_NAME)
         if is_unnamed:
             call.attrs["shared_name"] = f"eager_{secrets.token_hex(8)}"
@@ -127,7 +129,7 @@ class Context:
         return resource
 
     def _destroy_dropped(self) -> None:
-        """Not in the finalizer, which may run on any thread, holding any lock."""
+        """Free unused resources. A finalizer cannot, as it may run while any lock is held."""
         nodes = []
         try:
             while True:

@@ -78,7 +78,7 @@ class Executor:
             _fill(job.outputs, job.work())
         except errors.OpError as error:
             failure = copy_of(error)
-        except Exception as error:  # nobody may be left waiting
+        except Exception as error:  # the threads that wait for the op must still be woken
             failure = errors.InternalError(f"An eager op failed: {error!r}")
         with self._changed:
             self._error = failure

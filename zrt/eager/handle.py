@@ -23,7 +23,7 @@ class Resource:
 
 
 class TensorHandle:
-    """A tensor that never changes. A large one is a hold on its worker's shared memory."""
+    """An immutable tensor. A large one refers to its worker's shared memory."""
 
     __slots__ = ("__weakref__", "_device", "_dtype", "_error", "_ready", "_resource", "_value")
 
@@ -49,14 +49,14 @@ class TensorHandle:
         return tuple(getattr(self._resolve(), "shape", ()))
 
     def numpy(self) -> Array:
-        """A writable copy of the value, once the op has run; or the op's error."""
+        """Wait for the op, and return a writable copy of its value or raise its error."""
         view = self._view()
         copy = np.empty(view.shape, view.dtype)
         copy_into(copy, view)
         return copy
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """Unless a copy is needed, a read-only view, which a session feeds with no copy."""
+        """A read-only view, unless a copy is needed. A session can feed it with no copy."""
         return np.asarray(self._view(), dtype, copy=copy)
 
     def __bool__(self) -> bool:
@@ -88,5 +88,5 @@ class TensorHandle:
 
 
 def copy_of(error: errors.OpError) -> errors.OpError:
-    """An error that is kept must have no traceback, whose frames would keep tensors alive."""
+    """The error without its traceback, whose frames would keep tensors alive."""
     return errors.from_code(error.code, error.message, error.node)

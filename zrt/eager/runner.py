@@ -1,4 +1,4 @@
-"""Running a call as a step of a graph that holds one op for each kind of call seen lately."""
+"""Running each eager op as a step of a graph that has a node for each recent kind of call."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _DESTROY_SECONDS = 5.0
 
 
 class Runner:
-    """A graph can only grow, so a full one is dropped with its session, and a new one begun."""
+    """Nodes cannot be removed, so a full graph and its session are replaced by new ones."""
 
     def __init__(self, target: str) -> None:
         self._target = target
@@ -57,7 +57,7 @@ class Runner:
     def _shape_error(
         self, call: Call, device: str, values: Sequence[Any], wanted: tuple[DType, ...]
     ) -> str:
-        """What else is wrong with a call whose dtypes are: ones stand in for the odd inputs."""
+        """Any shape error of a call with wrong dtypes, found by running it with ones for those."""
         if call.op.stateful or any(t.hasobject for t in (*wanted, *(h.dtype for h in call.inputs))):
             return ""
         stand_ins = [
@@ -114,7 +114,7 @@ class Runner:
             raise CancelledError("The context was closed.")
 
     def destroy(self, resources: Sequence[Node]) -> None:
-        """Free these resources, unless their worker or cluster is gone, and they with it."""
+        """Free these resources. Errors are ignored: a worker that is gone has freed its own."""
         nodes = []
         for index, resource in enumerate(resources):
             nodes.append(resource._replace(name=f"resource_{index}"))
@@ -124,7 +124,7 @@ class Runner:
             once.run([node.name for node in nodes[1::2]])
 
     def close(self) -> None:
-        """Cancels the steps in flight, and so takes no lock that one of them could hold."""
+        """Cancel the steps in flight. It takes no lock, since one of them could hold it."""
         self._closed = True
         self._callables = {}
         for session in list(self._sessions):

@@ -76,7 +76,7 @@ def _operator(ufunc: Callable[..., Any], reflected: bool = False) -> Method:
 
 
 def assignment(target: Any, result: Any, operand: Any) -> Any:
-    """Stands for the part of `target += operand` that fits the sum to `target`."""
+    """The key of the builder that fits the result of `target += operand` to `target`."""
     raise NotImplementedError
 
 
@@ -137,12 +137,12 @@ class ArrayMethods(Generic[Result]):
         return self._call(ufunc if method == "__call__" else getattr(ufunc, method), args, options)
 
     def get_shape(self) -> Dims:
-        """What is known of the shape before a run; None stands for what is not."""
+        """The static shape. None is an unknown size or an unknown rank."""
         return self._dims
 
     @property
     def shape(self) -> Any:
-        """A tuple in which a size not yet known is a tensor; a tensor, if the rank is not known."""
+        """A tuple of ints, with a tensor for each unknown size. With an unknown rank, a tensor."""
         return self._call(np.shape, (self,), {})
 
     @property
@@ -245,7 +245,7 @@ class ArrayMethods(Generic[Result]):
     def _no_value(self, what: str, advice: str) -> UnsupportedError:
         return UnsupportedError(cited(f"{self!r} has no {what} while the graph is built. {advice}"))
 
-    if not TYPE_CHECKING:  # or every misspelt attribute would pass the type check
+    if not TYPE_CHECKING:  # otherwise a misspelt attribute would pass the type check
 
         def __getattr__(self, name):
             if name[:1] != "_" and hasattr(np.ndarray, name):

@@ -1,4 +1,4 @@
-"""cond and while_loop, as If and While nodes whose functions are traced from Python's."""
+"""cond and while_loop: tracing Python functions into the bodies of If and While nodes."""
 
 from __future__ import annotations
 
@@ -29,31 +29,31 @@ from zrt.graph.origins import cited
 from zrt.graph.static import Dims
 
 
-class _Kind(NamedTuple):
-    """What is known of a value that leaves a branch or goes round a loop."""
+class _Spec(NamedTuple):
+    """The dtype and static shape of a branch's result or a loop variable."""
 
     dtype: DType
     dims: Dims
     weak: bool
 
     @classmethod
-    def of(cls, value: Any) -> _Kind:
+    def of(cls, value: Any) -> _Spec:
         if isinstance(value, Symbolic):
             return cls(value.dtype, value._dims, value._weak)
         array = nodes.as_array(value)
         return cls(array.dtype, array.shape, is_weak(value))
 
-    def joined(self, other: _Kind, whose: str) -> _Kind:
-        """What holds for both. A Python number yields to the other's dtype."""
+    def joined(self, other: _Spec, what: str) -> _Spec:
+        """The spec that covers both. A Python number takes the other's dtype."""
         dtype = self.dtype
         if dtype != other.dtype:
             if not (self.weak or other.weak) or dtype.hasobject or other.dtype.hasobject:
-                names = " and ".join(dtypes.name_of(kind.dtype) for kind in (self, other))
-                raise InvalidArgumentError(f"{whose} differ in dtype: {names}. Use astype.")
+                names = " and ".join(dtypes.name_of(spec.dtype) for spec in (self, other))
+                raise InvalidArgumentError(f"{what} differ in dtype: {names}. Use astype.")
             dtype = np.result_type(
                 *(k.dtype.type(0).item() if k.weak else k.dtype for k in (self, other))
             )
-        return _Kind(dtype, static.either(self.dims, other.dims), self.weak and other.weak)
+        return _Spec(dtype, static.either(self.dims, other.dims), self.weak and other.weak)
 
 
 def _inside(scope: BuildScope) -> contextlib.AbstractContextManager[None]:
@@ -74,14 +74,14 @@ def _predicate(value: Any) -> Tensor:
             f"The condition has shape {tensor._dims}, but must be one value. "
             "Use .any(), .all() or np.where."
         )
-    # If and While would take any array that is not empty for true.
+    # If and While treat any non-empty array as true, so it must become a scalar.
     return tensor.reshape(())  # type: ignore[no-any-return]
 
 
-def _results(scope: BuildScope, values: Sequence[Any], kinds: Sequence[_Kind]) -> list[Tensor]:
+def _results(scope: BuildScope, values: Sequence[Any], specs: Sequence[_Spec]) -> list[Tensor]:
     with _inside(scope):
         return [
-            scope.capture(nodes.as_tensor(v, k.dtype)) for v, k in zip(values, kinds, strict=True)
+            scope.capture(nodes.as_tensor(v, k.dtype)) for v, k in zip(values, specs, strict=True)
         ]
 
 
@@ -95,20 +95,20 @@ def _add(
     attrs: dict[str, Any],
     name: str,
     scopes: Sequence[BuildScope],
-    kinds: Sequence[_Kind],
+    specs: Sequence[_Spec],
 ) -> Operation:
     check_name(name)
-    attrs["output_shapes"] = tuple(Shape.of(kind.dims) for kind in kinds)
+    attrs["output_shapes"] = tuple(Shape.of(spec.dims) for spec in specs)
     controls = [*current.controls, *(control for scope in scopes for control in scope.waits_for)]
     has_effect = any(scope.effects for scope in scopes)
     operation = nodes.current_scope().add(op, inputs, attrs, name, controls, has_effect)
-    for tensor, kind in zip(operation.outputs, kinds, strict=True):
-        tensor._dims, tensor._weak = kind.dims, kind.weak
+    for tensor, spec in zip(operation.outputs, specs, strict=True):
+        tensor._dims, tensor._weak = spec.dims, spec.weak
     return operation
 
 
 def _have_value(*leaves: Any) -> bool:
-    """Beside an operation or None, a tensor only counts as something to run."""
+    """Whether the branches give a value here. If one gives an op or None, a tensor is only run."""
     if not any(leaf is None or isinstance(leaf, Operation) for leaf in leaves):
         return True
     if not all(leaf is None or isinstance(leaf, Operation | Tensor) for leaf in leaves):
@@ -123,7 +123,7 @@ def cond(
 
     Where the functions return operations or None, the result has the operation that runs the cond.
     """
-    outer, whose = _outer_scope(pred), "The branches' results"
+    outer, what = _outer_scope(pred), "The branches' results"
     scopes, returned = [BuildScope(outer.graph, outer), BuildScope(outer.graph, outer)], []
     for scope, function in zip(scopes, (true_fn, false_fn), strict=True):
         if not callable(function):
@@ -133,23 +133,23 @@ def cond(
 
     def build() -> Any:
         first, rebuild = nesting.flatten(returned[0])
-        leaves = [first, nesting.leaves_like(returned[0], returned[1], whose)]
+        leaves = [first, nesting.leaves_like(returned[0], returned[1], what)]
         pairs = list(zip(*leaves, strict=True))
         has_value = [_have_value(*pair) for pair in pairs]
         values = [pair for pair, kept in zip(pairs, has_value, strict=True) if kept]
-        kinds = [_Kind.of(yes).joined(_Kind.of(no), whose) for yes, no in values]
+        specs = [_Spec.of(yes).joined(_Spec.of(no), what) for yes, no in values]
         results = []
         for side, scope in enumerate(scopes):
-            results.append(_results(scope, [pair[side] for pair in values], kinds))
+            results.append(_results(scope, [pair[side] for pair in values], specs))
             for leaf, kept in zip(leaves[side], has_value, strict=True):
                 if not kept and isinstance(leaf, Operation | Tensor):
                     scope.depend_on(leaf if isinstance(leaf, Operation) else leaf.op)
         captures = _shared_captures(scopes)
-        attrs: dict[str, Any] = {"Tout": tuple(kind.dtype for kind in kinds)}
+        attrs: dict[str, Any] = {"Tout": tuple(spec.dtype for spec in specs)}
         for branch, scope, tensors in zip(("then", "else"), scopes, results, strict=True):
             body = scope.finish([scope.capture(tensor) for tensor in captures], tensors)
             attrs[f"{branch}_branch"] = outer.graph._define(f"cond_{branch}", body)
-        operation = _add("If", [_predicate(pred), *captures], attrs, name or "cond", scopes, kinds)
+        operation = _add("If", [_predicate(pred), *captures], attrs, name or "cond", scopes, specs)
         outputs = iter(operation.outputs)
         return rebuild([next(outputs) if kept else operation for kept in has_value])
 
@@ -182,7 +182,7 @@ def while_loop(
         )
         return last[0] if len(last) == 1 else last
 
-    whose = "The loop variables and the body's results"
+    what = "The loop variables and the body's results"
     first, rebuild = nesting.flatten(loop_vars)
     outer = _outer_scope(first)
 
@@ -191,24 +191,24 @@ def while_loop(
 
     def trace(function: Callable[..., Any]) -> tuple[BuildScope, list[Tensor], Any]:
         scope = BuildScope(outer.graph, outer)
-        args = [scope.argument(*kind) for kind in kinds]
+        args = [scope.argument(*spec) for spec in specs]
         with _inside(scope):
             return scope, args, function(*rebuild(args))
 
-    def settled() -> list[_Kind]:
-        return [k.joined(_Kind.of(v), whose) for k, v in zip(kinds, following, strict=True)]
+    def joined_specs() -> list[_Spec]:
+        return [k.joined(_Spec.of(v), what) for k, v in zip(specs, following, strict=True)]
 
-    kinds, before = step(lambda: [_Kind.of(value) for value in first]), None
-    while kinds != before:
+    specs, before = step(lambda: [_Spec.of(value) for value in first]), None
+    while specs != before:
         body_scope, body_args, returned = trace(body)
-        following = nesting.leaves_like(loop_vars, _as_state(returned, loop_vars), whose)
-        before, kinds = kinds, step(settled)
-    test_scope, test_args, verdict = trace(cond)
+        following = nesting.leaves_like(loop_vars, _as_state(returned, loop_vars), what)
+        before, specs = specs, step(joined_specs)
+    test_scope, test_args, predicate = trace(cond)
 
     def build() -> list[Tensor]:
         with _inside(test_scope):
-            test = test_scope.capture(_predicate(verdict))
-        results = _results(body_scope, following, kinds)
+            test = test_scope.capture(_predicate(predicate))
+        results = _results(body_scope, following, specs)
         scopes = [test_scope, body_scope]
         captures = _shared_captures(scopes)
         in_test, in_body = ([scope.capture(tensor) for tensor in captures] for scope in scopes)
@@ -217,9 +217,9 @@ def while_loop(
             "cond": define("while_cond", test_scope.finish(test_args + in_test, [test])),
             "body": define("while_body", body_scope.finish(body_args + in_body, results + in_body)),
         }
-        inputs = [nodes.as_tensor(v, k.dtype) for v, k in zip(first, kinds, strict=True)]
-        all_kinds = [*kinds, *map(_Kind.of, captures)]
-        return _add("While", inputs + captures, attrs, name or "while", scopes, all_kinds).outputs
+        inputs = [nodes.as_tensor(v, k.dtype) for v, k in zip(first, specs, strict=True)]
+        all_specs = [*specs, *map(_Spec.of, captures)]
+        return _add("While", inputs + captures, attrs, name or "while", scopes, all_specs).outputs
 
     last = rebuild(step(build))
     return last[0] if len(last) == 1 else last

@@ -91,7 +91,7 @@ class Operation:
 
     @property
     def name(self) -> str:
-        """A node inside a cond or while_loop is marked, so that it names nothing outside."""
+        """Inside a cond or while_loop it has a prefix, so that it matches no top-level node."""
         return self._node.name if self._scope.parent is None else f"<inner>/{self._node.name}"
 
     @property
@@ -147,7 +147,7 @@ class Tensor(Symbolic):
         return self.op.device
 
     def set_shape(self, shape: Any) -> None:
-        """Promise a shape, for the functions that need to know it. No run checks it."""
+        """Declare a shape, for the functions that need to know it. The run does not check it."""
         self._dims = user_call(
             "set_shape", None, lambda: static.merge(self._dims, static.parse(shape))
         )
@@ -262,7 +262,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._top = BuildScope(self)
-        self._loaded = GraphDef()  # the first nodes as their file has them, unknown attrs and all
+        self._loaded = GraphDef()  # the nodes from a file, unchanged, with any unknown attrs
         self._loaded.versions.producer = GRAPH_DEF_VERSION
         self.saver_hints = SaverHints()
         self._functions: dict[str, Body] = {}
@@ -306,7 +306,9 @@ class Graph:
         if int(port) < len(operation.outputs):
             return operation.outputs[int(port)]
         if not is_supported(operation._node):
-            return Tensor(operation, int(port), dtypes.INVALID)  # its outputs cannot be counted
+            return Tensor(
+                operation, int(port), dtypes.INVALID
+            )  # an unknown op's outputs are unknown
         raise NotFoundError(f"There is no '{name}': '{node}' has {len(operation.outputs)} outputs.")
 
     def _define(self, stem: str, body: Body) -> FunctionRef:

@@ -45,20 +45,20 @@ def flatten(structure: Any) -> tuple[list[Any], Builder]:
     return leaves, builder_for(structure, visit)
 
 
-def leaves_like(like: Any, value: Any, whose: str) -> list[Any]:
+def leaves_like(like: Any, value: Any, what: str) -> list[Any]:
     """The leaves of `value` in the order of those of `like`. Lists and tuples count as the same."""
-    return flatten(_arranged(like, value, whose))[0]
+    return flatten(_arranged(like, value, what))[0]
 
 
-def _arranged(like: Any, value: Any, whose: str) -> Any:
+def _arranged(like: Any, value: Any, what: str) -> Any:
     if isinstance(like, Mapping) and isinstance(value, Mapping):
         if like.keys() == value.keys():
-            return [_arranged(like[key], value[key], whose) for key in like]
+            return [_arranged(like[key], value[key], what) for key in like]
     elif isinstance(like, list | tuple) and isinstance(value, list | tuple):
         if len(like) == len(value):
-            return [_arranged(model, item, whose) for model, item in zip(like, value, strict=True)]
+            return [_arranged(model, item, what) for model, item in zip(like, value, strict=True)]
     elif not isinstance(like, _CONTAINERS) and not isinstance(value, _CONTAINERS):
         return value
     raise InvalidArgumentError(
-        cited(f"{whose} differ in structure: {like!r:.200} and {value!r:.200}.")
+        cited(f"{what} differ in structure: {like!r:.200} and {value!r:.200}.")
     )

@@ -94,7 +94,7 @@ def _as_bytes(item: Any) -> bytes:
 
 
 def add_constant(array: Array, name: str | None = None) -> Tensor:
-    """A node for what `as_array` gave. It waits for no control dependency."""
+    """A Const node for a result of `as_array`. It ignores control dependencies."""
     # Only a top-level constant can travel through shared memory.
     scope = default_graph()._top if array.nbytes >= LARGE_CONSTANT_BYTES else current_scope()
     [tensor] = scope.add("Const", (), {"value": array, "dtype": array.dtype}, name).outputs
@@ -103,7 +103,7 @@ def add_constant(array: Array, name: str | None = None) -> Tensor:
 
 
 def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
-    """What `np.asarray(value, dtype)` would be."""
+    """Convert a value to a tensor by the rules of `np.asarray(value, dtype)`."""
     if isinstance(value, Symbolic):
         return value._as_tensor() if dtype is None else cast(value._as_tensor(), dtype)
     if isinstance(value, list | tuple) and graph_of(value):
@@ -111,7 +111,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
     array = as_array(value, dtype)
     if array.nbytes < LARGE_CONSTANT_BYTES or array.dtype.hasobject:
         return add_constant(array)
-    # Weights that a Python loop uses again and again are held once.
+    # A large array that several expressions use becomes one constant.
     key, known = (id(value), array.dtype, current.device), default_graph()._large_operands
     if key not in known or not same_bytes(known[key].op._node.attrs["value"], array):
         known[key] = add_constant(array)
@@ -129,7 +129,7 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 
 
 def is_python_data(value: Any) -> bool:
-    """Whether `value` has no dtype of its own to insist on."""
+    """Whether `value` is made of Python numbers or strings, which have no dtype."""
     if isinstance(value, list | tuple):
         return all(map(is_python_data, value))
     return is_weak(value) or not hasattr(value, "dtype")

@@ -191,8 +191,8 @@ def _listed(arg: ArgDef, value: Any) -> list[Any]:
 
 
 def _inputs(values: Mapping[ArgDef, list[Any]], attrs: dict[str, Any]) -> list[Tensor]:
-    """Tensors for the inputs, whose dtypes and numbers are entered in `attrs`."""
-    # Tensors settle a shared dtype first, then arrays; Python numbers follow them.
+    """The inputs as tensors. Sets the type and count attrs."""
+    # A shared dtype comes from the tensors, or else the arrays. Python numbers take it.
     shared = [
         (a, v) for a in values if a.fixed_type is None and not a.is_mixed_list for v in values[a]
     ]

@@ -18,7 +18,7 @@ Dims: TypeAlias = Sizes | None
 
 
 def parse(shape: Any) -> Dims:
-    """The dims meant by a user's shape, where -1 is unknown too."""
+    """Convert a user's shape to dims. Both None and -1 mean an unknown size."""
     if shape is None:
         return None
     sizes = shape if isinstance(shape, Iterable) else [shape]
@@ -73,7 +73,7 @@ def broadcast(*shapes: Dims) -> Dims:
 
 
 def merge(a: Dims, b: Dims) -> Dims:
-    """All that is known of a tensor that has both shapes."""
+    """Combine two descriptions of one tensor's shape. Raises if they conflict."""
     if a is None or b is None:
         return b if a is None else a
     if len(a) != len(b) or any(None not in (m, n) and m != n for m, n in zip(a, b, strict=True)):
@@ -82,7 +82,7 @@ def merge(a: Dims, b: Dims) -> Dims:
 
 
 def either(a: Dims, b: Dims) -> Dims:
-    """All that is known of a tensor that has one shape or the other."""
+    """The most specific shape that covers both `a` and `b`."""
     if a is None or b is None or len(a) != len(b):
         return None
     return tuple(m if m == n else None for m, n in zip(a, b, strict=True))

@@ -17,6 +17,7 @@ from zrt.graph.graph import (
     Operation,
     Symbolic,
     Tensor,
+    current,
     default_graph,
     setting,
     user_call,
@@ -41,7 +42,7 @@ class Variable(Symbolic):
         name: str | None = None,
         dtype: Any = None,
     ) -> None:
-        """`trainable` is accepted for TensorFlow's sake, and has no effect."""
+        """`trainable` is accepted for compatibility with TensorFlow, and has no effect."""
         wanted = None if dtype is None else dtypes.as_dtype(dtype)
         # Made inside a cond or a loop, it still belongs to the whole graph.
         with setting(scope=None, controls=()):
@@ -84,7 +85,7 @@ class Variable(Symbolic):
         return self._as_tensor()
 
     def assign(self, value: Any, *, name: str | None = None, read_value: bool = True) -> Any:
-        """A tensor that sets the variable and gives its new value; or just the operation."""
+        """Set the variable. Gives its new value, or the operation if `read_value` is false."""
         return self._update("AssignVariableOp", value, name, read_value)
 
     def assign_add(self, delta: Any, *, name: str | None = None, read_value: bool = True) -> Any:
@@ -146,12 +147,12 @@ def global_variables_initializer() -> Operation:
     A variable that starts from others gets their initial values, not what they held before.
     """
     variables = cast(dict[str, Variable], dict(default_graph()._variables))
-    outputs: dict[Operation, list[Tensor]] = {}
+    copies: dict[Operation, Operation] = {}
     starts: dict[str, Tensor] = {}
     writes = []
     with setting(scope=None):
         for name, variable in variables.items():
-            starts[name] = _with_reads_replaced(variable.initial_value, starts, outputs)
+            starts[name] = _with_reads_replaced(variable.initial_value, starts, copies)
             if starts[name] is variable.initial_value:
                 writes.append(variable.initializer)
             else:
@@ -160,28 +161,32 @@ def global_variables_initializer() -> Operation:
 
 
 def _with_reads_replaced(
-    tensor: Tensor, values: Mapping[str, Tensor], outputs: dict[Operation, list[Tensor]]
+    tensor: Tensor, values: Mapping[str, Tensor], copies: dict[Operation, Operation]
 ) -> Tensor:
-    """`tensor`, made anew from `values` wherever it reads a variable. `outputs` is the memo."""
+    """Rebuild `tensor` with `values` in place of its reads of variables. `copies` is the memo."""
     operations = tensor.graph._top.operations
     pending = [tensor.op]
     while pending:
         operation = pending[-1]
         node = operation._node
         sources = [operations[source.node] for source in node.inputs]
-        if operation in outputs:
+        checks = [operations[name] for name in node.controls if operations[name].type == "Assert"]
+        if operation in copies:
             pending.pop()
         elif node.op == "ReadVariableOp" and not node.controls and sources[0].name in values:
-            outputs[operation] = [values[sources[0].name]]
-        elif node.op.endswith("Merge"):  # a loop from a file, whose cycle has no end to walk to
-            outputs[operation] = operation.outputs
-        elif unseen := [source for source in sources if source not in outputs]:
-            pending += unseen
-        elif all(outputs[source] is source.outputs for source in sources):
-            outputs[operation] = operation.outputs
-        else:
-            inputs = [outputs[op][edge.port] for op, edge in zip(sources, node.inputs, strict=True)]
             with setting(device=node.device):
-                outputs[operation] = nodes.add_node(node.op, inputs, node.attrs).outputs
-    is_unchanged = outputs[tensor.op] is tensor.op.outputs
-    return tensor if is_unchanged else outputs[tensor.op][tensor._output.port]
+                copies[operation] = nodes.each("Identity", values[sources[0].name]).op
+        elif node.op.endswith("Merge"):  # part of a loaded v1 loop, which is a cycle
+            copies[operation] = operation
+        elif unseen := [source for source in sources + checks if source not in copies]:
+            pending += unseen
+        elif all(copies[source] is source for source in sources + checks):
+            copies[operation] = operation
+        else:
+            inputs = [copies[operations[edge.node]].outputs[edge.port] for edge in node.inputs]
+            with setting(
+                device=node.device, controls=(*current.controls, *map(copies.get, checks))
+            ):
+                copies[operation] = nodes.add_node(node.op, inputs, node.attrs)
+    copy = copies[tensor.op]
+    return tensor if copy is tensor.op else copy.outputs[tensor._output.port]

@@ -45,7 +45,10 @@ def copy(a: Any, order: str = "K") -> Tensor:
 @implements(np.result_type)
 def result_type(*values: Any) -> DType:
     return np.result_type(
-        *(promotion.stand_in(value) if isinstance(value, Symbolic) else value for value in values)
+        *(
+            promotion.result_type_arg(value) if isinstance(value, Symbolic) else value
+            for value in values
+        )
     )
 
 
@@ -58,8 +61,8 @@ def where(condition: Any, *choices: Any) -> Any:
     if not choices:
         return as_tensor(condition).nonzero()
     operands = [operand(choice) for choice in choices]
-    like = np.zeros((), np.result_type(*map(promotion.stand_in, operands)))
-    # What becomes of a Python number that does not fit is numpy's to say.
+    like = np.zeros((), np.result_type(*map(promotion.result_type_arg, operands)))
+    # numpy decides how a Python number outside the dtype's range is converted.
     fitted = [np.where(True, x, like) if type(x) in PYTHON_NUMBERS else x for x in operands]
     yes, no = promoted(*fitted)
     return select(as_tensor(condition, BOOL), yes, no)
@@ -69,7 +72,7 @@ def where(condition: Any, *choices: Any) -> Any:
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     x = as_tensor(a)
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    if x.dtype.kind in "iu":  # a Python int past the dtype's range bounds nothing
+    if x.dtype.kind in "iu":  # a Python int outside the dtype's range clips nothing
         limits = np.iinfo(x.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high

@@ -30,7 +30,7 @@ from zrt.graph.origins import unsupported
 from zrt.graph.static import Dims
 
 _ALL = slice(None)
-_FARTHEST = 2**62  # a slice's bounds may be any Python int
+_MAX_BOUND = 2**62  # a slice's bounds may be any Python int
 
 
 @implements(operator.getitem)
@@ -93,7 +93,7 @@ def _basic(x: Tensor, items: Sequence[Any]) -> Tensor:
 def _bound(value: Any, default: int) -> Any:
     if value is None or isinstance(value, Symbolic):
         return default if value is None else value
-    return max(-_FARTHEST, min(operator.index(value), _FARTHEST))
+    return max(-_MAX_BOUND, min(operator.index(value), _MAX_BOUND))
 
 
 def _sliced_dims(dims: Dims, items: Sequence[Any]) -> Dims:
@@ -206,9 +206,9 @@ def _gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return build("GatherV2", x, index, np.int32(axis), dims=dims)
 
 
-def _gather_points(x: Tensor, picks: Sequence[Tensor], axes: list[int], landing: int) -> Tensor:
-    """Index `axes` by `picks` together. Their broadcast shape lands at axis `landing`."""
-    if not all(static.size(pick._dims) for pick in picks):  # an empty one would hide a scalar
+def _gather_points(x: Tensor, picks: Sequence[Tensor], axes: list[int], start: int) -> Tensor:
+    """Index `axes` by `picks` together. Their broadcast shape starts at axis `start`."""
+    if not all(static.size(pick._dims) for pick in picks):  # broadcasting could drop a scalar
         picks = [
             _in_bounds(x, pick, axis) if pick._dims == () else pick
             for pick, axis in zip(picks, axes, strict=True)
@@ -229,10 +229,10 @@ def _gather_points(x: Tensor, picks: Sequence[Tensor], axes: list[int], landing:
         result = build("GatherV2", _merged(x, len(axes)), places, np.int32(0), dims=dims)
     else:
         result = build("GatherNd", x, build("Pack", *picks, axis=-1), dims=dims)
-    if not landing:
+    if not start:
         return result
     rank = len(known_dims(picks[0]))
-    return moveaxis(result, range(rank), range(landing, landing + rank))
+    return moveaxis(result, range(rank), range(start, start + rank))
 
 
 @implements(np.take)

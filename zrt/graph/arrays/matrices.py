@@ -17,7 +17,7 @@ from zrt.graph.nodes import as_tensor, build, cast
 
 
 def _offsets(rows: Any, columns: Any) -> Any:
-    """How far above the diagonal each element of a matrix lies."""
+    """The column index minus the row index, for each element of a matrix."""
     return as_tensor(sizes.arange(0, columns)) - as_tensor(sizes.arange(0, rows))[:, None]
 
 
@@ -74,7 +74,7 @@ def _inexact(a: Any) -> Tensor:
 
 
 def _without_nan(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The identity in place of each matrix with a NaN, which the ops refuse; and which they are."""
+    """Replace each matrix that has a NaN, which the ops refuse, by the identity. Also a mask."""
     has_nan = (x != x).any((-2, -1), keepdims=True)
     return select(has_nan, cast(_offsets_in(x) == 0, x.dtype), x), has_nan
 
@@ -106,7 +106,7 @@ def solve(a: Any, b: Any) -> Tensor:
     matrix, right = promoted(_inexact(a), _inexact(b))
     if len(sizes.known_dims(right)) == 1:
         return squeeze(solve(matrix, right[:, None]), -1)
-    # The op does not broadcast. These empty slices do, at no cost.
+    # The op does not broadcast. Adding empty slices gives the common batch shape cheaply.
     batch = sizes.shape(matrix[..., :0, :0] + right[..., :0, :0])[:-2]
     matrix, has_nan = _without_nan(matrix)
     matrix, right = (broadcast_to(x, batch + sizes.shape(x)[-2:]) for x in (matrix, right))

@@ -33,7 +33,7 @@ from zrt.graph.static import Dims
 
 
 def _product(op: str, *tensors: Tensor, dims: Dims, **attrs: Any) -> Tensor:
-    """Of integers, TensorFlow multiplies only int32 and int64. The others wrap the same way."""
+    """TensorFlow has no products of small integers, so they are computed in int64 and cast back."""
     dtype = tensors[0].dtype
     wide = INT64 if dtype.kind in "biu" and dtype != INT32 else dtype
     return cast(build(op, *(cast(t, wide) for t in tensors), dims=dims, **attrs), dtype)

@@ -1,4 +1,4 @@
-"""numpy's dtype promotion (NEP 50), asked of numpy itself."""
+"""Dtype promotion (NEP 50), computed by calling numpy."""
 
 from __future__ import annotations
 
@@ -37,21 +37,21 @@ def promotion_type(value: Any) -> Any:
     return _PYTHON_TYPES[value.dtype.kind] if isinstance(value, Symbolic) else type(value)
 
 
-def stand_in(value: Any) -> Any:
-    """What `np.result_type` takes for an operand."""
+def result_type_arg(value: Any) -> Any:
+    """The argument that represents an operand in `np.result_type`."""
     kind = promotion_type(value)
     return kind() if is_weak(value) else kind
 
 
 def promoted(*values: Any) -> list[Tensor]:
-    """Tensors of one dtype."""
+    """Convert the values to tensors of their common dtype."""
     operands = [operand(value) for value in values]
-    dtype = dtypes.as_dtype(np.result_type(*map(stand_in, operands)))
+    dtype = dtypes.as_dtype(np.result_type(*map(result_type_arg, operands)))
     return [as_tensor(value, dtype) for value in operands]
 
 
 def probe(function: Callable[..., Any], x: Tensor, **options: Any) -> DType:
-    """The dtype of what numpy's `function` gives for an array of the same dtype as `x`."""
+    """The dtype that numpy's `function` returns for an array with the dtype of `x`."""
     if x.dtype.hasobject:
         raise unsupported(f"Arithmetic on dtype {dtypes.name_of(x.dtype)}")
     return dtypes.as_dtype(function(np.ones((1, 1), x.dtype), **options).dtype)

@@ -114,7 +114,7 @@ def _inexact(x: Tensor, dtype: Any) -> Tensor:
 @implements(np.mean)
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     x = _inexact(as_tensor(a), dtype)
-    if x.dtype.kind == "c":  # Mean gives 0, not NaN, for no complex numbers
+    if x.dtype.kind == "c":  # Mean gives 0, not NaN, for an empty complex array
         return join(*(mean(part, axis, keepdims=keepdims) for part in (x.real, x.imag)))
     return cast(_reduce("Mean", widened(x), axis, keepdims), x.dtype)
 

@@ -54,7 +54,7 @@ def ravel(a: Any, order: str = "C") -> Tensor:
 
 
 def along(a: Any, axis: Any) -> tuple[Tensor, int]:
-    """A tensor and an axis of it. No axis means that of the flattened tensor."""
+    """The tensor and its checked axis. With `axis=None`, the flattened tensor and axis 0."""
     if axis is None:
         return ravel(a), 0
     x = as_tensor(a)
@@ -100,7 +100,7 @@ def matrix_transpose(x: Any) -> Tensor:
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
     x = as_tensor(a)
-    # Each axis of this empty array has its own number for a size.
+    # Axis i of this empty array has size i, so its shape afterwards is the permutation.
     numbered = np.broadcast_to(0, range(len(known_dims(x))))
     return transpose(x, np.moveaxis(numbered, source, destination).shape)
 
@@ -109,7 +109,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
 def expand_dims(a: Any, axis: Any) -> Tensor:
     x = as_tensor(a)
     added = len(axis) if isinstance(axis, tuple | list) else 1
-    # Outermost first, from either end, so that each lands where the result has it.
+    # Inserting the axes nearest to either end first keeps the later indices valid.
     for index in sorted(static.axes_in(x._dims, axis, added), key=abs):
         dims = None if x._dims is None else (*x._dims[:index], 1, *x._dims[index:])
         x = build("ExpandDims", x, np.int32(index), dims=dims)
@@ -117,7 +117,7 @@ def expand_dims(a: Any, axis: Any) -> Tensor:
 
 
 def with_axes_kept(result: Tensor, whole: Tensor, axis: int | None) -> Tensor:
-    """What `keepdims` makes of the result of reducing `whole`."""
+    """Put back the reduced axes of `whole` with size 1, as `keepdims` does."""
     if axis is not None:
         return expand_dims(result, axis)
     return reshape(result, sizes.sizes_of(whole) * 0 + 1)
@@ -159,7 +159,7 @@ def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
 
 
 def at_least(a: Any, rank: int) -> Tensor:
-    """With axes of size 1 in front, if it has fewer than `rank`."""
+    """Add leading axes of size 1 until the tensor has at least `rank` axes."""
     x = as_tensor(a)
     if x._dims is not None:
         return expand_dims(x, list(range(rank - len(x._dims))))
@@ -232,7 +232,7 @@ def _reflected(places: Any, count: Any) -> Any:
     return np.minimum(places, 2 * count - 2 - places)
 
 
-# Which element each place, within the array or outside it, is a copy of.
+# For each mode: the index of the source element for each position of the padded axis.
 _PAD_SOURCES: dict[str, Any] = {
     "edge": lambda places, count: np.clip(places, 0, count - 1),
     "wrap": lambda places, count: places % count,

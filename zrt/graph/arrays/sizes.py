@@ -17,29 +17,29 @@ from zrt.graph.nodes import as_tensor, build, check_convertible
 from zrt.graph.static import Dims, Sizes
 
 
-class OpenShape(Tensor):
-    """The `shape` of a tensor of unknown rank: a vector that is indexed and added as a tuple is."""
+class UnknownRankShape(Tensor):
+    """The `shape` of a tensor of unknown rank: a vector that indexes and adds like a tuple."""
 
     __slots__ = ()
 
     def __getitem__(self, key: Any) -> Tensor:
         item = super().__getitem__(key)
-        return _open(item) if isinstance(key, slice) else _weakened(item)
+        return _as_shape(item) if isinstance(key, slice) else _as_weak(item)
 
     def __add__(self, other: Any) -> Tensor:
-        return user_call("Joining shapes", self.graph, lambda: _open(vector(self, other)))
+        return user_call("Joining shapes", self.graph, lambda: _as_shape(vector(self, other)))
 
     def __radd__(self, other: Any) -> Tensor:
-        return user_call("Joining shapes", self.graph, lambda: _open(vector(other, self)))
+        return user_call("Joining shapes", self.graph, lambda: _as_shape(vector(other, self)))
 
 
-def _open(sizes: Tensor) -> Tensor:
-    shape = sizes.op.outputs[0] = OpenShape(sizes.op, 0, INT64)
+def _as_shape(sizes: Tensor) -> Tensor:
+    shape = sizes.op.outputs[0] = UnknownRankShape(sizes.op, 0, INT64)
     shape._dims = sizes._dims
     return shape
 
 
-def _weakened(number: Tensor) -> Tensor:
+def _as_weak(number: Tensor) -> Tensor:
     number._weak = True
     return number
 
@@ -50,14 +50,14 @@ def sizes_of(x: Tensor) -> Tensor:
 
 def length(x: Tensor, axis: int) -> Any:
     known = None if x._dims is None else x._dims[axis]
-    return _weakened(sizes_of(x)[axis]) if known is None else known
+    return _as_weak(sizes_of(x)[axis]) if known is None else known
 
 
 @implements(np.shape)
 def shape(a: Any) -> Any:
     x = as_tensor(a)
     if x._dims is None:
-        return _open(sizes_of(x))
+        return _as_shape(sizes_of(x))
     return tuple(length(x, axis) for axis in range(len(x._dims)))
 
 
@@ -65,7 +65,7 @@ def shape(a: Any) -> Any:
 def ndim(a: Any) -> Any:
     if a._dims is not None:
         return len(a._dims)
-    return _weakened(as_tensor(build("Rank", a, dims=()), INT64))
+    return _as_weak(as_tensor(build("Rank", a, dims=()), INT64))
 
 
 @implements(np.size)
@@ -74,7 +74,7 @@ def size(a: Any, axis: int | None = None) -> Any:
     if axis is not None:
         return length(x, static.axis_in(x._dims, axis))
     known = static.size(x._dims)
-    return _weakened(build("Size", x, dims=(), out_type=INT64)) if known is None else known
+    return _as_weak(build("Size", x, dims=(), out_type=INT64)) if known is None else known
 
 
 def known_dims(x: Tensor) -> Sizes:
@@ -130,7 +130,7 @@ def _as_piece(item: Any) -> Tensor:
 
 
 def dims_of(shape: Any) -> Dims:
-    """What is known of a shape that is given as `vector` takes it."""
+    """The static dims of a shape argument, which may hold integers and tensors."""
     dims: list[int | None] = []
     for item in shape if isinstance(shape, tuple | list | np.ndarray) else [shape]:
         if not isinstance(item, Symbolic):
@@ -143,6 +143,6 @@ def dims_of(shape: Any) -> Dims:
 
 
 def as_rows(x: Tensor) -> Tensor:
-    """A matrix with the same last axis. A size of -1 would not do for an empty tensor."""
+    """A matrix with the same last axis. A size of -1 would fail for an empty tensor."""
     shape = sizes_of(x)
     return build("Reshape", x, vector(shape[:-1].prod(), shape[-1:]), dims=(None, None))

@@ -330,7 +330,7 @@ for _ufunc, _rule in _COMPOSED.items():
 
 @implements(operator.pow)
 def power(x: Any, y: Any) -> Any:
-    """`**`, which on arrays takes these short cuts."""
+    """`**`. On arrays, numpy computes the powers 2 and 0.5 as square and sqrt."""
     if isinstance(x, Symbolic) and type(y) is int and y == 2:
         return apply(np.square, x)
     if isinstance(x, Symbolic) and type(y) is float and y == 0.5 and x.dtype.kind in "fc":
