@@ -50,7 +50,10 @@ class Envelope:
         """End the sender's lease at once. Dropping the envelope ends it within a second or two."""
         self._tensors = []
         if type(self._lease_id) is LeaseId:
-            memory.current().received_leases.acknowledge(self._lease_id)
+            try:
+                memory.current().received_leases.acknowledge(self._lease_id)
+            except OSError as error:  # Out of descriptors. The reclaimer tries again.
+                syscalls.raise_if_foreign(error)
             self._lease_id = None
 
     def _open_shared(self, tensors: list[Any], lease_id: LeaseId, private: bool) -> list[Array]:

@@ -93,6 +93,7 @@ def fill_past_the_limit_in_a_worker():
         assert pids.items() <= cluster.pids.items()
 
 
+@pytest.mark.slow
 def test_without_the_extension_the_limit_bounds_tensors_that_stay_on_a_worker(launch):
     launch(fill_past_the_limit_in_a_worker, site=WITHOUT["the extension"]).finish()
 

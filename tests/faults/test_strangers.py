@@ -45,7 +45,7 @@ def damaged_frames():
     generator = random.Random(0)
     for body, frame in zip(bodies, whole, strict=True):
         yield msgspec.msgpack.encode((wire.VERSION + 1, body, [], None))
-        yield msgspec.msgpack.encode((wire.VERSION, body, [], ((0, -1, (0, 0)), -1)))
+        yield msgspec.msgpack.encode((wire.VERSION, body, [], ((0, -1, (0, 0)), b"", -1)))
         yield frame[: len(frame) // 2]
         for _ in range(20):
             position = generator.randrange(len(frame))

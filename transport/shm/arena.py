@@ -2,9 +2,9 @@
 
     free -> live (an array refers to it) -> retired (another process may hold it) -> free
 
-An array's death runs no Python code: it only enters its address in `dropped`, which the next
-caller deals with. Python raises KeyboardInterrupt only at calls and loops, so a block moves between
-dicts with neither, and it is in `_to_free` whenever its region's map may disagree with them.
+When an array dies no Python code runs: its address is only put in `dropped`, for the next caller.
+Python raises interrupts only at calls and loops, so a block moves between the dicts with neither.
+It is in `_to_free` whenever its region's map may disagree with them.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ _log = logging.getLogger(__name__)
 
 
 class Usage(NamedTuple):
-    """Bytes of the arena: under this process's arrays, kept for reuse, and under others' alone."""
+    """Bytes of the arena: under this process's arrays, kept for reuse, held only by others."""
 
     in_use: int
     idle: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import errno
 import itertools
 import logging
 import queue
@@ -85,8 +86,10 @@ class Reclaimer:
             try:
                 state = self._reclaim()
             except OSError as error:
-                _log.warning("Could not give shared memory back: %s", error)
-                state = ReclaimState.QUIET
+                state = ReclaimState.PENDING  # Descriptors may be free again soon.
+                if error.errno != errno.EMFILE:
+                    _log.warning("Could not give shared memory back: %s", error)
+                    state = ReclaimState.QUIET
             if state is ReclaimState.QUIET:
                 self._wakeups.get()
             elif state is ReclaimState.EMPTY:

@@ -19,9 +19,9 @@ pytestmark = pytest.mark.skipif(not memory.has_allocator(), reason="the C extens
 def test_every_threads_large_outputs_go_with_no_copy(spawn):
     def send_three(side):
         made = [np.ones(MIB) * 2, np.ones(8)]
-        stranger = threading.Thread(target=lambda: made.append(np.ones(MIB)))
-        stranger.start()
-        stranger.join()
+        thread = threading.Thread(target=lambda: made.append(np.ones(MIB)))
+        thread.start()
+        thread.join()
         return side.send(side.address, *made)
 
     assert spawn().do(send_three) == [("shared memory", 0), ("inline", 1), ("shared memory", 0)]
@@ -56,7 +56,7 @@ def test_a_refusal_is_a_memory_error_with_a_reason(spawn):
     def check(side):
         memory.configure(limit=64 * MIB)
         for make in (np.empty, np.zeros):
-            with pytest.raises(MemoryError):
+            with pytest.raises(MemoryError, match="Unable to allocate"):
                 make(65 * MIB, np.uint8)
         assert np.ones(MIB, np.uint8).all()
         return memory.last_refusal()

@@ -46,8 +46,8 @@ def test_no_array_or_hold_is_ever_disturbed(actions):
                 owned[-1][1].fill(stamp)
             elif action == "hold" and owned:
                 index = number % len(owned)
-                place, _ = own.locate(owned[index][1])
-                blocks = own.mappings.take([place], lambda: True, private=number % 2 == 0)
+                ref, _ = own.locate(owned[index][1])
+                blocks = own.mappings.take([ref], lambda: True, private=number % 2 == 0)
                 held.append((owned[index][0], blocks.pop()))
             elif action == "reclaim":
                 own.reclaim(math.inf, thorough=False)
@@ -180,7 +180,7 @@ def test_the_tightest_cgroup_bounds_free_memory(tmp_path, files, expected):
 
 @pytest.mark.parametrize(("shape", "dtype"), [((-1, -MIB), "f4"), ((1.5,), "f4"), (MIB, object)])
 def test_shared_empty_refuses_what_it_cannot_make(shape, dtype):
-    with pytest.raises(errors.InvalidArgumentError):
+    with pytest.raises(errors.InvalidArgumentError, match=r"not a shape|cannot be in shared"):
         memory.shared_empty(shape, dtype)
 
 

@@ -81,6 +81,7 @@ def test_a_child_that_drops_a_view_leaves_the_parents_hold(spawn):
     assert spawn().do(check) == (True, MIB)
 
 
+@pytest.mark.slow
 def test_a_child_does_not_hide_that_an_arenas_owner_is_dead(spawn):
     def leave_a_child(side):
         side.send([to, to], np.ones(2 * MIB, np.uint8))
@@ -108,7 +109,7 @@ def test_an_inherited_endpoint_refuses_and_a_new_one_works(spawn, folder):
         def use_both():
             with pytest.raises(errors.FailedPreconditionError, match="fork"):
                 side.send(side.address)
-            with pytest.raises(errors.CancelledError):
+            with pytest.raises(errors.CancelledError, match="closed"):
                 side.receive()
             side.endpoint.close()
             own = Side(folder, "child")

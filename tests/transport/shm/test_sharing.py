@@ -141,7 +141,7 @@ def test_a_cancelled_lease_gives_an_error_and_spares_the_others(here, spawn):
     assert producer.do(abort_one) == 4 * MIB
     late = here.receive()
     [running], [following] = here.open(), here.open()
-    with pytest.raises(errors.UnavailableError):
+    with pytest.raises(errors.UnavailableError, match="has given up"):
         late.open()
     send_filled(producer, here, 4)
     assert (running == 2).all() and (following == 3).all()
@@ -285,6 +285,20 @@ def test_a_receiver_that_cannot_open_the_senders_files_gets_bytes(spawn, private
     np.testing.assert_equal(consumer.do(receive_three), [grid.T, 0, grid + 7])
     producer.do(lambda side: eventually(lambda: memory.usage().in_use == 0))
     assert producer.do(lambda side: side.send(to, grid + 1)) == [INLINE]
+
+
+def test_a_message_discarded_without_descriptors_still_ends_its_lease(spawn):
+    def check(side):
+        side.send(side.address, filled(1))
+        envelope, limits = side.receive(), resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        envelope.discard()
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        del envelope
+        memory.trim()
+        return memory.usage()
+
+    assert spawn().do(check) == (0, 0, 0)
 
 
 def test_bytes_are_only_for_who_knows_the_secret(here):
