@@ -110,7 +110,8 @@ def translate_scan(
     updates, items = results[: len(states)], results[len(states) :]
     require([t.shape for t in updates] == [t.shape for t in states], "a state changes its shape")
 
-    stacked, places = [], {}
+    stacked: list[Term] = []
+    places = {}
     for port, item, taken in zip(scan.writes, items, indices[len(sequences) :], strict=True):
         element_shape, length = (tensor.value for tensor in ports[port])
         require(partial_shape(element_shape).admits(item.shape) and not length.ndim, "bad shapes")
