@@ -90,14 +90,18 @@ def test_queue_runners_end_with_their_data(tf, session):
     coordinator.join(threads)
 
 
-def test_a_saver_keeps_its_newest_and_tensorflow_reads_it(tf, session, tmp_path):
+def test_a_saver_keeps_its_newest_and_tensorflow_reads_it(tf, session, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the workers started elsewhere
     w = tf.get_variable("w", initializer=0.0)
-    saver = tf.train.Saver(max_to_keep=1)
+    saver = tf.train.Saver(max_to_keep=1, sharded=True)
     for step in (1, 2):
         session.run(w.assign(step))
-        path = saver.save(session, str(tmp_path / "m"), global_step=step)
+        path = saver.save(session, "./m", global_step=step)
     assert sorted(file.name for file in tmp_path.glob("*.index")) == ["m-2.index"]
-    assert tf.train.load_variable(path, "w") == 2
+    assert (path, tf.train.load_variable(path, "w")) == ("./m-2", 2)
+    session.run(w.initializer)
+    saver.restore(session, path)
+    assert w.eval() == 2
 
 
 def test_tensorflow_loads_a_model_that_zrt_trained(tf, cluster, tmp_path):

@@ -7,6 +7,7 @@ together. Only the methods that would call its C++ runtime are replaced.
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -19,6 +20,8 @@ from tensorflow.python.framework import errors_impl
 from zrt.client.session import Session as ZrtSession
 from zrt.framework.errors import Code, FailedPreconditionError, OpError, UnimplementedError
 
+_CHECKPOINT_OPS = frozenset({"RestoreV2", "SaveV2", "SaveSlices"})
+_PATH_OPS = frozenset({"ShardedFilename", "StringJoin"})
 _LOST = "was lost with its worker"
 
 
@@ -108,9 +111,17 @@ class Session(tf.Session):  # type: ignore[misc]
         options: Any,
         run_metadata: Any,
     ) -> list[Any]:
-        values = {key.deref().name: value for key, value in feeds.items()}
+        values, as_given = {}, {}
+        for key, value in feeds.items():
+            if value.dtype.hasobject and not value.ndim and _is_checkpoint_path(key.deref()):
+                # The Saver expects its files in this process's working folder, not the workers'.
+                path = os.fsencode(value.item())
+                value = os.path.join(os.getcwdb(), path)
+                as_given[value] = path
+            values[key.deref().name] = value
         names = [each.name for each in (*fetches, *targets)]
-        return self._step(names, values, options, run_metadata)[: len(fetches)]
+        results = self._step(names, values, options, run_metadata)[: len(fetches)]
+        return [as_given.get(each, each) if type(each) is bytes else each for each in results]
 
     def _make_callable_from_options(self, callable_options: Any) -> Callable[..., list[Any]]:
         """Keras's graph mode runs its steps through this."""
@@ -136,6 +147,18 @@ class Session(tf.Session):  # type: ignore[misc]
         with _tensorflow_errors(self.graph):
             results = self._open().run(names, feeds, options, run_metadata)
         return [_unwrapped(result) for result in results]
+
+
+def _is_checkpoint_path(tensor: Any) -> bool:
+    tensors = [tensor]
+    for each in tensors:
+        for op in each.consumers():
+            if op.inputs[0] is each:
+                if op.type in _CHECKPOINT_OPS:
+                    return True
+                if op.type in _PATH_OPS:
+                    tensors += op.outputs
+    return False
 
 
 def _unwrapped(result: Any) -> Any:
