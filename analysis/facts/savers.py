@@ -10,6 +10,7 @@ import collections
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from zrt.analysis.graphdef.validate import is_supported
 from zrt.framework import dtypes
 from zrt.framework.attrs import text_of
 from zrt.framework.dtypes import DType
@@ -72,7 +73,7 @@ class Layouts(NamedTuple):
 
 
 def find_layouts(graph: Graph) -> Layouts:
-    nodes = graph.main.nodes.values()
+    nodes = list(filter(is_supported, graph.main.nodes.values()))
     variables = [node for node in nodes if node.op in _VARIABLE_OPS]
     tables = [node for node in nodes if node.op in _TABLE_OPS]
     return Layouts(
@@ -148,12 +149,13 @@ class _Savers:
         for node in self._nodes.values():
             for source in node.inputs:
                 self._consumers[source].append(node)
-            if node.op in _FILE_OPS and self._entries(node) is not None:
+            if node.op in _FILE_OPS:
                 groups[self._path_root(node)].append(node)
         return {
             root: self._layout(group)
             for root, group in groups.items()
             if {node.op in _SAVE_OPS for node in group} == {True, False}
+            and all(self._entries(node) is not None for node in group)
         }
 
     def _expand_calls(self) -> None:
@@ -185,8 +187,9 @@ class _Savers:
             )
 
     def _calls_file_ops(self, node: Node) -> bool:
-        if node.op not in _CALL_OPS or (name := node.attrs["f"].name) not in self._graph.functions:
+        if node.op not in _CALL_OPS or not is_supported(node):
             return False
+        name = node.attrs["f"].name
         if name not in self._uses_files:
             bodies = reachable_functions(Body({node.name: node}), self._graph.functions).values()
             ops = {inner.op for body in bodies for inner in body.nodes.values()}
@@ -203,10 +206,12 @@ class _Savers:
 
     def _entries(self, file_op: Node) -> list[tuple[str, str]] | None:
         """The names and slices, if they are constants."""
+        if not is_supported(file_op):
+            return None
         columns = []
         for source in file_op.inputs[1 : 1 + _FILE_OPS[file_op.op]]:
             node = self._nodes[source.node]
-            if node.op != "Const" or node.types != (dtypes.STRING,):
+            if node.op != "Const" or not is_supported(node) or node.types != (dtypes.STRING,):
                 return None
             columns.append([text_of(item) for item in node.attrs["value"].flat])
         names, specs = columns[0], columns[1] if columns[1:] else [""] * len(columns[0])

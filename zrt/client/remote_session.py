@@ -202,9 +202,7 @@ class RemoteSession:
     def checkpoint_layouts(self, deadline: Deadline) -> Layouts:
         connection = self.connection
         with connection.call() as call:
-            request = messages.ListVariables(
-                call.id, connection.address, self.number, self._version
-            )
+            request = messages.FindLayouts(call.id, connection.address, self.number, self._version)
             layouts: Layouts = serialization.unpack(call.ask_master(request, deadline).open())
         return layouts
 

@@ -33,7 +33,7 @@ _KINDS: dict[str, type[GraphMessage]] = {
     "meta_graphs": SavedModel,
 }
 # Each of these fields encloses the one before it, so the first to appear tells the kind.
-_TELLING_FIELD = re.compile(rf"^[^#\n]*?\b({'|'.join(_KINDS)})[\s:]*+[{{<\[]", re.MULTILINE)
+_KIND_FIELD = re.compile(rf"^[^#\n]*?\b({'|'.join(_KINDS)})[\s:]*+[{{<\[]", re.MULTILINE)
 _CHECKPOINT_PART = re.compile(r".*\.(index|data-\d+-of-\d+)|checkpoint")
 _SAVED_MODEL_ADVICE = "Open its folder with zrt.load_saved_model."
 
@@ -116,7 +116,7 @@ def _from_binary(data: bytes) -> GraphMessage | None:
 
 
 def _from_text(path: Path, data: bytes, encoding: str) -> GraphMessage | None:
-    field = _TELLING_FIELD.search(data.decode(encoding, errors="replace"))
+    field = _KIND_FIELD.search(data.decode(encoding, errors="replace"))
     if field is None:
         return None
     message = _KINDS[field[1]]()

@@ -20,7 +20,7 @@ _TOKEN = re.compile(
         | (?P<field>\w++)(?=\s*+[:{<]) | \w++ | (?P<open>[{<]) | (?P<close>[}>])""",
     re.VERBOSE,
 )
-# Skipping a field of one of these would change a value without a word.
+# Skipping a field of one of these would silently change a value.
 _VALUE_MESSAGES = {"AttrValue", "AttrEntry", "ListValue", "TensorProto", "TensorShapeProto", "Dim"}
 _GRAPH_MESSAGES = {"GraphDef", "NodeDef"}
 _GRAPH_FIELDS = ["node", "input", "attr", "device"]

@@ -44,7 +44,7 @@ class Master:
         self._started = False
         self._handlers: dict[type, Callable[[Any], None]] = {
             messages.MakePlan: self._make_plan,
-            messages.ListVariables: self._list_variables,
+            messages.FindLayouts: self._find_layouts,
             messages.ReleasePlan: self._release_plan,
             messages.CloseSession: lambda message: self._close_session(message.session),
             messages.Grow: self._grow,
@@ -138,7 +138,7 @@ class Master:
 
     def _queue(
         self,
-        request: messages.Extend | messages.MakePlan | messages.ListVariables,
+        request: messages.Extend | messages.MakePlan | messages.FindLayouts,
         work: Callable[[MasterSession], None],
     ) -> None:
         session = self._sessions.get(request.session)
@@ -174,11 +174,11 @@ class Master:
     def _make_plan(self, request: messages.MakePlan) -> None:
         self._queue(request, lambda session: self._answer(request, session.make_plan(request)))
 
-    def _list_variables(self, request: messages.ListVariables) -> None:
+    def _find_layouts(self, request: messages.FindLayouts) -> None:
         self._queue(
             request,
             lambda session: self._answer(
-                request, None, serialization.pack(session.variables(request))
+                request, None, serialization.pack(session.checkpoint_layouts(request))
             ),
         )
 

@@ -123,7 +123,7 @@ class MasterSession:
     def release_plan(self, message: messages.ReleasePlan) -> None:
         self._endpoint.send(self._workers_of_plan.pop(message.plan, []), message)
 
-    def variables(self, request: messages.ListVariables) -> Layouts:
+    def checkpoint_layouts(self, request: messages.FindLayouts) -> Layouts:
         return find_layouts(self._at(request.version).graph or Graph())
 
     def close(self) -> None:

@@ -65,8 +65,8 @@ class MakePlan(Request, frozen=True):
     targets: tuple[str, ...]
 
 
-class ListVariables(Request, frozen=True):
-    """Answered with packed nodes."""
+class FindLayouts(Request, frozen=True):
+    """Answered with the packed ways to save the graph in a checkpoint."""
 
     session: int
     version: int
@@ -304,7 +304,7 @@ class Printed(Message, frozen=True):
 ToMaster: TypeAlias = (
     Extend
     | MakePlan
-    | ListVariables
+    | FindLayouts
     | Grow
     | Describe
     | Reset

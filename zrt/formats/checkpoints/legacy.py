@@ -35,7 +35,7 @@ class LegacyCheckpoint:
     def __init__(self, paths: list[Path]) -> None:
         self.path = paths[0]
         self.entries: dict[bytes, BundleEntryProto] = {}
-        self._homes: dict[bytes, list[Path]] = {}
+        self._slice_files: dict[bytes, list[Path]] = {}
         for path in paths:
             with reading(path):
                 tensors = _record(path, _META_KEY).meta.tensor
@@ -43,12 +43,12 @@ class LegacyCheckpoint:
                 key = bytes_of(tensor.name)
                 entry = BundleEntryProto(dtype=tensor.type, shape=tensor.shape)
                 self.entries.setdefault(key, entry).slices.extend(tensor.slice)
-                self._homes.setdefault(key, []).extend([path] * len(tensor.slice))
+                self._slice_files.setdefault(key, []).extend([path] * len(tensor.slice))
 
     def read(self, key: bytes, piece: Slice | None, dtype: DType, shape: tuple[int, ...]) -> Array:
         if piece is None:
             raise ValueError("it has no slices")
-        path = self._homes[key][list(self.entries[key].slices).index(piece.to_proto())]
+        path = self._slice_files[key][list(self.entries[key].slices).index(piece.to_proto())]
         with reading(path, f"tensor {key.decode(errors='replace')!r}"):
             values = _record(path, piece.key(key)).data.data
             array = tensor_proto.listed_values(values, dtype)

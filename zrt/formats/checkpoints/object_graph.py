@@ -20,8 +20,9 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _ATTRIBUTES = "/.ATTRIBUTES/"
 _DEFAULT_NAME = "Variable"
-# Keras exports the state of its dropout layers, but leaves it out of checkpoints.
+# Keras exports its metrics and the state of its dropout layers, but leaves them out of checkpoints.
 _OPTIONAL_NAME = "seed_generator_state"
+_OPTIONAL_PATHS = ("keras_api/metrics/", "save_counter/")
 
 _Object = TrackableObjectGraph.TrackableObject
 
@@ -34,7 +35,7 @@ def match_keys(keys: Collection[str], own_graph: bytes, checkpoint: Checkpoint) 
     ours = _parse(own_graph, "the model")
     theirs = _parse(checkpoint.read(OBJECT_GRAPH_KEY).item(), f"checkpoint '{checkpoint.prefix}'")
     optional = {path for name, path in _names(ours) if name.endswith(_OPTIONAL_NAME)}
-    needed = {key for key in keys if _path(key) not in optional}
+    needed = {k for k in keys if _path(k) not in optional and not k.startswith(_OPTIONAL_PATHS)}
 
     def translate(paths: dict[str, str]) -> dict[str, str]:
         moved = ((k, paths[_path(k)] + k[len(_path(k)) :]) for k in keys if _path(k) in paths)

@@ -56,7 +56,7 @@ class Table:
         self._file = file
         self._end = file.seek(-_FOOTER_BYTES, os.SEEK_END)
         handles, _ = varint.read_many(file.read(), 0, 4)
-        self._block(*handles[:2])  # Unused, but damage there is damage too.
+        self._block(*handles[:2])  # Unused, but read so that damage in it is found.
         index = self._block(*handles[2:])
         self._last_keys = list(index)
         self._handles = [varint.read_many(value, 0, 2)[0] for value in index.values()]
