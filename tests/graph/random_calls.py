@@ -60,8 +60,10 @@ _OTHERS = """
     np.linalg.norm(x, p, a, k); np.linalg.norm(x, p); np.linalg.norm(v, p)
     np.linalg.inv(x); np.linalg.det(x); np.linalg.cholesky(x); np.linalg.solve(x, y)
     np.linalg.inv(m); np.linalg.det(m); np.linalg.cholesky(m); np.linalg.solve(m, y)
+    np.reciprocal(x, dtype=np.result_type(x.dtype, 1.0))
     np.linalg.solve(m, v); np.fft.fftshift(x, a); np.fft.ifftshift(x, a)
 """
+_UFUNCS = [name for name in UFUNCS if name != "reciprocal"]  # 1 // 0 depends on the processor
 _PAD_MODES = ["constant", "edge", "wrap", "reflect", "symmetric"]
 _TRANSFORMS = ["fft", "ifft", "rfft", "irfft"]
 
@@ -70,7 +72,7 @@ TEMPLATES = [
     *(f"np.{name}(x, a)" for name in _ALONG_AXIS.split()),
     *(f"np.{name}(x)" for name in _UNARY.split()),
     *(f"np.{name}(x, y)" for name in _BINARY.split()),
-    *(f"np.{name}({'x' if getattr(np, name).nin == 1 else 'x, y'})" for name in UFUNCS),
+    *(f"np.{name}({'x' if getattr(np, name).nin == 1 else 'x, y'})" for name in _UFUNCS),
     *(f"np.fft.{name}{suffix}(x)" for name in _TRANSFORMS for suffix in ("", "2", "n")),
     *(f"np.fft.{name}(x, n, i, norm)" for name in _TRANSFORMS),
     *(f"np.fft.{name}n(x, s, t)" for name in _TRANSFORMS),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -188,7 +189,10 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     if axis is None:
         return reshape(roll(ravel(x), shift, 0), sizes.shape(x))
     axes = [static.axis_in(x._dims, item) for item in np.ravel(axis)]
-    return build("Roll", x, *broadcast_arrays(vector(shift), vector(axes)), dims=x._dims)
+    shifts = vector(shift)
+    if shifts._dims == (0,):  # it broadcasts to no axes, so Roll would check none
+        x = functools.reduce(with_axis, axes, x)
+    return build("Roll", x, *broadcast_arrays(shifts, vector(axes)), dims=x._dims)
 
 
 @implements(np.tile)
