@@ -31,6 +31,15 @@ def _libraries() -> list[Any]:
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_counts(counts: Sequence[int]) -> None:
+    import threadpoolctl
+
+    # It ignores all but one thread, and BLAS rounds differently on another count.
+    threadpoolctl.OpenBLASController.clear_controlling_thread(force=True)
+    for library, count in zip(_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+
+
 class _SerialBlas:
     """While any thread is inside, BLAS uses no threads of its own. Its setting is process-wide."""
 
@@ -43,16 +52,14 @@ class _SerialBlas:
         with self._lock:
             if not self._inside:
                 self._counts = [library.get_num_threads() for library in _libraries()]
-                for library in _libraries():
-                    library.set_num_threads(1)
+                _set_counts([1] * len(self._counts))
             self._inside += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                for library, count in zip(_libraries(), self._counts, strict=True):
-                    library.set_num_threads(count)
+                _set_counts(self._counts)
 
 
 _SERIAL_BLAS = _SerialBlas()
