@@ -118,6 +118,14 @@ def test_verdicts(target, runs, verdict):
     assert judge(target, "row", runs) == verdict
 
 
+def test_the_models_are_judged_in_geometric_mean_too():
+    rows = [row for row in all_rows().values() if row.averaged]
+    cells = {row.name: {"zrt": Cell(1), "tf-local": Cell(1)} for row in rows}
+    cells[rows[0].name]["tf-local"] = Cell(2 ** len(rows))
+    last = report.verdicts([Run({}, 1, cells)], rows).splitlines()[-1]
+    assert last.endswith(f"| 2{report.TIMES} | pass |")
+
+
 def test_losses_name_only_the_engines_ahead():
     run = run_of("feed", zrt=2, floor=1, ray=3, numpy=1, dask=Cell(None, REFUSED))
     assert report.sections([run])["losses"].endswith("| 2 s | numpy (1 s) |")

@@ -25,6 +25,15 @@ with engines.started(sys.argv[1], int(sys.argv[2])) as engine:
     print("first result at", time.monotonic(), flush=True)
     check(result)
 """
+_FIRST_MODEL_RESULT = """\
+import sys, time
+from pathlib import Path
+from tools.benchmark import engines, timing, workloads
+name, graph, samples, tolerance = sys.argv[1:]
+with engines.started(name, 1) as engine:
+    timing.time_step(workloads.model(engine, Path(graph), Path(samples), float(tolerance)))
+    print("first result at", time.monotonic(), flush=True)
+"""
 _IMPORTS = "import time, numpy, zmq; print('first result at', time.monotonic(), flush=True)"
 
 
@@ -109,6 +118,16 @@ def start_time(bench: Bench) -> Figures:
         )
     engines.load(bench.name)  # a quick warm-up: it compiles the bytecode and reads the files
     return timing.median(launch, bench.seconds)
+
+
+def model_start_time(bench: Bench, *model: object) -> float:
+    launch = partial(_launch, _FIRST_MODEL_RESULT, bench.name, *map(str, model))
+    return timing.median(launch, bench.seconds)
+
+
+def model_start_memory(bench: Bench, *model: object) -> float:
+    command = [sys.executable, "-c", _FIRST_MODEL_RESULT, bench.name, *map(str, model)]
+    return usage.peak_memory_of(command)
 
 
 def _launch(script: str, *arguments: str) -> float:

@@ -1,4 +1,4 @@
-"""Models with random weights, which Keras builds and TensorFlow freezes and runs for reference."""
+"""Models with random weights, which Keras builds and TensorFlow exports and runs for reference."""
 
 import sys
 from pathlib import Path
@@ -7,15 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tools.benchmark import photos
+from tools.benchmark.workloads import MODEL_TOLERANCE
 
 _SAMPLES = 3
 _RECIPE = 1  # part of the file names: raise it when a model changes
+_APPLICATIONS = {
+    "resnet50": "ResNet50",
+    "mobilenet": "MobileNetV2",
+    "efficientnet": "EfficientNetB0",
+    "convnext": "ConvNeXtTiny",
+}
 
 
 class Model(NamedTuple):
     title: str
     input_shape: tuple[int, ...]
     batches: tuple[int, ...]
+    frozen: bool = True  # or else a SavedModel, with its weights in variables
+    tolerance: float = MODEL_TOLERANCE
 
 
 MODELS = {
@@ -23,11 +32,18 @@ MODELS = {
     "transformer": Model("Transformer encoder, 6 layers", (128, 512), (8,)),
     "resnet50": Model("ResNet50", (224, 224, 3), (1, 16)),
     "mobilenet": Model("MobileNetV2", (224, 224, 3), (1, 16)),
+    "efficientnet": Model("EfficientNetB0 SavedModel", (224, 224, 3), (1,), frozen=False),
+    "convnext": Model("ConvNeXtTiny SavedModel", (128, 128, 3), (1,), frozen=False),
+    "lstm": Model("LSTM SavedModel, 2 layers, 100 steps", (100, 64), (1, 16), frozen=False),
+    "gru": Model("Bidirectional GRU SavedModel, 100 steps", (100, 64), (16,), frozen=False),
+    # TensorFlow rounds every op's result to 11 bits.
+    "mixed": Model("mixed_float16 transformer SavedModel", (64, 512), (2,), False, tolerance=2e-2),
 }
 
 
 def graph_file(cache: Path, name: str) -> Path:
-    return cache / f"{name}-{_RECIPE}.pb"
+    """A GraphDef, or the folder of a SavedModel."""
+    return cache / f"{name}-{_RECIPE}{'.pb' * (name not in MODELS or MODELS[name].frozen)}"
 
 
 def samples_file(cache: Path, name: str, batch: int) -> Path:
@@ -37,17 +53,21 @@ def samples_file(cache: Path, name: str, batch: int) -> Path:
 def export(cache: Path, name: str) -> None:
     file = graph_file(cache, name)
     partial = cache / f"{name}.partial"
-    partial.write_bytes(photos.export(file) if name == photos.NAME else _frozen(cache, name))
+    if name == photos.NAME:
+        partial.write_bytes(photos.export(file))
+    else:
+        _write_model(cache, name, partial)
     partial.rename(file)  # last, since it marks the export as complete
 
 
-def _frozen(cache: Path, name: str) -> bytes:
-    """The model's graph. Its samples are written on the way."""
+def _write_model(cache: Path, name: str, path: Path) -> None:
+    """The samples too."""
     import keras
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     keras.utils.set_random_seed(0)
+    keras.mixed_precision.set_global_policy("mixed_float16" if name == "mixed" else "float32")
     random = np.random.default_rng(0)
     shape = MODELS[name].input_shape
     model = _build(keras, name)
@@ -57,27 +77,35 @@ def _frozen(cache: Path, name: str) -> bytes:
     def infer(x: Any) -> Any:
         return tf.identity(model(x, training=False), name="y")
 
-    frozen = convert_variables_to_constants_v2(infer.get_concrete_function())
+    if MODELS[name].frozen:
+        function = convert_variables_to_constants_v2(infer.get_concrete_function())
+        path.write_bytes(function.graph.as_graph_def().SerializeToString())
+    else:
+        function = infer
+        model.export(path, input_signature=list(infer.input_signature), verbose=False)
     for batch in MODELS[name].batches:
         inputs = random.standard_normal((_SAMPLES, batch, *shape), np.float32)
-        outputs = [frozen(tf.constant(x))[0].numpy() for x in inputs]
+        outputs = [tf.nest.flatten(function(tf.constant(x)))[0].numpy() for x in inputs]
         np.savez(samples_file(cache, name, batch), inputs=inputs, outputs=outputs)
-    return frozen.graph.as_graph_def().SerializeToString()
 
 
 def _build(keras: Any, name: str) -> Any:
     """Each gives logits or features: a softmax would shrink errors below the tolerance."""
     layers = keras.layers
-    if name == "resnet50":
-        return keras.applications.ResNet50(weights=None, classifier_activation=None)
-    if name == "mobilenet":
-        return keras.applications.MobileNetV2(weights=None, classifier_activation=None)
-    y = x = keras.Input(MODELS[name].input_shape)
+    shape = MODELS[name].input_shape
+    if name in _APPLICATIONS:
+        make = getattr(keras.applications, _APPLICATIONS[name])
+        return make(weights=None, input_shape=shape, classifier_activation=None)
+    y = x = keras.Input(shape)
+    if name == "lstm":
+        return keras.Model(x, layers.LSTM(256)(layers.LSTM(256, return_sequences=True)(x)))
+    if name == "gru":
+        return keras.Model(x, layers.Bidirectional(layers.GRU(128))(x))
     if name == "mlp":
         for _ in range(2):
             y = layers.Dense(4096, activation="relu")(y)
         return keras.Model(x, layers.Dense(1000)(y))
-    for _ in range(6):
+    for _ in range(2 if name == "mixed" else 6):
         y = layers.LayerNormalization()(y + layers.MultiHeadAttention(8, 64)(y, y))
         hidden = layers.Dense(2048, activation="gelu")(y)
         y = layers.LayerNormalization()(y + layers.Dense(512)(hidden))

@@ -1,11 +1,12 @@
 """Markdown tables of one or several runs."""
 
 import math
+import statistics
 from collections.abc import Iterable, Sequence
 
 from tools.benchmark.engines import ENGINES, REFERENCES
 from tools.benchmark.results import Cell, Run, median_cell
-from tools.benchmark.rows import GROUPS, Row, all_rows
+from tools.benchmark.rows import GROUPS, MEAN_MODEL_TARGET, Row, all_rows
 from tools.benchmark.targets import MISS, Target, judge
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -46,14 +47,25 @@ def figures(
 
 
 def verdicts(runs: Sequence[Run], rows: Sequence[Row]) -> str:
-    lines = []
-    for row in rows:
-        for target in row.targets:
-            outcome, figure = judge(target, row.name, runs)
-            reached = "" if figure is None else _target_figure(figure, target, row)
-            shown = f"**{outcome}**" if outcome == MISS else outcome
-            lines.append([row.title, _aim(target, row), reached, shown])
+    lines = [_verdict(runs, row, target) for row in rows for target in row.targets]
+    averaged = [row for row in all_rows().values() if row.averaged]
+    if {row.name for row in averaged} <= {row.name for row in rows}:
+        mean = averaged[0]._replace(name="mean", title="The frozen models, in geometric mean")
+        means = [run._replace(cells={"mean": _mean_cells(run, averaged)}) for run in runs]
+        lines.append(_verdict(means, mean, MEAN_MODEL_TARGET))
     return _table(["Work", "Target", "Measured", "Verdict"], lines)
+
+
+def _verdict(runs: Sequence[Run], row: Row, target: Target) -> list[str]:
+    outcome, figure = judge(target, row.name, runs)
+    reached = "" if figure is None else _target_figure(figure, target, row)
+    return [row.title, _aim(target, row), reached, f"**{outcome}**" if outcome == MISS else outcome]
+
+
+def _mean_cells(run: Run, rows: Sequence[Row]) -> dict[str, Cell]:
+    """For each engine that has a figure in all of these rows."""
+    values = {e: [(run.cell(row.name, e) or Cell(None)).value for row in rows] for e in ENGINES}
+    return {e: Cell(statistics.geometric_mean(found)) for e, found in values.items() if all(found)}
 
 
 def losses(runs: Sequence[Run], rows: Sequence[Row]) -> str:
@@ -108,7 +120,7 @@ def _cost(cell: Cell) -> float:
 
 def _aim(target: Target, row: Row) -> str:
     limit = _target_figure(target.limit, target, row)
-    if target.peers in [(name,) for name in REFERENCES]:
+    if target.peers in [("floor",), ("baseline",)]:
         rival = f"the {target.peers[0]}"
     elif len(target.peers) == 1:
         rival = ENGINES[target.peers[0]].title

@@ -1,8 +1,9 @@
 """Every row: its work, its engines and its targets. Rows run in this order."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tools.benchmark import measures, models, photos, workloads
@@ -14,6 +15,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
 SWEPT_WORKERS = (1, 2, 4, 8, 16)
 GROUPS = ("targets", "scaling", "sizes", "workers")
+MEAN_MODEL_TARGET = faster(1.4, "tf-local")
 
 _ALL = tuple(name for name in ENGINES if name not in REFERENCES)
 _ALL_AND_FLOOR = (*_ALL, "floor")
@@ -34,6 +36,7 @@ class Row(NamedTuple):
     model: str | None = None
     group: str = "targets"
     swept: int = 0
+    averaged: bool = False  # it counts towards MEAN_MODEL_TARGET
 
 
 def all_rows(shrink: int = 1) -> dict[str, Row]:
@@ -218,16 +221,32 @@ def _function_rows(shrink: int) -> Iterator[Row]:
 
 def _model_rows() -> Iterator[Row]:
     for name, model in models.MODELS.items():
+        direct = ("onnxruntime",) * model.frozen
         for batch in model.batches:
             yield Row(
                 f"{name}-{batch}",
                 f"{model.title}, batch {batch}",
                 partial(_model_time, name, batch),
-                (within(1.3 if name in ("mlp", "transformer") else 2.5, "tf-local"),),
-                ("zrt", "tf-local"),
+                (faster(1, "tf-local"), *(within(1.1, engine) for engine in direct)),
+                ("zrt", "tf-local", *direct),
                 workers=1,
                 model=name,
+                averaged=model.frozen,
             )
+    for key, what, measure, target, unit in [
+        ("start", "time", measures.model_start_time, faster(3, "tf-local"), "seconds"),
+        ("memory", "peak PSS", measures.model_start_memory, within(1, "tf-local"), "bytes"),
+    ]:
+        yield Row(
+            f"resnet50-{key}",
+            f"Launch to the first ResNet50 result: {what}",
+            partial(_model_start, measure, "resnet50"),
+            (target,),
+            ("zrt", "tf-local"),
+            unit,
+            workers=1,
+            model="resnet50",
+        )
 
 
 def _photo_row() -> Row:
@@ -314,9 +333,17 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
         )
 
 
+def _model_arguments(name: str, batch: int, cache: Path) -> tuple[Path, Path, float]:
+    files = models.graph_file(cache, name), models.samples_file(cache, name, batch)
+    return *files, models.MODELS[name].tolerance
+
+
 def _model_time(name: str, batch: int, bench: Bench) -> measures.Figures:
-    files = models.graph_file(bench.cache, name), models.samples_file(bench.cache, name, batch)
-    return step_time(workloads.model, *files)(bench)
+    return step_time(workloads.model, *_model_arguments(name, batch, bench.cache))(bench)
+
+
+def _model_start(measure: Callable[..., float], name: str, bench: Bench) -> float:
+    return measure(bench, *_model_arguments(name, 1, bench.cache))
 
 
 def _photo_time(bench: Bench) -> measures.Figures:

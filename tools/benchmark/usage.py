@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,20 @@ _SHARED_FILES = ("/memfd:", "/dev/shm/")
 def proportional_memory() -> int:
     """PSS, in which a page that several processes map counts once."""
     return sum(process.memory_full_info().pss for process in _family())
+
+
+def peak_memory_of(command: Sequence[str]) -> int:
+    """The highest PSS of a command and its descendants, sampled until it ends."""
+    peak = 0
+    with psutil.Popen(command) as leader:
+        while leader.poll() is None:
+            with contextlib.suppress(psutil.Error):  # one has just ended
+                family = [leader, *leader.children(recursive=True)]
+                peak = max(peak, sum(process.memory_full_info().pss for process in family))
+            time.sleep(_SAMPLE_SECONDS)
+    if leader.returncode:
+        raise subprocess.CalledProcessError(leader.returncode, command)
+    return peak
 
 
 def cpu_share(seconds: float, pids: Sequence[int] = ()) -> float:

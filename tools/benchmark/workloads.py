@@ -154,11 +154,12 @@ def pipeline(engine: Engine, size: int) -> Work:
     return Work(engine.pipeline(size), map(case, values()), _ITEMS_A_ROUND)
 
 
-def model(engine: Engine, graph_file: Path, samples_file: Path) -> Work:
+def model(engine: Engine, path: Path, samples_file: Path, tolerance: float) -> Work:
     with np.load(samples_file) as samples:
         pairs = zip(samples["inputs"], samples["outputs"], strict=True)
-        cases = [Case((x,), expect(y, MODEL_TOLERANCE)) for x, y in pairs]
-    return Work(engine.model(graph_file), itertools.cycle(cases))
+        cases = [Case((x,), expect(y, tolerance)) for x, y in pairs]
+    step = engine.saved_model(path) if path.is_dir() else engine.model(path)
+    return Work(step, itertools.cycle(cases))
 
 
 def photo_batches(engine: Engine, graph_file: Path) -> Work:

@@ -32,12 +32,14 @@ ENGINES = {
     "tf-local": Entry(
         "TensorFlow in process", "tensorflow", "tensorflow_sessions", "TensorFlowInProcess"
     ),
+    "onnxruntime": Entry("ONNX Runtime", "onnxruntime", "onnx_runtime", "OnnxRuntime"),
     "numpy": Entry("numpy", "numpy", "plain_numpy", "Numpy"),
 }
-IN_PROCESS = ("tf-local", "numpy")
+IN_PROCESS = ("tf-local", "onnxruntime", "numpy")
 # These have no process of their own. In a row that lists one, it takes turns with zrt in zrt's.
 TAKING_TURNS = ("floor",)
-REFERENCES = ("floor", "baseline")  # not peers: a row has them only if it names them
+# Not peers: a row has them only if it names them.
+REFERENCES = ("floor", "baseline", "onnxruntime")
 CLUSTERS = tuple(name for name in ENGINES if name not in IN_PROCESS + REFERENCES)
 PEER_CLUSTERS = tuple(name for name in CLUSTERS if name != "zrt")
 
@@ -101,6 +103,10 @@ class Engine:
 
     def model(self, graph_file: Path) -> Step:
         """step(x): "y:0" of a frozen GraphDef, with "x:0" fed."""
+        raise NotImplementedError
+
+    def saved_model(self, folder: Path) -> Step:
+        """step(x): the output of a SavedModel's default signature, whose input is "x"."""
         raise NotImplementedError
 
     def graph_session(self, graph_file: Path) -> Any:

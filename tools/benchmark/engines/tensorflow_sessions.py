@@ -90,6 +90,10 @@ class TensorFlowInProcess(Engine):
     def model(self, graph_file: Path) -> Step:
         return self.graph_session(graph_file).make_callable("y:0", ["x:0"])
 
+    def saved_model(self, folder: Path) -> Step:
+        model = tensorflow.saved_model.load(str(folder))
+        return lambda x: model.signatures["serving_default"](x=x)["output_0"].numpy()
+
     def graph_session(self, graph_file: Path) -> Any:
         with tf.Graph().as_default():
             tf.import_graph_def(tf.GraphDef.FromString(graph_file.read_bytes()), name="")

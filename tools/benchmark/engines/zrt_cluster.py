@@ -100,6 +100,11 @@ class Zrt(Engine):
     def model(self, graph_file: Path) -> Step:
         return self.graph_session(graph_file).make_callable("y:0", ["x:0"])
 
+    def saved_model(self, folder: Path) -> Step:
+        model = self.row_scope.enter_context(zrt.load_saved_model(folder, self.target))
+        serve = model.signatures["serving_default"]
+        return lambda x: serve(x=x)["output_0"]
+
     def graph_session(self, graph_file: Path) -> zrt.Session:
         return self.session(zrt.load_graph(graph_file))
 
