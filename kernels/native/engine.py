@@ -100,6 +100,7 @@ def _model(listing: Listing, constants: Mapping[str, Array]) -> bytes:
 
     model = onnx_pb2.ModelProto(ir_version=_IR_VERSION)
     model.opset_import.add(version=_OPSET)
+    model.opset_import.add(domain="com.microsoft", version=1)
     graph = model.graph
     inputs, outputs = (*listing.inputs, *listing.parameters), (*listing.outputs, CHECKSUM)
     _write_graph(graph, Subgraph(inputs, (*listing.operations,), outputs), listing)
@@ -117,7 +118,8 @@ def _model(listing: Listing, constants: Mapping[str, Array]) -> bytes:
 def _write_graph(graph: onnx_pb2.GraphProto, subgraph: Subgraph, listing: Listing) -> None:
     graph.name = "region"
     for op, inputs, outputs, attrs in subgraph.operations:
-        node = graph.node.add(op_type=op, input=inputs, output=outputs)
+        domain, _, op_type = op.rpartition(":")
+        node = graph.node.add(op_type=op_type, domain=domain, input=inputs, output=outputs)
         for key, value in attrs:
             _set_attribute(node.attribute.add(name=key), value, listing)
     made = [name for operation in subgraph.operations for name in operation.outputs]

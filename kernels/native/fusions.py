@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, Array
-from zrt.kernels.native.terms import CONSTANT, Term, apply, constant, inverse, transpose
+from zrt.kernels.native.terms import CONSTANT, Term, apply, constant, inverse, reshape, transpose
+
+ATTENTION = "com.microsoft:MultiHeadAttention"
 
 _MAX_FACTORS = 6
 
@@ -35,7 +37,7 @@ def _is_near(value: float | None, wanted: float) -> bool:
     return value is not None and math.isclose(value, wanted, rel_tol=3e-7)
 
 
-def factors_of(term: Term) -> tuple[float, list[Term]]:
+def _factors(term: Term) -> tuple[float, list[Term]]:
     """A short product, as a number and the other factors."""
     number, factors, pending = 1.0, [], [term]
     for count, factor in enumerate(pending):
@@ -57,7 +59,7 @@ def factors_of(term: Term) -> tuple[float, list[Term]]:
 
 
 def _is_product(term: Term, number: float, *factors: Term) -> bool:
-    found, others = factors_of(term)
+    found, others = _factors(term)
     return _is_near(found, number) and others == list(factors)
 
 
@@ -70,7 +72,7 @@ def _added_to(term: Term, number: float) -> Term | None:
 
 
 def _activation(term: Term) -> Term | None:
-    number, factors = factors_of(term)
+    number, factors = _factors(term)
     if _is_near(number, 0.5) and len(factors) == 2:
         for x, gate in (factors, factors[::-1]):
             if form := _gelu_form(x, gate):
@@ -95,7 +97,7 @@ def _gelu_form(x: Term, gate: Term) -> str | None:
     if curve and curve.op == "Erf":
         return "none" if _is_product(curve.inputs[0], math.sqrt(0.5), x) else None
     if curve and curve.op == "Tanh":
-        number, factors = factors_of(curve.inputs[0])
+        number, factors = _factors(curve.inputs[0])
         if _is_near(number, math.sqrt(2 / math.pi)) and len(factors) == 1:
             for linear, cubic in _either_way(factors[0], "Add"):
                 if linear is x and _is_product(cubic, 0.044715, x, x, x):
@@ -189,6 +191,32 @@ def _layer_norm(term: Term) -> Term | None:
     return None
 
 
+# Attention
+
+
+def attention(weights: Term, values: Term) -> Term | None:
+    """`weights @ values`, if the weights are the softmax of scores [batch, head, query, key]."""
+    if weights.op != "Softmax" or weights.shared:
+        return None
+    scores, by_head, flip = weights.inputs[0], (0, 2, 1, 3), (0, 1, 3, 2)
+    is_flipped = scores.op == "Transpose" and scores.attrs["perm"] == flip
+    scale, factors = _factors(scores.inputs[0] if is_flipped else scores)
+    if [(t.op, t.shared) for t in factors] != [("MatMul", False)] or not 1e-30 < scale < 1e30:
+        return None
+    left, right = factors[0].inputs
+    if {(len(t.shape), t.shape[:2]) for t in (left, right, values)} != {(4, weights.shape[:2])}:
+        return None
+    right = transpose(right, flip)
+    operands = (right, left, values) if is_flipped else (left, right, values)
+    batch, heads, length, _ = weights.shape
+    merged = [
+        reshape(transpose(t, by_head), (batch, t.shape[2], heads * t.shape[3])) for t in operands
+    ]
+    shape = batch, length, heads * values.shape[3]
+    result = apply(ATTENTION, *merged, shape=shape, num_heads=heads, scale=scale)
+    return transpose(reshape(result, (batch, length, heads, values.shape[3])), by_head)
+
+
 # Constant scales and shifts
 
 
@@ -226,8 +254,11 @@ def _folded(term: Term) -> Term | None:
         return replace(layer, inputs=(x, weights, constant(bias.value + vector), *rest))
     if layer.op == "ConvTranspose":
         return None
-    scale = vector.reshape(-1, *[1] * (len(weights.shape) - 1))
-    weights = replace(weights, scale=scale if weights.scale is None else weights.scale * scale)
+    if len(weights.shape) == 1:
+        weights = constant(weights.value * vector)
+    else:
+        scale = vector.reshape(-1, *[1] * (len(weights.shape) - 1))
+        weights = replace(weights, scale=scale if weights.scale is None else weights.scale * scale)
     return replace(layer, inputs=(x, weights, constant(bias.value * vector), *rest))
 
 

@@ -27,6 +27,7 @@ from zrt.kernels.native.terms import (
 
 CHECKSUM = "checksum"
 _MAX_INLINE_ELEMENTS = 64
+_TRANSPOSED_ROWS = 64
 
 
 class Operation(NamedTuple):
@@ -138,9 +139,16 @@ def is_inline(term: Term) -> bool:
 
 
 def array_of(term: Term) -> Array:
-    if term.scale is None:
-        return np.asarray(term.value, term.dtype, order="C")
-    return np.asarray(np.multiply(term.value, term.scale, dtype=FLOAT32, order="C"))
+    value = term.value
+    if term.scale is None and value.flags.c_contiguous:
+        return np.asarray(value, term.dtype)
+    array = np.empty(term.shape, term.dtype)
+    for start in range(0, len(value), _TRANSPOSED_ROWS):  # a few at a time stay in the cache
+        rows = slice(start, start + _TRANSPOSED_ROWS)
+        array[rows] = value[rows].copy(order="K")
+    if term.scale is not None:
+        array *= term.scale
+    return array
 
 
 def _identity(term: Term) -> Hashable:

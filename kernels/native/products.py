@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zrt.framework.graph import Node
+from zrt.kernels.native.fusions import attention
 from zrt.kernels.native.rules import rule
 from zrt.kernels.native.terms import CONSTANT, ITEM, Tensor, Term, apply, item_of, require, reshape
 
@@ -21,7 +22,7 @@ def _product(a: Term, b: Term) -> Term:
     if a.op == ITEM and b.op == CONSTANT and len(b.shape) == 2:
         return item_of(_product(a.value, b))  # one large product, before the scan
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    return apply("MatMul", a, b, shape=shape)
+    return attention(a, b) or apply("MatMul", a, b, shape=shape)
 
 
 def _matrices(x: Tensor, transposed: bool) -> Term:

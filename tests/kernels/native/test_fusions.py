@@ -9,6 +9,7 @@ from tests.analysis.sketch import Sketch
 from tests.kernels.native.support import Forced, noise
 from zrt.framework import dtypes
 from zrt.kernels.native import compiled
+from zrt.kernels.native.fusions import ATTENTION
 from zrt.kernels.native.terms import UnsupportedError
 
 
@@ -82,10 +83,19 @@ def convolution_1d(s, x):
     return s.BiasAdd(s.Squeeze(s.conv(rows, size=(1, 3)), squeeze_dims=(1,)), s.f(noise(8)))
 
 
-def attention(s, x, mask=lambda s, scores: scores):
-    keys, values = s.Tanh(x), s.Abs(x)
-    scores = s.Mul(s.Einsum(x, keys, equation="BTNH,BSNH->BNTS"), s.f(0.3))
-    return s.Einsum(s.Softmax(mask(s, scores)), values, equation="BNTS,BSNH->BTNH")
+def attention(s, x, scores="BTNH,BSNH->BNTS", scale=0.3):
+    heads = s.Reshape(
+        x, s.Pack(s.GatherV2(s.Shape(x), s.const(0), s.const(0)), *map(s.const, (-1, 2, 4)))
+    )
+    first = s.Slice(heads, s.const([0] * 4), s.const([-1, 3, -1, -1]))
+    others, values = s.Tanh(heads), s.Tile(heads, s.const([1, 1, 1, 2]))
+    operands = (first, others) if scores.startswith("BT") else (others, first)
+    weights = s.Softmax(s.Mul(s.Einsum(*operands, equation=scores), s.f(scale)))
+    return s.Einsum(weights, values, equation="BNTS,BSNH->BTNH")
+
+
+def self_attention(s, x):
+    return s.BatchMatMulV2(s.Softmax(s.BatchMatMulV2(x, x, adj_y=True)), x)
 
 
 @pytest.fixture
@@ -115,6 +125,9 @@ def region(build):
         (gelu_tanh, "Gelu", "Mul"),
         (lambda s, x: gelu_erfc(s, x, half=0.501), "Erf", "Gelu"),
         (lambda s, x: gelu_tanh(s, x, cubic=0.045), "Tanh", "Gelu"),
+        (attention, ATTENTION, "Softmax"),
+        (lambda s, x: attention(s, x, "BSNH,BTNH->BNTS"), ATTENTION, "Softmax"),
+        (lambda s, x: attention(s, x, scale=0), "Softmax", ATTENTION),
         (hard_swish, "HardSigmoid", "Clip"),
         (norm_by_shifted_moments, "LayerNormalization", "Add"),
         (norm_as_scale_and_shift, "LayerNormalization", "Add"),
@@ -166,6 +179,13 @@ def test_a_nan_from_an_overflow_is_not_lost(op):
     assert np.isnan(forced.numpy(noise(1, 4, 4, 8))[0]).all()
     with pytest.raises(UnsupportedError, match="infinite or NaN"):
         forced.native(noise(1, 4, 4, 8))
+
+
+def test_attention_whose_scores_overflow_is_left_to_numpy():
+    forced = region(self_attention)
+    forced.check(noise(2, 2, 40, 8))
+    with pytest.raises(UnsupportedError, match="infinite or NaN"):
+        forced.native(noise(2, 2, 40, 8) * np.float32(1e20))
 
 
 def test_minus_infinity_masks_scores_unless_it_masks_a_whole_row():
