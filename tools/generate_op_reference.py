@@ -1,4 +1,4 @@
-"""Write docs/ops.md, the list of supported ops, from the registry."""
+"""Write docs/ops.md, the list of supported ops, and kernels/index.py, from the registry."""
 
 import argparse
 import sys
@@ -6,9 +6,9 @@ import textwrap
 from pathlib import Path
 
 from zrt.framework.ops import OpDef
-from zrt.kernels import OPS
+from zrt.kernels.registry import OPS, module_of
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
+ROOT = Path(__file__).resolve().parent.parent
 
 # The modules and packages under zrt.kernels that make up each family. The longest match wins.
 FAMILIES = {
@@ -54,6 +54,17 @@ give those of TensorFlow on one thread, since its own depend on the number of th
 repeat under a seed.
 """
 
+INDEX = '''\
+"""Which module declares each op. Written by tools/generate_op_reference.py; do not edit.
+
+An op that is missing here still works: looking it up imports every kernel.
+"""
+
+OPS_BY_MODULE = """
+{}
+"""
+'''
+
 
 def family_of(op: OpDef) -> str:
     module = op.kernel.__module__.removeprefix("zrt.kernels.") if op.kernel else "structure"
@@ -68,7 +79,7 @@ def family_of(op: OpDef) -> str:
     return max(matches)[1]
 
 
-def render() -> str:
+def render_page() -> str:
     members: dict[str, list[str]] = {family: [] for family in FAMILIES}
     for name in sorted(OPS):
         if not name.startswith("_"):  # those are the planner's own
@@ -79,13 +90,23 @@ def render() -> str:
     return "\n".join(sections)
 
 
+def render_index() -> str:
+    members: dict[str, list[str]] = {}
+    for name in sorted(OPS):
+        members.setdefault(module_of(name).removeprefix("zrt.kernels."), []).append(name)
+    lines = (f"{module}: {' '.join(names)}" for module, names in sorted(members.items()))
+    return INDEX.format("\n".join(textwrap.fill(x, 100, subsequent_indent="    ") for x in lines))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="fail if the page is out of date")
-    if not parser.parse_args().check:
-        PAGE.write_text(render())
-    elif not PAGE.exists() or PAGE.read_text() != render():
-        sys.exit("docs/ops.md is out of date. Run tools/generate_op_reference.py.")
+    parser.add_argument("--check", action="store_true", help="fail if a file is out of date")
+    only_checks = parser.parse_args().check
+    for name, text in {"docs/ops.md": render_page(), "kernels/index.py": render_index()}.items():
+        if not only_checks:
+            (ROOT / name).write_text(text)
+        elif (ROOT / name).read_text() != text:
+            sys.exit(f"{name} is out of date. Run tools/generate_op_reference.py.")
 
 
 if __name__ == "__main__":

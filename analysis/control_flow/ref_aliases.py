@@ -20,7 +20,11 @@ from zrt.analysis.facts.liveness import SWITCH_OPS
 from zrt.analysis.facts.resource_safety import REF_FORWARDING_OPS
 from zrt.framework.graph import Body, Namer, Node, Output, topological_order
 
-_UPDATING_OPS = REF_OPS - REF_FORWARDING_OPS - {"IsVariableInitialized", "RefSelect"}
+_NOT_UPDATING_OPS = REF_FORWARDING_OPS | {"IsVariableInitialized", "RefSelect"}
+
+
+def _updates(op: str) -> bool:
+    return op in REF_OPS and op not in _NOT_UPDATING_OPS
 
 
 def follow_aliases(body: Body) -> tuple[Body, dict[Output, Output]]:
@@ -28,7 +32,7 @@ def follow_aliases(body: Body) -> tuple[Body, dict[Output, Output]]:
 
     The aliases that nothing uses any longer are still in it.
     """
-    if not any(node.inputs and node.op in _UPDATING_OPS for node in body.nodes.values()):
+    if not any(node.inputs and _updates(node.op) for node in body.nodes.values()):
         return body, {}
     aliases = _Aliases(body)
     for node in aliases.order:
@@ -77,7 +81,7 @@ class _Aliases:
                     entered.add(node.name)
                 if node.op == "TemporaryVariable":  # which cannot be read once it is destroyed
                     temporary += given
-                elif taken and node.op in _UPDATING_OPS:
+                elif taken and _updates(node.op):
                     self._updates[self._variable_of(taken[0])] |= bit
                     self._looping |= bit * is_in_loop
                     self._resizing |= bit * (not node.attrs.get("validate_shape", True))

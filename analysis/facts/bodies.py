@@ -48,14 +48,15 @@ class Library:
 
 
 def rewrite_bodies(
-    graph: Graph, ops: frozenset[str], rewrite: Callable[[Body, Library], Body]
+    graph: Graph, ops: Container[str], rewrite: Callable[[Body, Library], Body]
 ) -> Graph:
     """Rewrite each body that has one of `ops`. Every node that `rewrite` is given must run."""
 
     def applies(body: Body) -> bool:
-        return not ops.isdisjoint(ops_of(body))
+        return not present.isdisjoint(ops_of(body))
 
-    if ops.isdisjoint(ops_of(graph.main, *graph.functions.values())):
+    present = {op for op in ops_of(graph.main, *graph.functions.values()) if op in ops}
+    if not present:
         return graph
     library = Library(graph.functions)
     for name, function in graph.functions.items():

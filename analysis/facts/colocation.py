@@ -19,9 +19,18 @@ _SELECTING_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _LOOP_OPS = frozenset({"While", "StatelessWhile"})
 # Their variants hold on to resources: a dataset to those that its functions use, a lock to a mutex.
 _HOLDING_OPS = frozenset({*PIPELINE_OPS, "MutexLock", "ConsumeMutexLock"})
-REF_OPS = frozenset(
-    name for name, op in OPS.items() if any(arg.is_ref for arg in (*op.inputs, *op.outputs))
-)
+
+
+class _RefOps:
+    """The ops that take or give a ref. Listing them would import every kernel."""
+
+    @staticmethod
+    @functools.lru_cache(maxsize=4096)
+    def __contains__(name: str) -> bool:
+        return name in OPS and any(arg.is_ref for arg in (*OPS[name].inputs, *OPS[name].outputs))
+
+
+REF_OPS = _RefOps()
 
 
 class Groups:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zrt.analysis.facts.bodies import ops_of
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.graph import Body, Node, Output, topological_order, used_names
 from zrt.kernels.math.elementwise import ELEMENTWISE
@@ -49,8 +50,9 @@ def _fusable(body: Body) -> dict[str, DType]:
     """The nodes that can be fused, each with the type of its last input."""
     found = {}
     verdicts: dict[tuple[str, int, DType], bool] = {}
+    ops = {op for op in ops_of(body) if op in ELEMENTWISE}
     for node in body.nodes.values():
-        if node.op in ELEMENTWISE and not node.controls:
+        if node.op in ops and not node.controls:
             dtype = body.type_of(node.inputs[-1])
             key = node.op, id(node.attrs), dtype
             if verdicts.get(key) or verdicts.setdefault(key, is_fusable(node, dtype)):

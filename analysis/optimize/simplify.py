@@ -10,10 +10,9 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from zrt.analysis.facts.bodies import pruned
+from zrt.analysis.facts.bodies import ops_of, pruned
 from zrt.analysis.facts.liveness import maybe_dead
 from zrt.analysis.optimize.fuse_elementwise import fuse_elementwise
-from zrt.analysis.optimize.regions import choose_regions
 from zrt.framework import dtypes
 from zrt.framework.attrs import key_of
 from zrt.framework.dtypes import DType
@@ -57,7 +56,11 @@ _BROADCASTING_OPS = frozenset({
 
 def simplify(graph: Graph) -> Graph:
     keys: _AttrKeys = {}
-    graph = choose_regions(_each_body(graph, lambda body: _Rewriter(body, keys).run()))
+    graph = _each_body(graph, lambda body: _Rewriter(body, keys).run())
+    if any(OPS[op].heavy for op in ops_of(graph.main, *graph.functions.values())):
+        from zrt.analysis.optimize.regions import choose_regions  # slow to import
+
+        graph = choose_regions(graph)
     return _each_body(graph, fuse_elementwise)
 
 

@@ -14,7 +14,7 @@ from zrt.framework.dtypes import DType
 from zrt.kernels import parallel
 from zrt.kernels.math.precision import HALVES, Types, unsupported
 from zrt.kernels.math.stages import LARGE, Formula, Stage, run_in_blocks
-from zrt.kernels.registry import declare
+from zrt.kernels.registry import OPS, declare
 
 # On scalars, these ufuncs are ten times slower than the operators that mean the same.
 OPERATORS: dict[Formula, tuple[Callable[..., Any], str]] = {
@@ -38,7 +38,20 @@ OPERATORS: dict[Formula, tuple[Callable[..., Any], str]] = {
 
 _WORTH_THREADS = 1 << 20  # elements
 
-ELEMENTWISE: dict[str, Elementwise] = {}
+
+class _Table(dict[str, "Elementwise"]):
+    """An op is added when its module is imported, which looking it up in `OPS` brings about."""
+
+    def __missing__(self, name: str) -> Elementwise:
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+    def __contains__(self, name: Any) -> bool:
+        return dict.__contains__(self, name) or (name in OPS and dict.__contains__(self, name))
+
+
+ELEMENTWISE = _Table()
 
 
 class Elementwise(NamedTuple):

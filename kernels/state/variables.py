@@ -18,11 +18,12 @@ import numpy as np
 
 from zrt.framework import dtypes, errors
 from zrt.framework.dtypes import Array, DType
+from zrt.framework.ops import OpDef
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.kernels.blocks import map_blocks
 from zrt.kernels.context import Context, Memory, ResourceKey
 from zrt.kernels.indexing import blank, check_indices, check_rank
-from zrt.kernels.registry import OPS, Kernel, declare, kernel
+from zrt.kernels.registry import Kernel, amend, declare, kernel
 from zrt.kernels.state import resources
 from zrt.kernels.state.resources import Handle, Lifetime
 
@@ -123,8 +124,12 @@ def declare_update(
         return operands[0] if outputs else None
 
     declare(op, inputs=inputs, outputs=outputs, function=like, stateful=True)
-    keywords = tuple(dict.fromkeys([*OPS[op].keywords, "context"]))
-    OPS[op] = dataclasses.replace(OPS[op], kernel=run, keywords=keywords)
+
+    def with_run(declared: OpDef) -> OpDef:
+        keywords = tuple(dict.fromkeys([*declared.keywords, "context"]))
+        return dataclasses.replace(declared, kernel=run, keywords=keywords)
+
+    amend(op, with_run)
 
 
 def update_kernel(

@@ -104,7 +104,7 @@ def test_strings_cannot_be_cast():
         run("Cast", TEXT, DstT=dtypes.FLOAT32)
 
 
-@pytest.mark.parametrize("op", sorted(ELEMENTWISE))
+@pytest.mark.parametrize("op", [name for name in sorted(OPS) if name in ELEMENTWISE])
 def test_every_dtype_gives_the_declared_type_at_every_rank(op):
     attrs = {"DstT": dtypes.FLOAT64} if op == "Cast" else {}
     for dtype in ELEMENTWISE[op].formulas.keys() - {dtypes.STRING}:

@@ -1,5 +1,7 @@
 """zrt on a local cluster, through its public interface and with its default options."""
 
+from __future__ import annotations  # or naming zrt's classes would import them before any use
+
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
