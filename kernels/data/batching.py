@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -33,16 +33,14 @@ _BATCH = [INPUT, "batch_size: int64"]
 _PADDED = [*_BATCH, "padded_shapes: N * int64", "padding_values: list(Toutput_types)"]
 _DROP = "drop_remainder: bool"
 
+# Makes a batch of the component with this index.
+_Join: TypeAlias = Callable[[int, Sequence[Any]], Any]
 
-def _batched(
-    dataset: Dataset,
-    batch_size: Array,
-    drop_remainder: Array | None,
-    join: Callable[[int, Sequence[Any]], Any],
-) -> Dataset:
-    """`join` makes a batch of the component with this index."""
-    source, size = as_dataset(dataset), length_in(batch_size, "batch_size", least=1)
-    drops = drop_remainder is not None and scalar(drop_remainder, "drop_remainder")
+
+def _batches(
+    source: Dataset, sizes: list[int], drops: bool, join: _Join
+) -> Callable[[Run], Stream]:
+    """The batches have these sizes in turn."""
 
     def joined(group: list[Element]) -> Item:
         try:
@@ -54,6 +52,8 @@ def _batched(
 
     def stream(run: Run) -> Stream:
         group: list[Element] = []
+        turns = itertools.cycle(sizes)
+        size = next(turns)
         for item in source.stream(run):
             if isinstance(item, OpError):
                 if item is not PAUSED:  # as in TensorFlow, the error stands for the whole batch
@@ -63,10 +63,17 @@ def _batched(
             group.append(item)
             if len(group) == size:
                 yield joined(group)
+                size = next(turns)
         if group and not drops:
             yield joined(group)
 
-    count = source.cardinality
+    return stream
+
+
+def _batched(dataset: Dataset, batch_size: Array, drop: Array | None, join: _Join) -> Dataset:
+    source, size = as_dataset(dataset), length_in(batch_size, "batch_size", least=1)
+    drops = drop is not None and scalar(drop, "drop_remainder")
+    stream, count = _batches(source, [size], drops, join), source.cardinality
     return Dataset(stream, count if count < 0 else (count + (size - 1) * (not drops)) // size)
 
 
@@ -148,6 +155,16 @@ def unbatch(dataset: Dataset) -> Dataset:
                 yield from run.source(slices_of(item))
 
     return Dataset(stream)
+
+
+@pipeline_kernel("RebatchDatasetV2", inputs=[INPUT, "batch_sizes: int64", _DROP])
+def rebatch(dataset: Dataset, batch_sizes: Array, drop_remainder: Array) -> Dataset:
+    sizes = [length_in(size, "A batch size", least=1) for size in batch_sizes.ravel()]
+    if not sizes:
+        raise InvalidArgumentError("batch_sizes is empty.")
+    return Dataset(
+        _batches(unbatch(dataset), sizes, scalar(drop_remainder, "drop_remainder"), _stack)
+    )
 
 
 @pipeline_kernel(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from zrt.framework.dtypes import BOOL, Array
 from zrt.framework.errors import InvalidArgumentError, OpError
 from zrt.kernels import parallel
 from zrt.kernels.context import Context
-from zrt.kernels.data.background import read_ahead
+from zrt.kernels.data.background import Cost, read_ahead
 from zrt.kernels.data.batching import batch
 from zrt.kernels.data.dataset import (
     AUTOTUNE,
@@ -60,8 +61,10 @@ def applied(source: Dataset, function: Function, calls: Array | None = None) -> 
     cores, asked = parallel.threads(), _calls(calls)
     threads = cores if asked == AUTOTUNE else min(asked, _MAX_THREADS_PER_CORE * cores)
     capacity = _BUFFERED_PER_THREAD * threads
+    cost = Cost()
+    timed = cost.timed(function)
     return Dataset(
-        lambda run: read_ahead(run, source.stream(run), capacity, function, threads),
+        lambda run: read_ahead(run, source.stream(run), capacity, timed, threads, cost),
         source.cardinality,
     )
 
@@ -205,15 +208,18 @@ def flat_map(
 
 def _interleaved(source: Dataset, cycle: int, block: int, reads_ahead: bool) -> Dataset:
     """`source` gives datasets. `cycle` of them take turns, each with `block` elements."""
+    cost = Cost()
 
     def opened(run: Run, inputs: Stream) -> Generator[Item, None, Stream | None]:
         while isinstance(made := next(inputs, None), OpError):
             yield made
         if made is None:
             return None
-        capacity = max(2 * block, _MIN_INTERLEAVE_BUFFER)
         inner = _flattened(run, made)
-        return read_ahead(run, inner, capacity) if reads_ahead else inner
+        if not reads_ahead:
+            return inner
+        timed = iter(cost.timed(partial(next, inner, None)), None)
+        return read_ahead(run, timed, max(2 * block, _MIN_INTERLEAVE_BUFFER), cost=cost)
 
     def turn(inner: Stream) -> Generator[Item, None, Stream | None]:
         left = block

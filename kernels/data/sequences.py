@@ -1,4 +1,4 @@
-"""Transformations that choose, repeat and join elements without looking into them."""
+"""Transformations that choose, repeat and join elements, and call no function."""
 
 from __future__ import annotations
 
@@ -199,6 +199,22 @@ def cache(
         whole = seen
 
     return Dataset(stream, source.cardinality)
+
+
+@pipeline_kernel("UniqueDataset", inputs=[INPUT])
+def unique(dataset: Dataset) -> Dataset:
+    source = as_dataset(dataset)
+
+    def stream(run: Run) -> Stream:
+        seen: set[Any] = set()
+        for item in source.stream(run):
+            if isinstance(item, OpError):
+                yield item
+            elif (key := (item[0].shape, *item[0].ravel().tolist())) not in seen:
+                seen.add(key)
+                yield item
+
+    return Dataset(stream)
 
 
 @pipeline_kernel("IgnoreErrorsDataset", inputs=[INPUT])

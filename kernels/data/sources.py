@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from zrt.framework.dtypes import INT64, STRING, Array, DType
+from zrt.framework.dtypes import INT64, Array, DType
 from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.boxing import unboxed
 from zrt.kernels.context import Context
 from zrt.kernels.data.dataset import INFINITE, Dataset, Element, kept, of_items
 from zrt.kernels.data.ops import pipeline_kernel
@@ -17,8 +18,8 @@ _INT64_LIMIT = 1 << 63
 
 
 def _rows(tensor: Any) -> Iterator[Any]:
-    if tensor.dtype == STRING:
-        return (tensor[index, ...] for index in range(len(tensor)))
+    if tensor.dtype.hasobject:
+        return (unboxed(tensor[index, ...]) for index in range(len(tensor)))
     rows: Iterator[Any] = iter(tensor)
     return rows
 
