@@ -14,8 +14,6 @@ import select
 from collections.abc import Iterator
 from pathlib import Path
 
-import zmq
-
 from zrt.framework import errors
 
 # Descriptors that must be free before each of these, with a margin for other threads' use.
@@ -68,6 +66,8 @@ def sockets_removed(folder: str | Path) -> errors.OpError:
 @contextlib.contextmanager
 def socket_errors(folder: Path) -> Iterator[None]:
     """Turn the system's and ZeroMQ's errors into zrt's."""
+    import zmq  # not before a cluster's master is spawned, which checks descriptors here
+
     try:
         yield
     except (OSError, zmq.ZMQError) as error:

@@ -19,10 +19,10 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.framework.failure import Failure
+from zrt.transport import VERSION as VERSION
 from zrt.transport.shm.ledger import LeaseId
 from zrt.transport.shm.mappings import BlockRef
 
-VERSION = 2
 MAX_FRAME_BYTES = (4 << 30) - 1
 
 _NUMBERS = {

@@ -107,7 +107,7 @@ def test_a_message_that_a_worker_cannot_handle_fails_its_step(victim, session):
 
 def test_a_client_of_another_version_is_told_so(victim, graph, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(wire, "VERSION", wire.VERSION + 1)
+        patch.setattr(zrt.transport, "VERSION", wire.VERSION + 1)
         with pytest.raises(errors.FailedPreconditionError, match="protocol version"):
             zrt.Session(victim.target, graph)
     with zrt.Session(victim.target, graph) as session:

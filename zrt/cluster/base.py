@@ -1,4 +1,7 @@
-"""What all clusters have: a socket folder on this host, and child processes that serve in it."""
+"""What all clusters have: a socket folder on this host, and child processes that serve in it.
+
+The transport is imported late, so that the master is spawned first and starts meanwhile.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,8 @@ from collections.abc import Callable
 from typing import Self
 
 from zrt.cluster.supervisor import ProcessSpec, Supervisor
-from zrt.connection.connection import connect
 from zrt.framework.errors import CancelledError, UnavailableError, UnimplementedError
 from zrt.protocol.limits import grace_seconds
-from zrt.transport.shm import memory
 
 
 class Cluster:
@@ -33,6 +34,8 @@ class Cluster:
     @property
     def pids(self) -> dict[str, int]:
         """The process ids of "master" and of each task, as they are now. Empty once over."""
+        from zrt.connection.connection import connect
+
         try:
             with connect(self.target) as connection:
                 return connection.pids()
@@ -40,6 +43,8 @@ class Cluster:
             return {}
 
     def close(self) -> None:
+        from zrt.transport.shm import memory
+
         self._supervisor.stop()
         memory.trim()  # a worker that had to be killed left its memory pinned by our results
 

@@ -31,7 +31,7 @@ class LocalCluster(Cluster):
         memory_limit: int | None = None,
     ) -> None:
         options = check_options(workers, jobs, device_count, threads_per_worker, memory_limit)
-        super().__init__(local_master(options))
+        super().__init__(local_master(options)._replace(meanwhile=_import_client))
 
 
 def local_master(options: Options) -> ProcessSpec:
@@ -40,9 +40,10 @@ def local_master(options: Options) -> ProcessSpec:
         environment = options.environment(sum(options.jobs.values()))
         return Child("zrt.cluster.master_main", arguments, environment=environment)
 
-    return ProcessSpec("master", spawn, meanwhile=_import_kernels)
+    return ProcessSpec("master", spawn)
 
 
-def _import_kernels() -> None:
-    """The slowest of the imports that a graph or a session will need."""
-    importlib.import_module("zrt.kernels")
+def _import_client() -> None:
+    """What a graph and a session will need."""
+    for module in ("zrt.client.session", "zrt.graph.sources", "zrt.graph.arrays"):
+        importlib.import_module(module)

@@ -14,8 +14,8 @@ from zrt.cluster.options import Options
 from zrt.cluster.supervisor import exit_on_thread_errors, refuse_to_start
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
 from zrt.connection.folder import LOCAL_HOST
+from zrt.framework.collector import collector_paused
 from zrt.framework.errors import OpError
-from zrt.master.service import Master
 from zrt.master.worker_set import WorkerSet
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.remote import Undelivered
@@ -42,6 +42,9 @@ def main(encoded: bytes) -> None:
     may_fork = False
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     exit_on_thread_errors()
+    with collector_paused():  # the workers do not need the planner, and start meanwhile
+        from zrt.master.service import Master
+
     folder, is_ready = Path(arguments.folder), threading.Event()
 
     def fail_start(notice: Undelivered) -> None:

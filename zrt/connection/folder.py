@@ -9,9 +9,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from zrt import transport
 from zrt.connection import descriptors
 from zrt.framework.errors import FailedPreconditionError
-from zrt.transport import wire
 
 LOCAL_HOST = "local"  # names the only host of a cluster that has one
 ACCESS_FILE = "access.json"  # is there if the host has a gateway
@@ -35,7 +35,7 @@ class SocketFolder:
         self._lock = os.open(draft, os.O_RDONLY)
         descriptors.keep_from_forks(self._lock)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
-        (draft / _VERSION_FILE).write_text(str(wire.VERSION))
+        (draft / _VERSION_FILE).write_text(str(transport.VERSION))
         self.path = draft.rename(parent / draft.name[1:])
 
     def remove(self) -> None:
@@ -46,10 +46,10 @@ class SocketFolder:
 def check_version(folder: Path) -> None:
     """The cluster would drop the messages of another version, and never answer."""
     with contextlib.suppress(OSError):
-        if (version := (folder / _VERSION_FILE).read_text()) != str(wire.VERSION):
+        if (version := (folder / _VERSION_FILE).read_text()) != str(transport.VERSION):
             raise FailedPreconditionError(
                 f"The cluster in {folder} has protocol version {version}, and this process has "
-                f"{wire.VERSION}. Use the same release of zrt for both."
+                f"{transport.VERSION}. Use the same release of zrt for both."
             )
 
 

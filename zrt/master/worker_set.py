@@ -7,14 +7,16 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
 from zrt.framework.devices import DeviceSpec
 from zrt.framework.errors import InvalidArgumentError, UnavailableError
-from zrt.protocol.messages import WorkerInfo
-from zrt.transport.endpoint import Address
+
+if TYPE_CHECKING:  # a client reads the limits here before it spawns the master, and these are slow
+    from zrt.protocol.messages import WorkerInfo
+    from zrt.transport.endpoint import Address
 
 MAX_WORKERS = 256
 MAX_FAILED_STARTS = 3
@@ -154,6 +156,8 @@ class WorkerSet:
         return [device for worker in self.workers.values() for device in worker.devices]
 
     def describe(self) -> tuple[WorkerInfo, ...]:
+        from zrt.protocol.messages import WorkerInfo
+
         return tuple(
             WorkerInfo(
                 m.task,
