@@ -23,7 +23,8 @@ arrays.space_to_batch: BatchToSpace BatchToSpaceND DepthToSpace SpaceToBatch Spa
 arrays.transposing: ConjugateTranspose InvertPermutation Reverse ReverseSequence ReverseV2 Roll
     Transpose
 data.batching: BatchDataset BatchDatasetV2 PaddedBatchDataset PaddedBatchDatasetV2
-    ParallelBatchDataset UnbatchDataset WindowDataset
+    ParallelBatchDataset RebatchDatasetV2 UnbatchDataset WindowDataset
+data.examples: ParseExampleDataset ParseExampleDatasetV2
 data.iterators: AnonymousIterator AnonymousIteratorV2 AnonymousIteratorV3 DatasetCardinality
     DatasetToSingleElement DeleteIterator InitializeTableFromDataset Iterator
     IteratorFromStringHandle IteratorFromStringHandleV2 IteratorGetDevice IteratorGetNext
@@ -39,7 +40,7 @@ data.sequences: AssertCardinalityDataset CacheDataset CacheDatasetV2 Concatenate
     DirectedInterleaveDataset DummyMemoryCache DummySeedGenerator FinalizeDataset
     IgnoreErrorsDataset MaxIntraOpParallelismDataset ModelDataset NonSerializableDataset
     OptimizeDataset OptimizeDatasetV2 OptionsDataset PrefetchDataset PrivateThreadPoolDataset
-    RepeatDataset RewriteDataset ShardDataset SkipDataset TakeDataset ZipDataset
+    RepeatDataset RewriteDataset ShardDataset SkipDataset TakeDataset UniqueDataset ZipDataset
 data.shuffling: RandomDataset RandomDatasetV2 ShuffleAndRepeatDataset ShuffleAndRepeatDatasetV2
     ShuffleDataset ShuffleDatasetV3
 data.sources: ListDataset RangeDataset TensorDataset TensorSliceDataset

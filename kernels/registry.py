@@ -93,6 +93,13 @@ def module_of(name: str) -> str:
     return _DECLARED[OPS[name].name].module
 
 
+def ops_of_package(package: str) -> frozenset[str]:
+    """By the index, so that no kernel is imported."""
+    return frozenset(
+        op for op, module in _module_of_op().items() if module.startswith(f"{package}.")
+    )
+
+
 @functools.cache
 def _module_of_op() -> dict[str, str]:
     modules, module = {}, ""

@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 
 from zrt.framework.graph import Node
 from zrt.kernels.context import Context
-from zrt.kernels.registry import Kernel, kernel
+from zrt.kernels.registry import Kernel, kernel, ops_of_package
 
 # Takes a context and the arguments, gives the results, and raises only `OpError`.
 Function: TypeAlias = Callable[[Context, Sequence[Any]], Sequence[Any]]
 
-PIPELINE_OPS: set[str] = set()
+PIPELINE_OPS = ops_of_package("zrt.kernels.data")
 # These name an iterator that outlives the step, and so cannot be moved from plan to plan.
 NAMED_ITERATOR_OPS = frozenset(
     {
@@ -42,5 +42,4 @@ def pipeline_kernel(
     blocking: bool = False,
 ) -> Callable[[Kernel], Kernel]:
     """Like `kernel`. Unless told otherwise, the op gives one dataset."""
-    PIPELINE_OPS.update(names)
     return kernel(*names, inputs=inputs, outputs=outputs, stateful=stateful, blocking=blocking)

@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -95,8 +96,18 @@ def test_prefetching_goes_on_between_steps_and_stops_at_its_buffer():
 
 def test_a_parallel_map_overlaps_its_calls_and_keeps_their_order():
     together = threading.Barrier(3, timeout=20)
-    dataset = mapped(count(9), lambda n: n + 0 * together.wait(), calls=3)
-    assert read_all(dataset) == list(range(9))
+    dataset = mapped(count(3), lambda n: n + 0 * together.wait(), calls=3)
+    assert read_all(dataset) == [0, 1, 2]
+
+
+def test_a_parallel_map_uses_threads_only_while_its_calls_are_slow():
+    def is_on_own_thread(n):
+        if n >= 200:
+            time.sleep(0.002)
+        return np.bool_(threading.current_thread() in data_threads())
+
+    found = read_all(mapped(count(230), is_on_own_thread, calls=2))
+    assert sum(found[100:200]) < 50 and all(found[-10:])
 
 
 def test_steps_that_read_together_get_each_element_once():
