@@ -2,7 +2,8 @@
 
     python tools/check_pythons.py [--cache FOLDER] [--only NAME]... [PYTEST ARGUMENTS]
 
-It needs `uv`, and `micromamba` for conda-forge's Python.
+It needs `uv`, and `micromamba` for conda-forge's Python. The others must be installed already: by
+the system, by pyenv or with `uv python install`.
 """
 
 from __future__ import annotations
@@ -27,10 +28,17 @@ def create(name: str, folder: Path) -> None:
         python = f"python={VERSIONS[-1]}"
         _run("micromamba", "create", "--quiet", "--yes", "--prefix", folder, *channel, python)
         return
-    # For the newest, the first that is installed or that uv can fetch.
     for version in reversed(VERSIONS) if name == "newest" else VERSIONS[:1]:
         with contextlib.suppress(subprocess.CalledProcessError):
-            _run("uv", "venv", "--quiet", "--python", _from_pyenv(version) or version, folder)
+            _run(
+                "uv",
+                "venv",
+                "--quiet",
+                "--no-python-downloads",
+                "--python",
+                _from_pyenv(version) or version,
+                folder,
+            )
             return
     raise FileNotFoundError(f"there is no Python for {name!r}")
 

@@ -221,7 +221,7 @@ class Endpoint:
                 self._peer_watcher.call_soon(functools.partial(listener, notice))
 
     def close(self) -> None:
-        """Give the last messages a moment to leave, and end everything. Leases end too."""
+        """Wait briefly for the last messages to leave, then close all sockets and end all leases."""
         if self._inherited:
             return
         with self._lock:
@@ -244,7 +244,7 @@ class Endpoint:
             if self._remote_watches is not None:
                 self._remote_watches.thread.join()
             self._context.destroy(linger=0)
-            # Only now, so that the last messages are out before anyone hears that we are gone.
+            # Only now, so that the last messages are out before the watchers are told.
             self._peer_watcher.close()
             while self._inboxes:
                 _remove_socket_files(self._inboxes.popitem()[0])

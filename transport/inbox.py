@@ -1,4 +1,4 @@
-"""The receiving end of a mailbox."""
+"""An inbox: the receiving end of the channels to one address."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from zrt.transport.shm import memory
 
 _SPIN_SECONDS = 300e-6
 # A yield that takes this long gave the core to a busy process, which a sleeper would preempt.
-_CROWDED_SECONDS = 1e-3
+_SLOW_YIELD_SECONDS = 1e-3
 _NO_SPIN_SECONDS = 0.05
 _MAX_POLL_SECONDS = 3600.0
 _LEASE_CHECKS = 4
@@ -45,7 +45,7 @@ class Inbox:
         self._reading = interrupts.RLock()
         self._closing = interrupts.RLock()
         self._closed = False
-        self._crowded_until = 0.0
+        self._no_spin_until = 0.0
         self._wake = os.eventfd(0, os.EFD_CLOEXEC)
         self._poller = select.poll()
         self._poller.register(socket.fileno(), select.POLLIN)
@@ -58,7 +58,7 @@ class Inbox:
         """
         now = time.monotonic()
         deadline = math.inf if timeout is None else now + timeout
-        spin_until = min(now + _SPIN_SECONDS, deadline) if spin and now > self._crowded_until else 0
+        spin_until = min(now + _SPIN_SECONDS, deadline) if spin and now > self._no_spin_until else 0
         with self._reading:
             while not self._closed:
                 # The socket's descriptor signals only changes, so ask the socket before waiting.
@@ -97,8 +97,8 @@ class Inbox:
             if poll(0):
                 return True
             os.sched_yield()
-            if time.monotonic() > now + _CROWDED_SECONDS:
-                self._crowded_until = now + _NO_SPIN_SECONDS
+            if time.monotonic() > now + _SLOW_YIELD_SECONDS:
+                self._no_spin_until = now + _NO_SPIN_SECONDS
         if now >= deadline:
             return False
         self._leases.collect(_LEASE_CHECKS)

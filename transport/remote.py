@@ -1,9 +1,8 @@
-"""What an endpoint says to its host's gateway, which carries all that is for other hosts."""
+"""The messages between an endpoint and its host's gateway."""
 
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
@@ -22,7 +21,7 @@ class GatewayMessage(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=
 
 
 class Forward(GatewayMessage, frozen=True):
-    """A message on its way. Its tensors travel beside it."""
+    """A message to pass on. Its tensors travel beside it."""
 
     sender: str
     to: list[str]
@@ -84,7 +83,7 @@ class RemoteWatches:
     def __init__(self, inbox: Inbox, call_soon: Callable[[Callable[[], None]], Any]) -> None:
         self.address = inbox.address
         self._call_soon = call_soon
-        self._lock = threading.Lock()
+        self._lock = interrupts.RLock()
         self._callbacks: dict[str, list[Callable[[], None]]] = {}
         self._has_gateway = True
         self.thread = interrupts.start_thread("zrt-watches", self._listen, inbox)

@@ -15,7 +15,7 @@ import numpy as np
 
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import INT32, Array, DType
-from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 from zrt.kernels.images.sizes import check_size
 from zrt.kernels.indexing import check_rank, scalar, shape_of
 from zrt.kernels.registry import kernel
@@ -85,7 +85,10 @@ def decode(data: bytes, channels: int, options: JpegOptions) -> Array:
 
 
 def _pixels(data: bytes, settings: dict[str, Any], recover: bool) -> Array:
-    import simplejpeg
+    try:
+        import simplejpeg
+    except ModuleNotFoundError:
+        raise UnimplementedError("Decoding a JPEG needs `pip install simplejpeg`.") from None
 
     pixels: Array
     try:

@@ -1,4 +1,4 @@
-"""What all clusters have: a socket folder on this host, and child processes that serve in it.
+"""The base class of clusters: a socket folder on this host, and the child processes in it.
 
 The transport is imported late, so that the master is spawned first and starts meanwhile.
 """
@@ -33,7 +33,7 @@ class Cluster:
 
     @property
     def pids(self) -> dict[str, int]:
-        """The process ids of "master" and of each task, as they are now. Empty once over."""
+        """The process ids of "master" and of each task, as they are now. Empty after the end."""
         from zrt.connection.connection import connect
 
         try:

@@ -1,4 +1,4 @@
-"""The start of a host's gateway process.
+"""The entry point of a host's gateway process.
 
 It makes its own keys, so no secret is ever passed to it, and writes the folder's access file.
 """

@@ -1,4 +1,4 @@
-"""The start of a local cluster's master process, which is also the parent of its workers."""
+"""The entry point of a local cluster's master, which is also the parent of its workers."""
 
 from __future__ import annotations
 

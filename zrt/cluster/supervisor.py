@@ -68,8 +68,8 @@ class Supervisor:
         if self._path is not None:
             if cause is None:
                 return self._path
-            if (note := self._path / _FAILURE_FILE).exists():
-                raise msgspec.msgpack.decode(note.read_bytes(), type=Failure).as_error()
+            if (report := self._path / _FAILURE_FILE).exists():
+                raise msgspec.msgpack.decode(report.read_bytes(), type=Failure).as_error()
         raise UnavailableError(f"The cluster did not start. Its {spec.name} {cause}")
 
     def _launch(self, spec: ProcessSpec, outcome: queue.SimpleQueue[str | None]) -> None:

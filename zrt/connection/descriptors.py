@@ -1,4 +1,4 @@
-"""Descriptors that mean "this process lives", so that a forked child must not keep them open."""
+"""Descriptors whose closing signals this process's end. A forked child must not keep them open."""
 
 from __future__ import annotations
 

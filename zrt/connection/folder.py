@@ -1,4 +1,4 @@
-"""The private folder that holds a cluster's sockets. Its mode, 0700, is what keeps others out."""
+"""The private folder that holds a cluster's sockets. Its mode, 0700, keeps other users out."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ class SocketFolder:
         _remove_stale(parent)
         descriptors.fill_standard()
         # It takes its real name only once locked, or another start could remove it in between.
-        draft = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}", dir=parent))
-        self._lock = os.open(draft, os.O_RDONLY)
+        unlocked = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}", dir=parent))
+        self._lock = os.open(unlocked, os.O_RDONLY)
         descriptors.keep_from_forks(self._lock)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
-        (draft / _VERSION_FILE).write_text(str(transport.VERSION))
-        self.path = draft.rename(parent / draft.name[1:])
+        (unlocked / _VERSION_FILE).write_text(str(transport.VERSION))
+        self.path = unlocked.rename(parent / unlocked.name[1:])
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Asking a cluster's processes how they are."""
+"""Collecting the status of a cluster's master and workers."""
 
 from __future__ import annotations
 

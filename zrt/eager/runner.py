@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from zrt.analysis.graphdef.exporting import export_nodes
 from zrt.client.callable import SessionCallable, call_read_only
 from zrt.client.session import Session
 from zrt.eager.calls import Call, makes_resource
+from zrt.framework import interrupts
 from zrt.framework.attrs import key_of
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import CancelledError, InvalidArgumentError, OpError
@@ -32,7 +32,7 @@ class Runner:
         self._target = target
         self._config = ConfigProto()
         self._config.graph_options.optimizer_options.opt_level = OptimizerOptions.L0
-        self._lock = threading.Lock()
+        self._lock = interrupts.RLock()
         self._closed = False
         self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()  # old ones, while in use
         self._begin_graph()

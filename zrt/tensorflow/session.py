@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -18,6 +17,7 @@ from tensorflow.python.client import session as tf_session
 from tensorflow.python.framework import errors_impl
 
 from zrt.client.session import Session as ZrtSession
+from zrt.framework import interrupts
 from zrt.framework.errors import Code, FailedPreconditionError, OpError, UnimplementedError
 
 _CHECKPOINT_OPS = frozenset({"RestoreV2", "SaveV2", "SaveSlices"})
@@ -37,7 +37,7 @@ class Session(tf.Session):  # type: ignore[misc]
 
     def __init__(self, target: str | bytes = "", graph: Any = None, config: Any = None) -> None:
         self._zrt: ZrtSession | None = None
-        self._zrt_lock = threading.RLock()
+        self._zrt_lock = interrupts.RLock()
         # The direct parent finds its own parent by the name `Session`, which users may rebind.
         tf_session.BaseSession.__init__(self, "", graph, config)
         self._default_graph_context_manager = self._default_session_context_manager = None

@@ -87,9 +87,9 @@ def main(encoded: bytes) -> None:
 def _join(request: RayRequest) -> None:
     """Ray would try an address that does not answer for minutes, and cannot be interrupted."""
     address, deadline = request.address, request.deadline
-    silence = [Path(request.folder), deadline.missed(f"Ray at {address}")] if deadline.at else []
-    timer = threading.Timer(deadline.remaining() or 0, refuse_to_start, silence)
-    if silence:
+    refusal = [Path(request.folder), deadline.missed(f"Ray at {address}")] if deadline.at else []
+    timer = threading.Timer(deadline.remaining() or 0, refuse_to_start, refusal)
+    if refusal:
         timer.start()
     try:
         if address != "auto":
