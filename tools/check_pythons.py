@@ -65,7 +65,7 @@ def check(name: str, folder: Path, pytest_arguments: list[str]) -> str:
 
 def _run(*command: str | Path) -> None:
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-    subprocess.run(command, cwd=ROOT, env=environment, check=True)
+    subprocess.run(list(map(str, command)), cwd=ROOT, env=environment, check=True)
 
 
 def main() -> int:

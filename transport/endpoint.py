@@ -221,7 +221,7 @@ class Endpoint:
                 self._peer_watcher.call_soon(functools.partial(listener, notice))
 
     def close(self) -> None:
-        """Wait briefly for the last messages to leave, then close all sockets and end all leases."""
+        """Wait briefly for the last messages to leave, then close the sockets and end leases."""
         if self._inherited:
             return
         with self._lock:
