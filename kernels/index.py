@@ -24,6 +24,7 @@ arrays.transposing: ConjugateTranspose InvertPermutation Reverse ReverseSequence
     Transpose
 data.batching: BatchDataset BatchDatasetV2 PaddedBatchDataset PaddedBatchDatasetV2
     ParallelBatchDataset RebatchDatasetV2 UnbatchDataset WindowDataset
+data.caching: CacheDataset CacheDatasetV2
 data.examples: ParseExampleDataset ParseExampleDatasetV2
 data.iterators: AnonymousIterator AnonymousIteratorV2 AnonymousIteratorV3 DatasetCardinality
     DatasetToSingleElement DeleteIterator InitializeTableFromDataset Iterator
@@ -36,11 +37,11 @@ data.mapping: FilterDataset FlatMapDataset GroupByWindowDataset InterleaveDatase
     ParallelInterleaveDatasetV4 ParallelMapDataset ParallelMapDatasetV2 ScanDataset TakeWhileDataset
 data.records: CSVDataset CSVDatasetV2 FixedLengthRecordDataset FixedLengthRecordDatasetV2
     TFRecordDataset TFRecordDatasetV2 TextLineDataset
-data.sequences: AssertCardinalityDataset CacheDataset CacheDatasetV2 ConcatenateDataset
-    DirectedInterleaveDataset DummyMemoryCache DummySeedGenerator FinalizeDataset
-    IgnoreErrorsDataset MaxIntraOpParallelismDataset ModelDataset NonSerializableDataset
-    OptimizeDataset OptimizeDatasetV2 OptionsDataset PrefetchDataset PrivateThreadPoolDataset
-    RepeatDataset RewriteDataset ShardDataset SkipDataset TakeDataset UniqueDataset ZipDataset
+data.sequences: AssertCardinalityDataset ConcatenateDataset DirectedInterleaveDataset
+    DummyMemoryCache DummySeedGenerator FinalizeDataset IgnoreErrorsDataset
+    MaxIntraOpParallelismDataset ModelDataset NonSerializableDataset OptimizeDataset
+    OptimizeDatasetV2 OptionsDataset PrefetchDataset PrivateThreadPoolDataset RepeatDataset
+    RewriteDataset ShardDataset SkipDataset TakeDataset UniqueDataset ZipDataset
 data.shuffling: RandomDataset RandomDatasetV2 ShuffleAndRepeatDataset ShuffleAndRepeatDatasetV2
     ShuffleDataset ShuffleDatasetV3
 data.sources: ListDataset RangeDataset TensorDataset TensorSliceDataset

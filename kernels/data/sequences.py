@@ -9,7 +9,6 @@ from typing import Any
 from zrt.framework import errors
 from zrt.framework.dtypes import RESOURCE, Array
 from zrt.framework.errors import InvalidArgumentError, OpError
-from zrt.kernels.context import Context
 from zrt.kernels.data.background import read_ahead
 from zrt.kernels.data.dataset import (
     AUTOTUNE,
@@ -26,7 +25,6 @@ from zrt.kernels.data.dataset import (
 )
 from zrt.kernels.data.ops import pipeline_kernel
 from zrt.kernels.indexing import length_in, scalar
-from zrt.kernels.state.resources import Handle
 from zrt.kernels.state.variants import filler
 
 _COUNT = [INPUT, "count: int64"]
@@ -169,36 +167,6 @@ def zip_datasets(datasets: Sequence[Dataset]) -> Dataset:
 
     finite = [source.cardinality for source in sources if source.cardinality != INFINITE]
     return Dataset(stream, min(finite, default=INFINITE))
-
-
-@pipeline_kernel("CacheDatasetV2", inputs=[INPUT, "filename: string", "cache: resource"])
-@pipeline_kernel("CacheDataset", inputs=[INPUT, "filename: string"])
-def cache(
-    dataset: Dataset, filename: Array, _cache: Handle | None = None, *, context: Context
-) -> Dataset:
-    """It takes `context` so that two caches of one dataset are not merged."""
-    source = as_dataset(dataset)
-    if scalar(filename, "filename"):
-        raise errors.UnimplementedError(
-            "zrt caches only in memory: call cache() with no file name."
-        )
-    whole: list[Element] | None = None
-
-    def stream(run: Run) -> Stream:
-        nonlocal whole
-        if whole is not None:
-            yield from run.source(whole)
-            return
-        seen: list[Element] = []
-        for item in source.stream(run):
-            if not isinstance(item, OpError):
-                seen.append(item)
-                if len(seen) == source.cardinality:  # `take` may never ask for the end
-                    whole = seen
-            yield item
-        whole = seen
-
-    return Dataset(stream, source.cardinality)
 
 
 @pipeline_kernel("UniqueDataset", inputs=[INPUT])

@@ -12,7 +12,7 @@ from tests.kernels.data.support import count, data_threads, i64, mapped, read_al
 from tests.kernels.state.steps import Step
 from zrt import errors
 from zrt.kernels.context import StepAbortedError
-from zrt.kernels.data import batching, iterators, mapping, sequences, shuffling
+from zrt.kernels.data import batching, caching, iterators, mapping, sequences, shuffling
 from zrt.kernels.data.reader import Reader
 
 CONTEXT = Step().context
@@ -37,7 +37,7 @@ STAGES = [
     lambda d: sequences.shard(d, i64(2), i64(1)),
     lambda d: sequences.ignore_errors(d),
     lambda d: sequences.concatenate(d, d),
-    lambda d: sequences.repeat(sequences.cache(d, text(""), context=CONTEXT), i64(2)),
+    lambda d: sequences.repeat(caching.cache(d, text(""), context=CONTEXT), i64(2)),
     lambda d: batching.unbatch(batching.batch(d, i64(3))),
     lambda d: shuffling.shuffle(
         d, i64(4), i64(1), i64(2), reshuffle_each_iteration=False, context=CONTEXT
@@ -83,6 +83,16 @@ def test_an_aborted_step_loses_and_repeats_no_element(stages, moments):
             break
         found.append(element[0])
     assert found == read_all(pipeline(lambda _, args: args))
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_cache_computes_each_element_once(tmp_path, on_disk):
+    calls = iter(range(100))
+    words = mapped(count(3), lambda _: text(str(next(calls))))
+    cached = caching.cache(words, text(tmp_path / "cache" if on_disk else ""), context=CONTEXT)
+    assert read_all(sequences.take(cached, i64(1))) == [b"0"]  # part of a pass is not kept
+    assert read_all(sequences.repeat(cached, i64(2))) == [b"1", b"2", b"3"] * 2
+    assert not list(tmp_path.iterdir())
 
 
 def test_prefetching_goes_on_between_steps_and_stops_at_its_buffer():

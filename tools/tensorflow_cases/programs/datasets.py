@@ -31,8 +31,9 @@ def sources_and_sequences():
         tf2.data.experimental.from_list([4, 5, 6]),
         Dataset.counter(5, 2).take(3),
         count(7).batch(3).unbatch(),
+        count(9).map(lambda n: n * n % 7).unique(),
     ]
-    sizes = [dataset.cardinality() for dataset in datasets[:-1]]
+    sizes = [dataset.cardinality() for dataset in datasets[:-2]]
     sizes += [count(10).batch(4, drop).cardinality() for drop in (False, True)]
     sizes += [count(10).window(3, 2, 2, drop).cardinality() for drop in (False, True)]
     sizes += [count(1).repeat().cardinality(), count(3).filter(lambda x: x > 0).cardinality()]
@@ -46,11 +47,27 @@ def batches_and_windows():
     runs = [*_read(padded, 4), *_read(rows.batch(2), 4), *_read(count(5).batch(2, True), 3)]
     runs += _read(count(5).map(tf.range).padded_batch(2, [2]), 4)
     runs += _read(count(4).map(tf.range).ragged_batch(3), 3)
+    runs += _read(count(11).batch(4).rebatch([2, 3], drop_remainder=True), 5)
     for settings in [(3, 1, 1, True), (3, 2, 2, False), (2, 5, 1, False)]:
         windows = count(8).window(*settings).flat_map(lambda part: part.concatenate(count(-1, 0)))
         runs.append(_whole(windows))
     buckets = count(7).map(tf.range).bucket_by_sequence_length(tf.size, [3, 5], [2, 3, 1])
     return runs + _read(buckets, 6)
+
+
+def examples():
+    def record(n):
+        values = {"x": {"float_list": {"value": [n]}}, "v": {"int64_list": {"value": range(n % 3)}}}
+        values["r"] = values["v"]
+        example = tf.train.Example(features={"feature": values})
+        return example.SerializeToString(deterministic=True)
+
+    records = Dataset.from_tensor_slices(list(map(record, range(5))))
+    features = {"x": tf.io.FixedLenFeature([], tf.float32), "v": tf.io.VarLenFeature(tf.int64)}
+    one_by_one = records.map(lambda x: tf.io.parse_single_example(x, features), 2).batch(3)
+    features["r"] = tf.io.RaggedFeature(tf.int64)
+    together = records.batch(3).apply(tf2.data.experimental.parse_example_dataset(features))
+    return [*_read(one_by_one, 3), *_read(together, 3), *_read(together.unbatch(), 3)]
 
 
 def functions_with_control_flow():
