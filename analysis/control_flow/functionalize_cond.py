@@ -74,7 +74,7 @@ def _branch_functions(
     region: Region, members: list[Node], body: Body, namer: Namer
 ) -> tuple[list[Output], list[Body]]:
     """The tensors that an If must pass in, and its else and then functions."""
-    stand_ins: dict[Output, Node] = {}  # an argument or a copied constant for each outer tensor
+    inner_nodes: dict[Output, Node] = {}  # an argument or a copied constant for each outer tensor
     renamed: dict[Output, Output] = {}
     inside = set()
     for node in members:
@@ -82,11 +82,11 @@ def _branch_functions(
             if source.node not in inside:
                 switch = region.switches.get(source.node)
                 outer = switch.inputs[0] if switch else source
-                if outer not in stand_ins:
-                    stand_ins[outer] = _stand_in(body.nodes[outer.node], outer.port, namer)
-                renamed[source] = Output(stand_ins[outer].name)
+                if outer not in inner_nodes:
+                    inner_nodes[outer] = _inner_node(body.nodes[outer.node], outer.port, namer)
+                renamed[source] = Output(inner_nodes[outer].name)
         inside.add(node.name)
-    arg_names = {node.name for node in stand_ins.values() if node.op == "_Arg"}
+    arg_names = {node.name for node in inner_nodes.values() if node.op == "_Arg"}
     parts = [
         extract_nodes(arg_names, branch, [merge.inputs[side] for merge in region.merges], renamed)
         for side, branch in enumerate(region.branches)
@@ -94,7 +94,7 @@ def _branch_functions(
     # Neither an unused constant nor an unused argument is a reason to run anything.
     used = parts[ELSE].used | parts[THEN].used
     passed, arguments, constants = [], {}, []
-    for outer, node in stand_ins.items():
+    for outer, node in inner_nodes.items():
         if node.op == "Const":
             constants.append(node)
         elif node.name in used:
@@ -110,7 +110,7 @@ def _branch_functions(
     return passed, functions
 
 
-def _stand_in(producer: Node, port: int, namer: Namer) -> Node:
+def _inner_node(producer: Node, port: int, namer: Namer) -> Node:
     name = namer.fresh(f"{producer.name}/in")
     if _is_small_constant(producer):
         return producer._replace(name=name)

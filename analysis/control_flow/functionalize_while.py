@@ -3,7 +3,7 @@
 A frame's *head* runs up to the predicate, once more often than its *body*, which follows the true
 side of the loop's Switches. Usually the two share nothing but the loop's variables, and become the
 While's two functions. Otherwise the whole frame becomes the While's body, Switches and all, and
-hands its predicate on in one more variable, so that every op still runs as often as it did.
+passes its predicate in one more variable, so that every op still runs as often as it did.
 """
 
 from __future__ import annotations

@@ -10,12 +10,12 @@ from zrt.analysis.control_flow.specialize import specialized
 from zrt.analysis.facts.bodies import (
     SCALAR_PREDICATE_ATTR,
     Library,
+    control_source,
     identity,
     is_stateful,
     pruned,
     pruned_function,
     unique,
-    witness,
 )
 from zrt.analysis.facts.liveness import SWITCH_OPS
 from zrt.framework.graph import (
@@ -29,7 +29,7 @@ from zrt.framework.graph import (
 )
 
 # These are live, or may be, although something that they wait for is dead.
-_REVIVING_OPS = frozenset({"ControlTrigger", "Merge"})
+_DEAD_TOLERANT_OPS = frozenset({"ControlTrigger", "Merge"})
 
 
 def inline_calls(graph: Graph) -> Graph:
@@ -97,7 +97,7 @@ class _Inliner:
                 continue
             name = names[node.name] = self._namer.fresh(f"{call.name}/{node.name}")
             controls = tuple(names[control] for control in node.controls)
-            if start and node.op not in _REVIVING_OPS:
+            if start and node.op not in _DEAD_TOLERANT_OPS:
                 if not started.isdisjoint(node.predecessors()):
                     started.add(node.name)
                 elif node.op != "Const":
@@ -136,7 +136,7 @@ class _Inliner:
             for source in call.inputs:
                 producer = self.nodes[source.node]
                 if producer.op not in ("Const", "VarHandleOp", "_Arg") or producer.controls:
-                    awaited.append(witness(source, producer, self._namer, self.nodes))
+                    awaited.append(control_source(source, producer, self._namer, self.nodes))
         return self._gate("NoOp", call, "start", awaited)
 
     def _gate(self, op: str, call: Node, role: str, awaited: list[str]) -> tuple[str, ...]:

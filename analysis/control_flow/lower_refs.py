@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from zrt.analysis.control_flow.ref_aliases import follow_aliases
-from zrt.analysis.facts.bodies import Library, pruned, rewrite_bodies, unique, witness
+from zrt.analysis.facts.bodies import Library, control_source, pruned, rewrite_bodies, unique
 from zrt.analysis.facts.colocation import REF_OPS
 from zrt.analysis.facts.resource_safety import REF_FORWARDING_OPS
 from zrt.analysis.graphdef.validate import is_supported
@@ -129,7 +129,7 @@ class _Lowering:
             producer = self.nodes[source.node]
             is_ready = producer.op in _ALWAYS_READY_OPS and not producer.controls
             if not is_ready and refs != [source]:
-                awaited.append(witness(source, producer, self._namer, self.nodes))
+                awaited.append(control_source(source, producer, self._namer, self.nodes))
         after = unique(awaited)
         return self._gate("NoOp", node, after) if len(refs) > 1 and len(after) > 1 else after
 

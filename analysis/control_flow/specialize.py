@@ -36,9 +36,9 @@ def specialized(body: Body, functions: Mapping[str, Body], library: Library) -> 
         op, attrs, types = node.op.removeprefix("Stateless"), dict(node.attrs), node.types
         ports = [port for port in range(len(types)) if Output(node.name, port) in used]
         if op == "While":
-            test, turn = functions[attrs["cond"].name], functions[attrs["body"].name]
-            attrs["cond"] = own(attrs["cond"], test.results)
-            attrs["body"] = own(attrs["body"], _needed_updates(test, turn, ports))
+            cond, loop_body = functions[attrs["cond"].name], functions[attrs["body"].name]
+            attrs["cond"] = own(attrs["cond"], cond.results)
+            attrs["body"] = own(attrs["body"], _needed_updates(cond, loop_body, ports))
         else:
             if op == "Case":
                 attrs["branches"] = tuple(branch(ref, ports) for ref in attrs["branches"])
@@ -58,16 +58,20 @@ def _rewired(node: Node, moved: Mapping[Output, Output]) -> Node:
     return node._replace(inputs=tuple(moved.get(source, source) for source in node.inputs))
 
 
-def _needed_updates(test: Body, turn: Body, used_ports: list[int]) -> list[Output]:
+def _needed_updates(cond: Body, loop_body: Body, used_ports: list[int]) -> list[Output]:
     """The results of a loop's body. A variable that nothing needs keeps its first value."""
-    tested = {name for node in test.nodes.values() for name in node.predecessors()}
-    tested.update(result.node for result in test.results)
-    updates = dict(zip(turn.args, turn.results, strict=True))
-    wanted = [*turn.targets, *(turn.args[port] for port in used_ports)]
-    wanted += [arg for arg, twin in zip(turn.args, test.args, strict=True) if twin in tested]
+    tested = {name for node in cond.nodes.values() for name in node.predecessors()}
+    tested.update(result.node for result in cond.results)
+    updates = dict(zip(loop_body.args, loop_body.results, strict=True))
+    wanted = [*loop_body.targets, *(loop_body.args[port] for port in used_ports)]
+    wanted += [
+        arg for arg, cond_arg in zip(loop_body.args, cond.args, strict=True) if cond_arg in tested
+    ]
     needed: set[str] = set()
     for name in wanted:
         if name not in needed:
             needed.add(name)
-            wanted += [updates[name].node] if name in updates else turn.nodes[name].predecessors()
+            wanted += (
+                [updates[name].node] if name in updates else loop_body.nodes[name].predecessors()
+            )
     return [update if arg in needed else Output(arg) for arg, update in updates.items()]

@@ -105,7 +105,7 @@ def as_identity(node: Node, source: Output) -> Node:
     return structs.replace(node, op="Identity", inputs=(source,), attrs=attrs, types=(dtype,))
 
 
-def witness(source: Output, producer: Node, namer: Namer, nodes: dict[str, Node]) -> str:
+def control_source(source: Output, producer: Node, namer: Namer, nodes: dict[str, Node]) -> str:
     """A node that ends after `source` is made and is dead if it is; added to `nodes` if new."""
     if producer.op not in SWITCH_OPS:
         return producer.name

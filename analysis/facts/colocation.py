@@ -181,11 +181,13 @@ def _group(nodes: Collection[Node], body: Body, summaries: Mapping[str, _Summary
                 groups.join(handle, node.name)
         if not used and (shared_name := shared_name_of(node)):
             # Two handles to one resource must move together, if either has to.
-            twins = by_shared_name.setdefault(shared_name, {})
-            twins.setdefault(node.device, node.name)
+            same_name = by_shared_name.setdefault(shared_name, {})
+            same_name.setdefault(node.device, node.name)
             request = parse_device(node.device)
-            twin = next(n for d, n in twins.items() if not parse_device(d).conflicts_with(request))
-            groups.join(twin, node.name)
+            other = next(
+                n for d, n in same_name.items() if not parse_device(d).conflicts_with(request)
+            )
+            groups.join(other, node.name)
     return groups
 
 

@@ -41,7 +41,7 @@ GRAPH_DEF_VERSION = 2474
 MAX_NODES = 2_000_000
 ORIGIN_ATTR = "_origin"
 
-_LAST_PRODUCER_WITH_VAGUE_SCALARS = 21
+_LAST_PRODUCER_WITHOUT_SCALAR_SHAPES = 21
 _MAX_SHARED_ATTR_BYTES = 1 << 10
 _KEPT_PRIVATE_ATTRS = frozenset({"_class", ORIGIN_ATTR})
 # These come in a GraphDef, from loading a model. They can only make a run fail.
@@ -202,7 +202,7 @@ class _Importer:
         origin = str(attrs.pop(ORIGIN_ATTR, ""))
         if op[:1] == "_" and op in OPS and OPS[op].kernel and op not in _CONFINING_OPS:
             attrs[UNSUPPORTED_ATTR] = "only zrt's own passes may make it"
-        elif op == "Placeholder" and self._is_vague(attrs.get("shape", ANY_SHAPE)):
+        elif op == "Placeholder" and self._means_any_shape(attrs.get("shape", ANY_SHAPE)):
             attrs["shape"] = ANY_SHAPE
         elif call := call_attrs(op, attrs, self._functions):
             return Node(name, CALL_OP, attrs=call, origin=origin)
@@ -214,9 +214,9 @@ class _Importer:
         kept = {key: value for key, value in attrs.items() if key in _KEPT_PRIVATE_ATTRS}
         return self._op(name, CALL_OP, call | kept)
 
-    def _is_vague(self, shape: object) -> bool:
+    def _means_any_shape(self, shape: object) -> bool:
         is_scalar = isinstance(shape, Shape) and shape.dims == ()
-        return is_scalar and self._producer <= _LAST_PRODUCER_WITH_VAGUE_SCALARS
+        return is_scalar and self._producer <= _LAST_PRODUCER_WITHOUT_SCALAR_SHAPES
 
     def _bindings(self, call: graph_pb2.NameAttrList) -> Bindings:
         return {
@@ -277,7 +277,7 @@ class _Importer:
         returned = [function.ret.get(arg.name, "") for arg in function.signature.output_arg]
         results = tuple(output for text in returned for output in _find(text, args, ports))
         targets = tuple(sorted(set(function.control_ret.values())))
-        # A stand-in consumer has the results and targets checked like any other edge.
+        # With a temporary consumer, the results and targets are checked like any other edge.
         returns = Node("_returns", "IdentityN", results, targets)
         nodes = validate.with_types({**nodes, returns.name: returns}, {})
         refuse_if_invalid(nodes.pop(returns.name))

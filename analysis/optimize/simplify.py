@@ -1,4 +1,4 @@
-"""Simplification: drop identities, fold constants, merge twins and fuse what is left."""
+"""Simplification: drop identities, fold constants, merge duplicates and fuse what is left."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def _is_one_op(body: Body) -> bool:
 
 
 class _Rewriter:
-    """One walk in topological order. A node is kept, or replaced by what stands for its outputs."""
+    """One walk in topological order. A node is kept, or replaced by other tensors."""
 
     def __init__(self, body: Body, attr_keys: _AttrKeys) -> None:
         self._body = body
@@ -89,7 +89,7 @@ class _Rewriter:
         self._namer = Namer(body.nodes)
         self._kept: dict[str, Node] = {}
         self._replaced: dict[str, tuple[Output, ...]] = {}
-        self._twins: dict[Hashable, str] = {}
+        self._first_of_kind: dict[Hashable, str] = {}
 
     def run(self) -> Body:
         body, kept, replaced = self._body, self._kept, self._replaced
@@ -100,17 +100,17 @@ class _Rewriter:
                     break
             if node.controls:
                 node = node._replace(controls=self._waits_for(node.controls))
-            stand_ins = self._stand_ins(node)
-            if stand_ins is None:
+            replacements = self._replacements(node)
+            if replacements is None:
                 kept[node.name] = node
             else:
-                replaced[node.name] = stand_ins
+                replaced[node.name] = replacements
         results = tuple(map(self._resolve, body.results))
         return pruned(Body(kept, body.args, results, self._waits_for(body.targets + _unused(body))))
 
     def _resolve(self, source: Output) -> Output:
-        stand_ins = self._replaced.get(source.node)
-        return source if stand_ins is None else stand_ins[source.port]
+        replacements = self._replaced.get(source.node)
+        return source if replacements is None else replacements[source.port]
 
     def _waits_for(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """The kept nodes behind `names`, without those that are ready from the start."""
@@ -124,7 +124,7 @@ class _Rewriter:
                     found[node.name] = None
         return tuple(found)
 
-    def _stand_ins(self, node: Node) -> tuple[Output, ...] | None:
+    def _replacements(self, node: Node) -> tuple[Output, ...] | None:
         if node.controls or node.name in self._dead or not _is_pure(node.op, node.types):
             return None
         if node.inputs:
@@ -139,8 +139,10 @@ class _Rewriter:
             key = self._attr_keys[id(node.attrs)] = _attrs_key(node.attrs)
         if key is _TOO_LARGE:
             return None
-        twin = self._twins.setdefault((node.op, node.inputs, node.device, key), node.name)
-        return None if twin == node.name else tuple(Output(twin, p) for p in range(len(node.types)))
+        first = self._first_of_kind.setdefault((node.op, node.inputs, node.device, key), node.name)
+        return (
+            None if first == node.name else tuple(Output(first, p) for p in range(len(node.types)))
+        )
 
     def _fold(self, node: Node) -> tuple[Output, ...] | None:
         sources = [self._kept[source.node] for source in node.inputs]

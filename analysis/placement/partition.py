@@ -47,8 +47,8 @@ def partition(graph: Graph) -> dict[Task, Partition]:
     tasks = set(map(task_of, {node.device for body in bodies for node in body.nodes.values()}))
     if len(tasks) == 1 and not all(map(_is_local_anywhere, main.nodes.values())):
         return {tasks.pop(): _unsplit(graph)}
-    shared = _Shared(graph)
-    splitter = _Splitter(shared, main, {})
+    common = _Common(graph)
+    splitter = _Splitter(common, main, {})
     wanted: dict[Task, dict[int, Output]] = {}
     for index, result in enumerate(main.results):
         task = splitter.home_of(result) or task_of(main.nodes[result.node].device)
@@ -58,7 +58,7 @@ def partition(graph: Graph) -> dict[Task, Partition]:
         feeds = tuple(i for i, arg in enumerate(main.args) if arg in splitter.nodes[task])
         results = wanted.get(task, {})
         body = splitter.body_of(task, [main.args[i] for i in feeds], list(results.values()))
-        functions = {**graph.functions, **shared.function_partitions.get(task, {})}
+        functions = {**graph.functions, **common.function_partitions.get(task, {})}
         part = Graph(body, reachable_functions(body, functions), graph.producer)
         partitions[task] = Partition(part, feeds, tuple(results))
     return partitions
@@ -83,7 +83,7 @@ def _is_local_anywhere(node: Node) -> bool:
 
 
 @dataclass
-class _Shared:
+class _Common:
     """What the splitters of all bodies share."""
 
     graph: Graph
@@ -108,8 +108,8 @@ class _Shared:
 class _Splitter:
     """Splits one body. `arg_homes` names the args that only one worker has."""
 
-    def __init__(self, shared: _Shared, body: Body, arg_homes: Mapping[str, Task]) -> None:
-        self._shared = shared
+    def __init__(self, common: _Common, body: Body, arg_homes: Mapping[str, Task]) -> None:
+        self._common = common
         self._body = body
         self._dead = maybe_dead(body)
         self._namer = Namer(body.nodes)
@@ -125,7 +125,7 @@ class _Splitter:
         for node in topological_order(body.nodes):
             if _is_local_anywhere(node):
                 continue
-            tasks, stateful = shared.workers_and_effects(node)
+            tasks, stateful = common.workers_and_effects(node)
             if len(tasks) > 1:
                 self._replicate(node, sorted(tasks), stateful)
                 continue
@@ -187,7 +187,7 @@ class _Splitter:
             if (send := self._sends.get((home, what))) is None:
                 attrs = {
                     "T": types,
-                    "edge": next(self._shared.edges),
+                    "edge": next(self._common.edges),
                     "source": str(what),
                     "to": (),
                 }
@@ -207,7 +207,7 @@ class _Splitter:
 
     def _replicate(self, node: Node, tasks: list[Task], stateful: bool) -> None:
         split = _split_loop if node.op == "While" else _split_branches
-        ports = split(self._shared, node, tasks)
+        ports = split(self._common, node, tasks)
         waits = node.controls
         if stateful or node.name in self._dead:
             waits = (self._gate(node, tasks[0], stateful),)
@@ -264,9 +264,9 @@ class _Splitter:
 _Ports = dict[Task, tuple[list[int], list[int]]]
 
 
-def _split_branches(shared: _Shared, node: Node, tasks: list[Task]) -> _Ports:
-    bodies = {name: shared.graph.functions[name] for name in node.function_names()}
-    splitters = {name: _Splitter(shared, body, {}) for name, body in bodies.items()}
+def _split_branches(common: _Common, node: Node, tasks: list[Task]) -> _Ports:
+    bodies = {name: common.graph.functions[name] for name in node.function_names()}
+    splitters = {name: _Splitter(common, body, {}) for name, body in bodies.items()}
     homes = []
     for index in range(len(node.types)):
         found = (splitters[name].home_of(body.results[index]) for name, body in bodies.items())
@@ -284,16 +284,16 @@ def _split_branches(shared: _Shared, node: Node, tasks: list[Task]) -> _Ports:
             if any(b.args[i] in splitters[name].nodes.get(task, ()) for name, b in bodies.items())
         ]
         for name, body in bodies.items():
-            shared.function_partitions.setdefault(task, {})[name] = splitters[name].body_of(
+            common.function_partitions.setdefault(task, {})[name] = splitters[name].body_of(
                 task, [body.args[i] for i in taken], [results[name][i] for i in given]
             )
         ports[task] = [0, *(i + 1 for i in taken)], given
     return ports
 
 
-def _split_loop(shared: _Shared, node: Node, tasks: list[Task]) -> _Ports:
+def _split_loop(common: _Common, node: Node, tasks: list[Task]) -> _Ports:
     cond_name, body_name = node.attrs["cond"].name, node.attrs["body"].name
-    cond, body = shared.graph.functions[cond_name], shared.graph.functions[body_name]
+    cond, body = common.graph.functions[cond_name], common.graph.functions[body_name]
     # A value that changes lives where it is computed. One that does not goes to all who use it.
     homes: dict[int, Task] = {}
     for index, result in enumerate(body.results):
@@ -302,10 +302,10 @@ def _split_loop(shared: _Shared, node: Node, tasks: list[Task]) -> _Ports:
             homes[index] = (
                 tasks[0]
                 if _is_local_anywhere(producer)
-                else min(shared.workers_and_effects(producer)[0])
+                else min(common.workers_and_effects(producer)[0])
             )
-    test = _Splitter(shared, cond, {cond.args[i]: task for i, task in homes.items()})
-    update = _Splitter(shared, body, {body.args[i]: task for i, task in homes.items()})
+    test = _Splitter(common, cond, {cond.args[i]: task for i, task in homes.items()})
+    update = _Splitter(common, body, {body.args[i]: task for i, task in homes.items()})
     results = {index: update.bring(body.results[index], task) for index, task in homes.items()}
     leader = test.pin(cond.results[0], tasks[0])
     predicates = {task: test.bring(cond.results[0], task) for task in tasks}
@@ -325,7 +325,7 @@ def _split_loop(shared: _Shared, node: Node, tasks: list[Task]) -> _Ports:
         carried = [
             i for i in range(len(body.args)) if carries(task, i) or (task == leader and i in unused)
         ]
-        partitions = shared.function_partitions.setdefault(task, {})
+        partitions = common.function_partitions.setdefault(task, {})
         partitions[cond_name] = test.body_of(
             task, [cond.args[i] for i in carried], [predicates[task]]
         )

@@ -27,7 +27,7 @@ _DEVICES_SHOWN = 8
 
 
 class Devices:
-    """The devices that a session may use. Under soft placement, type and number are only wishes."""
+    """The devices that a session may use. Soft placement may ignore a request's type and number."""
 
     def __init__(self, names: Sequence[str], *, soft: bool = False) -> None:
         self.names = tuple(names)
@@ -120,9 +120,9 @@ class Placer:
             device = node.device if node.device in unmet else chosen[node.name]
             placed[node.name] = structs.replace(node, device=device)
             if "shared_name" in node.attrs and (shared_name := shared_name_of(node)):
-                twins = self._named.setdefault(shared_name, {})
-                if twins.get(device, "") not in settled:  # or it is from a dropped extension
-                    twins[device] = node.name
+                same_name = self._named.setdefault(shared_name, {})
+                if same_name.get(device, "") not in settled:  # or it is from a dropped extension
+                    same_name[device] = node.name
         nodes = updated(body.nodes, placed) if settled else placed
         return dataclasses.replace(graph, main=dataclasses.replace(body, nodes=nodes))
 
@@ -131,9 +131,9 @@ class Placer:
         found: dict[str, Node] = {}
         pending = list(new) if settled else []
         for node in pending:
-            twins = self._named.get(shared_name_of(node) or ("", ""), {})
+            same_name = self._named.get(shared_name_of(node) or ("", ""), {})
             makers = [source.node for source in handle_inputs(node, body)]
-            for name in (*makers, *twins.values(), *_colocated_with(node, body)):
+            for name in (*makers, *same_name.values(), *_colocated_with(node, body)):
                 if name in settled and name not in found:
                     found[name] = body.nodes[name]
                     pending.append(found[name])
@@ -154,7 +154,7 @@ def _joint_request(
     settled: Container[str],
     colocated: Container[str],
 ) -> DeviceSpec:
-    """Merge the requests of a group. The user of a resource, or a pipeline, yields to it."""
+    """Merge the requests of a group. That of a resource overrides its users' and a pipeline's."""
 
     def priority(node: Node) -> tuple[bool, bool, bool]:
         is_user = bool(handle_inputs(node, body)) or node.op in PIPELINE_OPS
@@ -164,22 +164,24 @@ def _joint_request(
         moves = node.op in PIPELINE_OPS and node.op not in NAMED_ITERATOR_OPS  # in each plan
         return node.name in settled and not moves
 
-    joint, decider = DeviceSpec(), group[0]
+    joint, deciding = DeviceSpec(), group[0]
     for node in sorted(group, key=priority):
         request = requests[node.device]
         if not request.conflicts_with(joint) and devices.matching(joint.over(request)):
-            decider = decider if joint.over(request) == joint else node
+            deciding = deciding if joint.over(request) == joint else node
             joint = joint.over(request)
             continue
         if node.op in PIPELINE_OPS:
-            insists = is_fixed(node)
+            is_required = is_fixed(node)
         elif node.name in settled:
-            insists = bool(handle_outputs(node))
+            is_required = bool(handle_outputs(node))
         else:
-            insists = node.name in colocated and not devices.soft and not handle_inputs(node, body)
-        if insists:
+            is_required = (
+                node.name in colocated and not devices.soft and not handle_inputs(node, body)
+            )
+        if is_required:
             raise InvalidArgumentError(
-                f"Nodes {decider.describe()} on '{joint}' and {node.describe()} on '{request}' "
+                f"Nodes {deciding.describe()} on '{joint}' and {node.describe()} on '{request}' "
                 "must share a device: they are colocated, or one op uses both.",
                 node.name,
             )

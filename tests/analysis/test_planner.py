@@ -62,15 +62,18 @@ def test_a_tensor_is_sent_to_a_worker_once_and_a_constant_never():
         node("b", "MatMul", "a", "c", device="/task:1"),
         node("d", "MatMul", "c", "a", device="/task:1"),
     ]
-    shares = plan(nodes, ["b:0", "d:0"], feeds=["x:0"]).partitions
+    partitions = plan(nodes, ["b:0", "d:0"], feeds=["x:0"]).partitions
     sent = [
         n.attrs["source"]
-        for s in shares.values()
+        for s in partitions.values()
         for n in s.graph.main.nodes.values()
         if n.op == "_Send"
     ]
     assert sent == ["a:0"]
-    assert [(share.feeds, share.fetches) for share in shares.values()] == [((0,), ()), ((), (0, 1))]
+    assert [(partition.feeds, partition.fetches) for partition in partitions.values()] == [
+        ((0,), ()),
+        ((), (0, 1)),
+    ]
 
 
 @st.composite
@@ -107,10 +110,16 @@ def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
     nodes, names = program
     made = plan(nodes, targets=names, feeds=["x:0"], optimize=False)
     for name in names:
-        homes = [task for task, share in made.partitions.items() if name in share.graph.main.nodes]
+        homes = [
+            task
+            for task, partition in made.partitions.items()
+            if name in partition.graph.main.nodes
+        ]
         assert homes == [task_of(made.graph.main.nodes[name].device)]
     placed = [
-        (t, n) for t, share in made.partitions.items() for n in share.graph.main.nodes.values()
+        (t, n)
+        for t, partition in made.partitions.items()
+        for n in partition.graph.main.nodes.values()
     ]
     senders = [(t, n.attrs) for t, n in placed if n.op == "_Send"]
     sends = [(attrs["edge"], t, to) for t, attrs in senders for to in attrs["to"]]
@@ -123,8 +132,8 @@ def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
 @given(programs())
 def test_a_segment_has_one_set_of_blocking_ancestors_and_no_incompatible_pair(program):
     nodes, names = program
-    for share in plan(nodes, targets=names, feeds=["x:0"], optimize=False).partitions.values():
-        body, segmenter = share.graph.main, Segmenter({})
+    for partition in plan(nodes, targets=names, feeds=["x:0"], optimize=False).partitions.values():
+        body, segmenter = partition.graph.main, Segmenter({})
         segments = segmenter.cut(body)
         assert all(max(needs, default=-1) < i for i, needs in enumerate(prerequisites(segments)))
 
@@ -138,7 +147,7 @@ def test_a_segment_has_one_set_of_blocking_ancestors_and_no_incompatible_pair(pr
         assert all(len({blockers[n.name] for n in segment.nodes}) == 1 for segment in segments)
 
         owner = {n.name: i for i, segment in enumerate(segments) for n in segment.nodes}
-        for first, second in incompatible_pairs(share.graph):
+        for first, second in incompatible_pairs(partition.graph):
             assert owner[first] != owner[second]
 
 
@@ -152,5 +161,5 @@ def test_a_graph_survives_export_and_import(program):
 def test_a_very_deep_graph_needs_no_recursion():
     chain = [node(f"n{i + 1}", "Neg", f"n{i}", f"^n{i}") for i in range(5000)]
     made = plan([placeholder("n0"), *reversed(chain)], ["n5000:0"], feeds=["n0:0"])
-    (share,) = made.partitions.values()
-    assert sum(len(s.nodes) for s in Segmenter({}).cut(share.graph.main)) == 5000
+    (partition,) = made.partitions.values()
+    assert sum(len(s.nodes) for s in Segmenter({}).cut(partition.graph.main)) == 5000

@@ -88,8 +88,8 @@ def _graphs_after(wanted: str, graph: Graph, step: Signature, devices: Devices) 
     if wanted == _FIRST_PASS:
         return {"": placed}
     if wanted in (_PARTITION, _SEGMENTS):
-        shares = planner.make_plan(placed, step, devices).partitions
-        return {task: share.graph for task, share in shares.items()}
+        partitions = planner.make_plan(placed, step, devices).partitions
+        return {task: part.graph for task, part in partitions.items()}
     passes = [_FIRST_PASS]
     for name, rewritten in planner.stages(placed, step, devices):
         if name == wanted:

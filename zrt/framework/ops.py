@@ -83,7 +83,7 @@ class OpDef:
     kernel: Callable[..., Any] | None = None  # None: the planner or the generated code does it
     keywords: tuple[str, ...] = ()  # the kernel's keyword-only parameters
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    stateful: bool = False  # never folded, merged with its twin, or dropped from a body
+    stateful: bool = False  # never folded, merged with a duplicate, or dropped from a body
     blocking: bool = False  # may wait for another op, or run for as long as it likes
     heavy: bool = False  # worth a worker of its own, when placement is left to zrt
 

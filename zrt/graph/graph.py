@@ -15,7 +15,7 @@ from zrt.analysis.graphdef.importing import GRAPH_DEF_VERSION
 from zrt.analysis.graphdef.validate import is_supported
 from zrt.formats.saver_hints import SaverHints
 from zrt.framework import dtypes
-from zrt.framework.dtypes import DType
+from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, suggest
 from zrt.framework.graph import (
     Attrs,
@@ -29,6 +29,7 @@ from zrt.framework.graph import (
 )
 from zrt.graph import static
 from zrt.graph.array_methods import ArrayMethods
+from zrt.graph.constants import restore_constants
 from zrt.graph.origins import cited, citing, in_user_call, origin
 from zrt.graph.pickling import Pickles
 from zrt.graph.static import Dims
@@ -264,6 +265,7 @@ class Graph:
         self._top = BuildScope(self)
         self._loaded = GraphDef()  # the nodes from a file, unchanged, with any unknown attrs
         self._loaded.versions.producer = GRAPH_DEF_VERSION
+        self._loaded_constants: dict[str, Array] = {}  # the large values, which it lacks
         self.saver_hints = SaverHints()
         self._functions: dict[str, Body] = {}
         self._function_namer = Namer()
@@ -285,6 +287,7 @@ class Graph:
             built = self._top.nodes[len(self._loaded.node) :]
         graph_def = GraphDef()
         graph_def.CopyFrom(self._loaded)
+        restore_constants(graph_def, self._loaded_constants)
         export_nodes(built, graph_def)
         export_functions(self._functions_of(built), graph_def)
         return graph_def

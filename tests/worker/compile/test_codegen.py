@@ -14,8 +14,8 @@ from zrt.worker.compile.program import Program
 
 
 def program_of(nodes, fetches):
-    (share,) = plan(nodes, fetches, feeds=["x:0"], optimize=False).partitions.values()
-    return Program(share.graph)
+    (partition,) = plan(nodes, fetches, feeds=["x:0"], optimize=False).partitions.values()
+    return Program(partition.graph)
 
 
 def test_a_value_is_freed_at_its_last_use():
