@@ -92,7 +92,7 @@ def functions_with_control_flow():
         count(12).interleave(inner, 2),
         count(12).interleave(inner, 3, 2, num_parallel_calls=2),
         count(12).interleave(inner, 4, num_parallel_calls=tf2.data.AUTOTUNE),
-        count(12).apply(tf.data.experimental.parallel_interleave(inner, 3, 2)),
+        count(12).apply(tf.data.experimental.parallel_interleave(inner, 3)),
     ]
     return [list(map(_whole, datasets))]
 
