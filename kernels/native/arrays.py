@@ -95,7 +95,7 @@ def tile(node: Node, x: Tensor, multiples: Tensor) -> Tensor:
     return Tensor(apply("Tile", x.term, integers(repeats, fixed=False), shape=shape), x.order)
 
 
-def _sliced(x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
+def sliced(x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
     if not cuts:
         return x
     shape, bounds = list(x.term.shape), []
@@ -117,7 +117,7 @@ def _sliced(x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
 def slice_(node: Node, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     (shape,) = shapes_from_kernel(node, [x, begin, size])
     starts = begin.value.tolist()
-    return _sliced(x, {axis: slice(n, n + shape[axis]) for axis, n in enumerate(starts)})
+    return sliced(x, {axis: slice(n, n + shape[axis]) for axis, n in enumerate(starts)})
 
 
 @rule("StridedSlice", types=ANY_TYPE, static=[1, 2, 3])
@@ -139,7 +139,7 @@ def strided_slice(node: Node, x: Tensor, begin: Tensor, end: Tensor, strides: Te
         elif item not in (..., slice(None, None, 1)):
             cuts[axis] = item
         axis += skipped if item is ... else 1
-    result = _sliced(x, cuts).squeezed(dropped)
+    result = sliced(x, cuts).squeezed(dropped)
     for axis in added:
         result = result.expanded(axis)
     return result
@@ -148,7 +148,7 @@ def strided_slice(node: Node, x: Tensor, begin: Tensor, end: Tensor, strides: Te
 @rule("ReverseV2", types=ANY_TYPE, static=[1])
 def reverse(node: Node, x: Tensor, axes: Tensor) -> Tensor:
     shapes_from_kernel(node, [x, axes])
-    return _sliced(x, dict.fromkeys(axes.value.tolist(), slice(None, None, -1)))
+    return sliced(x, dict.fromkeys(axes.value.tolist(), slice(None, None, -1)))
 
 
 def _pieces(x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
@@ -176,7 +176,7 @@ def unpack(node: Node, x: Tensor) -> list[Tensor]:
     return [piece.squeezed([axis]) for piece in _pieces(x, axis, [1] * count)]
 
 
-def _joined(values: Sequence[Tensor], axis: int) -> Tensor:
+def joined(values: Sequence[Tensor], axis: int) -> Tensor:
     require(len({value.rank for value in values}) == 1, "bad shapes")
     terms, order = aligned(values)
     at = order.index(axis_in(axis, len(order)))
@@ -188,17 +188,17 @@ def _joined(values: Sequence[Tensor], axis: int) -> Tensor:
 
 @rule("ConcatV2", types=ANY_TYPE, static=[-1])
 def concat(node: Node, *operands: Tensor) -> Tensor:
-    return _joined(operands[:-1], scalar(operands[-1].value, "axis"))
+    return joined(operands[:-1], scalar(operands[-1].value, "axis"))
 
 
 @rule("Pack", types=ANY_TYPE)
 def pack(node: Node, *values: Tensor) -> Tensor:
     require(len({value.shape for value in values}) == 1, "bad shapes")
     axis = axis_in(node.attrs["axis"], values[0].rank + 1)
-    return _joined([value.expanded(axis) for value in values], axis)
+    return joined([value.expanded(axis) for value in values], axis)
 
 
-def _padded(
+def padded(
     x: Tensor, margins: Sequence[Sequence[int]], fixed: bool, *fill: Tensor, mode: str = "constant"
 ) -> Tensor:
     require(x.rank, "a scalar is padded")
@@ -211,7 +211,7 @@ def _padded(
 @rule("Pad", "PadV2", static=[1])
 def pad(node: Node, x: Tensor, paddings: Tensor, *fill: Tensor) -> Tensor:
     require(not any(value.rank for value in fill), "bad shapes")
-    return _padded(x, read_margins(paddings.value, x.rank), paddings.is_fixed, *fill)
+    return padded(x, read_margins(paddings.value, x.rank), paddings.is_fixed, *fill)
 
 
 @rule(
@@ -222,7 +222,7 @@ def pad(node: Node, x: Tensor, paddings: Tensor, *fill: Tensor) -> Tensor:
 def mirror_pad(node: Node, x: Tensor, paddings: Tensor) -> Tensor:
     margins = read_margins(paddings.value, x.rank)
     require(all(max(pair) < size for pair, size in zip(margins, x.shape, strict=True)), "too wide")
-    return _padded(x, margins, paddings.is_fixed, mode="reflect")
+    return padded(x, margins, paddings.is_fixed, mode="reflect")
 
 
 @rule(
@@ -254,7 +254,7 @@ def space_to_batch(node: Node, x: Tensor, block_shape: Tensor, paddings: Tensor)
     count = len(blocks)
     batch, inner = x.shape[0], x.shape[1 + count :]
     margins = [[0, 0], *read_margins(paddings.value, count), *[[0, 0]] * len(inner)]
-    x = _padded(x, margins, paddings.is_fixed)
+    x = padded(x, margins, paddings.is_fixed)
     grid, spare = np.divmod(x.shape[1 : 1 + count], blocks)
     require(not spare.any(), "bad blocks")
     x = x.reshaped([batch, *np.stack([grid, blocks], 1).ravel().tolist(), *inner])
@@ -278,7 +278,7 @@ def batch_to_space(node: Node, x: Tensor, block_shape: Tensor, crops: Tensor) ->
         axis + 1: slice(before, max(spatial[axis] - after, 0))
         for axis, (before, after) in enumerate(read_margins(crops.value, count, "crops"))
     }
-    return _sliced(x.reshaped([batch, *spatial, *inner]), cuts)
+    return sliced(x.reshaped([batch, *spatial, *inner]), cuts)
 
 
 def _not_channels_last(node: Node) -> str | None:

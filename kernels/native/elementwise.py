@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ from zrt.kernels.native.terms import (
     computed_as,
     constant,
     require,
+    reshape,
 )
 
 _ONE = constant(1)
@@ -31,16 +32,45 @@ _ONE = constant(1)
 def combine(formula: str | Callable[..., Term], *operands: Tensor) -> Tensor:
     """Apply an ONNX operator, or a function of terms, to operands that are broadcast."""
     terms, order = aligned(operands)
+    return Tensor.of(_before_reshaping(formula, terms) or _applied(formula, terms), order)
+
+
+def _applied(formula: str | Callable[..., Term], terms: Sequence[Term]) -> Term:
+    return fused(broadcast(formula, *terms) if isinstance(formula, str) else formula(*terms))
+
+
+def _before_reshaping(formula: str | Callable[..., Term], terms: Sequence[Term]) -> Term | None:
+    """1-D and 3-D convolutions are 2-D ones, reshaped. What follows can join them before that."""
     data = [term for term in terms if term.op != CONSTANT]
-    # A 1-D convolution is a 2-D one, squeezed. Squeezing last lets it take in what follows it.
-    if {(term.op, len(term.shape)) for term in data} == {("Squeeze", len(order))}:
-        axes = {tuple(term.inputs[1].value.tolist()) for term in data}
-        if len(axes) == 1 and len(squeezed := axes.pop()) == 1:
-            wide = [Tensor.of(term) for term in terms]
-            wide = [x.with_rank(len(order)).expanded(*squeezed) if x.rank else x for x in wide]
-            return Tensor.of(combine(formula, *wide).squeezed(squeezed).arranged(), order)
-    term = broadcast(formula, *terms) if isinstance(formula, str) else formula(*terms)
-    return Tensor.of(fused(term), order)
+    if not data or any(not _is_reshaped_image(term, data[0]) for term in data):
+        return None
+    like, sources = data[0], []
+    for term in terms:
+        if term.op != CONSTANT:
+            term.inputs[0].shared |= term.shared
+            sources.append(term.inputs[0])
+        elif not term.shape:
+            sources.append(term)
+        elif len(term.shape) == len(like.shape) and _is_per_channel(term, like):
+            sources.append(reshape(term, (1, -1, 1, 1)))
+        else:
+            return None
+    inner = _applied(formula, sources)
+    return replace(like, inputs=(inner, *like.inputs[1:]), dtype=inner.dtype, shared=False)
+
+
+def _is_reshaped_image(term: Term, like: Term) -> bool:
+    if term.op not in ("Reshape", "Squeeze") or (term.op, term.shape) != (like.op, like.shape):
+        return False
+    shape = term.inputs[0].shape
+    if term.op == "Squeeze":
+        return len(shape) == 4 and term.inputs[1].value.tolist() == [2]
+    return len(shape) == 4 and term.shape[2:] == shape[1:]
+
+
+def _is_per_channel(term: Term, like: Term) -> bool:
+    axis = 1 if like.op == "Squeeze" else 2
+    return bool(term.value.size == term.shape[axis] and term.shape[axis] in (1, like.shape[axis]))
 
 
 def _define(names: str, formula: str | Callable[..., Term], types: Types = FLOATS) -> None:

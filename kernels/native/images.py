@@ -1,4 +1,4 @@
-"""Native forms of convolutions, pooling and resizing. ONNX keeps the channels first."""
+"""Native forms of pooling and resizing, and what they share with convolutions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from zrt.framework.dtypes import FLOAT32, INT32, INT64
 from zrt.framework.graph import Node
 from zrt.kernels.invoke import invoke
-from zrt.kernels.native.rules import rule, stand_in
+from zrt.kernels.native.rules import rule
 from zrt.kernels.native.terms import (
     ABSENT,
     CONSTANT,
@@ -23,27 +23,26 @@ from zrt.kernels.native.terms import (
     leaf,
     require,
 )
-from zrt.kernels.nn.convolution import Convolution
 from zrt.kernels.nn.operands import sizes_in
 from zrt.kernels.nn.windows import Layout, Motion, Window
 
 
-def _channels_first(layout: Layout) -> Dims:
+def channels_first(layout: Layout) -> Dims:
     rank = layout.rank
     return tuple(range(rank)) if layout.channels_first else (0, rank - 1, *range(1, rank - 1))
 
 
-def _images(x: Tensor, layout: Layout) -> Term:
+def images_of(x: Tensor, layout: Layout) -> Term:
     require(x.rank == layout.rank, "bad shapes")
-    return x.arranged(_channels_first(layout))
+    return x.arranged(channels_first(layout))
 
 
-def _overhangs(window: Window) -> list[int]:
+def overhangs(window: Window) -> list[int]:
     """How far the last window reaches past the end of each axis."""
     return [axis.reach(0, axis.places)[1] - axis.length for axis in window]
 
 
-def _window_attrs(window: Window, motion: Motion) -> dict[str, Any]:
+def window_attrs(window: Window, motion: Motion) -> dict[str, Any]:
     """Where it can be helped, these do not depend on the size of the image."""
     attrs: dict[str, Any] = {
         "kernel_shape": tuple(axis.size for axis in window),
@@ -57,11 +56,11 @@ def _window_attrs(window: Window, motion: Motion) -> dict[str, Any]:
         if max(motion.strides) > 1 and all(a.dilation == 1 and a.size >= a.stride for a in window):
             attrs["auto_pad"] = "SAME_UPPER"
         else:
-            attrs["pads"] = (*(a.before for a in window), *(max(n, 0) for n in _overhangs(window)))
+            attrs["pads"] = (*(a.before for a in window), *(max(n, 0) for n in overhangs(window)))
     return attrs
 
 
-def _without_pad(images: Term, motion: Motion) -> tuple[Term, Motion]:
+def without_pad(images: Term, motion: Motion) -> tuple[Term, Motion]:
     """The images before they were padded with zeros, and a motion that pads them."""
     is_plain = images.op == "Pad" and images.attrs["mode"] == "constant" and len(images.inputs) == 2
     if is_plain and motion.padding == "VALID" and images.inputs[1].op == CONSTANT:
@@ -69,69 +68,6 @@ def _without_pad(images: Term, motion: Motion) -> tuple[Term, Motion]:
         if batch == channels == (0, 0):
             return images.inputs[0], motion._replace(padding=tuple(spatial))
     return images, motion
-
-
-def _convolution(node: Node) -> Convolution:
-    names = "data_format", "strides", "padding", "explicit_paddings", "dilations"
-    data_format, strides, padding, explicit, dilations = (node.attrs[name] for name in names)
-    rank, depthwise = 5 if "3D" in node.op else 4, node.op.startswith("Depthwise")
-    return Convolution.of(rank, data_format, strides, padding, explicit, dilations, depthwise)
-
-
-def _filters(filters: Tensor, grouped: Dims, convolution: Convolution) -> Term:
-    if convolution.depthwise:
-        filters = filters.reshaped(grouped)
-    rank = len(grouped)
-    return filters.arranged([rank - 1, rank - 2, *range(rank - 2)])
-
-
-@rule("Conv2D", "Conv3D", "DepthwiseConv2dNative")
-def convolve(node: Node, x: Tensor, filters: Tensor) -> Tensor:
-    convolution = _convolution(node)
-    layout = convolution.layout
-    require(filters.rank == layout.rank, "bad shapes")
-    images, motion = _without_pad(_images(x, layout), convolution.motion)
-    batch, channels, *lengths = images.shape
-    window, grouped = convolution._replace(motion=motion).fit(
-        (batch, *lengths, channels), filters.shape
-    )
-    term = apply(
-        "Conv",
-        images,
-        _filters(filters, grouped, convolution),
-        constant(np.zeros(grouped[-1])),
-        shape=(batch, grouped[-1], *(axis.places for axis in window)),
-        group=channels // grouped[-2],
-        **_window_attrs(window, motion),
-    )
-    return Tensor(term, _channels_first(layout))
-
-
-@rule(
-    "Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput", static=[0]
-)
-def convolve_transposed(node: Node, sizes: Tensor, filters: Tensor, x: Tensor) -> Tensor:
-    convolution = _convolution(node)
-    layout = convolution.layout
-    require(filters.rank == layout.rank, "bad shapes")
-    images = _images(x, layout)
-    shape = layout.order("", convolution.input_shape(sizes.value, stand_in(filters), stand_in(x)))
-    window, grouped = convolution.fit(shape, filters.shape)
-    require(images.shape == (shape[0], grouped[-1], *(a.places for a in window)), "bad shapes")
-    overhangs = _overhangs(window)
-    term = apply(
-        "ConvTranspose",
-        images,
-        _filters(filters, grouped, convolution),
-        constant(np.zeros(shape[-1])),
-        shape=(shape[0], shape[-1], *shape[1:-1]),
-        group=shape[-1] // grouped[-2],
-        strides=convolution.motion.strides,
-        dilations=convolution.motion.dilations,
-        pads=(*(axis.before for axis in window), *(max(n, 0) for n in overhangs)),
-        output_padding=tuple(max(-n, 0) for n in overhangs),
-    )
-    return Tensor(term, _channels_first(layout))
 
 
 def _pads_less_than(motion: Motion, sizes: Dims) -> bool:
@@ -146,17 +82,17 @@ def pool(node: Node, x: Tensor) -> Tensor:
     motion = Motion.of(
         layout, attrs["strides"], attrs["padding"], attrs.get("explicit_paddings", ())
     )
-    images, sizes = _images(x, layout), layout.spatial("ksize", attrs["ksize"])
+    images, sizes = images_of(x, layout), layout.spatial("ksize", attrs["ksize"])
     require(_pads_less_than(motion, sizes), "the padding is too wide")
     op = "MaxPool" if node.op.startswith("Max") else "AveragePool"
-    unpadded, padding = _without_pad(images, motion)
+    unpadded, padding = without_pad(images, motion)
     # Zeros change no maximum of values that are not negative.
     if op == "MaxPool" and unpadded.op == "Relu" and _pads_less_than(padding, sizes):
         images, motion = unpadded, padding
     window = motion.window(images.shape[2:], sizes)
     shape = (*images.shape[:2], *(axis.places for axis in window))
-    term = apply(op, images, shape=shape, **_window_attrs(window, motion))
-    return Tensor(term, _channels_first(layout))
+    term = apply(op, images, shape=shape, **window_attrs(window, motion))
+    return Tensor(term, channels_first(layout))
 
 
 def _resized_shape(node: Node, x: Tensor, size: Tensor) -> Dims:

@@ -6,12 +6,13 @@ What follows from weights and shapes alone is computed here, by the numpy kernel
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from zrt.framework.graph import Body, Node, Output
 from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import HALVES
+from zrt.kernels.native.convolutions import CONVOLUTIONS, dilated
 from zrt.kernels.native.rules import RULES, SHAPE_OPS, is_made_in_each_run, stand_in
 from zrt.kernels.native.scan import SCAN_OP, translate_scan
 from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, leaf, require
@@ -44,6 +45,8 @@ class Translator:
         for node in self._body.nodes.values():
             if node.op != "_Arg":
                 outputs = self._outputs(node, [tensors[source] for source in node.inputs])
+                if node.op == "BatchToSpaceND" and not outputs[0].is_known:
+                    outputs = [self._dilated(node, tensors) or outputs[0]]
                 for port, tensor in enumerate(outputs):
                     output = Output(node.name, port)
                     tensors[output] = tensor
@@ -69,6 +72,30 @@ class Translator:
         outputs = [made] if isinstance(made, Tensor) else made
         require(all(0 not in x.term.shape for x in (*inputs, *outputs) if not x.is_known), "empty")
         return outputs
+
+    def _dilated(self, last: Node, tensors: Mapping[Output, Tensor]) -> Tensor | None:
+        """TensorFlow writes a dilation as SpaceToBatchND, a convolution and BatchToSpaceND."""
+        chain = [last]
+        while len(chain) < 5 and chain[0].inputs and chain[0].op != "SpaceToBatchND":
+            chain.insert(0, self._body.nodes[chain[0].inputs[0].node])
+        first, middle = chain[0], chain[len(chain) // 2]
+        around = [node.op for node in chain[1:-1] if node is not middle]
+        if first.op != "SpaceToBatchND" or middle.op not in CONVOLUTIONS or len(chain) % 2 == 0:
+            return None
+        x, blocks, paddings = (tensors[source] for source in first.inputs)
+        rates, crops = (tensors[source].value.tolist() for source in last.inputs[1:])
+        if rates != blocks.value.tolist():
+            return None
+        filters, margins = tensors[middle.inputs[1]], (paddings.value - crops).tolist()
+        if not around:
+            return dilated(middle, x, filters, rates, margins)
+        # In one dimension, the convolution is given images with one row.
+        is_row = around == ["ExpandDims", "Squeeze"] and x.rank == 3 and filters.shape[0] == 1
+        if is_row and tensors[chain[1].inputs[1]].value.item() in (1, -3):
+            is_row = chain[3].attrs["squeeze_dims"] in ((1,), (-3,))
+            rows = dilated(middle, x.expanded(1), filters, [1, *rates], [[0, 0], *margins])
+            return rows.squeezed([1]) if rows and is_row else None
+        return None
 
     def _rule_name(self, node: Node) -> str:
         users = self._users[Output(node.name)]

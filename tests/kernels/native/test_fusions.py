@@ -83,6 +83,25 @@ def convolution_1d(s, x):
     return s.BiasAdd(s.Squeeze(s.conv(rows, size=(1, 3)), squeeze_dims=(1,)), s.f(noise(8)))
 
 
+def dilation(s, x, crop=1):
+    blocks = s.const([2, 1])
+    spread = s.SpaceToBatchND(x, blocks, s.const([[2, 3], [1, 1]]))
+    return s.BatchToSpaceND(s.conv(spread, "VALID"), blocks, s.const([[0, crop], [0, 0]]))
+
+
+def dilation_1d(s, x):
+    rows, blocks = s.Sum(x, s.const(2)), s.const([2])
+    spread = s.ExpandDims(s.SpaceToBatchND(rows, blocks, s.const([[4, 1]])), s.const(-3))
+    made = s.Squeeze(s.conv(spread, "VALID", size=(1, 3)), squeeze_dims=(-3,))
+    return s.BiasAdd(s.BatchToSpaceND(made, blocks, s.const([[0, 1]])), s.f(noise(8)))
+
+
+def convolution_3d(s, x):
+    filters = s.f(noise(3, 1, 3, 8, 8) / 8)
+    made = s.Conv3D(s.ExpandDims(x, s.const(2)), filters, strides=(1,) * 5, padding="SAME")
+    return s.Relu(s.BiasAdd(made, s.f(noise(8))))
+
+
 def attention(s, x, scores="BTNH,BSNH->BNTS", scale=0.3):
     heads = s.Reshape(
         x, s.Pack(s.GatherV2(s.Shape(x), s.const(0), s.const(0)), *map(s.const, (-1, 2, 4)))
@@ -138,6 +157,10 @@ def region(build):
         (lambda s, x: s.conv(s.pad(s.conv(x)), "VALID"), "Conv", "Pad"),
         (shared_convolution, "Add", "Mul"),
         (convolution_1d, "Conv", "Add"),
+        (convolution_3d, "Conv", "Add"),
+        (dilation, "Conv", "Pad Reshape"),
+        (dilation_1d, "Conv", "Pad Reshape Add"),
+        (lambda s, x: dilation(s, x, crop=4), "Reshape", "Add"),
         (lambda s, x: s.Mul(s.Relu(s.conv(x)), s.f(noise(8))), "BatchNormalization", "Mul"),
         (lambda s, x: s.pool(s.pad(s.Relu(s.conv(x)))), "MaxPool", "Pad"),
         (lambda s, x: s.pool(s.pad(s.conv(x))), "Pad", "Relu"),

@@ -92,7 +92,7 @@ class TensorFlowInProcess(Engine):
 
     def saved_model(self, folder: Path) -> Step:
         model = tensorflow.saved_model.load(str(folder))
-        return lambda x: model.signatures["serving_default"](x=x)["output_0"].numpy()
+        return lambda x: model.signatures["serving_default"](x=tf.constant(x))["output_0"].numpy()
 
     def graph_session(self, graph_file: Path) -> Any:
         with tf.Graph().as_default():
