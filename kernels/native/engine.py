@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 _IR_VERSION, _OPSET = 9, 20
 _FATAL = 4  # Errors are raised, so they need not be logged too.
 _SETTINGS = {
-    # Long enough to span the Python between two runs in a loop, and no longer.
-    "session.intra_op.spin_duration_us": "300",
+    # Long enough to span the gap between two operators. More would starve other workers.
+    "session.intra_op.spin_duration_us": "100",
     # Weights that have been packed are then freed, where the arena would keep them.
     "session.use_device_allocator_for_initializers": "1",
 }

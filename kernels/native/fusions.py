@@ -10,7 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, Array
-from zrt.kernels.native.terms import CONSTANT, Term, apply, constant, inverse, reshape, transpose
+from zrt.kernels.native.terms import (
+    CONSTANT,
+    Term,
+    apply,
+    broadcast,
+    constant,
+    integers,
+    inverse,
+    reshape,
+    transpose,
+)
 
 ATTENTION = "com.microsoft:MultiHeadAttention"
 
@@ -109,16 +119,16 @@ def _gelu_form(x: Term, gate: Term) -> str | None:
 
 
 class _Spread(NamedTuple):
-    """A statistic of `x` along one axis."""
+    """A statistic of `x` along some axes."""
 
     x: Term
-    axis: int
+    axes: tuple[int, ...]
 
 
 def _mean(term: Term) -> _Spread | None:
-    if term.op == "ReduceMean" and len(axes := term.inputs[1].value) == 1:
-        return _Spread(term.inputs[0], int(axes[0]))
-    return None
+    if term.op == "ReduceMean":
+        return _Spread(term.inputs[0], tuple(term.inputs[1].value.tolist()))
+    return _Spread(term.inputs[0], (2, 3)) if term.op == "GlobalAveragePool" else None
 
 
 def _centered(term: Term) -> _Spread | None:
@@ -138,13 +148,13 @@ def _variance(term: Term) -> _Spread | None:
     if not squares or not (x := _root(squares.x)):
         return None
     centered = _centered(x)
-    if centered and centered.axis != squares.axis:
+    if centered and centered.axes != squares.axes:
         return None
     if term.op != "Sub":
         return centered
     # The mean of the squares, less the square of the mean.
     mean = _root(term.inputs[1])
-    spread = _Spread(x, squares.axis)
+    spread = _Spread(x, squares.axes)
     return (centered or spread) if mean and _mean(mean) == spread else None
 
 
@@ -152,17 +162,25 @@ def _normalized(spread: _Spread | None, root: Term, gamma: Term | None = None) -
     """The layer norm of `spread`, if `root` is its standard deviation."""
     if spread is None or root.op != "Sqrt":
         return None
-    x, axis = spread
     for variance, epsilon in _either_way(root.inputs[0], "Add"):
-        if epsilon.scalar() is not None and _variance(variance) == spread:
-            scale = _per_channel(gamma or constant(1), x.shape, axis)
-            if scale is None:
-                return None
-            perm = [*range(axis), *range(axis + 1, len(x.shape)), axis]
-            operands = transpose(x, perm), constant(scale), constant(np.zeros_like(scale))
-            norm = apply("LayerNormalization", *operands, epsilon=epsilon.scalar())
-            return transpose(norm, inverse(perm))
+        if (small := epsilon.scalar()) is not None and _variance(variance) == spread:
+            return _norm(spread, small, gamma)
     return None
+
+
+def _norm(spread: _Spread, epsilon: float, gamma: Term | None) -> Term:
+    x, axes = spread
+    perm = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
+    rows = transpose(x, perm)
+    scale = _per_channel(gamma, x.shape, axes[0]) if gamma and len(axes) == 1 else None
+    if scale is not None and len(scale) > 1:
+        gamma, operands = None, [constant(scale), constant(np.zeros_like(scale))]
+    else:
+        row = rows.shape[-len(axes) :]
+        operands = [apply("Expand", constant(1), integers(row, fixed=False), shape=row)]
+    norm = apply("LayerNormalization", rows, *operands, axis=-len(axes), epsilon=epsilon)
+    norm = transpose(norm, inverse(perm))
+    return broadcast("Mul", norm, gamma) if gamma else norm
 
 
 def _scaled(spread: _Spread | None, factor: Term) -> Term | None:
@@ -186,7 +204,7 @@ def _layer_norm(term: Term) -> Term | None:
                 spread = _mean(mean)
                 is_whole = spread and (spread.x, factor) in _either_way(product, "Mul")
                 if is_whole and (norm := _scaled(spread, factor)):
-                    shifted = apply("Add", norm, offset.inputs[0], shape=term.shape)
+                    shifted = broadcast("Add", norm, offset.inputs[0])
                     return _folded(shifted) or shifted
     return None
 
@@ -254,11 +272,8 @@ def _folded(term: Term) -> Term | None:
         return replace(layer, inputs=(x, weights, constant(bias.value + vector), *rest))
     if layer.op == "ConvTranspose":
         return None
-    if len(weights.shape) == 1:
-        weights = constant(weights.value * vector)
-    else:
-        scale = vector.reshape(-1, *[1] * (len(weights.shape) - 1))
-        weights = replace(weights, scale=scale if weights.scale is None else weights.scale * scale)
+    scale = vector.reshape(-1, *[1] * (len(weights.shape) - 1))
+    weights = replace(weights, scale=scale if weights.scale is None else weights.scale * scale)
     return replace(layer, inputs=(x, weights, constant(bias.value * vector), *rest))
 
 

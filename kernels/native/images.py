@@ -63,9 +63,11 @@ def window_attrs(window: Window, motion: Motion) -> dict[str, Any]:
 def without_pad(images: Term, motion: Motion) -> tuple[Term, Motion]:
     """The images before they were padded with zeros, and a motion that pads them."""
     is_plain = images.op == "Pad" and images.attrs["mode"] == "constant" and len(images.inputs) == 2
-    if is_plain and motion.padding == "VALID" and images.inputs[1].op == CONSTANT:
+    if is_plain and motion.padding != "SAME" and images.inputs[1].op == CONSTANT:
         batch, channels, *spatial = map(tuple, images.inputs[1].value.reshape(2, -1).T.tolist())
         if batch == channels == (0, 0):
+            if motion.padding != "VALID":
+                spatial = list(map(tuple, np.add(spatial, motion.padding).tolist()))
             return images.inputs[0], motion._replace(padding=tuple(spatial))
     return images, motion
 

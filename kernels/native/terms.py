@@ -6,8 +6,10 @@ go in as parameters. Inputs of other shapes then give the same expressions, and 
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -142,7 +144,20 @@ def transpose(term: Term, perm: Sequence[int]) -> Term:
         return term
     if term.op in (CONSTANT, PARAMETER):
         return leaf(term.op, term.value.transpose(perm))
-    return apply("Transpose", term, shape=[term.shape[axis] for axis in perm], perm=tuple(perm))
+    shape = tuple(term.shape[axis] for axis in perm)
+    if _is_fixed_pad(term):
+        margins = term.inputs[1].value.reshape(2, -1)[:, list(perm)]
+        return _padded_last(term, transpose(term.inputs[0], perm), margins, shape)
+    return apply("Transpose", term, shape=shape, perm=tuple(perm))
+
+
+def _is_fixed_pad(term: Term) -> bool:
+    return term.op == "Pad" and term.inputs[1].op == CONSTANT
+
+
+def _padded_last(pad: Term, source: Term, margins: Array, shape: Dims) -> Term:
+    """A pad is moved after a change of axes, so that a convolution can take it in."""
+    return replace(pad, inputs=(source, integers(margins.ravel()), *pad.inputs[2:]), shape=shape)
 
 
 def reshape(term: Term, shape: Sequence[int]) -> Term:
@@ -152,6 +167,10 @@ def reshape(term: Term, shape: Sequence[int]) -> Term:
         return term
     source = term.inputs[0] if term.op == "Reshape" else term
     return apply("Reshape", source, integers(shape, fixed=not shape), shape=shape)
+
+
+def _common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 def inverse(perm: Sequence[int]) -> Dims:
@@ -222,7 +241,17 @@ class Tensor(NamedTuple):
         return Tensor(self.term, tuple(list(perm).index(axis) for axis in self.order))
 
     def reshaped(self, shape: Sequence[int]) -> Tensor:
-        return Tensor.of(reshape(self.arranged(), shape))
+        """The order is kept if the axes that change lie together, as a group norm's channels do."""
+        old = self.shape
+        first = _common_prefix(old[:-1], shape[:-1])
+        after = _common_prefix(old[:first:-1], shape[:first:-1])
+        changed = tuple(range(first, self.rank - after))
+        at = self.order.index(first) if changed and shape and not self.is_known else None
+        if at is None or self.order[at : at + len(changed)] != changed:
+            return Tensor.of(reshape(self.arranged(), shape))
+        moved = [axis + (len(shape) - self.rank) * (axis > first) for axis in self.order]
+        order = (*moved[:at], *range(first, len(shape) - after), *moved[at + len(changed) :])
+        return Tensor(reshape(self.term, [shape[axis] for axis in order]), order)
 
     def expanded(self, axis: int) -> Tensor:
         """With a new axis of size one."""
@@ -233,6 +262,10 @@ class Tensor(NamedTuple):
         shape = (*term.shape[:at], 1, *term.shape[at:])
         if self.is_known:
             return Tensor(leaf(term.op, term.value.reshape(shape)), tuple(order))
+        if _is_fixed_pad(term):
+            margins = np.insert(term.inputs[1].value.reshape(2, -1), at, 0, axis=1)
+            source = Tensor.of(term.inputs[0]).expanded(at).arranged()
+            return Tensor(_padded_last(term, source, margins, shape), tuple(order))
         if term.op == "Squeeze" and term.inputs[1].value.tolist() == [at]:
             term.inputs[0].shared |= term.shared
             return Tensor(term.inputs[0], tuple(order))
@@ -256,6 +289,11 @@ def aligned(tensors: Sequence[Tensor]) -> tuple[list[Term], Dims]:
     rank = max(tensor.rank for tensor in tensors)
     plain = tuple(range(rank))
     orders = [t.order for t in tensors if t.rank == rank and not t.is_known and t.order != plain]
+    # Along a last axis as short as a photo's colors, broadcasting is ten times slower.
+    if rank == 4 and any(
+        t.is_fixed and t.shape[-1:] == (t.term.value.size,) == (3,) for t in tensors
+    ):
+        orders.append((0, 3, 1, 2))
     order = orders[0] if orders else plain
     terms = []
     for tensor in tensors:

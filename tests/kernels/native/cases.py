@@ -145,7 +145,9 @@ def _(d, op):
 @case("Reshape")
 def _(d, op):
     shape = d.shape()
-    return [d.anything(shape), d.choice(shape[::-1], [-1], [1, -1, *shape[:1]])], {}
+    start, stop = sorted(d.numbers(2, 0, len(shape)))
+    middle = d.choice([-1], [1, -1], shape[start:stop][::-1])
+    return [d.anything(shape), [*shape[:start], *middle, *shape[stop:]]], {}
 
 
 @case("ExpandDims")

@@ -68,6 +68,15 @@ def norm_by_division(s, x):
     return s.RealDiv(centered, s.Sqrt(s.AddV2(s.mean(s.Square(centered), 1), s.f(1e-3))))
 
 
+def group_norm(s, x):
+    images = s.conv(x)
+    sizes = s.ConcatV2(s.Slice(s.Shape(x), s.const([0]), s.const([3])), s.const([2, 4]), s.const(0))
+    groups = s.Reshape(images, sizes)
+    centered = s.Sub(groups, s.mean(groups, [1, 2, 4]))
+    inverse = s.Rsqrt(s.AddV2(s.mean(s.Square(centered), [1, 2, 4]), s.f(1e-3)))
+    return s.Reshape(s.Mul(centered, s.Mul(inverse, s.f(noise(2, 4)))), s.Shape(x))
+
+
 def scaled_convolution(s, x):
     shifted = s.BiasAdd(s.conv(s.pad(x), "VALID"), s.f(noise(8)))
     return s.Sub(s.RealDiv(s.Mul(s.f(noise(8, seed=1)), shifted), s.f(3)), s.f(2))
@@ -90,7 +99,7 @@ def dilation(s, x, crop=1):
 
 
 def dilation_1d(s, x):
-    rows, blocks = s.Sum(x, s.const(2)), s.const([2])
+    rows, blocks = s.Pad(s.Sum(x, s.const(2)), s.const([[0, 0], [2, 0], [0, 0]])), s.const([2])
     spread = s.ExpandDims(s.SpaceToBatchND(rows, blocks, s.const([[4, 1]])), s.const(-3))
     made = s.Squeeze(s.conv(spread, "VALID", size=(1, 3)), squeeze_dims=(-3,))
     return s.BiasAdd(s.BatchToSpaceND(made, blocks, s.const([[0, 1]])), s.f(noise(8)))
@@ -150,6 +159,7 @@ def region(build):
         (hard_swish, "HardSigmoid", "Clip"),
         (norm_by_shifted_moments, "LayerNormalization", "Add"),
         (norm_as_scale_and_shift, "LayerNormalization", "Add"),
+        (group_norm, "LayerNormalization", "ReduceMean"),
         (norm_by_division, "LayerNormalization", "Div"),
         (lambda s, x: norm_by_shifted_moments(s, s.conv(x)), "LayerNormalization", "Add"),
         (lambda s, x: norm_by_shifted_moments(s, x, axis=1), "ReduceMean", "LayerNormalization"),
@@ -177,6 +187,7 @@ def test_a_layer_is_fused_once_for_inputs_of_any_size(build, present, absent, op
 
 def test_a_layer_norm_keeps_its_digits_far_from_zero():
     region(norm_by_shifted_moments).check(noise(4, 8) + 1000, tolerance=1e-3)
+    region(group_norm).check(noise(1, 128, 128, 8) + 10, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("op", ["Sigmoid", "Softplus"])
