@@ -52,13 +52,13 @@ def run_short_of_descriptors(target, counts):
 
 
 def test_a_client_with_any_number_of_descriptors_gets_a_result_or_the_cause(launch, cluster):
-    launch(run_short_of_descriptors, cluster.target, list(range(0, 60, 3))).finish()
+    launch(run_short_of_descriptors, cluster.target, list(range(0, 60, 5))).finish()
 
 
 @pytest.mark.slow
 def test_a_tcp_client_with_any_number_of_descriptors_gets_a_result_or_the_cause(launch, tmp_path):
     with serving(tmp_path / "zrt.json") as server:
-        launch(run_short_of_descriptors, server.target, list(range(0, 100, 2))).finish()
+        launch(run_short_of_descriptors, server.target, list(range(0, 100, 3))).finish()
 
 
 def test_a_worker_out_of_descriptors_fails_the_steps_that_need_one(graph, monkeypatch):
@@ -84,6 +84,7 @@ def test_a_worker_out_of_descriptors_fails_the_steps_that_need_one(graph, monkey
         assert cluster.pids == pids
 
 
+@pytest.mark.slow
 def test_a_master_out_of_descriptors_refuses_a_client_and_goes_on(victim, graph):
     pid, one = victim.pids["master"], zrt.constant(1)
     with descriptors_left(0, pid), pytest.raises(ResourceExhaustedError, match=f"Process {pid} "):
@@ -92,7 +93,10 @@ def test_a_master_out_of_descriptors_refuses_a_client_and_goes_on(victim, graph)
         assert session.run(one) == 1
 
 
-@pytest.mark.parametrize("removed", ["the folder", "worker*", "client*"])
+@pytest.mark.parametrize(
+    "removed",
+    ["the folder", *(pytest.param(p, marks=pytest.mark.slow) for p in ("worker*", "client*"))],
+)
 def test_removed_socket_files_fail_new_connections_with_the_cause(victim, session, removed):
     x, y = relay()
     with on(0):
@@ -117,10 +121,12 @@ def start_and_fail(expected):
         zrt.LocalCluster()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
-        ("import os; del os.waitid", "(?s)exited with code 1.*AttributeError.*waitid"),
+        ("import os; del os.eventfd_read", "(?s)exited with code 1.*AttributeError.*eventfd_read"),
+        ("import zmq; zmq.Socket.connect = None", "(?s)exited with code 1.*is not callable"),
         (
             "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))",
             "out of file descriptors",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import signal
 import sys
 import threading
 from pathlib import Path
+from typing import TextIO
 
 import msgspec
 
@@ -24,6 +27,15 @@ from zrt.transport.remote import Undelivered
 class MasterArguments(msgspec.Struct, frozen=True):
     folder: str
     options: Options
+
+
+class _ExitOnError(logging.StreamHandler[TextIO]):
+    """Threads log their callbacks' errors and go on. During the start, that would be a hang."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        super().emit(record)
+        if record.levelno >= logging.ERROR:
+            os._exit(1)
 
 
 def main(encoded: bytes) -> None:
@@ -53,8 +65,10 @@ def main(encoded: bytes) -> None:
 
     def on_started() -> None:
         is_ready.set()
+        logging.root.removeHandler(exit_on_error)
         announce_ready()
 
+    logging.root.addHandler(exit_on_error := _ExitOnError())
     try:
         endpoint = Endpoint(folder, LOCAL_HOST)
         endpoint.on_undelivered(fail_start)

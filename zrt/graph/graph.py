@@ -14,7 +14,7 @@ from zrt.analysis.graphdef.exporting import export_functions, export_nodes
 from zrt.analysis.graphdef.importing import GRAPH_DEF_VERSION
 from zrt.analysis.graphdef.validate import is_supported
 from zrt.formats.saver_hints import SaverHints
-from zrt.framework import dtypes
+from zrt.framework import dtypes, interrupts
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, suggest
 from zrt.framework.graph import (
@@ -163,7 +163,7 @@ class BuildScope:
     def __init__(self, graph: Graph, parent: BuildScope | None = None) -> None:
         self.graph = graph
         self.parent = parent
-        self.lock = threading.RLock()
+        self.lock = interrupts.RLock()
         self.operations: dict[str, Operation] = {}
         self.nodes: list[Node] = []
         self.captures: dict[Tensor, Tensor] = {}  # the parent's tensor -> the argument for it

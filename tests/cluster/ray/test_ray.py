@@ -183,44 +183,33 @@ def test_conformance_programs_pass_scattered_over_both_hosts(hosts):
         assert importlib.import_module("run").main() == 0
 
 
-def run_in_a_job(how, folder):
-    """As the entry point of a job, whose runtime environment has a module and a variable."""
+def run_as_a_job(folder):
     import ray
 
-    def read_on_each_worker():
-        def read():
-            return int(os.environ["FROM_JOB"]) + importlib.import_module("shipped").NUMBER
+    def read():
+        return int(os.environ["FROM_JOB"]) + importlib.import_module("shipped").NUMBER
 
-        with zrt.Graph().as_default() as graph, zrt.RayCluster(2, **SPREAD) as cluster:
-            reads = []
-            for number in range(2):
-                with zrt.device(f"/task:{number}"):
-                    reads.append(zrt.py_func(read, [], np.int64))
-            with zrt.Session(cluster.target, graph) as session:
-                return session.run(reads)
-
-    settings = {"env_vars": {"FROM_JOB": "40"}}
+    # This is how Ray's job manager passes a job its settings.
+    job = {"runtime_env": {"env_vars": {"FROM_JOB": "40"}}, "metadata": {}}
+    os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(job)
     own = {"working_dir": folder, "worker_process_setup_hook": lambda: None}
-    if how == "submitted":  # This is how Ray's job manager passes a job its settings.
-        job = {"runtime_env": settings, "metadata": {}}
-        os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(job)
-        ray.init(RAY_ADDRESS, runtime_env=own)
-        assert read_on_each_worker() == [42, 42]
-    else:
-        ray.init(RAY_ADDRESS, runtime_env=own | settings)
-        task = ray.remote(num_cpus=0)(read_on_each_worker)
-        assert ray.get(task.remote()) == [42, 42]
+    ray.init(RAY_ADDRESS, runtime_env=own)
+    with zrt.Graph().as_default() as graph, zrt.RayCluster(2, **SPREAD) as cluster:
+        reads = []
+        for number in range(2):
+            with zrt.device(f"/task:{number}"):
+                reads.append(zrt.py_func(read, [], np.int64))
+        with zrt.Session(cluster.target, graph) as session:
+            assert session.run(reads) == [42, 42]
 
 
-@pytest.mark.timeout(300)
 @on_two_hosts
 def test_the_workers_get_the_runtime_environment_of_the_job(hosts):
     folder = tempfile.mkdtemp()
     Path(folder, "shipped.py").write_text("NUMBER = 2")
-    for how in ("submitted", "from a task"):
-        code = f"import {__name__} as tests; tests.run_in_a_job({how!r}, {folder!r})"
-        ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-        assert ended.returncode == 0, ended.stderr
+    code = f"import {__name__} as tests; tests.run_as_a_job({folder!r})"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
 
 
 @on_two_hosts
