@@ -14,7 +14,7 @@ from zrt.framework.graph import Body, Graph, Node, Output
 from zrt.worker.compile.codegen import Generator
 from zrt.worker.compile.facts import LIVENESS_PORT, BodyFacts
 
-_MAX_SPELLED_SLOTS = 256
+_SMALL_BODY_NODES = 256
 
 Slots = Sequence[int]
 
@@ -72,6 +72,7 @@ class Program:
         for value, its_slots in readers.items():
             if value.node in position:
                 given[position[value.node]][value] = its_slots
+        is_small = len(body.nodes) <= _SMALL_BODY_NODES
         units: list[Unit] = []
         for segment, values, inputs, outputs in zip(segments, wanted, taken, given, strict=True):
             node = segment.nodes[0]
@@ -91,7 +92,7 @@ class Program:
                     facts,
                     sources,
                     outputs,
-                    spell_slots=len(slots) <= _MAX_SPELLED_SLOTS,
+                    spell_slots=is_small,
                 )
             units.append(unit)
         needs = prerequisites(segments)
