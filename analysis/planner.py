@@ -15,6 +15,7 @@ from zrt.analysis.control_flow.lower_refs import lower_refs
 from zrt.analysis.facts.bodies import ops_of
 from zrt.analysis.optimize.prune import Signature, prune
 from zrt.analysis.optimize.simplify import simplify
+from zrt.analysis.placement.interpreters import Homes, place_in_interpreters
 from zrt.analysis.placement.partition import Partition, Task, partition
 from zrt.analysis.placement.pipelines import place_pipelines
 from zrt.analysis.placement.place import Devices, place_bodies
@@ -23,7 +24,9 @@ from zrt.framework.graph import Graph
 from zrt.kernels import OPS
 
 # The ops without a kernel that generated code carries out itself.
-_BUILT_IN_OPS = frozenset({"Switch", "_SwitchN", "Merge", "ControlTrigger", "If", "Case", "While"})
+_BUILT_IN_OPS = frozenset(
+    {"Switch", "_SwitchN", "Merge", "ControlTrigger", "If", "Case", "While", "PyFunc"}
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +36,12 @@ class Plan:
 
 
 def stages(
-    graph: Graph, signature: Signature, devices: Devices, *, optimize: bool = True
+    graph: Graph,
+    signature: Signature,
+    devices: Devices,
+    *,
+    optimize: bool = True,
+    homes: Homes | None = None,
 ) -> Iterator[tuple[str, Graph]]:
     """The name of each pass before partitioning, with the graph that it gives."""
 
@@ -52,6 +60,7 @@ def stages(
             embed_functions(lower_dataset_loops(graph), lambda f: simplified(inlined(f)))
         ),
         "place-bodies": lambda graph: place_pipelines(place_bodies(graph, devices)),
+        "interpreters": functools.partial(place_in_interpreters, homes=homes),
         "simplify": simplified,
     }
     for name, rewrite in passes.items():
@@ -60,9 +69,14 @@ def stages(
 
 
 def make_plan(
-    graph: Graph, signature: Signature, devices: Devices, *, optimize: bool = True
+    graph: Graph,
+    signature: Signature,
+    devices: Devices,
+    *,
+    optimize: bool = True,
+    homes: Homes | None = None,
 ) -> Plan:
-    for _, rewritten in stages(graph, signature, devices, optimize=optimize):
+    for _, rewritten in stages(graph, signature, devices, optimize=optimize, homes=homes):
         graph = rewritten
     return Plan(graph, partition(graph))
 

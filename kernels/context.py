@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from zrt.framework.dtypes import Array
@@ -93,7 +93,6 @@ class Scope(NamedTuple):
     cluster: Store  # outlives the session, unless the session's state is isolated
     session: Store
     memory: Memory = PrivateMemory()
-    functions: Mapping[str, bytes] = {}  # pickled Python functions, by token
     streams: Store | None = None  # seeded random streams, if they are an iterator's own
 
 

@@ -18,8 +18,6 @@ class Module(NamedTuple):
 
 
 NAMED_TUPLE_API = {"_asdict", "_fields", "_make", "_replace"}
-# These have circles still. Take each out once it has none.
-UNCHECKED = ("zrt.client.", "zrt.worker.")
 
 
 def is_private(name):
@@ -98,7 +96,7 @@ def modules():
 
 
 def test_there_is_no_import_circle(modules):
-    assert circle_in({k: v for k, v in modules.items() if not k.startswith(UNCHECKED)}) is None
+    assert circle_in(modules) is None
 
 
 def test_no_package_uses_the_private_names_of_another(modules):

@@ -107,7 +107,7 @@ def find_tensor(nodes: Mapping[str, Node], name: str, role: str) -> Output:
             + f" To run it for its effect, ask for '{node.name}'." * (not node.types),
             node.name,
         )
-    if dtypes.is_opaque(dtype := node.types[output.port]):
+    if (dtype := node.types[output.port]) in (dtypes.RESOURCE, dtypes.VARIANT):
         raise InvalidArgumentError(
             f"{role} '{name}' is a {dtypes.name_of(dtype)}, which cannot leave or enter a worker. "
             "Use an op that reads or assigns it.",

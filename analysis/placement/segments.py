@@ -144,7 +144,7 @@ class Segmenter:
 
 @functools.cache
 def _op_summary(op: str) -> _Summary:
-    if op == "_Recv":
+    if op in ("_Recv", "PyFunc"):
         return _Summary(BlockingKind.WAITING, None)
     kind = BlockingKind.BLOCKING if OPS[op].blocking else BlockingKind.PROMPT
     summary = _Summary(kind, access_of(Node("", op)))

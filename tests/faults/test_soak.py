@@ -1,10 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.faults.harness import ROOT
 from tools.soak import gauges
 
 
+@pytest.mark.slow
 def test_a_short_soak_finds_nothing():
     command = [sys.executable, "-m", "tools.soak", "--short"]
     soak = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

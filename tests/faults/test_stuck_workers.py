@@ -5,7 +5,6 @@ import ctypes
 import os
 import queue
 import signal
-import time
 
 import numpy as np
 import pytest
@@ -55,22 +54,17 @@ def test_the_deadline_names_a_stopped_worker_which_may_then_go_on(victim, sessio
     assert victim.pids[task(1)] == pid
 
 
-@pytest.mark.parametrize("how", ["stopped", "stopped before the plan", "holding the GIL"])
-def test_a_worker_that_ignores_an_abort_is_replaced(short_grace, victim, session, tmp_path, how):
-    command = f"touch {tmp_path}/stuck; sleep 600".encode()
+@pytest.mark.parametrize("how", ["stopped", "stopped before the plan"])
+def test_a_worker_that_ignores_an_abort_is_replaced(short_grace, victim, session, how):
     x, y = relay()
     with on(1):
         variable = zrt.Variable(np.int64(1))
-        stuck = zrt.py_func(lambda: ctypes.PyDLL(None).system(command), [], [])
+        stuck = variable + 1
     session.run(variable.initializer)
     pid = victim.pids[task(1)]
     if how != "stopped before the plan":
         session.make_callable(stuck)
-    if how == "holding the GIL":
-        session.submit(stuck)
-        eventually((tmp_path / "stuck").exists)
-    else:
-        stop(pid)
+    stop(pid)
     with late(0.5, 1):
         session.run(stuck, timeout=0.5)
     eventually(lambda: victim.pids[task(1)] != pid)
@@ -78,27 +72,6 @@ def test_a_worker_that_ignores_an_abort_is_replaced(short_grace, victim, session
     check_relay(session, x, y)
     with pytest.raises(errors.FailedPreconditionError, match="ignored an abort for 2 s"):
         session.run(variable)
-
-
-def test_a_function_that_runs_on_is_interrupted_and_no_state_is_lost(
-    short_grace, victim, session, tmp_path
-):
-    calls = []  # being stateful, the function gets one call at a time
-
-    def retry_forever_at_first():
-        calls.append(None)
-        (tmp_path / "called").touch()
-        while len(calls) == 1:
-            with contextlib.suppress(Exception):
-                time.sleep(0.01)
-        return len(calls)
-
-    count, pids = zrt.py_func(retry_forever_at_first, [], np.int64), victim.pids
-    future = session.submit(count)
-    eventually((tmp_path / "called").exists)
-    assert future.cancel()
-    assert session.run(count) == 2
-    assert victim.pids == pids
 
 
 def test_a_step_that_timed_out_unread_never_runs(victim, session):

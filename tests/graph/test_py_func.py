@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ import pytest
 
 import zrt
 from zrt.framework import errors
-from zrt.graph.increments import increment_of
 
 
 def test_closures_partials_and_several_results(session):
@@ -44,14 +42,6 @@ def test_methods_of_one_object_share_its_state(session):
     assert not tally.seen.any()
 
 
-def test_a_large_array_that_functions_share_is_pickled_once(graph):
-    weights = np.ones(1 << 17)
-    for index in range(5):
-        zrt.py_func(lambda index=index: weights[index], [], float)
-    assert sum(map(len, increment_of(graph, 0).functions.values())) < 1.1 * weights.nbytes
-    assert graph.as_graph_def().ByteSize() < 1000
-
-
 def test_an_exception_arrives_with_its_traceback(session):
     def inner():
         raise KeyError("no such thing")
@@ -65,10 +55,10 @@ def test_an_exception_arrives_with_its_traceback(session):
 
 
 def test_a_function_that_cannot_be_sent_fails_in_the_caller(graph):
-    lock = threading.Lock()
+    locks = [threading.Lock()]
 
     def guarded():
-        return lock.locked()
+        return locks[0].locked()
 
     with pytest.raises(errors.InvalidArgumentError, match=r"guarded' cannot be sent.*lock"):
         zrt.py_func(guarded, [], bool)
@@ -117,21 +107,8 @@ def test_functions_from_an_unguarded_script_and_a_module_beside_it(cluster, tmp_
     assert done.stdout == "120.0\n", done.stderr
 
 
-def test_two_sessions_load_functions_on_one_worker_at_once(graph):
-    class SlowFinder:
-        def invalidate_caches(self):
-            time.sleep(0.2)
-
-    def slow_down_loading():
-        # Python deletes the second entry after the pause, and fails if it is gone by then.
-        sys.path_importer_cache.update({"/slow": SlowFinder(), "/absent": None})
-
-    slow_down, one = zrt.py_func(slow_down_loading, [], []), zrt.py_func(lambda: 1, [], int)
-    with (
-        zrt.LocalCluster(workers=1) as cluster,
-        zrt.Session(cluster.target, graph) as first,
-        zrt.Session(cluster.target, graph) as second,
-    ):
-        first.run(slow_down)
-        futures = [session.submit(one) for session in (first, second)]
-        assert [future.result() for future in futures] == [1, 1]
+@pytest.mark.parametrize("option", ["replicas", "concurrency"])
+@pytest.mark.parametrize("count", [0, 1.5, 10**6])
+def test_counts_are_checked(graph, option, count):
+    with pytest.raises(errors.InvalidArgumentError, match=f"{option} must be a whole number"):
+        zrt.py_func(print, [], **{option: count})

@@ -167,11 +167,15 @@ def shared_empty(shape: int | Sequence[int], dtype: Any) -> Array:
 def private_view(array: Array) -> Array:
     """A writable array with the same contents, whose writes show nowhere else.
 
-    A large borrowed array is mapped again, copy-on-write. Any other is copied.
+    A large array in shared memory, which must not be written to, is mapped again, copy-on-write.
+    Any other is copied.
     """
     if array.nbytes < SHARED_FROM_BYTES or array.dtype.hasobject:
         return np.array(array)
     mapping = _current.mappings.find(array)
+    if mapping is None or mapping.is_private:
+        array = _borrow_again(array)
+        mapping = _current.mappings.find(array)
     if mapping is None or mapping.is_private or _may_overlap(array):
         copy = np.empty_like(array, order="C" if 0 in array.strides else "K", subok=False)
         copy_into(copy, array)
@@ -187,6 +191,22 @@ def private_view(array: Array) -> Array:
         forget = functools.partial(_current.volatile.pop, id(block))
         _current.volatile[id(block)] = weakref.ref(block, forget), *byte_bounds(view)
     return view
+
+
+def _borrow_again(array: Array) -> Array:
+    """The array as a receiver would see it, if it can be sent with no copy."""
+    if (found := _current.locate(array)) is None or found[0].user_writable:
+        return array
+    try:
+        blocks = _current.mappings.take([found[0]], lambda: True, private=False)
+    except OSError as error:
+        syscalls.raise_if_foreign(error)
+        return array
+    return (
+        np.ndarray(array.shape, array.dtype, blocks[0], found[1], array.strides)
+        if blocks
+        else array
+    )
 
 
 def _may_overlap(array: Array) -> bool:

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from zrt.client.interpreters import SessionInterpreters
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
-from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.framework.plain_arrays import USE_OBJECT, check_plain_array
 from zrt.framework.shapes import Shape
+from zrt.protocol.payloads import Packed
+from zrt.protocol.pickling import exporter
+from zrt.protocol.pickling.values import Draft
 
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
@@ -18,9 +22,12 @@ _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 class Feed:
     """One input of a plan."""
 
-    __slots__ = ("_dtype", "_name", "_python_scalar", "_shape")
+    __slots__ = ("_dtype", "_interpreters", "_name", "_python_scalar", "_shape")
 
-    def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
+    def __init__(
+        self, name: str, dtype: DType, shape: Shape, interpreters: SessionInterpreters
+    ) -> None:
+        self._interpreters = interpreters
         self._name = name
         self._dtype = dtype
         self._shape = shape
@@ -32,6 +39,8 @@ class Feed:
             return self._dtype.type(value)
         is_ready = kind is np.ndarray or kind is self._dtype.type
         if not is_ready or value.dtype != self._dtype or self._dtype.hasobject:
+            if self._dtype is dtypes.OBJECT:
+                return self._pack(value)
             try:
                 value = to_tensor(value, self._dtype)
             except (InvalidArgumentError, ValueError, TypeError, OverflowError) as error:
@@ -39,6 +48,14 @@ class Feed:
         if not self._shape.admits(value.shape):
             raise self._refusal(f"the value has shape {list(value.shape)}")
         return value
+
+    def _pack(self, value: Any) -> Packed:
+        try:
+            return Packed(Draft(value, self._interpreters.exporter).copied())
+        except (MemoryError, ResourceExhaustedError):
+            raise
+        except Exception as error:
+            raise self._refusal(f"it cannot be pickled: {exporter.describe(error)}") from error
 
     def _refusal(self, cause: str) -> InvalidArgumentError:
         needs = f"{dtypes.name_of(self._dtype)}, shape {self._shape}"

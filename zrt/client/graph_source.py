@@ -12,6 +12,7 @@ from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.graph.graph import Graph
 from zrt.graph.increments import increment_of, version_of
 from zrt.proto.graph_pb2 import GraphDef
+from zrt.protocol.assignment import Function
 
 
 class Addition(NamedTuple):
@@ -19,7 +20,7 @@ class Addition(NamedTuple):
 
     graph_def: Any
     constants: dict[str, Array]
-    functions: dict[str, bytes]
+    functions: dict[str, Function]
 
     def serialize(self) -> bytes:
         try:

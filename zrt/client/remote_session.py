@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import collections
 import contextlib
+import functools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -13,9 +15,11 @@ from typing import Any, NamedTuple
 from zrt.analysis.facts.savers import Layouts
 from zrt.analysis.optimize.prune import Signature
 from zrt.client.graph_source import Addition, GraphSource
+from zrt.client.interpreters import SessionInterpreters
 from zrt.client.plan import Plan
 from zrt.cluster.local import LocalCluster
 from zrt.cluster.options import DEFAULT_JOB
+from zrt.connection import surroundings
 from zrt.connection.connection import Connection, connect
 from zrt.connection.deadline import Deadline
 from zrt.framework import errors, interrupts
@@ -24,6 +28,7 @@ from zrt.framework.dtypes import Array
 from zrt.master.worker_set import MAX_WORKERS
 from zrt.proto.config_pb2 import OptimizerOptions
 from zrt.protocol import messages, serialization
+from zrt.protocol.interpreters import Setup
 
 MAX_CACHED_PLANS = 128
 
@@ -31,7 +36,6 @@ MAX_CACHED_PLANS = 128
 class _Extension(NamedTuple):
     tensors: list[Array]
     constants: tuple[str, ...]
-    functions: tuple[str, ...]
     lenient: bool
 
 
@@ -58,6 +62,9 @@ class RemoteSession:
             bool(config.rpc_options.compression_algorithm or config.rpc_options.compression_level),
         )
         self._version = 0
+        self._has_functions = False
+        self._interpreters = SessionInterpreters(self.connection, self.number)
+        _close_at_exit()
         self._history: list[_Extension] = []  # kept only over TCP, to connect again
         self._has_state = False
         self._extending = interrupts.RLock()
@@ -84,14 +91,11 @@ class RemoteSession:
         self, addition: Addition, deadline: Deadline, mark_sent: Callable[[], None] | None = None
     ) -> None:
         """`mark_sent` comes with a live graph's growth, which its user cannot take back."""
-        pickles = map(serialization.as_tensor, addition.functions.values())
-        tensors = [
-            serialization.as_tensor(addition.serialize()),
-            *addition.constants.values(),
-            *pickles,
-        ]
-        names = tuple(addition.constants), tuple(addition.functions)
-        extension = _Extension(tensors, *names, lenient=mark_sent is not None)
+        tensors = [serialization.as_tensor(addition.serialize()), *addition.constants.values()]
+        if addition.functions:
+            self._has_functions = True
+            tensors += serialization.pack(addition.functions)
+        extension = _Extension(tensors, tuple(addition.constants), lenient=mark_sent is not None)
         with self.exclusive(deadline):
             if self._cluster is not None:
                 self._grow(addition, deadline)
@@ -126,7 +130,7 @@ class RemoteSession:
                 return
             new = undo.enter_context(connect(old.target, old.access))
             new.status(deadline)
-            if self._has_state:
+            if self._has_state or self._interpreters.with_state:
                 raise errors.FailedPreconditionError(
                     "The link to the server was cut, and this session's own state was lost: a "
                     "queue, table or iterator with no shared_name, a seeded random op, a "
@@ -139,6 +143,7 @@ class RemoteSession:
             with interrupts.deferred():
                 if not self.closed:
                     self.connection, self.number, self._version = new, number, version
+                    self._interpreters = SessionInterpreters(new, number)
                     self._plans.clear()
                     undo.pop_all()
                     old.release()
@@ -162,6 +167,7 @@ class RemoteSession:
         plan = self._plans.get(signature)  # left in place, where other threads look for it
         if plan is None or plan.is_stale():
             self.reconnect_if_cut(deadline)
+            self._drop_stale_plans()
             plan = self._make_plan(signature, deadline)
             while len(self._plans) >= MAX_CACHED_PLANS:
                 with contextlib.suppress(KeyError):
@@ -173,6 +179,13 @@ class RemoteSession:
             self._plans[signature] = plan
         return plan
 
+    def _drop_stale_plans(self) -> None:
+        """A retired interpreter lasts for as long as its plans do."""
+        self._interpreters.settle()
+        for signature, plan in list(self._plans.items()) if self._interpreters.retired else ():
+            if plan.is_stale():
+                self.forget(signature)
+
     def forget(self, signature: Signature) -> None:
         self._plans.pop(signature, None)
 
@@ -183,21 +196,39 @@ class RemoteSession:
             workers: dict[str, str] = {}
             try:
                 where = call.id, connection.address, self.number, self._version
-                info = call.ask_master(messages.MakePlan(*where, *signature), deadline).message.body
+                request = messages.MakePlan(*where, *signature, self._setup(deadline))
+                info = call.ask_master(request, deadline).message.body
+                used = info.functions.interpreters if info.functions else ()
+                if used:
+                    self._interpreters.add(used)
+                    _with_interpreters.add(self)
                 workers = {role.address: f"worker {role.task}" for role in info.roles}
+                workers |= {one.address: f"an interpreter of worker {one.task}" for one in used}
                 call.wait(workers, deadline)
             except BaseException:
                 _notify(connection, release)
                 _notify(connection, messages.Suspect(tuple(workers.keys() - call.envelopes.keys())))
                 raise
         plan = Plan(
-            connection, self.number, call.id, signature, info, compress=self._settings.compress
+            connection,
+            self.number,
+            call.id,
+            signature,
+            info,
+            self._interpreters,
+            compress=self._settings.compress,
         )
         isolated = self._settings.isolated
         if any(r.has_session_state or (isolated and r.has_shared_state) for r in info.roles):
             self._has_state = True
         weakref.finalize(plan, _notify, connection, release).atexit = False
         return plan
+
+    def _setup(self, deadline: Deadline) -> Setup | None:
+        if not self._has_functions:
+            return None
+        is_near = self.connection.is_near(deadline)
+        return surroundings.setup_for(self.connection.address, is_near=is_near)
 
     def checkpoint_layouts(self, deadline: Deadline) -> Layouts:
         connection = self.connection
@@ -209,17 +240,39 @@ class RemoteSession:
     def close(self) -> None:
         if self.closed or os.getpid() != self._owner:
             return
-        self.closed = True
-        try:
-            for run in list(self.connection.steps.values()):
-                if run.session == self.number:
-                    run.abandon(errors.CancelledError("The session was closed."))
-            _notify(self.connection, messages.CloseSession(self.number))
-            self._plans.clear()
-            self.connection.release()
-        finally:
-            if self._cluster is not None:
-                self._cluster.close()
+        connection = self.connection
+        with contextlib.ExitStack() as last:
+            with interrupts.deferred():
+                self.closed = True
+                last.callback(self._disconnect)
+                for run in list(connection.steps.values()):
+                    if run.session == self.number:
+                        run.abandon(errors.CancelledError("The session was closed."))
+                _notify(connection, messages.CloseSession(self.number))
+                self._plans.clear()
+            connection.wait_for_ends(list(self._interpreters.known))
+
+    def _disconnect(self) -> None:
+        with interrupts.deferred():
+            try:
+                self.connection.owners.pop(self.number, None)
+                self.connection.release()
+            finally:
+                if self._cluster is not None:
+                    self._cluster.close()
+
+
+_with_interpreters: weakref.WeakSet[RemoteSession] = weakref.WeakSet()
+
+
+@functools.cache
+def _close_at_exit() -> None:
+    """Before the connections and clusters close, so that what functions wrote is not lost."""
+
+    @atexit.register
+    def close_all() -> None:
+        for session in list(_with_interpreters):
+            session.close()
 
 
 def _notify(connection: Connection, message: messages.Message) -> None:

@@ -12,15 +12,21 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from zrt.client import futures, printing
+from zrt.client import futures
 from zrt.client import step as machine
-from zrt.client.plan import Plan
+from zrt.client.plan import Plan, Starts
+from zrt.connection import output, surroundings
 from zrt.connection.deadline import Deadline
 from zrt.framework import errors, interrupts
+from zrt.framework.devices import INTERPRETER
 from zrt.framework.interrupts import SIGNAL_CHECK_SECONDS
-from zrt.protocol import messages
+from zrt.protocol import messages, payloads
+from zrt.protocol.interpreters import Surroundings
 from zrt.protocol.messages import Span
-from zrt.transport.endpoint import Address, Envelope
+from zrt.protocol.payloads import Packed
+from zrt.protocol.pickling import exceptions
+from zrt.protocol.pickling import values as pickled
+from zrt.transport.endpoint import Address, Envelope, TransferStats
 
 MAX_STEPS_IN_FLIGHT = 10_000
 CLIENT = "client"
@@ -44,7 +50,8 @@ class Run:
         self.plan = plan
         self.session = plan.session
         self.spans: list[Span] = []
-        self.pipeline: tuple[int, int] | None = None  # `map` sets it before the start
+        self._ordered = False
+        self._surroundings: Surroundings | None = None
         self._connection = plan.connection
         self._values = [feed.convert(value) for feed, value in zip(plan.feeds, values, strict=True)]
         self._deadline = deadline
@@ -67,26 +74,41 @@ class Run:
     def outcome(self) -> list[Any]:
         """The results of an ended run, or its error. Any copying is done here, by the caller."""
         if self._has_printed:
-            printing.wait_until_written(self._deadline)
+            output.wait_until_written(self._deadline)
         if self._error is not None:
             try:
-                raise self._error
+                raise exceptions.with_own_class(self._error)
             finally:
                 self._error = None  # or its traceback would form a cycle with this run
         results: list[Any] = [None] * len(self.plan.signature.fetches)
         while self._results:
             task, envelope = self._results.popitem()
             tensors = envelope.open(private=not self._borrow)
+            if counts := envelope.message.counts:
+                tensors = [self._unpack(value) for value in payloads.unflatten(tensors, counts)]
             for index, tensor in zip(self.plan.roles[task].fetches, tensors, strict=True):
                 results[index] = tensor
         return results
 
-    def submit(self, finish: Callable[[Run], Any], owner: object) -> Future[Any]:
+    def _unpack(self, value: Any) -> Any:
+        if type(value) is not Packed:
+            return value
+        try:
+            return pickled.unpack(value.tensors, is_private=not self._borrow)
+        except Exception as error:
+            raise exceptions.describe("Unpickling a result raised", error) from error
+
+    def submit(
+        self, finish: Callable[[Run], Any], owner: object, *, in_map: bool = False
+    ) -> Future[Any]:
         """Start the step. Its future stays pending until the end, so that `cancel()` can stop it.
 
         `owner` is only held, so that the session outlives the step.
         """
         future: futures.Future[Any] = futures.Future(partial(_cancel, weakref.ref(self)))
+
+        if (functions := self.plan.functions) is not None:
+            self._ordered = in_map or not functions.may_wait
 
         def produce(owner: object = owner) -> Any:
             return finish(self)
@@ -154,24 +176,52 @@ class Run:
         connection.check(plan.addresses)
         if not plan.roles:
             self._handle(machine.Succeeded(CLIENT))
-        header = messages.Header(
-            self._id, plan.number, self._reply_to, self._deadline.at, self._traced, self.pipeline
-        )
-        for addresses, feeds in plan.starts:
+        if plan.functions is None:
+            self._send_starts(plan.starts, values)
+            return
+        interpreters = plan.interpreters
+        if (current := surroundings.current()) is not plan.surroundings:
+            self._surroundings = current
+        if not plan.is_used:
+            interpreters.with_state.update(plan.functions.with_state)
+            if plan.functions.with_state:
+                connection.endpoint.send(
+                    connection.master, messages.UsePlan(self.session, plan.number)
+                )
+            plan.is_used = True
+        if self._ordered or (interpreters.ordered_steps and not plan.functions.may_wait):
+            with interpreters.submitting:
+                self._ordered = True
+                interpreters.ordered_steps.add(self._id)
+                self._send_starts(plan.ordered_starts, values)
+        else:
+            self._send_starts(plan.starts, values)
+
+    def _send_starts(self, starts: Starts, values: list[Any]) -> None:
+        plan, endpoint = self.plan, self._connection.endpoint
+        when = self._deadline.at, self._traced, self._ordered, self._surroundings
+        header = messages.Header(self._id, plan.number, self._reply_to, *when)
+        for addresses, feeds in starts:
             began = time.time_ns()
-            stats = connection.endpoint.send(
-                addresses,
-                messages.Start(header, feeds),
-                [values[index] for index in feeds],
-                tag=self._id,
-                compress=plan.compress,
-            )
+            tensors = [values[index] for index in feeds]
+            counts: tuple[int, ...] = ()
+            if plan.feeds_objects:
+                tensors, counts = payloads.flatten(tensors)
+            start = messages.Start(header, feeds, counts)
+            stats = endpoint.send(addresses, start, tensors, tag=self._id, compress=plan.compress)
             if self._traced:
-                to = ", ".join(t for t, role in plan.roles.items() if role.address in addresses)
-                for index, sent in zip(feeds, stats, strict=True):
-                    how = to, sent.nbytes, sent.route, sent.copies
-                    name = plan.signature.feeds[index]
-                    self.spans.append(Span(name, "_Send", CLIENT, began, time.time_ns(), 0, *how))
+                self._record_feeds(addresses, start, began, payloads.merge_stats(stats, counts))
+
+    def _record_feeds(
+        self, to: list[Address], start: messages.Start, began: int, stats: Sequence[TransferStats]
+    ) -> None:
+        tasks = [task for task, role in self.plan.roles.items() if role.address in to]
+        names = ", ".join(dict.fromkeys(task.removesuffix(INTERPRETER) for task in tasks))
+        for at, (index, sent) in enumerate(zip(start.feeds, stats, strict=True)):
+            was_packed = bool(start.counts and start.counts[at])  # which copied it
+            how = names, sent.nbytes, sent.route, max(sent.copies, was_packed)
+            name = self.plan.signature.feeds[index]
+            self.spans.append(Span(name, "_Send", CLIENT, began, time.time_ns(), 0, *how))
 
     def _give_up(self) -> None:
         """Undo the step after an exception, which may have come at any point."""
@@ -179,11 +229,13 @@ class Run:
         with interrupts.deferred():
             self._step.over, self._on_end = True, None
             self._discard_results()
+            self.plan.interpreters.ordered_steps.discard(self._id)
             if connection.steps.pop(self._id, None) and connection.failure is None:
                 workers = tuple(self.plan.addresses)
                 with contextlib.suppress(errors.OpError):
                     connection.endpoint.send(workers, messages.Abort(self._id, None))
                     connection.endpoint.send(connection.master, messages.Suspect(workers))
+                    self.plan.interpreters.interrupt(workers, self._id)
                 connection.endpoint.cancel_sends(self._id)
 
     def _discard_results(self) -> None:
@@ -198,7 +250,8 @@ class Run:
         if isinstance(report, messages.Succeeded):
             self._keep_results(report.task, envelope)
         elif isinstance(report, messages.Failed):
-            self._handle(machine.Failed(report.task, report.failure.as_error()))
+            event = machine.Died if report.is_root else machine.Failed
+            self._handle(event(report.task, report.failure.as_error()))
         elif isinstance(report, messages.Halted):
             self._handle(machine.Halted(report.task, report.pending))
         elif isinstance(report, messages.Traced):
@@ -206,7 +259,7 @@ class Run:
             self._handle(machine.Succeeded(report.task))
         else:
             self._has_printed = True
-            printing.write(report.text, to_stderr=report.to_stderr)
+            output.write(report.text, to_stderr=report.to_stderr)
 
     def on_death(self, worker: Address, cause: str) -> None:
         for task, role in self.plan.roles.items():
@@ -243,16 +296,22 @@ class Run:
             connection.endpoint.send(connection.master, messages.Suspect(workers))
             # If they wake up, they must not keep results for this step.
             connection.endpoint.send(workers, messages.Abort(self._id, None))
-        elif instruction.wants_answer:
+            return
+        if instruction.wants_answer:
             connection.endpoint.send(workers, messages.Abort(self._id, self._reply_to))
             connection.wake_by(self.wake_at)
         else:
             connection.endpoint.send(workers, messages.Abort(self._id, None))
+        self.plan.interpreters.interrupt(workers, self._id)
 
     def _end(self, error: errors.OpError | None) -> None:
         connection = self._connection
         connection.steps.pop(self._id, None)
         on_end, self._on_end = self._on_end, None
+        if self._ordered:
+            self.plan.interpreters.ordered_steps.discard(self._id)
+        if self._surroundings is not None and error is None:
+            self.plan.surroundings = self._surroundings
         if error is not None:
             self._error = error
             self._discard_results()

@@ -107,12 +107,12 @@ class Session:
 
     def close(self) -> None:
         """Cancel the steps in flight, and free the plans. Variables stay on a shared cluster."""
-        with self._life, interrupts.deferred():
+        with self._life, contextlib.ExitStack() as last, interrupts.deferred():
             remote, self._remote, self._source = self._remote, None, None
             self._was_closed = True
             if remote is not None:
                 self._abandoned.detach()
-                remote.close()
+                last.callback(remote.close)  # it may wait, so Ctrl-C must reach it
 
     def __enter__(self) -> Self:
         return self

@@ -159,7 +159,7 @@ def _combine(roots: list[OpError]) -> OpError:
         for number, root in enumerate(distinct, 1)
     )
     first = distinct[0]
-    return errors.from_code(first.code, f"{len(distinct)} root errors:{listing}", first.node)
+    return first.reworded(f"{len(distinct)} root errors:{listing}")
 
 
 def _shorten(message: str) -> str:

@@ -128,6 +128,10 @@ class Child:
     def kill(self) -> None:
         self.signal(signal.SIGKILL)
 
+    def has_ended(self) -> bool:
+        """For one that is not followed yet."""
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
+
     def wait(self, timeout: float) -> bool:
         if threading.current_thread() is not self._watcher.thread:
             return self._ended.wait(timeout)

@@ -8,15 +8,13 @@ from collections.abc import Mapping
 
 import msgspec
 
-from zrt.framework.cpus import usable_cpus
+from zrt.framework.cpus import THREAD_VARIABLES, usable_cpus
 from zrt.framework.devices import parse_device
 from zrt.framework.errors import InvalidArgumentError
 from zrt.master.worker_set import MAX_WORKERS, Layout
 
 DEFAULT_JOB = "localhost"
 MAX_DEVICES_A_WORKER = 256
-
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -31,10 +29,10 @@ class Options(msgspec.Struct, frozen=True):
 
     def environment(self, workers_on_host: int) -> dict[str, str]:
         """This process's environment, with the cores shared out among the workers' BLAS pools."""
-        if self.threads is None and any(name in os.environ for name in _THREAD_VARIABLES):
+        if self.threads is None and any(name in os.environ for name in THREAD_VARIABLES):
             return dict(os.environ)
         threads = self.threads or max(usable_cpus() // workers_on_host, 1)
-        return {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads))}
+        return {**os.environ, **dict.fromkeys(THREAD_VARIABLES, str(threads))}
 
 
 def check_options(

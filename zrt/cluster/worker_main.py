@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from zrt.cluster.child import Child, announce_ready, note_stderr
+from zrt.cluster.fork_server import ForkServer, ServerArguments
 from zrt.framework.cpus import usable_cpus
 from zrt.kernels import parallel
 from zrt.transport.endpoint import Endpoint
@@ -38,10 +39,13 @@ def main(encoded: bytes) -> None:
     faulthandler.enable(all_threads=False)
     memory.configure(limit=arguments.memory_limit)
     # A kernel may split its work over every core, since stages seldom all compute at once.
-    parallel.set_threads(arguments.threads or usable_cpus())
-    worker = Worker(
-        Endpoint(Path(arguments.folder), arguments.host), arguments.inbox, arguments.task
-    )
+    threads = arguments.threads or usable_cpus()
+    where = arguments.folder, arguments.host, arguments.inbox, arguments.task
+    fork_server = ForkServer(ServerArguments(*where, threads, arguments.memory_limit))
+    parallel.set_threads(threads)
+    memory.adopt_process()
+    endpoint = Endpoint(Path(arguments.folder), arguments.host)
+    worker = Worker(endpoint, arguments.inbox, arguments.task, fork_server)
     gc.freeze()
     announce_ready()
     worker.serve(note_stderr)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -12,18 +13,20 @@ import queue
 import re
 import secrets
 import signal
+import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
+from zrt.connection import output
 from zrt.connection.access import Access
 from zrt.connection.deadline import Deadline
 from zrt.connection.targets import open_route
 from zrt.framework import errors, interrupts
 from zrt.framework.failure import Failure
-from zrt.protocol import messages
+from zrt.protocol import interpreters, messages
 from zrt.transport.endpoint import Address, Envelope
 from zrt.transport.remote import Undelivered
 
@@ -46,6 +49,14 @@ class Listener(Protocol):
     def on_death(self, worker: Address, cause: str) -> None: ...
     def on_tick(self) -> None: ...
     def abandon(self, error: errors.OpError) -> None: ...
+
+
+class Owner(Protocol):
+    """A session or an executor that has interpreters. Its methods must not block."""
+
+    def on_message(self, envelope: Envelope) -> None: ...
+    def on_gone(self, message: messages.Gone) -> None: ...
+    def on_failure(self, error: errors.OpError) -> None: ...
 
 
 class Call:
@@ -94,6 +105,7 @@ class Connection:
         self.deaths: dict[Address, str] = {}
         self.failure: errors.OpError | None = None
         self.steps: dict[int, Listener] = {}
+        self.owners: dict[int, Owner] = {}
         self.new_id = itertools.count(secrets.randbits(62) + 1).__next__
         self._calls: dict[int, Call] = {}
         self._wake_at = math.inf
@@ -155,11 +167,36 @@ class Connection:
         patience = time.monotonic() + _DYING_SECONDS
         while True:
             status = self.status(deadline)
-            workers = [worker for worker in status.workers if worker.pid]
-            dying = (self.endpoint.is_local(w.address) and _is_dying(w.pid) for w in workers)
-            if time.monotonic() > patience or not any(dying):
-                return {"master": status.master_pid} | {w.task: w.pid for w in workers if w.pid}
+            found = {worker.task: worker for worker in status.workers if worker.pid}
+            processes: dict[str, Any] = {**found, **{i.name: i for i in status.interpreters}}
+            near = (p for p in processes.values() if self.endpoint.is_local(p.address))
+            if time.monotonic() > patience or not any(_is_dying(p.pid) for p in near):
+                return {"master": status.master_pid} | {n: p.pid for n, p in processes.items()}
             time.sleep(_DYING_POLL_SECONDS)
+
+    def is_near(self, deadline: Deadline) -> bool:
+        """Whether the cluster has a worker on this machine."""
+        if self.access is None:
+            return True
+        return socket.gethostname() in {worker.host for worker in self.status(deadline).workers}
+
+    def wait_for_ends(self, addresses: Iterable[Address]) -> None:
+        """Wait until these interpreters, which were told to stop, have written all or are gone."""
+        ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+        waiting = set(addresses)
+
+        def note_end(address: Address) -> None:
+            waiting.discard(address)
+            ended.put(None)
+
+        with contextlib.suppress(errors.OpError):
+            for address in list(waiting):
+                self.endpoint.watch(address, functools.partial(note_end, address))
+            while (
+                waiting and self.failure is None and threading.current_thread() is not self._thread
+            ):
+                with contextlib.suppress(queue.Empty):
+                    ended.get(timeout=interrupts.SIGNAL_CHECK_SECONDS)
 
     def wake_by(self, moment: float) -> None:
         """See that the steps' `on_tick` is called at `moment`."""
@@ -171,7 +208,16 @@ class Connection:
 
     def dispatch(self, envelope: Envelope) -> None:
         message = envelope.message
-        if isinstance(message, messages.Answer):
+        if isinstance(message, messages.Report):
+            if step := self.steps.get(message.step):
+                step.on_report(envelope)
+                return
+        elif isinstance(message, interpreters.ForOwner):
+            if owner := self.owners.get(message.owner):
+                owner.on_message(envelope)
+        elif isinstance(message, interpreters.Output):
+            output.handle(message, self.endpoint)
+        elif isinstance(message, messages.Answer):
             if call := self._calls.get(message.call):
                 call.arrivals.put(envelope)
                 return
@@ -179,10 +225,9 @@ class Connection:
             self.deaths[message.address] = message.cause
             for step in list(self.steps.values()):
                 step.on_death(message.address, message.cause)
+            for owner in list(self.owners.values()):
+                owner.on_gone(message)
             self._wake_calls()
-        elif not isinstance(message, messages.Wake) and (found := self.steps.get(message.step)):
-            found.on_report(envelope)
-            return
         envelope.discard()
 
     def _listen(self) -> None:
@@ -235,6 +280,8 @@ class Connection:
         self.failure = self.failure or error
         for step in list(self.steps.values()):
             step.abandon(type(error)(error.message))
+        for owner in list(self.owners.values()):
+            owner.on_failure(error)
         self._wake_calls()
 
     def release(self) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from zrt.framework.cgroups import SELF, cgroup_folders
 
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
 
 def usable_cpus() -> int:
     """The CPUs in the affinity mask, or the cgroup's quota rounded up if that is less."""

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from zrt.framework.errors import InvalidArgumentError
 
+# Planning adds this to the device of a node that runs in its session's interpreter there.
+INTERPRETER = "/interpreter"
+
 _WORD = r"[A-Za-z][A-Za-z0-9_]*"
 _COMPONENT = re.compile(
     rf"job:(?:(?P<job>{_WORD})|\*)"
@@ -67,7 +70,9 @@ def parse_device(name: str) -> DeviceSpec:
 
 @functools.lru_cache(maxsize=4096)
 def task_of(device: str) -> str:
-    """The name of the worker that has this device."""
+    """The name of the worker that has this device, or of the interpreter on it."""
+    if device.endswith(INTERPRETER):
+        return task_of(device.removesuffix(INTERPRETER)) + INTERPRETER
     return str(parse_device(device)._replace(type=None, number=None))
 
 

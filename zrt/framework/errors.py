@@ -35,6 +35,7 @@ class OpError(Exception):
     """Base of every error that zrt raises. `node` names the node at fault, if there is one."""
 
     code: ClassVar[Code] = Code.UNKNOWN
+    raised: bytes | None = None  # what a user's function raised, until the client unpickles it
 
     def __init__(self, message: str, node: str | None = None) -> None:
         super().__init__(message)
@@ -42,7 +43,12 @@ class OpError(Exception):
         self.node = node
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message, self.node)
+        return type(self), (self.message, self.node), {"raised": self.raised}
+
+    def reworded(self, message: str) -> OpError:
+        error = from_code(self.code, message, self.node)
+        error.raised = self.raised
+        return error
 
 
 class CancelledError(OpError):

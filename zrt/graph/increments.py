@@ -12,6 +12,7 @@ from zrt.framework.graph import Body, Node, by_name
 from zrt.graph import static
 from zrt.graph.graph import Graph
 from zrt.proto.graph_pb2 import GraphDef
+from zrt.protocol.assignment import Function
 
 LARGE_CONSTANT_BYTES = 64 * 1024
 # A graph's unnamed variables are freed with it. Its GraphDef may outlive it, so has other ones.
@@ -24,7 +25,7 @@ class Increment(NamedTuple):
 
     graph_def: GraphDef
     constants: dict[str, Array]  # the large ones, by node name; their protos have no `value`
-    functions: dict[str, bytes]  # by token
+    functions: dict[str, Function]  # by token
     version: int
 
 

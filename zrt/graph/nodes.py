@@ -18,7 +18,6 @@ from zrt.graph import static
 from zrt.graph.array_methods import is_weak
 from zrt.graph.graph import BuildScope, Graph, Operation, Symbolic, Tensor, current, default_graph
 from zrt.graph.increments import LARGE_CONSTANT_BYTES
-from zrt.graph.pickling import same_bytes
 from zrt.graph.static import Dims
 
 _KINDS_BY_WIDTH = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2, "c": 3}  # "V" is bfloat16's
@@ -113,7 +112,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
         return add_constant(array)
     # A large array that several expressions use becomes one constant.
     key, known = (id(value), array.dtype, current.device), default_graph()._large_operands
-    if key not in known or not same_bytes(known[key].op._node.attrs["value"], array):
+    if key not in known or not _same_bytes(known[key].op._node.attrs["value"], array):
         known[key] = add_constant(array)
     return known[key]
 
@@ -190,4 +189,11 @@ def _mismatch(have: DType, want: DType) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"A value of type {dtypes.name_of(have)} was given where {dtypes.name_of(want)} is needed."
         + advice
+    )
+
+
+def _same_bytes(a: Array, b: Array) -> bool:
+    """Unlike `==`, this tells the two zeros apart and finds a NaN equal to itself."""
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and np.array_equal(
+        a.ravel().view(np.uint8), b.ravel().view(np.uint8)
     )

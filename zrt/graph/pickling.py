@@ -1,33 +1,18 @@
-"""Pickling the functions of a graph's `py_func` nodes, in the form that their kernel reads."""
+"""The functions of a graph's `py_func` nodes: pickling them, and finding their state."""
 
 from __future__ import annotations
 
-import io
-import linecache
-import marshal
 import os
-import pickle
 import sys
-import threading
-import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-import numpy as np
-
-from zrt.framework.dtypes import Array
-from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.python import Parcel, load_code
-
-_SHARED_ARRAY_BYTES = 64 * 1024
-
-
-def same_bytes(a: Array, b: Array) -> bool:
-    """Unlike `==`, this tells the two zeros apart and finds a NaN equal to itself."""
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and np.array_equal(
-        a.ravel().view(np.uint8), b.ravel().view(np.uint8)
-    )
+from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
+from zrt.protocol.assignment import Function
+from zrt.protocol.pickling import exporter, functions, mutability
+from zrt.protocol.pickling.exporter import Batch, Exporter, Snapshot
+from zrt.protocol.pickling.parts import namespace_id
 
 
 def name_of(function: Any) -> str:
@@ -35,89 +20,114 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__qualname__", type(function).__qualname__))
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, array_token: Callable[[Array], str]) -> None:
-        super().__init__(stream)
-        self._array_token = array_token
-        self.parts: list[str] = []
-
-    def persistent_id(self, value: Any) -> str | None:
-        is_plain = type(value) is np.ndarray and not value.dtype.hasobject
-        if not is_plain or value.nbytes < _SHARED_ARRAY_BYTES:
-            return None
-        self.parts.append(self._array_token(value))
-        return self.parts[-1]
-
-    def reducer_override(self, value: Any) -> Any:
-        """cloudpickle drops the file name of code, which a traceback needs."""
-        if not isinstance(value, types.CodeType):
-            return super().reducer_override(value)
-        file = value.co_filename
-        cell_source = [] if os.path.exists(file) else linecache.getlines(file)
-        return load_code, (marshal.dumps(value), cell_source)
-
-
 class Pickles:
-    """Each callable is pickled once, when it is first used, and so is each large array in one."""
-
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._data: dict[str, bytes] = {}
-        # By id. Holding the object keeps its id from being used again.
-        self._objects: dict[int, tuple[Any, list[str]]] = {}
-        self._arrays: dict[int, tuple[Array, str]] = {}
-        self._parcels: dict[tuple[str, str | None], str] = {}
+        self._exporter = Exporter()
+        self._functions: dict[str, Function] = {}
+        self._snapshots: set[Snapshot] = set()
 
-    def token_of(self, function: Callable[..., Any]) -> str:
-        """A node's `token` attr: the tokens of its parcel and of all that goes with it."""
-        owner, method = _owner_and_method(function)
-        with self._lock:
-            try:
-                parts = self._object_tokens(owner)
-            except Exception as error:
-                raise InvalidArgumentError(
-                    f"Function '{name_of(function)}' cannot be sent to a worker, as pickling it "
-                    f"raised {type(error).__name__}: {error}\n"
-                    "Files, locks and connections must be opened inside the function."
-                ) from error
-            key = parts[0], method
-            if key not in self._parcels:
-                parcel = Parcel(name_of(function), *key, list(map(str, sys.path)), os.getcwd())
-                self._parcels[key] = self._keep(pickle.dumps(parcel))
-            return " ".join([self._parcels[key], *parts])
-
-    def needed_by(self, token_attrs: Iterable[str]) -> dict[str, bytes]:
-        tokens = (token for attr in token_attrs for token in attr.split())
-        return {token: self._data[token] for token in tokens if token in self._data}
-
-    def _keep(self, data: bytes) -> str:
+    def add(
+        self,
+        call: Callable[..., Any],
+        device: str,
+        replicas: int,
+        concurrency: int,
+        stateful: bool | None,
+    ) -> str:
+        """Pickle the callable as it is now. Gives its node's token."""
+        batch = Batch(self._exporter)
+        try:
+            ref = batch.add(call)
+            batch.add_globals({})
+        except (MemoryError, ResourceExhaustedError):
+            raise
+        except Exception as error:
+            raise InvalidArgumentError(
+                f"Function '{name_of(call)}' cannot be sent to a worker, as pickling it raised "
+                f"{exporter.describe(error)}\n"
+                "Files, locks and connections must be opened inside the function."
+            ) from error
+        self._snapshots.update(batch.snapshots)
+        reads, writes = (set(), set()) if stateful is False else _state_of(batch)
+        if stateful:
+            writes.add(ref[0])
         token = os.urandom(12).hex()  # so that no graph file can name a function of this process
-        self._data[token] = data
+        options = device, replicas, concurrency, frozenset(reads), frozenset(writes)
+        self._functions[token] = Function(name_of(call), ref, batch.manifest, *options)
         return token
 
-    def _object_tokens(self, owner: Any) -> list[str]:
-        """The object's token, then those of its large arrays."""
-        if id(owner) not in self._objects:
-            stream = io.BytesIO()
-            pickler = _Pickler(stream, self._array_token)
-            pickler.dump(owner)
-            tokens = [self._keep(stream.getvalue()), *dict.fromkeys(pickler.parts)]
-            self._objects[id(owner)] = owner, tokens
-        return self._objects[id(owner)][1]
-
-    def _array_token(self, array: Array) -> str:
-        _, token = self._arrays.get(id(array), (None, ""))
-        data = pickle.dumps(array, pickle.HIGHEST_PROTOCOL)
-        if data != self._data.get(token):
-            token = self._keep(data)
-            self._arrays[id(array)] = array, token
-        return token
+    def needed_by(self, tokens: Iterable[str]) -> dict[str, Function]:
+        return {token: self._functions[token] for token in tokens if token in self._functions}
 
 
-def _owner_and_method(function: Callable[..., Any]) -> tuple[Any, str | None]:
-    """Two methods of one object are sent as that object, so that they share its state."""
-    if isinstance(function, types.MethodType):
-        name = getattr(function, "__name__", "")
-        if getattr(function.__self__, name, None) == function:
-            return function.__self__, name
-    return function, None
+def _state_of(batch: Batch) -> tuple[set[Hashable], set[Hashable]]:
+    """The parts and globals that a callable reaches, and those of them that it may change."""
+    reads: set[Hashable] = set(batch.manifest.parts)
+    writes: set[Hashable] = {s.part.id for s in batch.snapshots if s.survey.has_state}
+    imported = []
+    for snapshot in batch.snapshots:
+        reads.update(snapshot.needs)
+        for code in snapshot.code:
+            if functions.is_importable(code):
+                imported.append(code)
+            elif type(code) is FunctionType and not functions.is_library_code(code.__code__):
+                writes.update(_rebound_by(code, snapshot))
+                for key, value in _module_attributes(code):
+                    imported.append(value)
+                    reads.add(key)
+                    writes.update([key] * _is_state(value))
+    _add_module_state(imported, reads, writes)
+    return reads, writes
+
+
+def _rebound_by(function: FunctionType, snapshot: Snapshot) -> Iterator[Hashable]:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    for name in functions.uses_of(function.__code__).rebound:
+        if name in cells:
+            yield snapshot.refs.get(id(cells[name]), [snapshot.part.id])[0]
+        else:
+            yield namespace_id(function.__globals__), name
+
+
+def _add_module_state(pending: list[Any], reads: set[Hashable], writes: set[Hashable]) -> None:
+    """Code that goes by name brings no state with it, but may keep some in the user's modules."""
+    seen = set()
+    for code in pending:
+        if id(code) in seen:
+            continue
+        seen.add(id(code))
+        if isinstance(code, type):
+            if _is_users(sys.modules.get(code.__module__)):
+                members = (getattr(member, "__func__", member) for member in vars(code).values())
+                pending += [*members, *code.__bases__]
+        elif type(code) is FunctionType and not functions.is_library_code(code.__code__):
+            uses, namespace = functions.uses_of(code.__code__), code.__globals__
+            own = [((namespace_id(namespace), name), namespace.get(name)) for name in uses.globals]
+            for key, value in (*own, *_module_attributes(code)):
+                pending.append(value)
+                reads.add(key)
+                writes.update([key] * (key[1] in uses.rebound or _is_state(value)))
+        elif "__wrapped__" in getattr(code, "__dict__", ()):
+            pending.append(code.__wrapped__)
+
+
+def _module_attributes(function: FunctionType) -> Iterator[tuple[tuple[str, str], Any]]:
+    """What it may reach as `module.name`, in the user's own modules."""
+    uses = functions.uses_of(function.__code__)
+    values = [*map(function.__globals__.get, uses.globals), *functions.closure_of(function)]
+    modules = list(filter(_is_users, values))
+    for module in modules:
+        namespace = vars(module)
+        for name in uses.attributes & namespace.keys():
+            yield (namespace_id(namespace), name), namespace[name]
+            if _is_users(namespace[name]) and namespace[name] not in modules:
+                modules.append(namespace[name])
+
+
+def _is_users(module: Any) -> bool:
+    is_module = type(module) is ModuleType
+    return is_module and not functions.is_library_file(vars(module).get("__file__"))
+
+
+def _is_state(value: Any) -> bool:
+    return mutability.survey(value).has_state

@@ -17,12 +17,6 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
         yield from body.nodes.values()
 
 
-def function_tokens(graph: Graph) -> set[str]:
-    """A PyFunc's `token` attr lists every pickle that its function is made of."""
-    attrs = (str(node.attrs.get("token", "")) for node in all_nodes(graph))
-    return {token for attr in attrs for token in attr.split()}
-
-
 def role_of(task: str, partition: Partition, addresses: Mapping[str, Address]) -> Role:
     nodes = partition.graph.main.nodes
     active = {name: node for name, node in nodes.items() if not is_static(node)}
@@ -34,11 +28,8 @@ def role_of(task: str, partition: Partition, addresses: Mapping[str, Address]) -
 
     used = {name for node in active.values() for name in node.predecessors()}
     ends_in_sends = all(node.op == "_Send" or name in used for name, node in active.items())
-    # What a user's function prints must reach the client before the run returns.
-    reports = not (active and ends_in_sends) or bool(
-        partition.fetches or function_tokens(partition.graph)
-    )
-    stateful = [node for node in all_nodes(partition.graph) if _keeps_state(node)]
+    reports = not (active and ends_in_sends) or bool(partition.fetches)
+    stateful = [node for node in all_nodes(partition.graph) if lasting_key(node) is not None]
     return Role(
         task,
         addresses[task],
@@ -49,12 +40,6 @@ def role_of(task: str, partition: Partition, addresses: Mapping[str, Address]) -
         has_session_state=not all(map(_is_shared, stateful)),
         has_shared_state=any(map(_is_shared, stateful)),
     )
-
-
-def _keeps_state(node: Node) -> bool:
-    if node.op == "PyFunc":
-        return bool(node.attrs.get("stateful", True))
-    return lasting_key(node) is not None
 
 
 def _is_shared(node: Node) -> bool:

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -16,16 +17,18 @@ from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
+from zrt.master.interpreter_set import InterpreterSet
 from zrt.master.session import MasterSession
 from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet, WorkerState
-from zrt.protocol import messages, serialization
-from zrt.protocol.limits import grace_seconds
+from zrt.protocol import interpreters, messages, serialization
+from zrt.protocol.limits import INTERPRETERS_STOP_SECONDS, grace_seconds
 from zrt.transport.endpoint import Address, Endpoint, Envelope
 from zrt.transport.remote import Undelivered
 from zrt.transport.shm.meminfo import resident_memory
 
 MAX_SESSIONS = 4096
 _STOP_SECONDS = 1.0
+_MAX_STARTERS = 8
 _log = logging.getLogger(__name__)
 
 
@@ -36,6 +39,8 @@ class Master:
         self._inbox = endpoint.inbox(messages.MASTER_INBOX, messages.ToMaster)
         endpoint.on_undelivered(self._on_undelivered)
         self._grace = grace_seconds()
+        self._interpreters = InterpreterSet(worker_set, self._inbox.address, endpoint.send)
+        self._starters = ThreadPoolExecutor(_MAX_STARTERS, "zrt-starter")
         self._clients: set[Address] = set()
         self._sessions: dict[int, MasterSession] = {}
         self._left_behind: dict[str, frozenset[messages.Key]] = {}  # by closed sessions, by task
@@ -47,6 +52,13 @@ class Master:
             messages.FindLayouts: self._find_layouts,
             messages.ReleasePlan: self._release_plan,
             messages.CloseSession: lambda message: self._close_session(message.session),
+            messages.UsePlan: self._use_plan,
+            messages.StartInterpreters: self._start_interpreters,
+            interpreters.Launched: self._interpreters.on_launched,
+            interpreters.StopInterpreter: lambda message: self._interpreters.stop(
+                [message.address]
+            ),
+            interpreters.Retire: self._retire,
             messages.Grow: self._grow,
             messages.Describe: self._describe,
             messages.Reset: self._reset,
@@ -103,7 +115,7 @@ class Master:
     def _answer(
         self,
         request: messages.Request,
-        body: messages.PlanInfo | messages.ClusterStatus | None = None,
+        body: messages.PlanInfo | messages.ClusterStatus | messages.Started | None = None,
         tensors: Sequence[Array] = (),
     ) -> None:
         answer = messages.Answer(request.call, self._inbox.address, body)
@@ -157,11 +169,13 @@ class Master:
                 raise errors.ResourceExhaustedError(
                     f"A cluster may have at most {MAX_SESSIONS} open sessions. Close some."
                 )
+            self._interpreters.owners[request.session] = request.reply_to
             self._sessions[request.session] = MasterSession(
                 request.session,
                 request.reply_to,
                 request.settings,
                 self._worker_set,
+                self._interpreters,
                 self._endpoint,
             )
 
@@ -186,8 +200,34 @@ class Master:
         if session := self._sessions.get(message.session):
             session.queue.submit(session.release_plan, message)
 
+    def _use_plan(self, message: messages.UsePlan) -> None:
+        if session := self._sessions.get(message.session):
+            session.queue.submit(session.interpreters.mark_used, message.plan)
+
+    def _retire(self, message: interpreters.Retire) -> None:
+        if session := self._sessions.get(message.owner):
+            session.queue.submit(session.interpreters.retire, message.address)
+
+    def _start_interpreters(self, request: messages.StartInterpreters) -> None:
+        def start() -> None:
+            with self._answering_errors(request):
+                started = self._interpreters.start(
+                    request.owner, request.tasks, request.setup, runs_tasks=True
+                )
+                self._answer(request, messages.Started(tuple(new.info() for new in started)))
+
+        self._interpreters.owners[request.owner] = request.reply_to
+        self._starters.submit(start)
+
     def _close_session(self, number: int) -> None:
+        """Or an executor, whose workers may keep values."""
+        was_open = number in self._interpreters.owners
+        self._interpreters.close_owner(number)
         if (session := self._sessions.pop(number, None)) is None:
+            if was_open:
+                self._endpoint.send(
+                    self._worker_set.ready_addresses(), messages.CloseSession(number)
+                )
             return
         for task, keys in {} if session.settings.isolated else session.resources.items():
             self._left_behind[task] = self._left_behind.get(task, frozenset()) | keys
@@ -198,7 +238,13 @@ class Master:
 
     def _status(self) -> messages.ClusterStatus:
         workers = self._worker_set.describe()
-        return messages.ClusterStatus(os.getpid(), len(self._sessions), workers, resident_memory())
+        return messages.ClusterStatus(
+            os.getpid(),
+            len(self._sessions),
+            workers,
+            resident_memory(),
+            self._interpreters.describe(),
+        )
 
     def _describe(self, request: messages.Describe) -> None:
         self._answer(request, self._status())
@@ -210,6 +256,10 @@ class Master:
 
     def _reset(self, request: messages.Reset) -> None:
         self._left_behind.clear()
+        for number, session in self._sessions.items():
+            session.queue.submit(session.interpreters.retire_all)
+            for address in self._interpreters.owned_by(number):
+                self._endpoint.send(session.client, interpreters.Retire(number, address))
         for worker in self._worker_set.workers.values():
             if not worker.ready:
                 worker.forget_losses = True
@@ -253,8 +303,11 @@ class Master:
         address, cause = message.address, message.cause
         if address in self._clients:
             self._clients.remove(address)
-            for number in [n for n, session in self._sessions.items() if session.client == address]:
-                self._close_session(number)
+            for number, client in list(self._interpreters.owners.items()):
+                if client == address:
+                    self._close_session(number)
+        elif address in self._interpreters:
+            self._interpreters.on_gone(message)
         elif (worker := self._worker_set.worker_at(address)) is not None and not worker.given_up:
             if address in self._killed:
                 offence = (
@@ -272,6 +325,7 @@ class Master:
             if not worker.given_up:
                 self._follow(worker)
             self._endpoint.send(list(self._clients), messages.Gone(address, worker.last_death))
+            self._interpreters.on_worker_gone(address, worker.last_death)
 
     def _suspect(self, message: messages.Suspect) -> None:
         for address in message.workers:
@@ -299,6 +353,8 @@ class Master:
         self._endpoint.send(self._worker_set.ready_addresses(), messages.Stop())
         workers = self._worker_set.workers.values()
         limit = time.monotonic() + _STOP_SECONDS
+        if self._interpreters:
+            limit += INTERPRETERS_STOP_SECONDS - _STOP_SECONDS / 2
         for worker in workers:
             if not (worker.ready and worker.process.wait(max(limit - time.monotonic(), 0))):
                 worker.process.kill()

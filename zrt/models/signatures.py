@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from zrt.client import futures
-from zrt.client.callable import run_pipeline
+from zrt.client.pipeline import run_pipeline
 from zrt.connection.deadline import Deadline
 from zrt.formats.signatures import Signature, find_signature
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, OpError
@@ -56,7 +56,7 @@ class SignatureFunction:
             return self._start(self._signature.feeds(item))
 
         in_flight = self._deployment.calls_in_flight(self._signature)
-        return run_pipeline(start, iter(items), in_flight, lambda: None)
+        return run_pipeline(start, items, in_flight)
 
     def _feeds(self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any]) -> dict[str, Any]:
         if unnamed:

@@ -8,6 +8,8 @@ from typing import TypeAlias
 import msgspec
 
 from zrt.framework.failure import Failure
+from zrt.protocol import interpreters
+from zrt.protocol.interpreters import InterpreterInfo, Setup, Surroundings
 from zrt.transport.endpoint import Address
 
 MASTER_INBOX = "master"
@@ -44,14 +46,14 @@ class Extend(Request, frozen=True):
     """Add to a session's graph, or create it.
 
     The result is version `call`. It takes effect once a later request names it, so an extension
-    that its client gave up on leaves no trace. Tensors: the GraphDef, the constants, the functions.
+    that its client gave up on leaves no trace. Tensors: the GraphDef, the constants, and then a
+    packed dict of `Function`s if there are any.
     """
 
     session: int
     version: int
     settings: Settings
     constants: tuple[str, ...] = ()
-    functions: tuple[str, ...] = ()
     lenient: bool = False  # a device that does not exist fails only the runs that need it
 
 
@@ -63,6 +65,7 @@ class MakePlan(Request, frozen=True):
     feeds: tuple[str, ...]
     fetches: tuple[str, ...]
     targets: tuple[str, ...]
+    setup: Setup | None = None  # if the graph has functions
 
 
 class FindLayouts(Request, frozen=True):
@@ -76,6 +79,14 @@ class Grow(Request, frozen=True):
     """Start workers until each job has at least this many."""
 
     jobs: dict[str, int]
+
+
+class StartInterpreters(Request, frozen=True):
+    """Start one on each of these tasks for an executor, which `CloseSession` closes."""
+
+    owner: int
+    tasks: tuple[str, ...]
+    setup: Setup
 
 
 class Describe(Request, frozen=True):
@@ -117,9 +128,20 @@ class Role(Message, frozen=True):
     has_shared_state: bool = False  # which does so only if the session is isolated
 
 
+class PlanFunctions(Message, frozen=True):
+    interpreters: tuple[InterpreterInfo, ...]
+    with_state: tuple[Address, ...]
+    may_wait: bool  # on a queue, so that its steps must not hold up those of other plans
+
+
+class Started(Message, frozen=True):
+    interpreters: tuple[InterpreterInfo, ...]
+
+
 class PlanInfo(Message, frozen=True):
     feeds: tuple[FeedInfo, ...]
     roles: tuple[Role, ...]
+    functions: PlanFunctions | None = None
 
 
 class WorkerInfo(Message, frozen=True):
@@ -138,6 +160,7 @@ class ClusterStatus(Message, frozen=True):
     sessions: int
     workers: tuple[WorkerInfo, ...]
     resident_bytes: int
+    interpreters: tuple[InterpreterInfo, ...] = ()
 
 
 class Load(Message, frozen=True):
@@ -148,12 +171,13 @@ class Load(Message, frozen=True):
     resources: int
     shared_bytes: int
     resident_bytes: int
+    interpreters: tuple[interpreters.InterpreterLoad, ...] = ()
 
 
 class Answer(Message, frozen=True):
     call: int
     sender: Address
-    body: PlanInfo | ClusterStatus | Load | None = None
+    body: PlanInfo | ClusterStatus | Load | Started | None = None
     failure: Failure | None = None
 
 
@@ -165,9 +189,11 @@ class ReleasePlan(Message, frozen=True):
     plan: int
 
 
-class EndPipeline(Message, frozen=True):
+class UsePlan(Message, frozen=True):
+    """The plan's first step is starting, so its functions have state to lose."""
+
+    session: int
     plan: int
-    pipeline: int
 
 
 class CloseSession(Message, frozen=True):
@@ -189,10 +215,12 @@ class Ready(Message, frozen=True):
 
 
 class Gone(Message, frozen=True):
-    """A process has ended: a worker, with the cause, or a client."""
+    """A process has ended: a worker or an interpreter, with the cause, or a client."""
 
     address: Address
     cause: str = ""
+    progress: interpreters.Finished | None = None  # from an interpreter's journal
+    owner: int = 0
 
 
 class MarkLost(Message, frozen=True):
@@ -216,21 +244,24 @@ class Header(Message, frozen=True):
     reply_to: Address
     deadline: float | None = None  # on the monotonic clock of the client's host
     traced: bool = False
-    pipeline: tuple[int, int] | None = None  # for a step of a `map`: which, and the item's index
+    ordered: bool = False  # its interpreters all get a `Start`, and keep the order of those
+    surroundings: Surroundings | None = None  # until a step of the plan has had them
 
 
 class Start(Message, frozen=True):
-    """Tensors: the values of `feeds`."""
+    """Tensors: the values of `feeds`. If any is an object, `counts` is for `unflatten`."""
 
     header: Header
     feeds: tuple[int, ...]
+    counts: tuple[int, ...] = ()
 
 
 class PayloadKind(enum.IntEnum):
     TENSOR = 0
     SIGNAL = 1
     DEAD = 2
-    OBJECT = 3
+    VARIANT = 3
+    PACKED = 4
 
 
 class Deliver(Message, frozen=True):
@@ -269,12 +300,14 @@ class Succeeded(Message, frozen=True):
 
     step: int
     task: str
+    counts: tuple[int, ...] = ()
 
 
 class Failed(Message, frozen=True):
     step: int
     task: str
     failure: Failure
+    is_root: bool = False  # even if its code is UNAVAILABLE
 
 
 class Halted(Message, frozen=True):
@@ -294,7 +327,7 @@ class Traced(Message, frozen=True):
 
 
 class Printed(Message, frozen=True):
-    """What a user's function wrote to `sys.stdout` or `sys.stderr`."""
+    """What a kernel wrote to `sys.stdout` or `sys.stderr`."""
 
     step: int
     to_stderr: bool
@@ -306,6 +339,11 @@ ToMaster: TypeAlias = (
     | MakePlan
     | FindLayouts
     | Grow
+    | StartInterpreters
+    | UsePlan
+    | interpreters.Launched
+    | interpreters.StopInterpreter
+    | interpreters.Retire
     | Describe
     | Reset
     | DropContainer
@@ -326,10 +364,16 @@ ToWorker: TypeAlias = (
     | Reset
     | DropContainer
     | ReleasePlan
-    | EndPipeline
+    | Succeeded
+    | Failed
+    | Gone
+    | interpreters.ForWorker
     | CloseSession
     | MarkLost
     | Stop
 )
+ToInterpreter: TypeAlias = (
+    Start | Deliver | Abort | Register | ReleasePlan | Wake | interpreters.StopInterpreter
+)
 Report: TypeAlias = Succeeded | Failed | Halted | Traced | Printed
-ToClient: TypeAlias = Report | Answer | Gone | Wake
+ToClient: TypeAlias = Report | Answer | Gone | Wake | interpreters.Output | interpreters.ForOwner

@@ -1,59 +1,97 @@
-"""Python objects as lists of tensors, so that the large arrays in them go through shared memory.
+"""Python objects as lists of tensors: a pickle, then its large buffers, which go by shared memory.
 
-This is pickle. It runs only between processes of one cluster, which trust each other anyway.
+`pack` and `unpack` are for zrt's own messages. Users' values go through `pickling`, which builds on
+`Writer`. Both run only between processes of one cluster, which trust each other.
 """
 
 from __future__ import annotations
 
-import copyreg
-import io
 import pickle
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from zrt.framework.dtypes import Array
+from zrt.framework.dtypes import Array, DType
+from zrt.transport.shm import memory
 from zrt.transport.shm.memory import SHARED_FROM_BYTES
+
+PROTOCOL = 5
 
 
 def as_tensor(data: bytes | memoryview) -> Array:
     return np.frombuffer(data, np.uint8)
 
 
-def _large_array(position: int) -> Array:
-    """A name in the pickle, which `_Unpacker` replaces with a look-up among its tensors."""
-    raise pickle.UnpicklingError("This pickle must be read with its tensors.")
+class Writer:
+    """The file of one pickle. It keeps the large buffers apart, and copies none of them."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Any] = []
+        self.buffers: list[Array] = []
+        self.write = self.chunks.append
+        self._arrays: dict[int, Array] = {}
+
+    def keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if (array := self._arrays.pop(id(buffer), None)) is None:
+            if memoryview(buffer).nbytes < SHARED_FROM_BYTES:
+                return True
+            array = as_tensor(buffer.raw())
+        self.buffers.append(array)
+        return False
+
+    def reduce_array(self, array: Array) -> Any:
+        """numpy keeps strided arrays and many dtypes in band, however large they are."""
+        if array.nbytes < SHARED_FROM_BYTES or array.dtype.hasobject:
+            return NotImplemented
+        axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        ordered = array.transpose(axes)
+        if ordered.flags.c_contiguous or array.itemsize not in (1, 2, 4, 8):
+            tensor = ordered.ravel().view(np.uint8)
+        else:
+            tensor = ordered.view(f"u{array.itemsize}")
+        # A PickleBuffer must be contiguous, so an empty one stands for the tensor.
+        marker = pickle.PickleBuffer(bytearray())
+        self._arrays[id(marker)] = tensor
+        return _rebuild_array, (marker, array.dtype, ordered.shape, np.argsort(axes).tolist())
+
+    def stream(self) -> Array:
+        """The pickle itself. A large one is put together in shared memory."""
+        pieces = [_bytes_of(chunk) for chunk in self.chunks]
+        size = sum(map(len, pieces))
+        block = memory.current().arena.empty(size) if size >= SHARED_FROM_BYTES else None
+        if block is None:
+            return as_tensor(b"".join(pieces))
+        start = 0
+        for piece in pieces:
+            block.data[start : start + len(piece)] = piece
+            start += len(piece)
+        return block[:size]
 
 
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, tensors: Sequence[Array]) -> None:
-        super().__init__(io.BytesIO(tensors[0].data))
-        self._arrays = tensors[1:]
+def _bytes_of(chunk: Any) -> bytes | memoryview:
+    return chunk.raw() if type(chunk) is pickle.PickleBuffer else chunk
 
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return self._arrays.__getitem__ if found is _large_array else found
+
+def _rebuild_array(tensor: Array, dtype: DType, shape: tuple[int, ...], axes: list[int]) -> Array:
+    return tensor.view(dtype).reshape(shape).transpose(axes)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, writer: Writer) -> None:
+        super().__init__(writer, PROTOCOL, buffer_callback=writer.keep_in_band)
+        self._writer = writer
+
+    def reducer_override(self, value: Any) -> Any:
+        return self._writer.reduce_array(value) if type(value) is np.ndarray else NotImplemented
 
 
 def pack(value: object) -> list[Array]:
-    file = io.BytesIO()
-    large: list[Array] = []
-
-    def reduce_array(array: Array) -> Any:
-        if array.nbytes >= SHARED_FROM_BYTES:
-            large.append(array)
-            return _large_array, (len(large) - 1,)
-        if array.flags.writeable or array.dtype.hasobject:
-            return array.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-        return np.ndarray, (array.shape, array.dtype, array.tobytes())  # quicker, for constants
-
-    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
-    # Unlike `persistent_id`, a table costs no call for each of a large graph's other objects.
-    pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: reduce_array}
-    pickler.dump(value)
-    return [as_tensor(file.getbuffer()), *large]
+    writer = Writer()
+    _Pickler(writer).dump(value)
+    return [writer.stream(), *writer.buffers]
 
 
 def unpack(tensors: Sequence[Array]) -> Any:
-    return _Unpacker(tensors).load()
+    """Large arrays are views of the tensors."""
+    return pickle.loads(tensors[0].data, buffers=tensors[1:])

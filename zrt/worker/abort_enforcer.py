@@ -1,17 +1,16 @@
-"""Ending user code that runs on after its step was aborted.
+"""Ending code that runs on after its step was aborted, on any thread but an interpreter's main one.
 
-It would burn a core, and keep its function from every later step. Code that also holds the GIL
-silences the whole worker, which the master then replaces.
+Code that also holds the GIL silences the whole process, which is then killed and replaced.
 """
 
 from __future__ import annotations
 
 import ctypes
-import queue
 import threading
-import time
+from functools import partial
 
 from zrt.protocol.limits import grace_seconds
+from zrt.worker.timers import Timers
 
 
 class StepInterrupted(BaseException):
@@ -19,24 +18,27 @@ class StepInterrupted(BaseException):
 
 
 class AbortEnforcer:
-    def __init__(self) -> None:
-        self._grace = grace_seconds()
-        self._due: queue.SimpleQueue[tuple[float, set[int]]] = queue.SimpleQueue()
-        self._started = threading.Lock()
+    def __init__(self, timers: Timers) -> None:
+        self.grace = grace_seconds()
+        self._timers = timers
+        self._lock = threading.Lock()
 
-    def watch(self, threads: set[int]) -> None:
-        """Interrupt the threads that are still in this set after the grace period."""
-        self._due.put((time.monotonic() + self._grace, threads))
-        if self._started.acquire(blocking=False):
-            threading.Thread(target=self._run, name="zrt-abort-enforcer", daemon=True).start()
+    def watch(self, threads: set[int], seconds: float | None = None) -> None:
+        """Interrupt the threads that are still in this set after that time, or the grace period."""
+        self._timers.after(self.grace if seconds is None else seconds, partial(self._fire, threads))
 
-    def _run(self) -> None:
-        never = threading.Event()
-        while True:
-            moment, threads = self._due.get()
-            if threads:
-                never.wait(min(moment - time.monotonic(), threading.TIMEOUT_MAX))
+    def settle(self) -> None:
+        """After leaving a watched set: no interrupt that was meant for that step comes later."""
+        with self._lock:
+            _raise_in(threading.get_ident(), None)
+
+    def _fire(self, threads: set[int]) -> None:
+        with self._lock:
             for thread in list(threads):
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(thread), ctypes.py_object(StepInterrupted)
-                )
+                _raise_in(thread, StepInterrupted)
+
+
+def _raise_in(thread: int, kind: type[BaseException] | None) -> None:
+    """None takes back an exception that the thread has not yet noticed."""
+    exception = None if kind is None else ctypes.py_object(kind)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)

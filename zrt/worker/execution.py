@@ -11,23 +11,24 @@ from functools import partial
 from typing import Any, Protocol
 
 from zrt.framework import dtypes, errors
+from zrt.framework.devices import INTERPRETER
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
 from zrt.framework.graph import Node
 from zrt.kernels.context import Context, Scope, StepAbortedError
 from zrt.kernels.invoke import node_error
-from zrt.kernels.python import keeps_state
-from zrt.protocol import messages, serialization
+from zrt.protocol import messages, payloads, serialization
 from zrt.protocol.assignment import Assignment
+from zrt.protocol.interpreters import Surroundings
 from zrt.protocol.messages import Header, PayloadKind, Span
+from zrt.protocol.payloads import Packed
 from zrt.transport.endpoint import Endpoint, TransferStats
 from zrt.transport.shm import memory
 from zrt.worker import output
-from zrt.worker.abort_enforcer import AbortEnforcer
+from zrt.worker.abort_enforcer import AbortEnforcer, StepInterrupted
 from zrt.worker.compile.markers import DEAD
 from zrt.worker.compile.program import Program
 from zrt.worker.frames import Frame, Iterations
-from zrt.worker.pipeline import Pipeline
 from zrt.worker.scheduler import Scheduler
 
 MAX_SPANS = 1_000_000
@@ -36,13 +37,17 @@ _ABSENT = object()
 
 
 class Host(Protocol):
-    """What a step needs of its worker."""
+    """What a step needs of its process."""
 
     endpoint: Endpoint
     scheduler: Scheduler
     abort_enforcer: AbortEnforcer
 
     def retire(self, step: int, *, failed: bool) -> None: ...
+
+    def call(
+        self, execution: Execution, node: Node, inputs: list[Any], then: Callable[[list[Any]], None]
+    ) -> None: ...
 
 
 class Execution:
@@ -54,45 +59,46 @@ class Execution:
         self.lock = threading.Lock()
         self._host = host
         self.role = assignment.role
-        self.place: tuple[Pipeline, int] | None = None  # among the steps of a `map`
-        self._assignment = assignment
+        self.surroundings: Surroundings | None = None
+        self.assignment = assignment
         self._program = program
         self._over = False
         self._arrived: dict[tuple[int, Iterations], Any] = {}
         self._expected: dict[tuple[int, Iterations], tuple[Node, Callable[[Any], None]]] = {}
         self._threads: set[int] = set()
         self._spans: list[Span] = []
+        self._calls: dict[str, tuple[Node, int]] = {}  # the functions running, and since when
 
     def start(self, feeds: Sequence[Any]) -> None:
         Frame(self, self._program.main, (), self._succeed).start(feeds)
 
     def schedule(self, node: Node | None, work: Callable[[], None]) -> None:
-        self._host.scheduler.submit(partial(self._attempt, node, work))
+        self._host.scheduler.submit(partial(self.attempt, node, work))
 
     def may_block(self) -> None:
         output.redirect(self._print)
         self._host.scheduler.enter_blocking()
 
-    def wait_for_turn(self, node: Node) -> None:
-        scope = self.context.scope
-        if self.place and node.op == "PyFunc" and keeps_state(node.attrs["token"], scope):
-            pipeline, index = self.place
-            pipeline.wait_for_turn(index, id(node), self.context)
+    def call(self, node: Node, inputs: list[Any], then: Callable[[list[Any]], None]) -> None:
+        self._host.call(self, node, inputs, then)
 
-    def pass_turn(self, node: Node) -> None:
-        if self.place:
-            pipeline, index = self.place
-            pipeline.mark_passed(index, id(node))
+    def begin_call(self, node: Node) -> None:
+        self._calls[node.name] = node, time.time_ns()
 
-    def has_waited(self) -> None:
+    def end_call(self, node: Node) -> None:
+        _, began = self._calls.pop(node.name)
+        if self.header.traced:
+            self.record(node, began, time.time_ns())
+
+    def check_deadline(self) -> None:
         """Code that held the GIL, or a stopped worker, goes on before the abort can be read."""
-        deadline, is_local = self.header.deadline, self._host.endpoint.is_local
-        if deadline and deadline + messages.LINGER_SECONDS < time.monotonic():
-            if is_local(self.header.reply_to):
-                self.context.abort()
-            self.context.check()
+        deadline = self.header.deadline
+        is_late = deadline and deadline + messages.LINGER_SECONDS < time.monotonic()
+        if is_late and self._host.endpoint.is_local(self.header.reply_to):
+            self.context.abort()
+        self.context.check()
 
-    def _attempt(self, node: Node | None, work: Callable[[], None]) -> None:
+    def attempt(self, node: Node | None, work: Callable[[], None]) -> None:
         if self._over:
             return
         thread = threading.get_ident()
@@ -101,10 +107,14 @@ class Execution:
             work()
         except StepAbortedError:
             pass
+        except StepInterrupted:  # its abort is on the way, if it has not come yet
+            self.context.abort()
         except BaseException as error:
             self.fail(self._explain(error, node))
         finally:
             self._threads.discard(thread)
+            if self.context.aborted:
+                self._host.abort_enforcer.settle()
             output.restore()
 
     def _explain(self, error: BaseException, node: Node | None) -> errors.OpError:
@@ -114,7 +124,9 @@ class Execution:
             error = errors.ResourceExhaustedError(refusal)
         elif isinstance(error.__context__, MemoryError) and (refusal := memory.last_refusal()):
             error = errors.ResourceExhaustedError(f"{refusal}\n{error}")
-        return node_error(node or Node("results", "fetch", device=self.role.task), error)
+        explained = node_error(node or Node("results", "fetch", device=self.role.task), error)
+        explained.raised = getattr(error, "raised", None)
+        return explained
 
     # Transfers
 
@@ -123,11 +135,13 @@ class Execution:
         tensors: Sequence[Array] = ()
         if value is DEAD or not node.inputs:
             kind = PayloadKind.DEAD if value is DEAD else PayloadKind.SIGNAL
+        elif type(value) is Packed:
+            kind, tensors = PayloadKind.PACKED, value.tensors
         elif getattr(value, "dtype", dtypes.VARIANT).names:
-            kind, tensors = PayloadKind.OBJECT, serialization.pack(value)
+            kind, tensors = PayloadKind.VARIANT, serialization.pack(value)
         else:
             kind, tensors = PayloadKind.TENSOR, (value,)
-        attrs, header, assignment = node.attrs, self.header, self._assignment
+        attrs, header, assignment = node.attrs, self.header, self.assignment
         endpoint, peers = self._host.endpoint, assignment.peers
         message = messages.Deliver(header, attrs["edge"], iterations, kind)
         if not header.traced:
@@ -144,24 +158,28 @@ class Execution:
                 stats = endpoint.send(
                     addresses, message, tensors, tag=header.step, compress=assignment.compress
                 )
-                names = [attrs["source"]] * len(tensors)
-                self._record_transfers(names, ", ".join(tasks), began, stats)
+                if tensors:
+                    merged = payloads.merge_stats(stats, [len(tensors)])
+                    self._record_transfers([attrs["source"]], ", ".join(tasks), began, merged)
 
     def deliver(self, message: messages.Deliver, tensors: list[Array]) -> None:
-        kind = message.kind
+        kind, key = message.kind, (message.edge, message.iterations)
         if kind is PayloadKind.TENSOR:
-            value: Any = tensors[0]
-        elif kind is PayloadKind.OBJECT:
-            value = serialization.unpack(tensors)
+            self._arrive(key, tensors[0])
+        elif kind is PayloadKind.PACKED:
+            self._arrive(key, Packed(tensors))
+        elif kind is PayloadKind.VARIANT:  # it may be slow to unpickle, and the inbox must not wait
+            self.schedule(None, lambda: self._arrive(key, serialization.unpack(tensors)))
         else:
-            value = DEAD if kind is PayloadKind.DEAD else None
-        key = message.edge, message.iterations
+            self._arrive(key, DEAD if kind is PayloadKind.DEAD else None)
+
+    def _arrive(self, key: tuple[int, Iterations], value: Any) -> None:
         with self.lock:
             waiter = self._expected.pop(key, None)
             if waiter is None:
                 self._arrived[key] = value
                 return
-        self._attempt(waiter[0], partial(waiter[1], value))
+        self.attempt(waiter[0], partial(waiter[1], value))
 
     def expect(self, node: Node, iterations: Iterations, then: Callable[[Any], None]) -> None:
         key = node.attrs["edge"], iterations
@@ -177,15 +195,18 @@ class Execution:
     # The end
 
     def _succeed(self, results: list[Any]) -> None:
-        header, assignment, endpoint = self.header, self._assignment, self._host.endpoint
+        header, assignment, endpoint = self.header, self.assignment, self._host.endpoint
         role = self.role
+        counts: tuple[int, ...] = ()
+        if Packed in map(type, results):
+            results, counts = payloads.flatten(results)
         output.restore()
         with self.lock:  # so that an abort is answered after the results, or instead of them
             if self._over:
                 return
             if role.reports or header.traced:
                 began = time.time_ns()
-                report = messages.Succeeded(header.step, role.task)
+                report = messages.Succeeded(header.step, role.task, counts)
                 stats = endpoint.send(
                     header.reply_to,
                     report,
@@ -197,18 +218,16 @@ class Execution:
             self._over = True
         if header.traced:
             names = list(map(str, assignment.graph.main.results))
-            self._record_transfers(names, "client", began, stats)
+            self._record_transfers(names, "client", began, payloads.merge_stats(stats, counts))
             endpoint.send(header.reply_to, messages.Traced(header.step, role.task, self._spans))
         self._host.retire(header.step, failed=False)
 
-    def fail(self, error: errors.OpError) -> None:
+    def fail(self, error: errors.OpError, *, is_root: bool = False) -> None:
+        """With `is_root`, not even an UnavailableError waits for the news of a death."""
         output.restore()
         if self.halt():
-            error = errors.from_code(
-                error.code, error.message + output.recent_warnings(), error.node
-            )
-            failure = Failure.of(error)
-            report = messages.Failed(self.header.step, self.role.task, failure)
+            failure = Failure.of(error.reworded(error.message + output.recent_warnings()))
+            report = messages.Failed(self.header.step, self.role.task, failure, is_root)
             self._host.endpoint.send(self.header.reply_to, report)
             self._host.retire(self.header.step, failed=True)
 
@@ -234,6 +253,7 @@ class Execution:
         ]
         with self.lock:
             awaited = [node.attrs for node, _ in self._expected.values()]
+        running += [node for node, _ in list(self._calls.values())]
         names = [f"running {node.describe()}" for node in running if node]
         names += [f"waiting for '{attrs['source']}' from {attrs['from']}" for attrs in awaited]
         return tuple(names[:_PENDING_NODES_NAMED])
@@ -246,13 +266,14 @@ class Execution:
 
     def record(self, node: Node, start: int, end: int) -> None:
         if len(self._spans) < MAX_SPANS:
-            thread = threading.get_native_id()
-            self._spans.append(Span(node.name, node.op, node.device, start, end, thread))
+            thread, device = threading.get_native_id(), node.device.removesuffix(INTERPRETER)
+            self._spans.append(Span(node.name, node.op, device, start, end, thread))
 
     def _record_transfers(
         self, names: list[str], to: str, start: int, stats: Sequence[TransferStats]
     ) -> None:
-        end, task, thread = time.time_ns(), self.role.task, threading.get_native_id()
+        end, thread = time.time_ns(), threading.get_native_id()
+        task, to = self.role.task.removesuffix(INTERPRETER), to.replace(INTERPRETER, "")
         for name, sent in zip(names, stats, strict=True):
             if len(self._spans) < MAX_SPANS:
                 how = to, sent.nbytes, sent.route, sent.copies

@@ -5,19 +5,33 @@ Nothing here blocks. Control flow that waits is a chain of frames, each started 
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from zrt.framework.graph import Node
+from zrt.kernels.context import Context
 from zrt.worker.compile.markers import DEAD, alive, choose, truth_rule
 from zrt.worker.compile.program import Block, Unit
 
-if TYPE_CHECKING:
-    from zrt.worker.execution import Execution
-
 Iterations = tuple[int, ...]
+
+
+class Step(Protocol):
+    """What a frame needs of its step."""
+
+    context: Context
+    lock: threading.Lock
+
+    def schedule(self, node: Node | None, work: Callable[[], None]) -> None: ...
+    def may_block(self) -> None: ...
+    def check_deadline(self) -> None: ...
+    def call(self, node: Node, inputs: list[Any], then: Callable[[list[Any]], None]) -> None: ...
+    def send(self, node: Node, iterations: Iterations, value: Any) -> None: ...
+    def expect(self, node: Node, iterations: Iterations, then: Callable[[Any], None]) -> None: ...
+    def record(self, node: Node, start: int, end: int) -> None: ...
 
 
 class Frame:
@@ -27,7 +41,7 @@ class Frame:
 
     def __init__(
         self,
-        execution: Execution,
+        execution: Step,
         block: Block,
         iterations: Iterations,
         then: Callable[[list[Any]], None],
@@ -62,6 +76,9 @@ class Frame:
     def _launch(self, unit: Unit) -> None:
         if unit.code is not None:
             self._execution.schedule(unit.node, partial(self._compute, unit))
+        elif unit.node.op == "PyFunc":
+            if (values := self._take_inputs(unit)) is not None:
+                self._execution.call(unit.node, values, partial(self._yield, unit))
         elif unit.blocks:
             self._execution.schedule(unit.node, partial(self._branch_or_loop, unit))
         else:
@@ -71,12 +88,9 @@ class Frame:
         execution = self._execution
         if unit.blocking:
             execution.may_block()
-            execution.wait_for_turn(unit.node)
         unit.code(self, execution.context, self._slots)  # type: ignore[misc]
         if unit.blocking:
-            execution.has_waited()
-            if not self.iterations:  # in a loop, the step may come back to it
-                execution.pass_turn(unit.node)
+            execution.check_deadline()
         self._done(unit)
 
     def _received(self, unit: Unit, value: Any) -> None:
@@ -85,14 +99,20 @@ class Frame:
         else:
             self._yield(unit, [value] if unit.node.types else [])
 
-    def _branch_or_loop(self, unit: Unit) -> None:
+    def _take_inputs(self, unit: Unit) -> list[Any] | None:
+        """None if one of them is dead, and so the unit is."""
         values = [self._slots[index] for index in unit.inputs]
         for index in unit.inputs:
             self._slots[index] = None
-        if any(value is DEAD for value in values):
-            self._die(unit)
+        for value in values:
+            if value is DEAD:
+                self._execution.schedule(unit.node, partial(self._die, unit))
+                return None
+        return values[: len(unit.node.inputs)]
+
+    def _branch_or_loop(self, unit: Unit) -> None:
+        if (values := self._take_inputs(unit)) is None:
             return
-        del values[len(unit.node.inputs) :]
         if unit.node.op == "While":
             self._test(unit, 0, values)
             return

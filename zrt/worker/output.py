@@ -1,4 +1,4 @@
-"""What code on a worker prints and logs, on its way to the user."""
+"""What kernels print and log, on its way to the user."""
 
 from __future__ import annotations
 
@@ -72,17 +72,17 @@ def capture(note_stderr: Callable[[str], None]) -> None:
         record = make_record(*args, **kwargs)
         if (record.levelno or 0) >= logging.WARNING:
             try:
-                _warnings.append(record.getMessage()[:_WARNING_LENGTH])
+                remember_warning(record.getMessage())
             except (TypeError, ValueError):
-                _warnings.append(str(record.msg)[:_WARNING_LENGTH])
+                remember_warning(str(record.msg))
         return record
 
-    def remember_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-        _warnings.append(str(message)[:_WARNING_LENGTH])
+    def remember_and_show(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        remember_warning(str(message))
         show_warning(message, *args, **kwargs)
 
     logging.setLogRecordFactory(remember_record)
-    warnings.showwarning = remember_warning
+    warnings.showwarning = remember_and_show
 
 
 def redirect(forward: Callable[[bool, str], None] | None) -> None:
@@ -95,6 +95,10 @@ def restore() -> None:
         _destination.flush(False)
         _destination.flush(True)
         _destination.forward = None
+
+
+def remember_warning(text: str) -> None:
+    _warnings.append(text[:_WARNING_LENGTH])
 
 
 def recent_warnings() -> str:

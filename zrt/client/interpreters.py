@@ -1,0 +1,81 @@
+"""A session's interpreters, as its client sees them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import queue
+import time
+from collections.abc import Iterable
+
+from zrt.connection.connection import Connection
+from zrt.framework import errors, interrupts
+from zrt.protocol import interpreters, messages
+from zrt.protocol.pickling.exporter import Exporter
+from zrt.transport.endpoint import Address, Envelope
+
+_VERDICT_SECONDS = 0.25  # a worker says well within this whether an aborted call has ended
+
+
+class SessionInterpreters:
+    """One that is stuck in an aborted call, and has no state, is retired: new steps get another."""
+
+    def __init__(self, connection: Connection, session: int) -> None:
+        self.retired: set[Address] = set()
+        self.doubts: dict[tuple[Address, int], float] = {}  # aborted calls, and until when
+        self.with_state: set[Address] = set()
+        self.ordered_steps: set[int] = set()
+        self.submitting = interrupts.RLock()  # so that all interpreters see one order
+        self.known: dict[Address, interpreters.InterpreterInfo] = {}
+        self._connection = connection
+        self._session = session
+        self._waiters: set[queue.SimpleQueue[None]] = set()
+
+    @functools.cached_property
+    def exporter(self) -> Exporter:
+        """For the objects that are fed."""
+        return Exporter()
+
+    def add(self, used: Iterable[interpreters.InterpreterInfo]) -> None:
+        self._connection.owners[self._session] = self
+        self.known.update((info.address, info) for info in used)
+
+    def interrupt(self, addresses: Iterable[Address], step: int) -> None:
+        """The step was aborted on these processes."""
+        connection = self._connection
+        for info in filter(None, map(self.known.get, addresses)):
+            if info.address not in self.with_state:
+                self.doubts[info.address, step] = time.monotonic() + _VERDICT_SECONDS
+            message = interpreters.Interrupt(info.address, step, self._session, connection.address)
+            connection.endpoint.send(info.worker, message)
+
+    def settle(self) -> None:
+        """Wait to hear which interpreters are stuck, so that no new step queues behind one."""
+        wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        try:
+            self._waiters.add(wake)
+            while (left := max([0, *self.doubts.values()]) - time.monotonic()) > 0:
+                with contextlib.suppress(queue.Empty):
+                    wake.get(timeout=left)
+            self.doubts.clear()
+        finally:
+            self._waiters.discard(wake)
+
+    def on_message(self, envelope: Envelope) -> None:
+        message = envelope.message
+        if isinstance(message, interpreters.Retire):
+            self.retired.add(message.address)
+            return
+        if message.stuck and message.address not in self.with_state:
+            retire = interpreters.Retire(self._session, message.address)
+            self._connection.endpoint.send(self._connection.master, retire)
+            self.retired.add(message.address)
+        self.doubts.pop((message.address, message.call), None)
+        for wake in list(self._waiters):
+            wake.put(None)
+
+    def on_gone(self, message: messages.Gone) -> None:
+        self.known.pop(message.address, None)
+
+    def on_failure(self, error: errors.OpError) -> None:
+        self.doubts.clear()

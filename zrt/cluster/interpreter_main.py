@@ -1,0 +1,44 @@
+"""The start of an interpreter, which is a fork of its worker's fork server."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+from io import FileIO
+from pathlib import Path
+
+import msgspec
+
+from zrt.cluster.child import announce_ready, note_stderr
+from zrt.cluster.fork_server import ServerArguments
+from zrt.framework.devices import INTERPRETER
+from zrt.interpreter.process import UserProcess
+from zrt.interpreter.session import SessionInterpreter
+from zrt.interpreter.tasks import TaskInterpreter
+from zrt.kernels import parallel
+from zrt.protocol.journal import Journal
+from zrt.transport.endpoint import Endpoint
+from zrt.transport.shm import memory
+
+_decode = msgspec.json.Decoder(tuple[ServerArguments, str, bool, int]).decode
+
+
+def main(encoded: bytes) -> None:
+    arguments, name, runs_tasks, descriptor = _decode(encoded)
+    os.set_inheritable(descriptor, False)
+    faulthandler.enable(all_threads=False)
+    memory.join_budget()
+    memory.adopt_process()
+    parallel.set_threads(arguments.threads)
+    endpoint, journal = (
+        Endpoint(Path(arguments.folder), arguments.host),
+        Journal(FileIO(descriptor, "r+")),
+    )
+    process = UserProcess(endpoint, name, journal, note_stderr)
+    interpreter = (
+        TaskInterpreter(endpoint, name, endpoint.address_of(arguments.worker), process, journal)
+        if runs_tasks
+        else SessionInterpreter(endpoint, name, arguments.task + INTERPRETER, process, journal)
+    )
+    announce_ready()
+    interpreter.serve()

@@ -1,0 +1,162 @@
+"""An interpreter that runs its part of one session's steps."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NoReturn
+
+from zrt.framework import errors
+from zrt.framework.graph import Node
+from zrt.interpreter.functions import Functions
+from zrt.interpreter.order import Call, CallOrder
+from zrt.interpreter.process import UserProcess
+from zrt.kernels.context import Scope, Store
+from zrt.protocol import journal, messages
+from zrt.protocol.assignment import Function
+from zrt.protocol.interpreters import StopInterpreter
+from zrt.protocol.journal import Journal
+from zrt.transport.endpoint import Endpoint, Envelope
+from zrt.transport.shm import memory
+from zrt.worker.abort_enforcer import StepInterrupted
+from zrt.worker.execution import Execution
+from zrt.worker.steps import StepService
+
+
+class SessionInterpreter(StepService):
+    def __init__(
+        self, endpoint: Endpoint, name: str, task: str, process: UserProcess, record: Journal
+    ) -> None:
+        super().__init__(endpoint, name, task, messages.ToInterpreter)
+        self._process = process
+        self._journal = record.fields
+        self._functions = Functions(process)
+        self._order = CallOrder(self.scheduler.submit_to_main)
+        self._pools: dict[str, _Threads] = {}
+        self._latest: object = None  # the surroundings that the process has taken on
+        self._scope = Scope(Store(), Store(), memory)
+        self._handlers[StopInterpreter] = self._stop
+        self._handlers[messages.Wake] = lambda *_: None
+
+    def serve(self) -> NoReturn:
+        self.scheduler.run_on_main(partial(self.endpoint.send, self.address, messages.Wake()))
+
+    def scope_of(self, message: messages.Register) -> Scope:
+        return self._scope
+
+    def announce(self, execution: Execution) -> None:
+        self._order.announce(execution.header.step, execution.assignment.calls)
+
+    def retire(self, step: int, *, failed: bool) -> None:
+        super().retire(step, failed=failed)
+        self._order.retire(step)
+
+    def call(
+        self, execution: Execution, node: Node, inputs: list[Any], then: Callable[[list[Any]], None]
+    ) -> None:
+        token, assignment = node.attrs["token"], execution.assignment
+        function = assignment.functions[token]
+        if function.concurrency == 1:
+            work = partial(self._call_on_main, execution, function, node, inputs, then)
+            key: Hashable = assignment.order.get(token)
+            self._order.add(execution.header.step, key, partial(execution.attempt, node, work))
+            return
+        if token not in self._pools:
+            self._pools.setdefault(token, _Threads(function.concurrency))
+        work = partial(self._call_on_thread, execution, function, node, inputs, then)
+        start = partial(self._pools[token].submit, partial(execution.attempt, node, work))
+        if self._process.output is None or execution.surroundings is not self._latest:
+            self.scheduler.submit_to_main(
+                partial(execution.attempt, node, partial(self._prepare, execution, start))
+            )
+        else:
+            start()
+
+    def _prepare(self, execution: Execution, then: Callable[[], None] | None = None) -> None:
+        if (setup := execution.assignment.setup) is not None:
+            self._process.adopt(setup)
+        self._process.update(execution.surroundings)
+        self._latest = execution.surroundings
+        if then is not None:
+            then()
+
+    def _call_on_main(
+        self,
+        execution: Execution,
+        function: Function,
+        node: Node,
+        inputs: list[Any],
+        then: Callable[[list[Any]], None],
+    ) -> None:
+        fields, step = self._journal, execution.header.step
+        fields[journal.HAS_STATE] = node.attrs["token"] in execution.assignment.stateful
+        fields[journal.CALL] = step
+        try:
+            self._prepare(execution)
+            self._call(execution, function, node, inputs, then, step)
+        finally:
+            fields[journal.CALL] = 0
+
+    def _call_on_thread(
+        self,
+        execution: Execution,
+        function: Function,
+        node: Node,
+        inputs: list[Any],
+        then: Callable[[list[Any]], None],
+    ) -> None:
+        threads = {threading.get_ident()}
+        has_state = node.attrs["token"] in execution.assignment.stateful
+        interrupt = partial(self.abort_enforcer.watch, threads, None if has_state else 0)
+        try:
+            with execution.context.on_abort(interrupt):
+                self._call(execution, function, node, inputs, then, 0)
+        finally:
+            threads.clear()
+
+    def _call(
+        self,
+        execution: Execution,
+        function: Function,
+        node: Node,
+        inputs: list[Any],
+        then: Callable[[list[Any]], None],
+        step: int,
+    ) -> None:
+        self._journal[journal.CALLS] += 1
+        execution.check_deadline()
+        execution.begin_call(node)
+        outputs = self._functions.call(function, node, inputs, step)
+        execution.end_call(node)
+        execution.check_deadline()
+        then(outputs)
+
+    def _stop(self, message: StopInterpreter, _: Envelope) -> None:
+        for execution in list(self._steps.values()):
+            execution.fail(errors.UnavailableError("The step's interpreter was stopped."))
+        self._plans.clear()
+        end = partial(self._process.end, self._functions.clear, self._inbox.close)
+        self.scheduler.submit_to_main(end)
+
+
+class _Threads:
+    """Up to `limit` calls at once. They are daemons, since a stuck one must not hold up the end."""
+
+    def __init__(self, limit: int) -> None:
+        self._calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
+        self._unstarted = threading.Semaphore(limit)
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, call: Call) -> None:
+        self._calls.put(call)
+        if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
+            threading.Thread(target=self._run, name="zrt-call", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            with contextlib.suppress(StepInterrupted):  # it came just as its step was leaving
+                self._calls.get()()
+            self._idle.release()

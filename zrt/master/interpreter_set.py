@@ -1,0 +1,160 @@
+"""The interpreters of a cluster, and their owners: sessions and executors."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from zrt.framework import errors
+from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet
+from zrt.protocol import interpreters, messages
+from zrt.protocol.interpreters import InterpreterInfo, Setup
+from zrt.protocol.limits import MAX_INTERPRETERS, python_version
+from zrt.transport.endpoint import Address, host_of
+
+
+@dataclasses.dataclass(eq=False)
+class Interpreter:
+    address: Address
+    worker: Address
+    task: str
+    host: str
+    owner: int
+    listeners: set[Address]  # who is told of its death
+    pid: int = 0
+    death: str = ""
+    is_stopping: bool = False
+
+    def info(self) -> InterpreterInfo:
+        return InterpreterInfo(self.address, self.worker, self.task, self.pid)
+
+
+class InterpreterSet:
+    """Any thread may use it."""
+
+    def __init__(self, workers: WorkerSet, master: Address, send: Callable[..., Any]) -> None:
+        self._workers = workers
+        self._master = master
+        self._send = send
+        self._changed = threading.Condition()
+        self._numbers = itertools.count(1)
+        self._all: dict[Address, Interpreter] = {}
+        self.owners: dict[int, Address] = {}  # those that are open, each with its client
+
+    def __contains__(self, address: Address) -> bool:
+        return address in self._all
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def owned_by(self, owner: int) -> list[Address]:
+        with self._changed:
+            return [other.address for other in self._all.values() if other.owner == owner]
+
+    def start(
+        self, owner: int, tasks: Sequence[str], setup: Setup, *, runs_tasks: bool
+    ) -> list[Interpreter]:
+        """One on each of these tasks. It waits for them, so keep it off the master's loop."""
+        if setup.python != python_version():
+            raise errors.FailedPreconditionError(
+                f"This program runs on Python {setup.python} and the cluster on "
+                f"{python_version()}, which cannot run its functions. Use the same for both."
+            )
+        addresses = self._workers.addresses(set(tasks))
+        with self._changed:
+            for task in addresses:
+                self._make_room(task, tasks.count(task))
+            if owner not in self.owners:
+                raise errors.CancelledError("The session or executor was closed.")
+            started = [self._launch(owner, task, addresses[task], runs_tasks) for task in tasks]
+            self._changed.wait_for(
+                lambda: all(new.pid or new.death for new in started), START_TIMEOUT_SECONDS
+            )
+        for new in started:
+            if not new.pid:
+                self.stop(other.address for other in started)
+                late = f"An interpreter on {new.task} did not start in {START_TIMEOUT_SECONDS:g} s."
+                raise errors.UnavailableError(new.death or late)
+        return started
+
+    def _make_room(self, task: str, wanted: int) -> None:
+        def there() -> list[Interpreter]:
+            return [other for other in self._all.values() if other.task == task]
+
+        if wanted + sum(not other.is_stopping for other in there()) > MAX_INTERPRETERS:
+            raise errors.ResourceExhaustedError(
+                f"Worker {task} may have at most {MAX_INTERPRETERS} interpreters. Close some "
+                "sessions, executors or actors, or use fewer replicas."
+            )
+        self._changed.wait_for(
+            lambda: wanted + len(there()) <= MAX_INTERPRETERS, START_TIMEOUT_SECONDS
+        )
+
+    def _launch(self, owner: int, task: str, worker: Address, runs_tasks: bool) -> Interpreter:
+        address = f"{host_of(worker)}/python{next(self._numbers)}"
+        state = self._workers.workers[task]
+        new = Interpreter(address, worker, task, state.process.host, owner, {self.owners[owner]})
+        if state.ready and state.process.address == worker:
+            self._all[address] = new
+            self._send(worker, interpreters.Launch(address, runs_tasks, self._master))
+        else:
+            new.death = state.last_death
+        return new
+
+    def on_launched(self, message: interpreters.Launched) -> None:
+        with self._changed:
+            if interpreter := self._all.get(message.address):
+                interpreter.pid = message.pid
+                self._changed.notify_all()
+
+    def on_gone(self, message: messages.Gone) -> None:
+        interpreter = self._all[message.address]
+        death = f"An interpreter of worker {interpreter.task} on {interpreter.host} {message.cause}"
+        self._remove(interpreter, death, message.progress)
+
+    def on_worker_gone(self, worker: Address, death: str) -> None:
+        with self._changed:
+            for interpreter in [other for other in self._all.values() if other.worker == worker]:
+                self._remove(interpreter, death, None)
+
+    def _remove(
+        self, interpreter: Interpreter, death: str, progress: interpreters.Finished | None
+    ) -> None:
+        with self._changed:
+            del self._all[interpreter.address]
+            interpreter.death = death
+            self._changed.notify_all()
+            listeners = sorted(interpreter.listeners)
+        if interpreter.owner in self.owners:
+            self._send(
+                listeners, messages.Gone(interpreter.address, death, progress, interpreter.owner)
+            )
+
+    def add_listener(self, interpreter: Interpreter, listener: Address) -> None:
+        with self._changed:
+            interpreter.listeners.add(listener)
+            if interpreter.death:
+                gone = messages.Gone(
+                    interpreter.address, interpreter.death, None, interpreter.owner
+                )
+                self._send(listener, gone)
+
+    def stop(self, addresses: Iterable[Address]) -> None:
+        with self._changed:
+            for interpreter in filter(None, map(self._all.get, addresses)):
+                interpreter.is_stopping = True
+                self._send(interpreter.worker, interpreters.StopInterpreter(interpreter.address))
+
+    def close_owner(self, owner: int) -> None:
+        with self._changed:
+            self.owners.pop(owner, None)
+            self.stop(self.owned_by(owner))
+
+    def describe(self) -> tuple[InterpreterInfo, ...]:
+        with self._changed:
+            return tuple(
+                one.info() for one in self._all.values() if one.pid and not one.is_stopping
+            )

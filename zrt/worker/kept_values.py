@@ -1,0 +1,47 @@
+"""Results of an executor's tasks that stay on this host until a task or their owner needs them."""
+
+from __future__ import annotations
+
+import msgspec
+
+from zrt.framework import errors
+from zrt.framework.dtypes import Array
+from zrt.framework.failure import Failure
+from zrt.protocol import interpreters
+from zrt.transport.endpoint import Endpoint, Envelope
+
+
+class KeptValues:
+    """A worker holds them, so they outlast the interpreter that made them."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._values: dict[int, dict[int, list[Array]]] = {}  # by owner, then by id
+
+    def __len__(self) -> int:
+        return sum(map(len, self._values.values()))
+
+    def keep(self, message: interpreters.Keep, envelope: Envelope) -> None:
+        finished = message.finished
+        try:
+            self._values.setdefault(finished.owner, {})[message.value] = envelope.open()
+        except errors.OpError as error:
+            lost = {"payload": None, "failure": Failure.of(error)}
+            finished.outcomes[-1] = msgspec.structs.replace(finished.outcomes[-1], **lost)
+        self._endpoint.send(message.reply_to, finished)
+
+    def push(self, message: interpreters.Push, _: Envelope) -> None:
+        where = message.owner, message.value
+        try:
+            if (tensors := self._values.get(message.owner, {}).get(message.value)) is None:
+                raise errors.UnavailableError("A future's value is no longer on its worker.")
+            self._endpoint.send(message.to, interpreters.Value(*where), tensors)
+        except errors.OpError as error:
+            self._endpoint.send(message.to, interpreters.Value(*where, Failure.of(error)))
+
+    def drop(self, message: interpreters.DropValues, _: Envelope) -> None:
+        for value in message.values:
+            self._values.get(message.owner, {}).pop(value, None)
+
+    def drop_owner(self, owner: int) -> None:
+        self._values.pop(owner, None)

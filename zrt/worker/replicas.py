@@ -1,0 +1,135 @@
+"""The calls of a `py_func` that has replicas. The node's worker gives each to one that is free.
+
+Each call is a step of its own on the replica, with the worker as its client.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import secrets
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from zrt.framework import errors
+from zrt.framework.dispatch import Dispatcher
+from zrt.framework.graph import Node
+from zrt.protocol import interpreters, messages, payloads
+from zrt.transport.endpoint import Address, Endpoint, Envelope
+from zrt.worker.execution import Execution
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class _Call:
+    execution: Execution
+    node: Node
+    inputs: list[Any]
+    then: Callable[[list[Any]], None]
+    replica: Address = ""
+
+    @property
+    def token(self) -> str:
+        return str(self.node.attrs["token"])
+
+
+class ReplicaCalls:
+    """Those of one session. Any thread may use it."""
+
+    def __init__(self, endpoint: Endpoint, address: Address, session: int) -> None:
+        self._endpoint = endpoint
+        self._address = address
+        self._session = session
+        self._new_id = itertools.count(secrets.randbits(62) + 1).__next__
+        self._lock = threading.RLock()
+        self._dispatcher: Dispatcher[Address, _Call] = Dispatcher()
+        self._known: set[Address] = set()
+        self._deaths: dict[Address, str] = {}
+        self._running: dict[int, _Call] = {}
+
+    def add(
+        self, execution: Execution, node: Node, inputs: list[Any], then: Callable[[list[Any]], None]
+    ) -> None:
+        call = _Call(execution, node, inputs, then)
+        replicas = frozenset(execution.assignment.replicas[call.token])
+        execution.begin_call(node)
+        with self._lock:
+            for address in sorted(replicas - self._known - self._deaths.keys()):
+                self._known.add(address)
+                self._dispatcher.release(address)
+            self._dispatcher.add(call, replicas)
+        self._dispatch()
+
+    def on_report(self, step: int, envelope: Envelope) -> None:
+        if (call := self._running.get(step)) is None:
+            return
+        report, execution = envelope.message, call.execution
+        try:
+            if isinstance(report, messages.Failed):
+                raise report.failure.as_error()
+            outputs = envelope.open()
+        except errors.OpError as error:
+            execution.fail(error)
+        else:
+            outputs = payloads.unflatten(outputs, report.counts) if report.counts else outputs
+            execution.end_call(call.node)
+            execution.schedule(call.node, partial(call.then, outputs))
+        self.finish(step)
+
+    def finish(self, step: int) -> None:
+        """The replica is done with the call."""
+        with self._lock:
+            if (call := self._running.pop(step, None)) and call.replica not in self._deaths:
+                self._dispatcher.release(call.replica)
+        self._dispatch()
+
+    def abort(self, execution: Execution) -> None:
+        """A replica stays busy until its worker says that the call has ended."""
+        for step, call in list(self._running.items()):
+            if call.execution is execution:
+                worker = execution.assignment.replicas[call.token][call.replica]
+                self._endpoint.send(call.replica, messages.Abort(step, None))
+                interrupt = interpreters.Interrupt(call.replica, step, self._session, self._address)
+                self._endpoint.send(worker, interrupt)
+
+    def on_death(self, address: Address, cause: str) -> None:
+        with self._lock:
+            self._deaths[address] = cause
+            self._dispatcher.remove(address)
+            steps = [step for step, call in self._running.items() if call.replica == address]
+            lost = list(map(self._running.pop, steps))
+        for call in lost:
+            call.execution.fail(errors.UnavailableError(cause), is_root=True)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        failures: list[tuple[_Call, errors.OpError]] = []
+        with self._lock:
+            for replicas in list(self._dispatcher.queues) if self._deaths else ():
+                if replicas and replicas <= self._deaths.keys():
+                    cause = self._deaths[min(map(str, replicas))]
+                    calls = self._dispatcher.queues.pop(replicas)
+                    failures += [(call, errors.UnavailableError(cause)) for call in calls]
+            while (taken := self._dispatcher.take()) is not None:
+                replica, call = taken
+                try:
+                    call.execution.context.check()
+                    self._send(replica, call)
+                except errors.OpError as error:
+                    self._dispatcher.release(replica)
+                    failures.append((call, error))
+        for call, failure in failures:
+            if not call.execution.context.aborted:
+                call.execution.fail(failure, is_root=True)
+
+    def _send(self, replica: Address, call: _Call) -> None:
+        execution, step = call.execution, self._new_id()
+        plan, surroundings = execution.header.plan, execution.surroundings
+        header = messages.Header(step, plan, self._address, surroundings=surroundings)
+        tensors, counts = payloads.flatten(call.inputs)
+        start = messages.Start(header, tuple(range(len(counts))), counts)
+        self._endpoint.send(replica, start, tensors, tag=step)
+        call.replica, call.inputs, self._running[step] = replica, [], call
+        if execution.context.aborted:
+            self.abort(execution)
