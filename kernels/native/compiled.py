@@ -13,6 +13,7 @@ from zrt.framework.graph import Body
 from zrt.kernels.context import Context
 from zrt.kernels.native.engine import Engine
 from zrt.kernels.native.listing import Listing
+from zrt.kernels.native.strides import stride_early
 from zrt.kernels.native.terms import (
     CONSTANT,
     INPUT,
@@ -105,6 +106,7 @@ class Compiled:
             terms.append(Term(INPUT, (), x.shape, computed_as(x.dtype), value=position))
         results = self._translator.results(list(map(Tensor.of, terms)))
         computed = [result.arranged() for result in results if not result.is_known]
+        stride_early(computed)
         listing = Listing(computed)
         if listing.largest_bytes > _CHECKED_BYTES:
             np.empty(listing.largest_bytes, np.uint8)  # fails if it is past the memory limit

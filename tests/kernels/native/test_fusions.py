@@ -20,9 +20,9 @@ class Layers(Sketch):
     def mean(self, x, axis):
         return self.Mean(x, self.const(axis), keep_dims=True)
 
-    def conv(self, x, padding="SAME", size=(3, 3)):
+    def conv(self, x, padding="SAME", size=(3, 3), strides=(1, 1)):
         filters = self.f(noise(*size, 8, 8) / 8)
-        return self.Conv2D(x, filters, strides=(1, 1, 1, 1), padding=padding)
+        return self.Conv2D(x, filters, strides=(1, *strides, 1), padding=padding)
 
     def pad(self, x):
         return self.Pad(x, self.const([[0, 0], [1, 0], [1, 1], [0, 0]]))
@@ -111,6 +111,13 @@ def convolution_3d(s, x):
     return s.Relu(s.BiasAdd(made, s.f(noise(8))))
 
 
+def residual_block(s, x, strides=((2, 2), (2, 2))):
+    x = s.Relu(s.conv(x))
+    y = s.Relu(s.AddV2(s.conv(s.Relu(s.conv(x)), size=(1, 1)), x))
+    left, right = (s.conv(y, "VALID", (1, 1), pair) for pair in strides)
+    return s.AddV2(s.mean(left, [1, 2]), right)
+
+
 def attention(s, x, scores="BTNH,BSNH->BNTS", scale=0.3):
     heads = s.Reshape(
         x, s.Pack(s.GatherV2(s.Shape(x), s.const(0), s.const(0)), *map(s.const, (-1, 2, 4)))
@@ -167,6 +174,9 @@ def region(build):
         (lambda s, x: s.conv(s.pad(s.conv(x)), "VALID"), "Conv", "Pad"),
         (shared_convolution, "Add", "Mul"),
         (convolution_1d, "Conv", "Add"),
+        (residual_block, "AveragePool", "Mul"),
+        (lambda s, x: residual_block(s, x, [(3, 2), (3, 2)]), "AveragePool", "Mul"),
+        (lambda s, x: residual_block(s, x, [(1, 1), (2, 2)]), "Conv", "AveragePool"),
         (convolution_3d, "Conv", "Add"),
         (dilation, "Conv", "Pad Reshape"),
         (dilation_1d, "Conv", "Pad Reshape Add"),
