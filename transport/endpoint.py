@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import os
@@ -10,7 +9,7 @@ import secrets
 import socket
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -25,7 +24,8 @@ from zrt.transport import remote, socket_limits, wire
 from zrt.transport.channel import Channel
 from zrt.transport.envelope import Envelope
 from zrt.transport.inbox import Inbox
-from zrt.transport.peer_watch import Peer, PeerWatcher
+from zrt.transport.notices import Notices
+from zrt.transport.peer_watch import WATCH_SUFFIX, Peer, remove_socket_files
 from zrt.transport.shm import memory, syscalls
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.memory import SHARED_FROM_BYTES
@@ -34,15 +34,11 @@ __all__ = ["Address", "Endpoint", "Envelope", "Inbox", "TransferStats", "host_of
 
 Address: TypeAlias = str
 
-_WATCH_SUFFIX = "~"
 _MAX_SOCKET_PATH = 107
 _LINGER_MILLISECONDS = 300
 _MAX_SOCKETS = 16_384
 # A sender waits this long to be admitted, in case it then holds the GIL for long.
 _ADMISSION_SECONDS = 0.005
-_NOTICES_REMEMBERED = 4096
-_encode_notice = msgspec.msgpack.Encoder().encode
-_decode_notice = msgspec.msgpack.Decoder(remote.Undelivered).decode
 
 
 def host_of(address: Address) -> str:
@@ -72,8 +68,6 @@ class Endpoint:
         self._channels: dict[Address, Channel] = {}
         self._opening: dict[Address, Channel] = {}  # not yet admitted
         self._inboxes: dict[str, Inbox] = {}
-        self._notice_listeners: list[Callable[[remote.Undelivered], None]] = []
-        self._seen_notices: collections.deque[int] = collections.deque(maxlen=_NOTICES_REMEMBERED)
         self._name = secrets.token_hex(6)
         self._gateway = self.address_of(remote.GATEWAY_INBOX)
         self._remote_watches: remote.RemoteWatches | None = None
@@ -83,7 +77,8 @@ class Endpoint:
         with socket_limits.socket_errors(self._folder):
             self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
             self._context.set(zmq.MAX_SOCKETS, _MAX_SOCKETS)
-            self._peer_watcher = PeerWatcher(self._on_notice)
+            self._notices = Notices()
+            self._peer_watcher = self._notices.watcher
         _endpoints.add(self)
 
     def address_of(self, name: str) -> Address:
@@ -108,9 +103,10 @@ class Endpoint:
             puller.set(zmq.RCVHWM, 0)
             puller.set(zmq.BACKLOG, socket.SOMAXCONN)
             puller.set(zmq.MAXMSGSIZE, wire.MAX_FRAME_BYTES)
-            self._peer_watcher.listen(path + _WATCH_SUFFIX, lambda: puller.bind(f"ipc://{path}"))
+            self._peer_watcher.listen(path + WATCH_SUFFIX, lambda: puller.bind(f"ipc://{path}"))
             inbox = Inbox(address, puller, decoder, functools.partial(self._forget_inbox, path))
             self._inboxes[path] = inbox
+            self._notices.sender = self._notices.sender or address
             undo.pop_all()
         return inbox
 
@@ -199,26 +195,26 @@ class Endpoint:
                 self._clean_up_after(path)
                 on_gone()
             else:
-                self._report([(address, None)], socket_limits.out_of_descriptors(refuser.pid))
+                self._notices.report(
+                    [(address, None)], socket_limits.out_of_descriptors(refuser.pid)
+                )
                 self._peer_watcher.call_soon(on_gone)  # after the notice, which says why
 
         with socket_limits.socket_errors(self._folder):
-            if self._peer_watcher.watch(path + _WATCH_SUFFIX, on_end) is None:
+            if self._peer_watcher.watch(path + WATCH_SUFFIX, on_end) is None:
                 if self._was_removed(path):
-                    self._report([(address, None)], socket_limits.sockets_removed(self._folder))
+                    self._notices.report(
+                        [(address, None)], socket_limits.sockets_removed(self._folder)
+                    )
                 self._peer_watcher.call_soon(on_gone)
 
     def on_undelivered(self, listener: Callable[[remote.Undelivered], None]) -> None:
         """Have `listener` called, on the endpoint's thread, with the whole cluster's notices."""
-        self._notice_listeners.append(listener)
+        self._notices.listeners.append(listener)
 
     def announce(self, notice: remote.Undelivered) -> None:
         """Pass a notice on to this host's processes, unless that has been done."""
-        if notice.id not in self._seen_notices:
-            self._seen_notices.append(notice.id)
-            self._peer_watcher.broadcast(_encode_notice(notice))
-            for listener in self._notice_listeners:
-                self._peer_watcher.call_soon(functools.partial(listener, notice))
+        self._notices.announce(notice)
 
     def close(self) -> None:
         """Wait briefly for the last messages to leave, then close the sockets and end leases."""
@@ -247,7 +243,7 @@ class Endpoint:
             # Only now, so that the last messages are out before the watchers are told.
             self._peer_watcher.close()
             while self._inboxes:
-                _remove_socket_files(self._inboxes.popitem()[0])
+                remove_socket_files(self._inboxes.popitem()[0])
             self._memory.leases.cancel(lambda lease: lease.receiver in channels)
             self._channels.clear()
             self._opening.clear()
@@ -282,10 +278,10 @@ class Endpoint:
 
     def _path_of(self, address: Address) -> str:
         name = address.removeprefix(self._prefix)
-        if name in ("", ".", "..") or "/" in name or name.endswith(_WATCH_SUFFIX):
+        if name in ("", ".", "..") or "/" in name or name.endswith(WATCH_SUFFIX):
             raise errors.InvalidArgumentError(f"{name!r} cannot name an inbox.")
         path = str(self._folder / name)
-        if len(os.fsencode(path + _WATCH_SUFFIX)) > _MAX_SOCKET_PATH:
+        if len(os.fsencode(path + WATCH_SUFFIX)) > _MAX_SOCKET_PATH:
             raise errors.InvalidArgumentError(
                 f"The path {path} is too long for a socket. Use a folder with a shorter path."
             )
@@ -308,7 +304,7 @@ class Endpoint:
                 try:
                     channel = Channel() if self._closed else self._start_channel(address, path)
                 except errors.OpError as error:
-                    self._report(messages, error)
+                    self._notices.report(messages, error)
                     return Channel()
                 channel.waiting.update(messages)
             if channel.socket is not None and not self._peer_watcher.is_current_thread():
@@ -316,7 +312,7 @@ class Endpoint:
         return channel
 
     def _start_channel(self, address: Address, path: str) -> Channel:
-        if not (os.path.exists(path) and os.path.exists(path + _WATCH_SUFFIX)):
+        if not (os.path.exists(path) and os.path.exists(path + WATCH_SUFFIX)):
             if self._was_removed(path):
                 raise socket_limits.sockets_removed(self._folder)
             return Channel()
@@ -327,7 +323,7 @@ class Endpoint:
             pusher.set(zmq.LINGER, 0)
             channel = Channel(pusher)
             peer = self._peer_watcher.watch(
-                path + _WATCH_SUFFIX,
+                path + WATCH_SUFFIX,
                 functools.partial(self._disconnect, address, channel),
                 functools.partial(self._open_channel, address, channel),
             )
@@ -355,31 +351,22 @@ class Endpoint:
         if refuser is None:
             self._clean_up_after(self._path_of(address))
         else:
-            self._report(channel.waiting, socket_limits.out_of_descriptors(refuser.pid))
+            self._notices.report(channel.waiting, socket_limits.out_of_descriptors(refuser.pid))
 
     def _was_removed(self, path: str) -> bool:
         """Whether an inbox that cannot be reached may be open, and only its files are gone."""
         own_are_gone = not all(map(os.path.exists, list(self._inboxes)))
-        return own_are_gone or socket_limits.is_listening(path + _WATCH_SUFFIX)
-
-    def _report(self, messages: Iterable[tuple[Address, Hashable]], error: errors.OpError) -> None:
-        sender = next((inbox.address for inbox in list(self._inboxes.values())), "")
-        for to, tag in messages:
-            about = sender, to, remote.tag_number(tag)
-            self.announce(remote.Undelivered(secrets.randbits(63), *about, Failure.of(error)))
-
-    def _on_notice(self, packet: bytes) -> None:
-        self.announce(_decode_notice(packet))
+        return own_are_gone or socket_limits.is_listening(path + WATCH_SUFFIX)
 
     def _clean_up_after(self, path: str) -> None:
-        _remove_socket_files(path)
+        remove_socket_files(path)
         self._memory.reclaimer.expedite()
 
     def _forget_inbox(self, path: str) -> None:
         if not self._closed:
             self._inboxes.pop(path, None)
-            self._peer_watcher.stop_listening(path + _WATCH_SUFFIX)
-            _remove_socket_files(path)
+            self._peer_watcher.stop_listening(path + WATCH_SUFFIX)
+            remove_socket_files(path)
 
     def _place(self, tensor: Array, settle: bool) -> tuple[Array, wire.Entry] | None:
         """The tensor or a copy of it in shared memory, with its descriptor."""
@@ -424,12 +411,6 @@ class Endpoint:
         self._peer_watcher.close()
         for inbox in self._inboxes.values():
             inbox.abandon()
-
-
-def _remove_socket_files(path: str) -> None:
-    for file in (path + _WATCH_SUFFIX, path):
-        with contextlib.suppress(OSError):
-            os.unlink(file)
 
 
 _endpoints: weakref.WeakSet[Endpoint] = weakref.WeakSet()

@@ -27,6 +27,7 @@ from typing import NamedTuple
 from zrt.framework import interrupts
 from zrt.transport import socket_limits
 
+WATCH_SUFFIX = "~"  # added to the path of an inbox
 _CREDENTIALS = struct.Struct("iII")
 _ADMITTED, _REFUSED = b"+", b"-"
 _MAX_NOTICE_BYTES = 1 << 13
@@ -235,6 +236,12 @@ class PeerWatcher:
                 due.pop(0)()
             except Exception:
                 _log.exception("A callback for a peer failed")
+
+
+def remove_socket_files(inbox_path: str) -> None:
+    for file in (inbox_path + WATCH_SUFFIX, inbox_path):
+        with contextlib.suppress(OSError):
+            os.unlink(file)
 
 
 def _send(end: socket.socket, packet: bytes) -> None:
