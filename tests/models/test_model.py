@@ -145,6 +145,26 @@ def test_a_graph_writes_nothing(tmp_path, target):
     assert sorted(os.listdir(tmp_path)) == ["saved_model.pb", "variables"]
 
 
+def test_a_dataset_is_cached_in_memory_whatever_file_it_names(tmp_path, target):
+    types = {
+        "output_types": "{ list { type: DT_STRING } }",
+        "output_shapes": "{ list { shape {} } }",
+    }
+    nodes = samples.string("path", tmp_path / "no such folder" / "cache")
+    nodes += samples.node(
+        "one",
+        "TensorDataset",
+        "key",
+        Toutput_types=types["output_types"],
+        output_shapes=types["output_shapes"],
+    )
+    nodes += samples.node("cached", "CacheDataset", "one", "path", **types)
+    nodes += samples.node("item", "DatasetToSingleElement", "cached", **types)
+    graph = samples.meta_graph(nodes, samples.signature("first", {}, {"item": "item:0"}))
+    with zrt.load_saved_model(samples.write_saved_model(tmp_path, graph), target) as model:
+        assert model.signatures["first"]() == {"item": b"w"}
+
+
 def test_damaged_and_missing_variables(tmp_path, target):
     shard = samples.write_saved_model(tmp_path) / "variables" / "variables.data-00000-of-00001"
     shard.write_bytes(b"oops")

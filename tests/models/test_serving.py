@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 
+import numpy as np
 import pytest
 
 import zrt
@@ -59,18 +60,48 @@ def test_a_model_follows_the_device_block(idle):
         zrt.load_saved_model(COUNTER, idle.target)
 
 
+def test_a_call_goes_to_a_replica_that_is_free(idle):
+    with zrt.load_saved_model(COUNTER, idle.target, replicas=2) as model:
+        assert len(workers_in_use(idle)) == 2
+        spin = model.signatures["spin"]
+        first = spin.submit(turns=FOREVER)
+        assert [out["n"] for out in spin.map({"turns": n} for n in range(5))] == [*range(5)]
+
+        second = spin.submit(turns=FOREVER)
+        waiting = spin.submit(turns=(turns := np.array(3)))
+        turns[...] = 4
+        assert spin.submit(turns=FOREVER).cancel()
+        with pytest.raises(errors.DeadlineExceededError, match="all busy"):
+            spin.options(timeout=0.05)(turns=1)
+        assert first.cancel()
+        assert waiting.result() == {"n": 3}
+        assert "Cannot feed" in spin.submit(turns="many").exception().message
+    assert isinstance(second.exception(), errors.CancelledError)
+
+
+def test_replicas_never_come_to_differ(cluster):
+    with zrt.load_saved_model(COUNTER, cluster.target, replicas=2) as model:
+        with pytest.raises(errors.FailedPreconditionError, match="replicas=1"):
+            model.signatures["train"](x=5)
+        model.restore(DATA / "checkpoints" / "root")
+        assert [state(model) for _ in range(2)] == [TRAINED] * 2  # the free ones take turns
+    with pytest.raises(errors.InvalidArgumentError, match="replicas must be from 1"):
+        zrt.load_saved_model(COUNTER, cluster.target, replicas=0)
+
+
 @pytest.mark.slow
 def test_after_a_death_only_an_unchanged_model_reloads_itself(tmp_path):
     folder = shutil.copytree(COUNTER, tmp_path / "model")
     with zrt.LocalCluster(workers=1) as cluster:
         fresh, unused, trained = (zrt.load_saved_model(COUNTER, cluster.target) for _ in range(3))
         outdated = zrt.load_saved_model(folder, cluster.target)
+        pair = zrt.load_saved_model(COUNTER, cluster.target, replicas=2)
         assert state(fresh) == FRESH
         trained.signatures["train"](x=5)
         trained.save(folder)
         os.kill(cluster.pids["/job:localhost/replica:0/task:0"], signal.SIGKILL)
 
-        assert state(fresh) == FRESH
+        assert [state(model) for model in [fresh, pair, pair]] == [FRESH] * 3
         assert unused.signatures["train"](x=5)["w"].tolist() == TRAINED["w"]
         for model, cause in [(trained, "had changed"), (outdated, "no longer those")]:
             with pytest.raises(errors.FailedPreconditionError, match=f"SIGKILL.*{cause}.*restore"):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from zrt.framework.attrs import bytes_of
 from zrt.framework.errors import PermissionDeniedError
 from zrt.framework.graph import Namer
-from zrt.proto.graph_pb2 import AttrValue, GraphDef, NodeDef
+from zrt.proto.graph_pb2 import DT_STRING, AttrValue, GraphDef, NodeDef
 
 CONFINE_OP = "_ConfinePath"
 REFUSE_OP = "_RefuseFileWrite"
@@ -44,6 +44,9 @@ PATH_INPUTS = {
     "TextLineDataset": (0, FILE),
 }
 WRITING_OPS = frozenset({"MergeV2Checkpoints", "Save", "SaveSlices", "SaveV2", "WriteFile"})
+
+# These are given no file name, so they keep their elements in memory.
+_CACHING_OPS = frozenset({"CacheDataset", "CacheDatasetV2"})
 
 
 class Bounds(NamedTuple):
@@ -111,6 +114,12 @@ def _confine(nodes: MutableSequence[NodeDef], bounds: Bounds, output: str) -> No
             controls = [text for text in node.input if text.startswith("^")]
             attrs = {"op": AttrValue(s=node.op.encode())}
             node.CopyFrom(NodeDef(name=node.name, op=REFUSE_OP, input=controls, attr=attrs))
+        elif node.op in _CACHING_OPS and len(node.input) > 1:
+            no_file = NodeDef(name=namer.fresh(f"{node.name}/no_file"), op="Const")
+            no_file.attr["dtype"].type = no_file.attr["value"].tensor.dtype = DT_STRING
+            no_file.attr["value"].tensor.string_val.append(b"")
+            nodes.append(no_file)
+            node.input[1] = no_file.name + (output and ":output:0")
         elif node.op in PATH_INPUTS:
             data = [index for index, text in enumerate(node.input) if not text.startswith("^")]
             if not data:

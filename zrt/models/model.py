@@ -65,11 +65,12 @@ class Model:
 
 
 def load_saved_model(
-    path: PathLike, target: str = "", tags: str | Iterable[str] | None = None
+    path: PathLike, target: str = "", tags: str | Iterable[str] | None = None, *, replicas: int = 1
 ) -> Model:
     """Load the SavedModel in the folder `path` onto the cluster `target`, or a private one.
 
     `tags` chooses among several graphs; the default is the only one, or else the one for "serve".
+    With several `replicas`, each call goes to a copy of the model that is free.
     """
     source = Source(path, tags)
-    return Model(source, Deployment(source, target, current.device, 1))
+    return Model(source, Deployment(source, target, current.device, replicas))
