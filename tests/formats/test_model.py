@@ -109,5 +109,5 @@ def test_every_op_that_takes_a_file_name_is_confined():
     for op in OPS.values():
         names = [arg.name for arg in op.inputs]
         paths = [name for name in names if name in ("filename", "file_pattern", "prefix")]
-        if paths and op.name not in confinement.WRITING_OPS:
+        if paths and op.name not in confinement.WRITING_OPS | confinement.CACHING_OPS:
             assert paths == [names[confinement.PATH_INPUTS[op.name][0]]]

@@ -46,7 +46,7 @@ PATH_INPUTS = {
 WRITING_OPS = frozenset({"MergeV2Checkpoints", "Save", "SaveSlices", "SaveV2", "WriteFile"})
 
 # These are given no file name, so they keep their elements in memory.
-_CACHING_OPS = frozenset({"CacheDataset", "CacheDatasetV2"})
+CACHING_OPS = frozenset({"CacheDataset", "CacheDatasetV2"})
 
 
 class Bounds(NamedTuple):
@@ -114,7 +114,7 @@ def _confine(nodes: MutableSequence[NodeDef], bounds: Bounds, output: str) -> No
             controls = [text for text in node.input if text.startswith("^")]
             attrs = {"op": AttrValue(s=node.op.encode())}
             node.CopyFrom(NodeDef(name=node.name, op=REFUSE_OP, input=controls, attr=attrs))
-        elif node.op in _CACHING_OPS and len(node.input) > 1:
+        elif node.op in CACHING_OPS and len(node.input) > 1:
             no_file = NodeDef(name=namer.fresh(f"{node.name}/no_file"), op="Const")
             no_file.attr["dtype"].type = no_file.attr["value"].tensor.dtype = DT_STRING
             no_file.attr["value"].tensor.string_val.append(b"")
