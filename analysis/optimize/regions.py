@@ -31,12 +31,10 @@ from zrt.framework.graph import (
     topological_order,
 )
 from zrt.kernels import OPS
-from zrt.kernels.native.region import REGION_OP, Region
+from zrt.kernels.native.region import LEFT_OUT_ATTR, REGION_OP, Region
 
 # With fewer weights in its products, a region saves less than it costs to start and to call.
 MIN_WEIGHTS = 4096
-# On a node that is in no region: why not.
-LEFT_OUT_ATTR = "_left_out"
 
 _AT_HAND = frozenset({"Const", "_Arg", "ReadVariableOp"})
 

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zrt.analysis.optimize.regions import LEFT_OUT_ATTR
 from zrt.analysis.placement.segments import Segmenter, prerequisites
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, FunctionRef, Graph, Node, topological_order
 from zrt.framework.text import escaped
-from zrt.kernels.native.region import REGION_OP
+from zrt.kernels.native.region import LEFT_OUT_ATTR, REGION_OP, native_note
 
 _MAX_ELEMENTS_SHOWN = 4
 _MAX_ATTR = 60
@@ -71,9 +70,7 @@ def _body_lines(part: Listing) -> Iterator[str]:
         for node in nodes:
             device = node.device.removeprefix(part.task)
             indent = "    " if title else "  "
-            reason = node.attrs.get(LEFT_OUT_ATTR, "")
-            note = reason and f"  # not native: {reason}"
-            yield indent + _node_text(node) + (device and f"  @{device}") + note
+            yield indent + _node_text(node) + (device and f"  @{device}") + native_note(node)
             if node.op == REGION_OP:
                 for inner in node.attrs["region"].body.nodes.values():
                     if inner.op != "_Arg":

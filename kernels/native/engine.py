@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
@@ -66,6 +67,13 @@ class Engine:
             enable_fallback=False,
             disabled_optimizers=["Pad_Fusion"],  # it takes zeros before a max pool for no values
         )
+        self._trim_heap = functools.partial(ctypes.CDLL(None).malloc_trim, 0)
+        self._trim_heap()
+
+    def __del__(self) -> None:
+        """The C heap would otherwise keep the pages of the weights and the scratch memory."""
+        if vars(self).pop("_session", None) is not None:
+            self._trim_heap()
 
     def run(self, inputs: Mapping[str, Array], outputs: Sequence[Array], context: Context) -> bool:
         """Fill `outputs`. False if the run met an infinity or a NaN."""

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from zrt.framework.graph import Body
+from zrt.framework.graph import Body, Node
 from zrt.kernels.context import Context
 from zrt.kernels.native.compiled import Compiled
 from zrt.kernels.native.evaluation import evaluate
@@ -22,11 +22,15 @@ from zrt.kernels.native.terms import UnsupportedError
 from zrt.kernels.registry import kernel
 
 REGION_OP = "_NativeRegion"
+# On a node that is in no region: why not.
+LEFT_OUT_ATTR = "_left_out"
 
 # New weights are packed this many times, and after that only if the last ones were used enough.
 FREE_PACKINGS = 3
 RUNS_WORTH_PACKING = 8
 _MAX_REMEMBERED = 1 << 14
+
+_last_run = threading.local()  # its `refusal` says why this thread's last region ran on numpy
 
 
 @dataclass(slots=True)
@@ -96,7 +100,17 @@ def _fingerprint(weight: Any) -> int:
 @kernel(REGION_OP, inputs=["inputs: list(Tin)"], outputs=["outputs: list(Tout)"], heavy=True)
 def run_region(inputs: Sequence[Any], *, region: Region, context: Context) -> list[Any]:
     try:
+        _last_run.refusal = ""
         return region.run_natively(inputs, context)
-    except Exception:
-        pass  # outside the handler, so that an error from numpy is not chained to this one
+    except Exception as error:
+        _last_run.refusal = str(error)
+    # Outside the handler, so that an error from numpy is not chained to that one.
     return evaluate(region.body, inputs, context)
+
+
+def native_note(node: Node) -> str:
+    """For a listing or a trace: why a node is not native, or was not when this thread ran it."""
+    reason = node.attrs.get(LEFT_OUT_ATTR, "")
+    if node.op == REGION_OP:
+        reason = getattr(_last_run, "refusal", "")
+    return f"  # not native: {reason}" if reason else ""

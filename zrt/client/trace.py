@@ -22,7 +22,7 @@ def fill_metadata(run_metadata: Any, spans: Iterable[Span]) -> None:
         took = span.end - span.start
         stats = devices[span.device].node_stats.add(
             node_name=span.node,
-            timeline_label=f"{span.node} = {span.op}()",
+            timeline_label=f"{span.node} = {span.op}(){span.note}",
             thread_id=span.thread,
             all_start_micros=span.start // 1000,
             op_end_rel_micros=took // 1000,

@@ -293,6 +293,7 @@ class Span(Message, frozen=True):
     nbytes: int = 0
     route: str = ""
     copies: int = 0
+    note: str = ""
 
 
 class Succeeded(Message, frozen=True):

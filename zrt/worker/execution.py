@@ -17,6 +17,7 @@ from zrt.framework.failure import Failure
 from zrt.framework.graph import Node
 from zrt.kernels.context import Context, Scope, StepAbortedError
 from zrt.kernels.invoke import node_error
+from zrt.kernels.native.region import native_note
 from zrt.protocol import messages, payloads, serialization
 from zrt.protocol.assignment import Assignment
 from zrt.protocol.interpreters import Surroundings
@@ -267,7 +268,8 @@ class Execution:
     def record(self, node: Node, start: int, end: int) -> None:
         if len(self._spans) < MAX_SPANS:
             thread, device = threading.get_native_id(), node.device.removesuffix(INTERPRETER)
-            self._spans.append(Span(node.name, node.op, device, start, end, thread))
+            note = native_note(node)
+            self._spans.append(Span(node.name, node.op, device, start, end, thread, note=note))
 
     def _record_transfers(
         self, names: list[str], to: str, start: int, stats: Sequence[TransferStats]

@@ -82,6 +82,12 @@ def test_an_abort_stops_a_run_between_operators(monkeypatch):
     assert "terminate" in stopped[0]
 
 
+def traced(session, fetch, feeds):
+    metadata, options = zrt.RunMetadata(), zrt.RunOptions(trace_level="FULL_TRACE")
+    session.run(fetch, feeds, options=options, run_metadata=metadata)
+    return str(metadata)
+
+
 def test_a_session_sees_updates_names_failing_nodes_and_keeps_nans(cluster):
     w, x = noise(SIDE, SIDE), noise(4, SIDE)
     with zrt.Graph().as_default() as graph:
@@ -94,12 +100,12 @@ def test_a_session_sees_updates_names_failing_nodes_and_keeps_nans(cluster):
             expected = np.maximum(x @ (w + added), 0)
             np.testing.assert_allclose(session.run(y, {fed: x}), expected, atol=1e-4)
             session.run(update)
-        metadata, options = zrt.RunMetadata(), zrt.RunOptions(trace_level="FULL_TRACE")
-        session.run(y, {fed: x}, options=options, run_metadata=metadata)
-        assert "_NativeRegion" in str(metadata)
+        trace = traced(session, y, {fed: x})
+        assert "_NativeRegion" in trace and "not native" not in trace
         assert session.run(y, {fed: x[:0]}).shape == (0, SIDE)
         x[1, 0] = np.nan
         assert np.isnan(session.run(y, {fed: x})).all(axis=1).tolist() == [0, 1, 0, 0]
+        assert "not native: a value is infinite or NaN" in traced(session, y, {fed: x})
         with pytest.raises(zrt.errors.InvalidArgumentError, match=r"'layer' \(MatMul"):
             session.run(y, {fed: x[:, 1:]})
 
