@@ -109,7 +109,7 @@ class Connection:
         self.new_id = itertools.count(secrets.randbits(62) + 1).__next__
         self._calls: dict[int, Call] = {}
         self._wake_at = math.inf
-        self._timers = threading.Lock()
+        self._timers = interrupts.RLock()
         self._users = 0
         self._master_failure: tuple[Failure | None, float] = None, 0.0
         with contextlib.ExitStack() as undo:
