@@ -57,7 +57,8 @@ _BROADCASTING_OPS = frozenset({
 def simplify(graph: Graph) -> Graph:
     keys: _AttrKeys = {}
     graph = _each_body(graph, lambda body: _Rewriter(body, keys).run())
-    if any(OPS[op].heavy for op in ops_of(graph.main, *graph.functions.values())):
+    ops = [OPS[name] for name in ops_of(graph.main, *graph.functions.values())]
+    if any(op.heavy and not op.blocking for op in ops):
         from zrt.analysis.optimize.regions import choose_regions  # slow to import
 
         graph = choose_regions(graph)

@@ -10,16 +10,17 @@ import operator
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from zrt.framework.graph import Body, Node
 from zrt.kernels.context import Context
-from zrt.kernels.native.compiled import Compiled
 from zrt.kernels.native.evaluation import evaluate
-from zrt.kernels.native.terms import UnsupportedError
 from zrt.kernels.registry import kernel
+
+if TYPE_CHECKING:
+    from zrt.kernels.native.compiled import Compiled
 
 REGION_OP = "_NativeRegion"
 # On a node that is in no region: why not.
@@ -65,11 +66,13 @@ class Region:
             version = self._change_to(inputs[: self._weight_count])
         version.runs += 1
         if version.compiled is None:
-            raise UnsupportedError("its weights change too often to be worth packing")
+            raise RuntimeError("its weights change too often to be worth packing")
         return version.compiled.run(inputs[self._weight_count :], context)
 
     def _change_to(self, weights: Sequence[Any]) -> _Version:
         """The two ways round differently, so weights that come back go the way they went before."""
+        from zrt.kernels.native.compiled import Compiled  # every worker imports this module
+
         with self._lock:
             old, seen = self._version, self._was_packed
             if old is not None and all(map(_is_same, old.weights, weights)):

@@ -12,6 +12,7 @@ from typing import Any
 from zrt.framework.graph import Body, Node, Output
 from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import HALVES
+from zrt.kernels.native import products, reductions  # noqa: F401  (for their rules)
 from zrt.kernels.native.convolutions import CONVOLUTIONS, dilated
 from zrt.kernels.native.rules import RULES, SHAPE_OPS, is_made_in_each_run, stand_in
 from zrt.kernels.native.scan import SCAN_OP, translate_scan
