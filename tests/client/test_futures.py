@@ -118,8 +118,9 @@ def test_steps_end_and_time_out_while_stdout_is_blocked(session, monkeypatch, ga
         def write(self, text):
             writing.set()
             gate.wait()
+            written.append(text)
 
-    writing = threading.Event()
+    writing, written = threading.Event(), []
     printer = zrt.py_func(lambda: print("hello"), [], [])
     waiter = zrt.FIFOQueue(1, [np.int32]).dequeue()
     monkeypatch.setattr(sys, "stdout", Blocked())
@@ -128,10 +129,11 @@ def test_steps_end_and_time_out_while_stdout_is_blocked(session, monkeypatch, ga
     assert session.submit(zrt.constant(1)).result(PATIENCE) == 1
     error = session.submit(waiter, timeout=0.2).exception(PATIENCE)
     assert isinstance(error, zrt.errors.DeadlineExceededError)
-    assert session.run(printer, timeout=0.5) is None
-    assert not printing.done()
-    gate.set()
     assert printing.result(PATIENCE) is None
+    assert not written
+    gate.set()
+    session.run(printer)
+    assert written == ["hello\n"] * 2
 
 
 def test_a_step_times_out_while_another_copies_its_results(session, monkeypatch, gate):

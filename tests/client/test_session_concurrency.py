@@ -205,7 +205,7 @@ def overtaken(directory):
 def test_map_calls_a_function_with_state_in_item_order(session, tmp_path, task):
     item = zrt.placeholder(np.int64)
     with zrt.device("/task:0"):
-        shuffled = zrt.py_func(overtaken(tmp_path), [item], np.int64)
+        shuffled = zrt.py_func(overtaken(tmp_path), [item], np.int64, concurrency=6)
     with zrt.device(f"/task:{task}"):
         seen = zrt.py_func(Recorder(), [shuffled], np.int64)
     *_, last = session.make_callable(seen, [item]).map(range(40), in_flight=6, timeout=60)
@@ -235,7 +235,9 @@ def test_an_item_that_fails_upstream_leaves_no_later_one_waiting(cluster, sessio
     with pytest.raises(errors.UnknownError, match="ZeroDivisionError"):
         list(record.map(range(9), in_flight=6))
     eventually(lambda: steps_in_flight(cluster) == 0)
-    assert [seen.tolist() for seen in record.map([3])] == [[-3, -6, 6]]
+    [seen] = record.map([5])
+    later = [6, 3, 2, 1, 1, 1]  # those that were in flight may have been called
+    assert seen.tolist() == [-3, -6, *later[: len(seen) - 3], 2]
 
 
 def test_submit_puts_an_error_from_before_the_start_in_the_future(session):

@@ -8,6 +8,7 @@ import random
 import resource
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -49,17 +50,18 @@ def test_a_death_in_user_code_is_told_with_its_cause_and_last_words(victim, sess
     how = zrt.placeholder(np.int64)
     with on(0):
         doomed = zrt.py_func(die, [how], np.float32)
+        interpreter = zrt.py_func(os.getpid, [], np.int64)
     with on(1):
         waiting = doomed + 1
     for number, cause in enumerate(["SIGKILL", "SIGSEGV", "SIGABRT", "exited with code 7"]):
-        before = victim.pids
+        before, pid = victim.pids, session.run(interpreter)
         with pytest.raises(errors.UnavailableError) as caught:
             session.run(waiting, {how: number})
-        for part in (task(0), str(before[task(0)]), cause, "written by C", "printed by Python"):
+        for part in (task(0), str(pid), cause, "written by C", "printed by Python"):
             assert part in caught.value.message
         assert (" in die" in caught.value.message) == (cause in ("SIGSEGV", "SIGABRT"))
         check_relay(session, x, y)
-        assert [name for name, pid in victim.pids.items() if pid != before[name]] == [task(0)]
+        assert victim.pids == before
         eventually(lambda: not any(load.steps for load in loads(victim.target)))
 
 
@@ -280,9 +282,14 @@ def test_a_worker_that_dies_at_every_start_is_given_up(victim, session):
         assert session.run(x.sum(), {x: [1, 2]}) == 3
 
 
+def kill_own_worker():
+    psutil.Process().parent().parent().kill()  # the fork server is between them
+    time.sleep(PATIENCE)
+
+
 def die_until_given_up():
     with zrt.Graph().as_default() as graph, zrt.Session(graph=graph) as session:
-        doomed = zrt.py_func(lambda: os._exit(1), [], [])
+        doomed = zrt.py_func(kill_own_worker, [], [])
         messages = []
         for _ in range(4):
             with pytest.raises(errors.UnavailableError) as caught:

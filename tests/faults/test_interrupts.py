@@ -56,7 +56,7 @@ def be_interrupted():
             check_relay(session, x, y)
         session.run(queue.enqueue(5))
         assert session.run([variable, queue.dequeue()]) == [3, 5]
-        assert cluster.pids == pids
+        assert pids.items() <= cluster.pids.items()
 
 
 def test_ctrl_c_to_the_process_group_ends_any_wait_and_harms_nothing(launch):

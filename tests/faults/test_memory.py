@@ -128,4 +128,4 @@ def test_a_tensor_past_the_machines_memory_is_refused_untouched(victim, session)
     fed = zrt.placeholder(np.uint8)
     expect_refusal(session, fed.max(), {fed: np.broadcast_to(np.uint8(1), wanted)}, wanted)
     check_relay(session, *relay())
-    assert victim.pids == pids
+    assert pids.items() < victim.pids.items()

@@ -30,7 +30,7 @@ def damaged_frames():
     header = messages.Header(1, 2, "local/nobody")
     bodies = [
         messages.Start(header, (0,)),
-        messages.Deliver(header, 0, (), messages.PayloadKind.OBJECT),
+        messages.Deliver(header, 0, (), messages.PayloadKind.PACKED),
         messages.Register(3, "nowhere", 4, False),
         messages.Extend(5, "local/../x", 6, 0, messages.Settings(), ("a", "b")),
         messages.MakePlan(7, "local/nobody", 8, 9, (), ("x",), ()),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import namedtuple
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -33,6 +33,10 @@ def _flag(value: Any) -> bool:
     return bool(value)
 
 
+def _function(_: Any) -> NoReturn:
+    raise TypeError("it names a function of a graph file. Build such a graph with TensorFlow")
+
+
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "int": operator.index,
     "float": float,
@@ -41,6 +45,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "DType": dtypes.as_dtype,
     "Shape": lambda value: Shape.of(static.parse(value)),
     "Array": lambda value: nodes.strict_array(value, None),
+    "Function": _function,
 }
 
 

@@ -5,6 +5,7 @@ Code that also holds the GIL silences the whole process, which is then killed an
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import threading
 from functools import partial
@@ -29,16 +30,16 @@ class AbortEnforcer:
 
     def settle(self) -> None:
         """After leaving a watched set: no interrupt that was meant for that step comes later."""
-        with self._lock:
-            _raise_in(threading.get_ident(), None)
+        # Taking one back instead makes Python 3.11 hang in any thread that is profiled or traced.
+        with contextlib.suppress(StepInterrupted), self._lock:
+            _take_interrupt()
 
     def _fire(self, threads: set[int]) -> None:
         with self._lock:
             for thread in list(threads):
-                _raise_in(thread, StepInterrupted)
+                exception = ctypes.py_object(StepInterrupted)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
 
 
-def _raise_in(thread: int, kind: type[BaseException] | None) -> None:
-    """None takes back an exception that the thread has not yet noticed."""
-    exception = None if kind is None else ctypes.py_object(kind)
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
+def _take_interrupt() -> None:
+    """Python raises a pending exception on entering a function."""

@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from zrt.framework.errors import CancelledError
 from zrt.worker.abort_enforcer import StepInterrupted
 
 _TICK_SECONDS = 0.002
@@ -150,6 +151,8 @@ class Scheduler:
                 self._work()
             except StepInterrupted:  # it came just as its step was leaving this thread
                 continue
+            except CancelledError:  # the inbox is closed, as the process ends
+                return
             except Exception:
                 _log.exception("A worker thread failed")
                 continue
