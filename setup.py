@@ -1,4 +1,4 @@
-"""The numpy allocator hook. Without a C compiler zrt installs without it, and copies once more."""
+"""The C extensions. Without a compiler zrt installs without them, and is only slower."""
 
 import numpy
 from setuptools import Extension, setup
@@ -10,6 +10,12 @@ setup(
             ["zrt/transport/shm/_allocator.c"],
             include_dirs=[numpy.get_include()],
             optional=True,
-        )
+        ),
+        Extension(
+            "zrt.kernels.nn._bilinear",
+            ["zrt/kernels/nn/_bilinear.c"],
+            extra_compile_args=["-ffp-contract=off"],  # a fused multiply-add rounds differently
+            optional=True,
+        ),
     ]
 )

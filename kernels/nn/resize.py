@@ -13,6 +13,11 @@ from zrt.framework.errors import InvalidArgumentError, OutOfRangeError
 from zrt.kernels.nn.operands import check_rank, check_shape, sizes_in
 from zrt.kernels.registry import kernel
 
+try:
+    from zrt.kernels.nn import _bilinear
+except ImportError:  # zrt was installed without a C compiler
+    _bilinear = None  # type: ignore[assignment]
+
 _HALF = np.float32(0.5)
 # TensorFlow looks its cubic weights up in a table with this many steps to a pixel.
 _CUBIC_STEPS = 1024
@@ -142,18 +147,9 @@ def _between(low: Array, high: Array, fraction: Array) -> Array:
     return high
 
 
-@functools.lru_cache(maxsize=64)
-def _row_taps(grid: Grid) -> tuple[Array, Array, Array]:
-    """The rows that count, each output row's two among those, and the weight of the second."""
-    sources, (_, fraction) = _linear(grid)
-    if grid.length <= 2 * grid.resized:
-        return np.arange(grid.length), sources, fraction[:, None]
-    return sources.ravel(), np.arange(sources.size).reshape(sources.shape), fraction[:, None]
-
-
-@functools.lru_cache(maxsize=64)
-def _column_taps(grid: Grid, depth: int) -> Taps:
-    """For a flat row: each output value's two sources, and the weight of the second."""
+@functools.lru_cache(maxsize=128)
+def _flat_taps(grid: Grid, depth: int) -> Taps:
+    """Each output's two sources and the weight of the second, with `depth` values a place."""
     sources, (_, fraction) = _linear(grid)
     return (sources[..., None] * depth + np.arange(depth)).reshape(2, -1), fraction.repeat(depth)
 
@@ -169,15 +165,19 @@ def resize_bilinear(
     if images.shape[1:3] == (rows.resized, columns.resized):
         return images.astype(np.float32, copy=False)
     batch, height, width, depth = images.shape
-    used, (top, bottom), down = _row_taps(rows)
-    (left, right), across = _column_taps(columns, depth)
     # With a row's channels laid flat, numpy's inner loops are a row long rather than a pixel.
-    flat = (images if len(used) == height else images[:, used]).reshape(
-        batch, len(used), width * depth
-    )
-    flat = _between(_gather(flat, left, 2), _gather(flat, right, 2), across)
-    flat = _between(flat.take(top, 1), flat.take(bottom, 1), down)
-    return flat.reshape(batch, rows.resized, columns.resized, depth)
+    flat = images.reshape(batch, height, width * depth)
+    (ys, down), (xs, across) = _flat_taps(rows, 1), _flat_taps(columns, depth)
+    if images.dtype == np.uint8 and _bilinear is not None:
+        resized = np.empty((batch, len(down), len(across)), np.float32)
+        for image, out in zip(np.ascontiguousarray(flat), resized, strict=True):
+            _bilinear.resize(image, width * depth, ys, down, xs, across, out)
+    else:
+        if height > ys.size:  # only some rows count
+            flat, ys = flat.take(ys.ravel(), 1), np.arange(ys.size).reshape(ys.shape)
+        flat = _between(_gather(flat, xs[0], 2), _gather(flat, xs[1], 2), across)
+        resized = _between(flat.take(ys[0], 1), flat.take(ys[1], 1), down[:, None])
+    return resized.reshape(batch, rows.resized, columns.resized, depth)
 
 
 @kernel("ResizeNearestNeighbor", inputs=_RESIZE_INPUTS, outputs=["resized_images: T"])
