@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from zrt.client.graph_variables import free_with_graph
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
+from zrt.graph.constants import split_constants
 from zrt.graph.graph import Graph
 from zrt.graph.increments import increment_of, version_of
 from zrt.proto.graph_pb2 import GraphDef
@@ -75,7 +76,7 @@ class GraphSource:
             new = [node for node in graph_def.node if node.name not in self._sent]
             parts = {"node": new, "library": graph_def.library, "versions": graph_def.versions}
             graph_def = type(graph_def)(**parts)
-        return Addition(graph_def, {}, {}), version
+        return Addition(*split_constants(graph_def), {}), version
 
     def mark_sent(self, addition: Addition, version: int) -> None:
         if self.graph is None:

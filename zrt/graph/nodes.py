@@ -16,6 +16,7 @@ from zrt.framework.plain_arrays import USE_OBJECT, check_plain_array
 from zrt.framework.shapes import Shape
 from zrt.graph import static
 from zrt.graph.array_methods import is_weak
+from zrt.graph.constants import frozen_copy
 from zrt.graph.graph import BuildScope, Graph, Operation, Symbolic, Tensor, current, default_graph
 from zrt.graph.increments import LARGE_CONSTANT_BYTES
 from zrt.graph.static import Dims
@@ -74,12 +75,11 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
             "hold one. Feed the value to zrt.placeholder(zrt.Object), or return it from a py_func."
         )
     check_plain_array(value)
-    array = np.array(value, dtype, order="C")
-    if array.dtype.kind in "SUTO":
-        array = np.array(value, object, order="C")  # fixed-width strings drop trailing NULs
-        array.reshape(-1)[:] = [_as_bytes(item) for item in array.flat]
-    else:
-        array = array.astype(dtypes.as_dtype(array.dtype), copy=False)
+    array = np.asarray(value, dtype)
+    if array.dtype.kind not in "SUTO":
+        return frozen_copy(array, dtypes.as_dtype(array.dtype))
+    array = np.array(value, object, order="C")  # fixed-width strings drop trailing NULs
+    array.reshape(-1)[:] = [_as_bytes(item) for item in array.flat]
     array.flags.writeable = False
     return array
 
