@@ -33,6 +33,8 @@ def test_submit_map_and_timeouts(cluster):
         assert [out["w"][0] for out in train.map({"x": x} for x in range(4))] == [2, 5, 12, 27]
         with pytest.raises(errors.InvalidArgumentError, match="dict of inputs, not str"):
             list(get.map(["a"]))
+        error, found = get.map([{"word": 1}, {"word": "a"}], return_exceptions=True)
+        assert ("Cannot feed" in error.message, found["id"]) == (True, 0)
         hasty = spin.options(timeout=0.05)
         with pytest.raises(errors.DeadlineExceededError, match=r"0\.05 s"):
             hasty(turns=FOREVER)

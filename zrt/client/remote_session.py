@@ -8,7 +8,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from zrt.protocol import messages, serialization
 from zrt.protocol.interpreters import Setup
 
 MAX_CACHED_PLANS = 128
+_BUSY = "the master, which is busy with this session's graph,"
 
 
 class _Extension(NamedTuple):
@@ -74,18 +75,7 @@ class RemoteSession:
     def exclusive(self, deadline: Deadline) -> contextlib.AbstractContextManager[None]:
         """Extensions take turns."""
         self.connection.check()  # after a fork, the lock may belong to a thread that is not there
-        return self._locked(deadline)
-
-    @contextlib.contextmanager
-    def _locked(self, deadline: Deadline) -> Iterator[None]:
-        remaining = deadline.remaining()
-        try:
-            if not self._extending.acquire(timeout=-1 if remaining is None else remaining):
-                raise deadline.missed("the master, which is busy with this session's graph,")
-            yield
-        finally:
-            with contextlib.suppress(RuntimeError):  # not held: timed out, or interrupted
-                self._extending.release()
+        return deadline.holding(self._extending, _BUSY)
 
     def extend(
         self, addition: Addition, deadline: Deadline, mark_sent: Callable[[], None] | None = None
@@ -125,7 +115,7 @@ class RemoteSession:
         old = self.connection
         if self.closed or not (old.may_be_cut() and old.is_cut(deadline)):
             return
-        with self._locked(deadline), contextlib.ExitStack() as undo:
+        with deadline.holding(self._extending, _BUSY), contextlib.ExitStack() as undo:
             if self.connection is not old:
                 return
             new = undo.enter_context(connect(old.target, old.access))

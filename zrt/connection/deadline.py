@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import math
 import numbers
 import threading
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from zrt.framework.errors import DeadlineExceededError, InvalidArgumentError
@@ -27,6 +30,17 @@ class Deadline(NamedTuple):
         if self.at is None:
             return None
         return min(max(self.at - time.monotonic(), 0), threading.TIMEOUT_MAX)
+
+    @contextlib.contextmanager
+    def holding(self, lock: _thread.RLock, waiting_for: str) -> Iterator[None]:
+        remaining = self.remaining()
+        try:
+            if not lock.acquire(timeout=-1 if remaining is None else remaining):
+                raise self.missed(waiting_for)
+            yield
+        finally:
+            with contextlib.suppress(RuntimeError):  # not held: timed out, or interrupted
+                lock.release()
 
     def missed(self, waiting_for: str) -> DeadlineExceededError:
         return DeadlineExceededError(f"No answer from {waiting_for} within {self.timeout:g} s.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from zrt.connection.connection import Connection
 from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.checkpoints.writer import Saved
 from zrt.formats.signatures import Signature
+from zrt.framework import interrupts
 from zrt.framework.errors import CancelledError, FailedPreconditionError, UnavailableError
 from zrt.models.loading import Runner, initialize_state, run_init_ops
 from zrt.models.placement import Placement
@@ -37,7 +37,7 @@ class Replica:
         self._connection = connection
         self._placement = placement
         self._source = source
-        self._lock = threading.RLock()
+        self._lock = interrupts.RLock()
         self._called: set[str] = set()
         self._was_restored = self._is_closed = False
         with self._new_instance(NEVER) as self._instance:
@@ -142,17 +142,9 @@ class Replica:
         if self._is_closed:
             self.close()
 
-    @contextlib.contextmanager
-    def _locked(self, deadline: Deadline) -> Iterator[None]:
+    def _locked(self, deadline: Deadline) -> contextlib.AbstractContextManager[None]:
         self._connection.check()  # after a fork, the lock may belong to a thread that is not there
-        remaining = deadline.remaining()
-        try:
-            if not self._lock.acquire(timeout=-1 if remaining is None else remaining):
-                raise deadline.missed("the model, which is being saved or loaded,")
-            yield
-        finally:
-            with contextlib.suppress(RuntimeError):  # not held: timed out, or interrupted
-                self._lock.release()
+        return deadline.holding(self._lock, "the model, which is being saved or loaded,")
 
 
 def _timeout(deadline: Deadline) -> float | None:

@@ -43,8 +43,17 @@ class SignatureFunction:
         except OpError as error:
             return futures.failed(error)
 
-    def map(self, items: Iterable[Mapping[str, Any]]) -> Iterator[Outputs]:
-        """Make a call for each dict of inputs, several at once, and yield the outputs in order."""
+    def map(
+        self,
+        items: Iterable[Mapping[str, Any]],
+        *,
+        progress: bool = False,
+        return_exceptions: bool = False,
+    ) -> Iterator[Any]:
+        """Make a call for each dict of inputs, several at once, and yield the outputs in order.
+
+        With `return_exceptions`, a failed call yields its error.
+        """
         if isinstance(items, Mapping):
             raise InvalidArgumentError(f"map takes a dict of inputs for each call: {self!r}")
 
@@ -56,7 +65,9 @@ class SignatureFunction:
             return self._start(self._signature.feeds(item))
 
         in_flight = self._deployment.calls_in_flight(self._signature)
-        return run_pipeline(start, items, in_flight)
+        return run_pipeline(
+            start, items, in_flight, progress=progress, return_exceptions=return_exceptions
+        )
 
     def _feeds(self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any]) -> dict[str, Any]:
         if unnamed:
