@@ -16,6 +16,7 @@ from zrt.analysis.optimize.native_forms import NativeForms, weight_count
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, Namer, Node, Output, argument, by_name, topological_order
+from zrt.kernels.math.elementwise import ELEMENTWISE
 from zrt.kernels.native.rules import ANY_TYPE
 from zrt.kernels.native.scan import SCAN_OP, Scan, Stack
 
@@ -224,6 +225,8 @@ def _taken_apart(
     items = by_name(argument(node.name, node.types[0]) for node in reads)
     test = _part(cond.nodes, args(cond, counters), cond.results)
     counting = _part(body.nodes, args(body, counters), [*updates(counters), *indices])
+    counted = (*test.nodes.values(), *counting.nodes.values())
+    _require(all(node.op in ELEMENTWISE or node.op in ("_Arg", "Const") for node in counted))
     cell = _part(
         {**body.nodes, **items},
         [*args(body, [*states, *fixed]), *items],

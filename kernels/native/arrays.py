@@ -198,6 +198,16 @@ def pack(node: Node, *values: Tensor) -> Tensor:
     return joined([value.expanded(axis) for value in values], axis)
 
 
+@rule("Roll", types=ANY_TYPE, static=[1, 2])
+def roll(node: Node, x: Tensor, shifts: Tensor, axes: Tensor) -> Tensor:
+    require(x.rank and shifts.rank < 2 and shifts.shape == axes.shape, "bad shapes")
+    for shift, axis in zip(shifts.value.ravel().tolist(), axes.value.ravel().tolist(), strict=True):
+        length = x.shape[axis_in(axis, x.rank)]
+        if moved := shift % length:
+            x = joined(_pieces(x, axis, [length - moved, moved])[::-1], axis)
+    return x
+
+
 def padded(
     x: Tensor, margins: Sequence[Sequence[int]], fixed: bool, *fill: Tensor, mode: str = "constant"
 ) -> Tensor:

@@ -9,12 +9,14 @@ import numpy as np
 
 from zrt.framework.dtypes import BOOL, FLOAT32
 from zrt.framework.graph import Node
+from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import BOOLS, HALVES, Types
 from zrt.kernels.native.fusions import fused
 from zrt.kernels.native.rules import ANY_TYPE, FLOATS, NUMBERS, rule
 from zrt.kernels.native.terms import (
     CONSTANT,
     ELEMENT_TYPES,
+    PARAMETER,
     Tensor,
     Term,
     aligned,
@@ -22,6 +24,7 @@ from zrt.kernels.native.terms import (
     broadcast,
     computed_as,
     constant,
+    leaf,
     require,
     reshape,
 )
@@ -168,6 +171,15 @@ def select(node: Node, condition: Tensor, then: Tensor, otherwise: Tensor) -> Te
     while 0 < condition.rank < then.rank:
         condition = condition.expanded(condition.rank)
     return combine(_where, condition, then, otherwise)
+
+
+@rule("MatrixBandPart", types=ANY_TYPE, static=[1, 2])
+def band_part(node: Node, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+    (band,) = invoke(node, [np.ones(x.shape[-2:], BOOL), lower.value, upper.value])
+    inside = Tensor.of(leaf(PARAMETER, band))
+    if x.term.dtype == BOOL:
+        return combine("And", inside, x)
+    return combine(_where, inside, x, Tensor.of(constant(0, x.term.dtype)))
 
 
 @rule("LeakyRelu")

@@ -8,6 +8,7 @@ import numpy as np
 
 from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Node
+from zrt.kernels.math.precision import BOOLS
 from zrt.kernels.native.elementwise import along_channels, combine, rsqrt, square
 from zrt.kernels.native.rules import rule
 from zrt.kernels.native.terms import Tensor, apply, constant, integers, require
@@ -32,6 +33,11 @@ def reduce(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     axes = indices.value.ravel().tolist()
     result = reduced(f"Reduce{node.op}", x, axes)
     return result if node.attrs["keep_dims"] else result.squeezed(axes)
+
+
+@rule("All", "Any", types=BOOLS, static=[1])
+def reduce_booleans(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return reduce(node._replace(op="Min" if node.op == "All" else "Max"), x, indices)
 
 
 @rule("Softmax", "LogSoftmax")

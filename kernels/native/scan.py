@@ -147,17 +147,23 @@ def _sequence(tensor: Tensor, element_shape: Tensor) -> Term:
     return tensor.arranged()
 
 
-def _count(scan: Scan, counters: list[Any], turns: int) -> tuple[list[Any], list[list[Any]]]:
-    """The counters' last values, and the indices that each read and write takes in turn."""
-    indices = []
-    for turn in range(turns + 1):
-        goes_on = scalar(evaluate(scan.test, counters)[0], "The predicate")
-        require(bool(goes_on) == (turn < turns), "it does not take one turn for each item")
-        if goes_on:
-            values = evaluate(scan.counting, counters)
-            counters = values[: len(counters)]
-            indices.append(values[len(counters) :])
-    return counters, np.array(indices).T.tolist()
+def _count(scan: Scan, first: list[Any], turns: int) -> tuple[list[Any], list[list[Any]]]:
+    """The counters' last values, and the indices that each read and write takes in turn.
+
+    The counters are taken to go on in equal steps, which is then checked for all turns at once.
+    """
+    second = [*evaluate(scan.counting, first), *evaluate(scan.test, first)]
+    require(not any(np.ndim(value) for value in (*first, *second)), "a counter is no scalar")
+    require(all(value.dtype.kind == "i" for value in first), "a counter is no integer")
+    taken = np.arange(turns + 1)
+    counters = [(a + (b - a) * taken).astype(a.dtype) for a, b in zip(first, second, strict=False)]
+    (goes_on,) = evaluate(scan.test, counters)
+    require(np.array_equal(goes_on, taken < turns), "it does not take one turn for each item")
+    values = evaluate(scan.counting, [counter[:-1] for counter in counters])
+    for counter, value in zip(counters, values, strict=False):
+        require((counter[1:] == value).all(), "it counts in uneven steps")
+    indices = [np.broadcast_to(index, turns).tolist() for index in values[len(counters) :]]
+    return [counter[-1] for counter in counters], indices
 
 
 def _scan(

@@ -134,6 +134,23 @@ def _(d, op):
     return [d.floats(shape), d.axes(len(shape))], {"keep_dims": d.flag()}
 
 
+@case("All Any")
+def _(d, op):
+    shape = d.shape()
+    return [d.booleans(shape), d.axes(len(shape))], {"keep_dims": d.flag()}
+
+
+@case("MatrixBandPart")
+def _(d, op):
+    return [d.anything(d.shape(2)), d.number(-1, 1), d.number(-1, 1)], {}
+
+
+@case("Roll")
+def _(d, op):
+    shape, count = d.shape(1), d.number(1, 2)
+    return [d.anything(shape), d.numbers(count, -5, 5), [d.axis(len(shape))] * count], {}
+
+
 @case("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 def _(d, op):
     shape, first = d.numbers(4, 2, 4), d.flag()
