@@ -82,6 +82,12 @@ def test_a_worker_out_of_descriptors_fails_the_steps_that_need_one(graph, monkey
         check_refusal(1, both)  # It cannot answer to the inbox of a caller that waits.
         assert both([1]) == 3
         assert cluster.pids == pids
+        with (
+            on(0),
+            descriptors_left(0, pids[task(0)]),
+            pytest.raises(zrt.errors.OpError, match=r"out of file desc|Too many open files"),
+        ):
+            session.run(zrt.py_func(abs, [x], np.float32), {x: [1]}, timeout=PATIENCE)
 
 
 @pytest.mark.slow
@@ -111,6 +117,9 @@ def test_removed_socket_files_fail_new_connections_with_the_cause(victim, sessio
         session.run(y, {x: np.ones(3)}, timeout=PATIENCE)
     assert warm([2]) == 3
     if removed == "the folder":
+        for number in (0, 1):
+            with on(number), pytest.raises(UnavailableError, match="were removed"):
+                session.run(zrt.py_func(abs, [x], np.float32), {x: [1]}, timeout=PATIENCE)
         session.close()
         with pytest.raises(UnavailableError, match="were removed"):
             zrt.Session.reset(victim.target)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from zrt.framework import errors
+from zrt.framework.failure import Failure
 from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet
 from zrt.protocol import interpreters, messages
 from zrt.protocol.interpreters import InterpreterInfo, Setup
@@ -27,6 +28,7 @@ class Interpreter:
     pid: int = 0
     death: str = ""
     is_stopping: bool = False
+    unreachable: Failure | None = None  # why its start cannot be asked for or reported
 
     def info(self) -> InterpreterInfo:
         return InterpreterInfo(self.address, self.worker, self.task, self.pid)
@@ -71,11 +73,15 @@ class InterpreterSet:
                 raise errors.CancelledError("The session or executor was closed.")
             started = [self._launch(owner, task, addresses[task], runs_tasks) for task in tasks]
             self._changed.wait_for(
-                lambda: all(new.pid or new.death for new in started), START_TIMEOUT_SECONDS
+                lambda: all(new.pid or new.death or new.unreachable for new in started),
+                START_TIMEOUT_SECONDS,
             )
         for new in started:
             if not new.pid:
                 self.stop(other.address for other in started)
+                if new.unreachable is not None:
+                    self._forget(other for other in started if other.unreachable)
+                    raise new.unreachable.as_error()
                 late = f"An interpreter on {new.task} did not start in {START_TIMEOUT_SECONDS:g} s."
                 raise errors.UnavailableError(new.death or late)
         return started
@@ -109,6 +115,19 @@ class InterpreterSet:
             if interpreter := self._all.get(message.address):
                 interpreter.pid = message.pid
                 self._changed.notify_all()
+
+    def on_unreachable(self, worker: Address, failure: Failure) -> None:
+        """A message to or from the worker was dropped, so the starts that wait on it fail."""
+        with self._changed:
+            for interpreter in self._all.values():
+                if interpreter.worker == worker and not interpreter.pid:
+                    interpreter.unreachable = failure
+            self._changed.notify_all()
+
+    def _forget(self, lost: Iterable[Interpreter]) -> None:
+        with self._changed:
+            for interpreter in lost:
+                self._all.pop(interpreter.address, None)
 
     def on_gone(self, message: messages.Gone) -> None:
         interpreter = self._all[message.address]

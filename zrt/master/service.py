@@ -37,9 +37,9 @@ class Master:
         self._endpoint = endpoint
         self._worker_set = worker_set
         self._inbox = endpoint.inbox(messages.MASTER_INBOX, messages.ToMaster)
-        endpoint.on_undelivered(self._on_undelivered)
         self._grace = grace_seconds()
         self._interpreters = InterpreterSet(worker_set, self._inbox.address, endpoint.send)
+        endpoint.on_undelivered(self._on_undelivered)
         self._starters = ThreadPoolExecutor(_MAX_STARTERS, "zrt-starter")
         self._clients: set[Address] = set()
         self._sessions: dict[int, MasterSession] = {}
@@ -341,7 +341,9 @@ class Master:
         """A suspect that could not be asked, or could not send its answer, is not stuck."""
         own = self._inbox.address
         if (notice.sender == own) != (notice.to == own):
-            self._tell_self(messages.Answer(0, notice.sender if notice.to == own else notice.to))
+            other = notice.sender if notice.to == own else notice.to
+            self._tell_self(messages.Answer(0, other))
+            self._interpreters.on_unreachable(other, notice.failure)
 
     def _kill(self, address: Address) -> None:
         del self._suspects[address]
