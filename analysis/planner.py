@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+
+from msgspec import Struct
 
 from zrt.analysis.control_flow.dataset_loops import lower_dataset_loops
 from zrt.analysis.control_flow.embed import embed_functions
@@ -29,8 +30,7 @@ _BUILT_IN_OPS = frozenset(
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     graph: Graph  # before partitioning; its args are the feeds and its results the fetches
     partitions: dict[Task, Partition]
 

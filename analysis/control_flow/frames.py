@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from zrt.analysis.facts.bodies import MAX_NESTING
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
@@ -11,8 +11,7 @@ from zrt.framework.graph import Body, Node, topological_order
 FRAME_OPS = frozenset({"Enter", "Exit", "LoopCond", "NextIteration"})
 
 
-@dataclass(eq=False)
-class LoopFrame:
+class LoopFrame(Struct, eq=False):
     """`nodes` has the frame's own Enters and Exits, and nothing of the frames inside it."""
 
     name: str = ""

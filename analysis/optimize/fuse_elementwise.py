@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from zrt.analysis.facts.bodies import ops_of
 from zrt.framework.dtypes import Array, DType
@@ -20,8 +20,7 @@ MAX_INPUTS = 8
 MAX_STEPS = 256
 
 
-@dataclass(eq=False, slots=True)
-class _Group:
+class _Group(Struct, eq=False):
     members: list[Node]  # users first
     inputs: set[Output]  # what they read, scalar constants aside
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from zrt.analysis.facts.liveness import maybe_dead
 from zrt.framework.devices import task_of
@@ -31,8 +32,7 @@ START_EDGE = 0
 Task = str
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(Struct, frozen=True):
     """One worker's part of a plan."""
 
     graph: Graph
@@ -82,8 +82,7 @@ def _is_local_anywhere(node: Node) -> bool:
     return node.op in ("Const", "_Arg") and not node.controls
 
 
-@dataclass
-class _Common:
+class _Common(Struct):
     """What the splitters of all bodies share."""
 
     graph: Graph

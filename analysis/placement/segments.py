@@ -10,7 +10,6 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -56,16 +55,15 @@ def is_static(node: Node) -> bool:
     return lasting_key(node) is not None and "context" not in OPS[node.op].keywords
 
 
-@dataclass(frozen=True, eq=False)
-class _Gate:
-    """A set of blocking ancestors. `implies` has some of the sets that it includes."""
+class _Blockers(Struct, frozen=True, eq=False):
+    """A set of blocking ancestors. `subsets` has some of the sets that it includes."""
 
-    implies: frozenset[_Gate] = frozenset()
+    subsets: frozenset[_Blockers] = frozenset()
 
     @classmethod
-    def behind(cls, gates: frozenset[_Gate]) -> _Gate:
-        known = gates.union(*(gate.implies for gate in gates))
-        return cls(known if len(known) <= _ANCESTORS_REMEMBERED else gates)
+    def including(cls, sets: frozenset[_Blockers]) -> _Blockers:
+        known = sets.union(*(blockers.subsets for blockers in sets))
+        return cls(known if len(known) <= _ANCESTORS_REMEMBERED else sets)
 
 
 class Segmenter:
@@ -111,16 +109,16 @@ class Segmenter:
         if summaries.count(_PLAIN) == len(order):
             return _pieces(order, BlockingKind.PROMPT)
 
-        open_gate = _Gate()
-        joined: dict[frozenset[_Gate], _Gate] = {}
-        gates: dict[str, _Gate] = {}
+        unblocked = _Blockers()
+        joined: dict[frozenset[_Blockers], _Blockers] = {}
+        sets: dict[str, _Blockers] = {}
         # A node's level, and the least level of a read or update that follows it.
         levels: dict[str, tuple[int, int]] = {}
-        members: dict[tuple[_Gate | str, int], list[Node]] = {}
+        members: dict[tuple[_Blockers | str, int], list[Node]] = {}
         for node, summary in zip(order, summaries, strict=True):
             kind, access = summary.kind, summary.access
-            before = [name for name in node.predecessors() if name in gates]
-            gate = _join({gates[name] for name in before}, open_gate, joined)
+            before = [name for name in node.predecessors() if name in sets]
+            blockers = _join({sets[name] for name in before}, unblocked, joined)
             level = max((levels[name][0] for name in before), default=0)
             next_read = max((levels[name][1] for name in before), default=0)
             if self._safe and access in (Access.READ, Access.MODIFY):
@@ -129,10 +127,10 @@ class Segmenter:
                 next_read = level + 1
             levels[node.name] = level, next_read
             if kind is BlockingKind.PROMPT:
-                gates[node.name] = gate
-                members.setdefault((gate, level), []).append(node)
+                sets[node.name] = blockers
+                members.setdefault((blockers, level), []).append(node)
             else:
-                gates[node.name] = _Gate.behind(frozenset([gate]))
+                sets[node.name] = _Blockers.including(frozenset([blockers]))
                 members[node.name, level] = [node]
         segments = [
             segment
@@ -167,15 +165,19 @@ def _pieces(nodes: list[Node], kind: BlockingKind) -> list[Segment]:
     return [*pieces, Segment(piece, kind)] if piece else pieces
 
 
-def _join(gates: set[_Gate], open_gate: _Gate, joined: dict[frozenset[_Gate], _Gate]) -> _Gate:
-    gates.discard(open_gate)
-    if 1 < len(gates) <= _ANCESTORS_REMEMBERED:
-        gates = {gate for gate in gates if not any(gate in other.implies for other in gates)}
-    if len(gates) <= 1:
-        return gates.pop() if gates else open_gate
-    key = frozenset(gates)
+def _join(
+    sets: set[_Blockers], unblocked: _Blockers, joined: dict[frozenset[_Blockers], _Blockers]
+) -> _Blockers:
+    sets.discard(unblocked)
+    if 1 < len(sets) <= _ANCESTORS_REMEMBERED:
+        sets = {
+            blockers for blockers in sets if not any(blockers in other.subsets for other in sets)
+        }
+    if len(sets) <= 1:
+        return sets.pop() if sets else unblocked
+    key = frozenset(sets)
     if key not in joined:
-        joined[key] = _Gate.behind(key)
+        joined[key] = _Blockers.including(key)
     return joined[key]
 
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from zrt.analysis.facts.bodies import ops_of
 from zrt.analysis.facts.colocation import handle_inputs, handle_outputs
@@ -32,8 +33,7 @@ _VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
 _PASSING_OPS = ("Cast", "ExpandDims", "Identity", "ReadVariableOp", "Reshape", "Transpose")
 
 
-@dataclass
-class _Chain:
+class _Chain(Struct):
     """A chain of work on one device. Its first heavy successor stays; later ones fork off."""
 
     device: str

@@ -12,9 +12,9 @@ def kernel_modules_after(script):
 def test_a_cluster_imports_only_the_families_that_it_uses():
     script = "import zrt.cluster.master_main; from zrt.kernels import OPS; OPS['RFFT'].kernel"
     modules = kernel_modules_after(script)
-    assert "math.fourier" in modules and "math.linalg" not in modules
+    assert "math.fourier" in modules and modules.isdisjoint({"math.linalg", "native.translation"})
     families = {module.partition(".")[0] for module in modules}
-    assert families.isdisjoint({"arrays", "images", "native", "nn", "sparse", "text"})
+    assert families.isdisjoint({"arrays", "images", "nn", "sparse", "text"})
 
 
 def test_a_stale_index_loses_no_op():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import logging
 import os
 import select
 import sys
@@ -19,7 +18,6 @@ _RETRY_SECONDS = 0.05
 _MAX_UNWRITTEN_BYTES = 16 << 20
 _STDERR = 2
 _libc = ctypes.CDLL(None)
-_log = logging.getLogger(__name__)
 
 
 class ChildWatcher:
@@ -99,7 +97,9 @@ class ChildWatcher:
             try:
                 self.poll()
             except Exception:
-                _log.exception("A child process could not be watched")
+                import logging  # not before the master is spawned
+
+                logging.getLogger(__name__).exception("A child process could not be watched")
             with self._lock:
                 if self._epoll and not (self._readers or self._polled or self._unwritten):
                     self._epoll.close()

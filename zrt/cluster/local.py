@@ -45,5 +45,5 @@ def local_master(options: Options) -> ProcessSpec:
 
 def _import_client() -> None:
     """What a graph and a session will need."""
-    for module in ("zrt.client.session", "zrt.graph.sources", "zrt.graph.arrays"):
-        importlib.import_module(module)
+    for module in ("client.session", "graph.sources", "graph.arrays", "kernels.math.arithmetic"):
+        importlib.import_module(f"zrt.{module}")

@@ -6,15 +6,14 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
 
 DType: TypeAlias = np.dtype[Any]
-Array: TypeAlias = npt.NDArray[Any]
+Array: TypeAlias = np.ndarray[tuple[Any, ...], DType]
 
 
-def _marker(name: str, storage: npt.DTypeLike) -> DType:
+def _marker(name: str, storage: type) -> DType:
     """A dtype that equals no other, for a type that numpy lacks."""
     return np.dtype([(name, storage)])
 

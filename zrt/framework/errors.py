@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import enum
 import itertools
 from collections.abc import Iterable
@@ -157,5 +156,7 @@ def from_code(code: int, message: str, node: str | None = None) -> OpError:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers names near `name`; or nothing."""
     by_folded = {other.casefold(): other for other in itertools.islice(known, _MAX_NAMES_COMPARED)}
+    import difflib
+
     near = difflib.get_close_matches(name.casefold(), by_folded, n=3)
     return f" Did you mean {' or '.join(repr(by_folded[n]) for n in near)}?" if near else ""

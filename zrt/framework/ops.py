@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
 from zrt.framework import dtypes
 from zrt.framework.dtypes import DType
 from zrt.framework.errors import InvalidArgumentError
@@ -20,8 +22,7 @@ _SPEC = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class ArgDef:
+class ArgDef(Struct, frozen=True):
     """An input or output: `x: T`, `axis: int32`, `xs: N * T`, `xs: list(Tin)` or `v: Ref(T)`."""
 
     name: str
