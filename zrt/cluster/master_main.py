@@ -42,9 +42,7 @@ class _ExitOnError(logging.StreamHandler[TextIO]):
 def main(encoded: bytes) -> None:
     arguments = msgspec.json.decode(encoded, type=MasterArguments)
     options = arguments.options
-    with (
-        collector_paused()
-    ):  # nearly every graph uses these, so the forks inherit them
+    with collector_paused():  # nearly every graph uses these, so the forks inherit them
         importlib.import_module("zrt.kernels.math.arithmetic")
     # Until this process has threads, a worker is a fork of it: no imports, and shared pages.
     may_fork = True
