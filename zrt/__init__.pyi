@@ -14,6 +14,8 @@ from .graph.queues import FIFOQueue
 from .graph.sources import constant, group, placeholder
 from .graph.variables import Variable, global_variables_initializer
 from .models.model import load_saved_model
+from .pool.executor import Executor
+from .pool.registration import register_joblib
 from .proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
 from .proto.graph_pb2 import GraphDef
 from .transport.shm.memory import shared_empty
@@ -21,6 +23,7 @@ from .transport.shm.memory import shared_empty
 __all__ = [
     "CallableOptions",
     "ConfigProto",
+    "Executor",
     "FIFOQueue",
     "Graph",
     "GraphDef",
@@ -44,6 +47,7 @@ __all__ = [
     "placeholder",
     "py_func",
     "raw_ops",
+    "register_joblib",
     "shared_empty",
     "while_loop",
     "write_trace",

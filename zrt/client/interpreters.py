@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import queue
 import time
 from collections.abc import Iterable
@@ -19,6 +20,8 @@ _VERDICT_SECONDS = 0.25  # a worker says well within this whether an aborted cal
 
 class SessionInterpreters:
     """One that is stuck in an aborted call, and has no state, is retired: new steps get another."""
+
+    wake_at = math.inf
 
     def __init__(self, connection: Connection, session: int) -> None:
         self.retired: set[Address] = set()
@@ -73,6 +76,12 @@ class SessionInterpreters:
         self.doubts.pop((message.address, message.call), None)
         for wake in list(self._waiters):
             wake.put(None)
+
+    def on_tick(self) -> None:
+        pass
+
+    def on_undelivered(self, notice: object) -> None:
+        pass  # its steps are told
 
     def on_gone(self, message: messages.Gone) -> None:
         self.known.pop(message.address, None)

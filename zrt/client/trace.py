@@ -75,5 +75,9 @@ def write_trace(run_metadata: Any, path: PathLike) -> None:
                     else {"op": stats.timeline_label},
                 }
             )
+    write_events(events, path)
+
+
+def write_events(events: list[dict[str, Any]], path: PathLike) -> None:
     with write_atomically(path) as file:
         file.write(json.dumps({"traceEvents": events}).encode())

@@ -6,6 +6,7 @@ The transport is imported late, so that the master is spawned first and starts m
 from __future__ import annotations
 
 import contextlib
+import html
 import sys
 import weakref
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from zrt.protocol.limits import grace_seconds
 
 
 class Cluster:
+    target = ""
+
     def __init__(
         self, *specs: ProcessSpec, on_end: Callable[[str, str], object] = lambda name, cause: None
     ) -> None:
@@ -47,6 +50,17 @@ class Cluster:
 
         self._supervisor.stop()
         memory.trim()  # a worker that had to be killed left its memory pinned by our results
+
+    def __repr__(self) -> str:
+        return f"<zrt.{type(self).__name__} at {self.target}>"
+
+    def _repr_html_(self) -> str:
+        from zrt.connection.status import status_html
+
+        title = (
+            f"<p><b>zrt.{type(self).__name__}</b> at <code>{html.escape(self.target)}</code></p>"
+        )
+        return title + status_html(self.target)
 
     def __enter__(self) -> Self:
         return self

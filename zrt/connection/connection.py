@@ -16,7 +16,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -54,8 +54,12 @@ class Listener(Protocol):
 class Owner(Protocol):
     """A session or an executor that has interpreters. Its methods must not block."""
 
+    wake_at: float
+
+    def on_tick(self) -> None: ...
     def on_message(self, envelope: Envelope) -> None: ...
     def on_gone(self, message: messages.Gone) -> None: ...
+    def on_undelivered(self, notice: Undelivered) -> None: ...
     def on_failure(self, error: errors.OpError) -> None: ...
 
 
@@ -106,6 +110,7 @@ class Connection:
         self.failure: errors.OpError | None = None
         self.steps: dict[int, Listener] = {}
         self.owners: dict[int, Owner] = {}
+        self.on_answer: dict[int, Callable[[messages.Answer], None]] = {}  # where nobody waits
         self.new_id = itertools.count(secrets.randbits(62) + 1).__next__
         self._calls: dict[int, Call] = {}
         self._wake_at = math.inf
@@ -124,7 +129,7 @@ class Connection:
             self.endpoint.on_undelivered(self._on_undelivered)
             self.endpoint.watch(self.master, self._master_gone)
             undo.pop_all()
-        self._thread = interrupts.start_thread("zrt-client", self._listen)
+        self.thread = interrupts.start_thread("zrt-client", self._listen)
 
     @contextlib.contextmanager
     def call(self) -> Iterator[Call]:
@@ -193,7 +198,7 @@ class Connection:
             for address in list(waiting):
                 self.endpoint.watch(address, functools.partial(note_end, address))
             while (
-                waiting and self.failure is None and threading.current_thread() is not self._thread
+                waiting and self.failure is None and threading.current_thread() is not self.thread
             ):
                 with contextlib.suppress(queue.Empty):
                     ended.get(timeout=interrupts.SIGNAL_CHECK_SECONDS)
@@ -221,6 +226,8 @@ class Connection:
             if call := self._calls.get(message.call):
                 call.arrivals.put(envelope)
                 return
+            if callback := self.on_answer.pop(message.call, None):
+                callback(message)
         elif isinstance(message, messages.Gone):
             self.deaths[message.address] = message.cause
             for step in list(self.steps.values()):
@@ -246,12 +253,15 @@ class Connection:
         if (now := time.monotonic()) >= self._wake_at:
             with self._timers:
                 self._wake_at = math.inf
-            for step in list(self.steps.values()):
-                if step.wake_at <= now:
-                    step.on_tick()
-            soonest = min((step.wake_at for step in list(self.steps.values())), default=math.inf)
+            for timed in self._timed():
+                if timed.wake_at <= now:
+                    timed.on_tick()
+            soonest = min((timed.wake_at for timed in self._timed()), default=math.inf)
             with self._timers:
                 self._wake_at = min(self._wake_at, soonest)
+
+    def _timed(self) -> list[Listener | Owner]:
+        return [*self.steps.values(), *self.owners.values()]
 
     def _wake_calls(self) -> None:
         for call in list(self._calls.values()):
@@ -267,6 +277,8 @@ class Connection:
                 self._master_failure = notice.failure, time.monotonic()
             for call in list(self._calls.values()):
                 call.undelivered[notice.to] = notice.failure
+            for owner in list(self.owners.values()):
+                owner.on_undelivered(notice)
             self._wake_calls()
         for step in filter(None, steps):
             step.abandon(notice.failure.as_error())
@@ -296,8 +308,8 @@ class Connection:
     def _close(self) -> None:
         self._fail(errors.CancelledError("The connection to the cluster was closed."))
         self._route.close()
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        if threading.current_thread() is not self.thread:
+            self.thread.join()
 
     def __enter__(self) -> Self:
         return self

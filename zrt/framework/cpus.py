@@ -11,11 +11,20 @@ from zrt.framework.cgroups import SELF, cgroup_folders
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
+_share: int | None = None
+
 
 def usable_cpus() -> int:
-    """The CPUs in the affinity mask, or the cgroup's quota rounded up if that is less."""
+    """The least of the affinity mask, the cgroup's quota rounded up, and `limit_cpus`."""
     cpus = len(os.sched_getaffinity(0))
-    return min(cpus, cpu_quota() or cpus)
+    return min(cpus, cpu_quota() or cpus, _share or cpus)
+
+
+def limit_cpus(count: int) -> None:
+    """In one of several processes that each have work: pools that it starts get only its share."""
+    global _share
+    _share = count
+    os.environ.update(LOKY_MAX_CPU_COUNT=str(count), DASK_NUM_WORKERS=str(count))
 
 
 @functools.cache

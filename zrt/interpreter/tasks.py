@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, NoReturn
 
-from zrt.framework import errors
+from zrt.framework import cpus, errors
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
 from zrt.interpreter.process import UserProcess
@@ -91,6 +91,8 @@ class TaskInterpreter:
         if batch.setup is not None:
             self._owner = batch.setup.owner
             process.adopt(batch.setup)
+            if batch.setup.threads is not None:
+                cpus.limit_cpus(batch.setup.threads)
         for name in batch.dropped_parts:
             if part := self._parts.pop(name, None):
                 process.importer.forget(part)

@@ -11,6 +11,8 @@ from zrt.transport.endpoint import Address
 
 # A packed value: its tensors as bytes; where they lie among the message's; or a kept value's id.
 Payload: TypeAlias = list[bytes] | dict[Literal["start", "end"], int] | int
+# What a task does with its function: call it, make the actor with it, or call that method.
+Role: TypeAlias = Literal["call", "construct", "method"]
 
 
 class Message(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
@@ -135,7 +137,7 @@ class Task(Message, frozen=True):
     function: int  # an index into the batch's functions
     arguments: Payload
     inputs: list[Payload] = []  # the values of the futures among its arguments
-    role: Literal["call", "construct", "method"] = "call"
+    role: Role = "call"
 
 
 class RunTasks(Message, frozen=True):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+
 import msgspec
 
 from zrt.framework import errors
@@ -10,6 +12,8 @@ from zrt.framework.failure import Failure
 from zrt.protocol import interpreters
 from zrt.transport.endpoint import Endpoint, Envelope
 
+_CLOSED_OWNERS_REMEMBERED = 1024  # their interpreters may still be sending
+
 
 class KeptValues:
     """A worker holds them, so they outlast the interpreter that made them."""
@@ -17,12 +21,15 @@ class KeptValues:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._values: dict[int, dict[int, list[Array]]] = {}  # by owner, then by id
+        self._closed: collections.deque[int] = collections.deque(maxlen=_CLOSED_OWNERS_REMEMBERED)
 
     def __len__(self) -> int:
         return sum(map(len, self._values.values()))
 
     def keep(self, message: interpreters.Keep, envelope: Envelope) -> None:
         finished = message.finished
+        if finished.owner in self._closed:
+            return
         try:
             self._values.setdefault(finished.owner, {})[message.value] = envelope.open()
         except errors.OpError as error:
@@ -44,4 +51,5 @@ class KeptValues:
             self._values.get(message.owner, {}).pop(value, None)
 
     def drop_owner(self, owner: int) -> None:
+        self._closed.append(owner)
         self._values.pop(owner, None)

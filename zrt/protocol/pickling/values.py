@@ -58,6 +58,8 @@ class Draft:
         writer.chunks.insert(0, len(writer.buffers).to_bytes(_COUNT_BYTES))
         self._stream, self._buffers = writer.stream(), writer.buffers
         self.manifest: Manifest | None = None
+        self.needs = pickler.needs
+        self.snapshots = pickler.batch.snapshots if pickler.batch else []
         if pickler.batch is not None:
             pickler.batch.add_globals(pickler.needs)
             self.manifest = pickler.batch.manifest

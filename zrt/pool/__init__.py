@@ -1,0 +1,1 @@
+"""`zrt.Executor`: tasks and actors on interpreters, and its adapters for joblib and Dask."""

@@ -1,0 +1,64 @@
+"""Running a Dask graph. Each node is a task, with the futures of its dependencies as arguments."""
+
+from __future__ import annotations
+
+import collections
+import concurrent.futures
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from dask._task_spec import Alias, convert_legacy_graph, cull
+from dask.core import flatten
+from dask.local import nested_get
+from dask.order import order
+from dask.utils import key_split
+
+from zrt.pool import remote
+from zrt.pool.packing import Packer
+from zrt.pool.submitter import Submitter
+from zrt.pool.tasks import TaskFuture
+
+
+def compute(submitter: Submitter, packer: Packer, graph: Any, keys: Any) -> Any:
+    wanted = set(flatten(keys)) if isinstance(keys, list) else {keys}
+    nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+    nodes = cull(nodes, wanted)
+    uses = collections.Counter(key for node in nodes.values() for key in node.dependencies)
+    futures: dict[Any, TaskFuture[Any]] = {}
+    everything: list[weakref.ref[TaskFuture[Any]]] = []  # a future that is held keeps its value
+    try:
+        for key in _dependencies_first(nodes):
+            node = nodes[key]
+            inputs = {name: futures[name] for name in node.dependencies}
+            if isinstance(node, Alias):
+                futures[key] = inputs[node.target]
+            else:
+                function = packer.function(remote.run_dask_node, key_split(key))
+                futures[key] = submitter.start(function, (node, inputs), {})
+                everything.append(weakref.ref(futures[key]))
+            uses.subtract(inputs.keys())
+            for name in [name for name in inputs if not uses[name] and name not in wanted]:
+                del futures[name]
+            del inputs
+        for future in concurrent.futures.as_completed(futures.values()):
+            future.result()
+        return nested_get(keys, {key: future.result() for key, future in futures.items()})
+    except BaseException:
+        for reference in reversed(everything):
+            if (unfinished := reference()) is not None:
+                unfinished.abort()
+        raise
+
+
+def _dependencies_first(nodes: Mapping[Any, Any]) -> list[Any]:
+    """In Dask's own order, which keeps few values alive."""
+    done: dict[Any, None] = {}
+    priorities = order(nodes)
+    pending = sorted(nodes, key=priorities.__getitem__, reverse=True)
+    while pending:
+        if missing := [key for key in nodes[pending[-1]].dependencies if key not in done]:
+            pending += missing
+        else:
+            done[pending.pop()] = None
+    return list(done)
