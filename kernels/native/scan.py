@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zrt.framework.dtypes import FLOAT32, Array
+from zrt.framework.dtypes import FLOAT32, INT64, Array
 from zrt.framework.graph import Body, Node
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import scalar
@@ -23,12 +23,14 @@ from zrt.kernels.native.terms import (
     PARAMETER,
     STATE,
     Cell,
+    Dims,
     Tensor,
     Term,
     apply,
     apply_many,
     constant,
     in_order,
+    inverse,
     item_of,
     leaf,
     require,
@@ -96,11 +98,10 @@ def translate_scan(
 ) -> list[Tensor]:
     ports = scan.by_port(inputs)
     sequences = [_sequence(*ports[port]) for port in scan.reads]
-    turns = sequences[0].shape[0]
-    require(turns and all(term.shape[0] == turns for term in sequences), "the lengths differ")
-    counters, indices = _count(scan, [ports[port].value for port in scan.counters], turns)
-    in_turn = list(range(turns))
-    require(all(taken == in_turn for taken in indices[: len(sequences)]), "it reads out of turn")
+    longest = max(term.shape[0] for term in sequences)
+    counters, indices = _count(scan, [ports[port].value for port in scan.counters], longest)
+    turns = len(indices[0])
+    sequences = list(map(_taken, sequences, indices))
 
     initial = [ports[port].arranged() for port in scan.states]
     states = [Term(STATE, (), term.shape, term.dtype) for term in initial]
@@ -111,18 +112,18 @@ def translate_scan(
     require([t.shape for t in updates] == [t.shape for t in states], "a state changes its shape")
 
     stacked: list[Term] = []
-    places = {}
+    places: dict[int, tuple[Dims, int]] = {}  # the turn that gave each item, and the output
     for port, item, taken in zip(scan.writes, items, indices[len(sequences) :], strict=True):
         element_shape, length = (tensor.value for tensor in ports[port])
         require(partial_shape(element_shape).admits(item.shape) and not length.ndim, "bad shapes")
         if length == 1 and not any(taken):  # only the last is kept, so it is one more state
-            places[port] = 1, len(states)
+            places[port] = (0,), len(states)
             initial.append(repeated(Tensor.of(constant(0, item.dtype)), item.shape).term)
             states.append(Term(STATE, (), item.shape, item.dtype))
             updates.append(item)
         else:
-            require(length == turns and taken == in_turn, "it writes out of turn")
-            places[port] = turns, ~len(stacked)
+            require(length == turns and sorted(taken) == [*range(turns)], "it leaves items unset")
+            places[port] = inverse(taken), ~len(stacked)
             stacked.append(item)
     outputs = list(map(Tensor.of, _scan(initial, states, updates, stacked[::-1], turns)))
 
@@ -132,9 +133,10 @@ def translate_scan(
         ports[port] = output
     found = [tensor for port, tensor in enumerate(ports) if port not in scan.makers]
     for port, node, element_shape in scan.stacks:
-        count, place = places[port]
+        order, place = places[port]
         stack = outputs[place] if place < 0 else outputs[place].expanded(0)
-        require(node.attrs.get("num_elements", -1) in (-1, count), "bad shapes")
+        stack = Tensor.of(_taken(stack.arranged(), order))
+        require(node.attrs.get("num_elements", -1) in (-1, len(order)), "bad shapes")
         require(partial_shape(element_shape).admits(stack.shape[1:]), "bad shapes")
         found.append(stack)
     return found
@@ -147,7 +149,16 @@ def _sequence(tensor: Tensor, element_shape: Tensor) -> Term:
     return tensor.arranged()
 
 
-def _count(scan: Scan, first: list[Any], turns: int) -> tuple[list[Any], list[list[Any]]]:
+def _taken(sequence: Term, indices: Sequence[int]) -> Term:
+    length, *rest = sequence.shape
+    require(min(indices) >= 0 and max(indices) < length, "an index is out of range")
+    if list(indices) == [*range(length)]:
+        return sequence
+    chosen = leaf(PARAMETER, np.array(indices, INT64))
+    return apply("Gather", sequence, chosen, shape=(len(indices), *rest))
+
+
+def _count(scan: Scan, first: list[Any], most: int) -> tuple[list[Any], list[list[Any]]]:
     """The counters' last values, and the indices that each read and write takes in turn.
 
     The counters are taken to go on in equal steps, which is then checked for all turns at once.
@@ -155,10 +166,12 @@ def _count(scan: Scan, first: list[Any], turns: int) -> tuple[list[Any], list[li
     second = [*evaluate(scan.counting, first), *evaluate(scan.test, first)]
     require(not any(np.ndim(value) for value in (*first, *second)), "a counter is no scalar")
     require(all(value.dtype.kind == "i" for value in first), "a counter is no integer")
-    taken = np.arange(turns + 1)
+    taken = np.arange(most + 1)
     counters = [(a + (b - a) * taken).astype(a.dtype) for a, b in zip(first, second, strict=False)]
     (goes_on,) = evaluate(scan.test, counters)
-    require(np.array_equal(goes_on, taken < turns), "it does not take one turn for each item")
+    turns = int(np.argmin(goes_on))
+    require(turns, "it takes no turn, or more turns than there are items")
+    counters = [counter[: turns + 1] for counter in counters]
     values = evaluate(scan.counting, [counter[:-1] for counter in counters])
     for counter, value in zip(counters, values, strict=False):
         require((counter[1:] == value).all(), "it counts in uneven steps")

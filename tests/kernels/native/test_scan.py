@@ -16,7 +16,7 @@ from zrt.kernels.native.terms import UnsupportedError
 WIDTH = 16
 
 
-def recurrent(keep="all", step=1, activation="Tanh", until_small=False):
+def recurrent(keep="all", step=1, activation="Tanh", until_small=False, backwards=False):
     """Takes a sequence and a state. Gives the stacked outputs, the last state and the counter."""
     main = Sketch()
     types = INT32, INT32, VARIANT, VARIANT, FLOAT32
@@ -30,14 +30,15 @@ def recurrent(keep="all", step=1, activation="Tanh", until_small=False):
 
     body = main.inner()
     time, limit, given, made, state = map(body.arg, types)
-    item = body.TensorListGetItem(given, time, body.const(-1), element_dtype=FLOAT32)
+    place = body.Sub(body.Sub(limit, time), body.const(1)) if backwards else time
+    item = body.TensorListGetItem(given, place, body.const(-1), element_dtype=FLOAT32)
     gates = body.AddV2(
         body.MatMul(item, body.const(noise(WIDTH, 2 * WIDTH) / 4)),
         body.MatMul(state, body.const(noise(WIDTH, 2 * WIDTH, seed=1) / 4)),
     )
     halves = body.Split(body.const(1), gates, num_split=2).node
     state = body.Mul(body.Sigmoid(Output(halves, 0)), body.add(activation, Output(halves, 1)))
-    index = time if keep == "all" else body.const(0)
+    index = place if keep == "all" else body.const(0)
     made = body.TensorListSetItem(made, index, body.Neg(state))
     updates = [body.AddV2(time, body.const(step)), limit, given, body.Identity(made), state]
 
@@ -75,9 +76,9 @@ def scan_of(graph):
     return rewritten, bound
 
 
-@pytest.mark.parametrize("keep", ["all", "last"])
-def test_a_whole_loop_runs_natively_for_any_length_and_batch(keep):
-    graph = recurrent(keep)
+@pytest.mark.parametrize("options", [{}, {"keep": "last"}, {"backwards": True}])
+def test_a_whole_loop_runs_natively_for_any_length_and_batch(options):
+    graph = recurrent(**options)
     rewritten, bound = scan_of(graph)
     for length, batch in [(5, 3), (1, 1), (9, 2)]:
         feeds = noise(length, batch, WIDTH), noise(batch, WIDTH)
@@ -88,7 +89,7 @@ def test_a_whole_loop_runs_natively_for_any_length_and_batch(keep):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"step": 2}, "one turn for each item"), ({"activation": "Sqrt"}, "infinite or NaN")],
+    [({"step": 2}, "leaves items unset"), ({"activation": "Sqrt"}, "infinite or NaN")],
 )
 def test_an_unusual_loop_runs_on_numpy(options, reason):
     graph, feeds = recurrent(**options), (noise(6, 2, WIDTH), noise(2, WIDTH))
