@@ -12,7 +12,8 @@ def test_a_short_soak_finds_nothing():
     command = [sys.executable, "-m", "tools.soak", "--short"]
     soak = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert soak.returncode == 0, soak.stdout + soak.stderr
-    assert all(word in soak.stdout for word in ("right", "kill", "stop", "timed out", "cancelled"))
+    words = "right", "kill an interpreter", "stop", "timed out", "cancelled"
+    assert all(word in soak.stdout for word in words)
 
 
 def test_the_soak_tells_a_leak_from_a_warm_up():

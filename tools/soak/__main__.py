@@ -7,6 +7,7 @@ The seed fixes the graphs, the sizes and the order of the faults, but not the mo
 from __future__ import annotations
 
 import collections
+import contextlib
 import multiprocessing
 import os
 import random
@@ -21,7 +22,7 @@ import zrt
 from tools.soak import client, gauges
 from zrt.master.worker_set import MAX_DEATHS_A_MINUTE
 
-_FAULTS = ("kill", "stop", "timeout", "cancel", "interrupt")
+_FAULTS = ("kill", "kill an interpreter", "stop", "timeout", "cancel", "interrupt")
 _WORKERS = 4
 _HANG_SECONDS = 60
 _MIN_ROUNDS = 4
@@ -47,6 +48,13 @@ class Soak:
             theirs.close()
             self._pipes.append(ours)
         self._collect()
+        self._start_interpreters()
+
+    def _start_interpreters(self) -> None:
+        """So that every reading counts the same processes."""
+        for pipe in self._pipes:
+            pipe.send(client.Round(0, None))
+        self._collect()
 
     def play(self, steps: int, fault: str) -> None:
         chosen = self._random.randrange(len(self._pipes))
@@ -57,6 +65,8 @@ class Soak:
         time.sleep(self._random.random() * self._quickest_round / 2)
         if fault == "kill":
             self._kill()
+        elif fault == "kill an interpreter":
+            self._kill_interpreter()
         elif fault == "stop":
             self._stop(self._random.choice(list(self._cluster.pids.values())))
         elif fault == "interrupt":
@@ -64,6 +74,7 @@ class Soak:
         self._collect()
         self._quickest_round = min(self._quickest_round, time.monotonic() - began)
         self.faults[fault] += 1
+        self._start_interpreters()
         clients = [process.pid for process in self._clients if process.pid]
         self.readings.append(gauges.read([*self._cluster.pids.values(), *clients]))
 
@@ -76,10 +87,17 @@ class Soak:
         kills.append(time.monotonic())
         os.kill(self._cluster.pids[task], signal.SIGKILL)
 
+    def _kill_interpreter(self) -> None:
+        named = self._cluster.pids.items()
+        pids = [pid for name, pid in named if "/interpreter" in name and "/task:0/" not in name]
+        with contextlib.suppress(ProcessLookupError):  # it was stuck, and has just been replaced
+            os.kill(self._random.choice(pids), signal.SIGKILL)
+
     def _stop(self, pid: int) -> None:
-        os.kill(pid, signal.SIGSTOP)
-        time.sleep(self._random.uniform(0.01, 0.4))
-        os.kill(pid, signal.SIGCONT)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(self._random.uniform(0.01, 0.4))
+            os.kill(pid, signal.SIGCONT)
 
     def _collect(self) -> None:
         for number, pipe in enumerate(self._pipes):
@@ -135,8 +153,8 @@ def main(steps: int, faults: int, clients: int, seed: int, seconds: float, short
             if turn >= len(_FAULTS) and time.monotonic() > began + seconds:
                 break
             soak.play(steps * (turn + 1) // faults - steps * turn // faults, fault)
-        soak.finish()
         pids = cluster.pids
+        soak.finish()
     _report(soak, time.monotonic() - began)
     if grown := gauges.growing(soak.readings):
         raise click.ClickException(f"Not flat: {', '.join(grown)}.")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import signal
+import time
 import zlib
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -26,7 +28,7 @@ _FOREVER_MICROS = 3_600_000_000
 
 
 class Round(NamedTuple):
-    steps: int
+    steps: int  # with none, the client replaces the interpreters that it has lost
     fault: str | None  # "timeout" or "cancel"
 
 
@@ -45,6 +47,25 @@ def _require(condition: object, what: str) -> None:
         raise WrongOutcome(what)
 
 
+def _mix(scaled: Array, fed: Array) -> Array:
+    fed += scaled[::-1]  # an input is private
+    return fed
+
+
+def _pack(scaled: Array, fed: Array) -> dict[str, Any]:
+    return {"reversed": scaled[::-1], "masked": np.ma.masked_less(fed, 0), "size": str(fed.size)}
+
+
+def _mix_packed(packed: dict[str, Any]) -> Any:
+    _require(packed["size"] == str(packed["masked"].size), "an object was changed on its way")
+    _require(packed["masked"].filled(0).min(initial=0) == 0, "a mask was lost")
+    return packed["reversed"] + packed["masked"].data
+
+
+def _sleep_for_ever(_: Array) -> None:
+    time.sleep(_FOREVER_MICROS / 1e6)
+
+
 class Client:
     def __init__(self, target: str, workers: int, seed: int, number: int) -> None:
         self._random = np.random.default_rng([seed, number])
@@ -55,26 +76,42 @@ class Client:
         self._interruptible = False
         with zrt.Graph().as_default() as graph:
             self._input = zrt.placeholder(np.int64, shape=(None,))
-            self._pipelines = [self._pipeline() for _ in range(_PIPELINES)]
+            self._pipelines = [self._pipeline(number) for number in range(_PIPELINES)]
             with self._somewhere():
                 self._counter = zrt.Variable(np.int64(0), name=f"counter{number}")
                 self._increment = self._counter.assign_add(1)
+        self._graph = graph
+        self._renew_tally()
         self.session = zrt.Session(target, graph)
+
+    def _renew_tally(self) -> None:
+        """A function that counts its calls."""
+        calls = itertools.count(1)
+        with self._graph.as_default(), zrt.device(f"/task:{self._workers - 1}"):
+            self._tally = zrt.py_func(lambda: next(calls), [])
+        self._tally_range = 0, 0
 
     def _somewhere(self) -> Any:
         return zrt.device(f"/task:{self._random.integers(self._workers)}")
 
-    def _pipeline(self) -> Pipeline:
+    def _pipeline(self, number: int) -> Pipeline:
         factor = int(self._random.integers(2, 100))
         with self._somewhere():
-            scaled = self._input * factor
+            inputs = [self._input * factor, self._input]
         with self._somewhere():
-            if self._random.random() < 0.5:
-                mixed = zrt.py_func(lambda a, b: a[::-1] + b, [scaled, self._input], np.int64)
+            if number % 3 == 0:
+                mixed = inputs[0][::-1] + inputs[1]
+            elif number % 3 == 1:
+                mixed = zrt.py_func(_mix, inputs, np.int64, replicas=2 if number == 1 else 1)
             else:
-                mixed = scaled[::-1] + self._input
+                packed = zrt.py_func(_pack, inputs)
+                with self._somewhere():
+                    mixed = zrt.py_func(_mix_packed, [packed], np.int64)
         with self._somewhere():
-            stalled = zrt.raw_ops.Delay(**{"in": mixed}, micros=_FOREVER_MICROS)
+            if number % 2:
+                stalled = zrt.py_func(_sleep_for_ever, [mixed])
+            else:
+                stalled = zrt.raw_ops.Delay(**{"in": mixed}, micros=_FOREVER_MICROS)
             return Pipeline([mixed, mixed.sum()], stalled, factor)
 
     def interrupt(self, *_: object) -> None:
@@ -84,8 +121,12 @@ class Client:
 
     def play(self, steps: int, fault: str | None) -> collections.Counter[str]:
         """Gives the steps' outcomes, counted."""
+        if not steps:
+            while self._outcome(self._start_interpreters) != "right":
+                pass
+            return collections.Counter()
         moment = self._random.integers(steps)
-        actions: list[Callable[[], None]] = [self._compute] * 7 + [self._submit] * 2 + [self._count]
+        actions = [self._compute] * 7 + [self._submit] * 2 + [self._count, self._call_tally]
         special = {"timeout": self._time_out, "cancel": self._cancel}.get(fault or "")
         outcomes: collections.Counter[str] = collections.Counter()
         for step in range(steps):
@@ -102,7 +143,7 @@ class Client:
             return "timed out"
         except errors.UnavailableError as error:
             _require("SIGKILL" in error.message, f"a death with no cause: {error}")
-            return "worker died"
+            return "process died"
         return "cancelled" if action == self._cancel else "right"
 
     def _run(self, fetches: Any, feeds: Any = None) -> Any:
@@ -156,6 +197,22 @@ class Client:
             return
         _require(least < count <= most + 1, f"the counter went from {least}..{most} to {count}")
         self._count_range = count, most + 1
+
+    def _call_tally(self) -> None:
+        least, most = self._tally_range
+        self._tally_range = least, most + 1
+        try:
+            count = self._run(self._tally)
+        except errors.FailedPreconditionError as error:
+            _require("lost with its process" in error.message, str(error))
+            self._renew_tally()
+            return
+        _require(least < count <= most + 1, f"a tally went from {least}..{most} to {count}")
+        self._tally_range = count, most + 1
+
+    def _start_interpreters(self) -> None:
+        self.session.run([p.fetches[1] for p in self._pipelines], {self._input: [0]})
+        self._call_tally()
 
     def _time_out(self) -> None:
         pipeline, fed = self._draw()

@@ -37,14 +37,15 @@ def shared_bytes(pids: Iterable[int]) -> int:
 
 
 def read(pids: Sequence[int]) -> Reading:
-    processes = list(map(psutil.Process, pids))
-    memories = [process.memory_info() for process in processes]
-    return Reading(
-        sum(memory.rss - memory.shared for memory in memories) / MIB,
-        shared_bytes(pids) / MIB,
-        sum(process.num_fds() for process in processes),
-        sum(process.num_threads() for process in processes),
-    )
+    private = descriptors = threads = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            memory = process.memory_info()
+            private += memory.rss - memory.shared
+            descriptors += process.num_fds()
+            threads += process.num_threads()
+    return Reading(private / MIB, shared_bytes(pids) / MIB, descriptors, threads)
 
 
 def quarters(readings: Sequence[Reading]) -> list[Reading]:
