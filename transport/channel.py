@@ -6,10 +6,12 @@ import threading
 from collections.abc import Hashable
 
 import zmq
+import zmq.backend
 
 from zrt.framework import interrupts
 
 _NO_WAIT = int(zmq.DONTWAIT)
+_send = zmq.backend.Socket.send  # `zmq.Socket.send` only wraps this, for options that are not used
 
 
 class Channel:
@@ -33,7 +35,7 @@ class Channel:
             if self.socket is None:
                 return False
             if self._backlog is None:
-                self.socket.send(frame, _NO_WAIT)
+                _send(self.socket, frame, _NO_WAIT)
             else:
                 self._backlog.append(frame)
             return True
@@ -43,7 +45,7 @@ class Channel:
             if self.socket is not None and self._backlog is not None:
                 self.socket.connect(url)
                 for frame in self._backlog:
-                    self.socket.send(frame, _NO_WAIT)
+                    _send(self.socket, frame, _NO_WAIT)
                 self._stop_opening()
 
     def wait_until_open(self, timeout: float) -> None:

@@ -167,6 +167,14 @@ class Endpoint:
                 channel.send(frame)
         return stats
 
+    def send_small(self, to: Address, message: msgspec.Struct, tensors: Sequence[Array]) -> bool:
+        """A quicker `send`, for small numeric tensors and an open channel. False if it cannot."""
+        channel = self._channels.get(to)
+        if channel is None or (frame := wire.encode_small(message, tensors)) is None:
+            return False
+        channel.send(frame)
+        return True
+
     def send_failure(self, to: Sequence[Address], message: msgspec.Raw, failure: Failure) -> None:
         """Pass a message on within this host without its tensors. Opening it raises the cause."""
         for address in to:

@@ -32,6 +32,11 @@ class Envelope:
         if type(lease_id) is LeaseId:
             memory.current().received_leases.add(lease_id, self)
 
+    @property
+    def is_inline(self) -> bool:
+        """Whether all its tensors came in the message itself."""
+        return self._lease_id is None
+
     def open(self, *, private: bool = False) -> list[Array]:
         """Take the tensors out, once: read-only ones, or with `private` ordinary writable arrays.
 
@@ -44,7 +49,7 @@ class Envelope:
             if isinstance(self._lease_id, Failure):
                 raise self._lease_id.as_error()
             return self._open_shared(tensors, self._lease_id, private)
-        return [np.asarray(tensor).copy() for tensor in tensors] if private else tensors
+        return list(map(np.array, tensors)) if private else tensors
 
     def discard(self) -> None:
         """End the sender's lease at once. Dropping the envelope ends it within a second or two."""

@@ -8,6 +8,7 @@ import os
 import select
 import time
 from collections.abc import Callable
+from typing import Any
 
 import zmq
 
@@ -39,6 +40,8 @@ class Inbox:
     ) -> None:
         self.address = address
         self._socket = socket
+        self._get: Callable[[int], Any] = socket.get
+        self._recv = socket.recv
         self._decode = decoder.decode
         self._on_close = on_close
         self._leases = memory.current().leases
@@ -62,12 +65,23 @@ class Inbox:
         with self._reading:
             while not self._closed:
                 # The socket's descriptor signals only changes, so ask the socket before waiting.
-                if self._socket.get(_EVENTS) & _READABLE:  # type: ignore[operator]
-                    if (envelope := self._read()) is not None:
-                        return envelope
-                    if time.monotonic() > deadline and timeout:
+                if not self._get(_EVENTS) & _READABLE:
+                    if not self._wait(spin_until, deadline):
                         return None
-                elif not self._wait(spin_until, deadline):
+                    if self._closed:
+                        break
+                try:
+                    frame = self._recv(_NO_WAIT)
+                except zmq.Again:  # the change was not a message
+                    continue
+                if self._leases.by_slot:
+                    self._leases.collect(_LEASE_CHECKS)
+                try:
+                    return Envelope(*self._decode(frame))
+                except wire.MalformedFrameError as error:
+                    what = f"a message of {len(frame)} bytes to {self.address}"
+                    _log.warning("Dropped %s: %s", what, error)
+                if timeout and time.monotonic() > deadline:
                     return None
         raise CancelledError(f"The inbox {self.address} is closed.")
 
@@ -101,16 +115,7 @@ class Inbox:
                 self._no_spin_until = now + _NO_SPIN_SECONDS
         if now >= deadline:
             return False
-        self._leases.collect(_LEASE_CHECKS)
-        poll(None if deadline == math.inf else 1000 * min(deadline - now, _MAX_POLL_SECONDS))
-        return True
-
-    def _read(self) -> Envelope | None:
-        frame = self._socket.recv(_NO_WAIT)
         if self._leases.by_slot:
             self._leases.collect(_LEASE_CHECKS)
-        try:
-            return Envelope(*self._decode(frame))
-        except wire.MalformedFrameError as error:
-            _log.warning("Dropped a message of %d bytes to %s: %s", len(frame), self.address, error)
-            return None
+        poll(None if deadline == math.inf else 1000 * min(deadline - now, _MAX_POLL_SECONDS))
+        return True

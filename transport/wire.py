@@ -9,6 +9,7 @@ In its place, a `Failure` says why a relay could not pass the tensors on.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import GenericAlias
 from typing import Annotated, Any, TypeAlias
 
@@ -70,6 +71,18 @@ def _number_of(dtype: DType) -> int:
         return _NUMBERS[dtype]
     except KeyError:
         raise InvalidArgumentError(f"A tensor of dtype {dtype} cannot be sent.") from None
+
+
+def encode_small(message: object, tensors: Sequence[Array]) -> bytes | None:
+    """The frame of a message whose tensors are all small and numeric, or else None."""
+    entries = []
+    for tensor in tensors:
+        number = _NUMBERS.get(tensor.dtype)
+        if number is None or tensor.nbytes > _COPIED_UP_TO_BYTES:
+            return None
+        entries.append(Dense(number, tensor.shape, tensor.tobytes()))
+    frame = _encode((VERSION, message, entries, None))
+    return frame if len(frame) <= MAX_FRAME_BYTES else None
 
 
 def inline(tensor: Array) -> Entry:

@@ -22,7 +22,7 @@ _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 class Feed:
     """One input of a plan."""
 
-    __slots__ = ("_dtype", "_interpreters", "_name", "_python_scalar", "_shape")
+    __slots__ = ("_dtype", "_interpreters", "_name", "_numpy_scalar", "_python_scalar", "_shape")
 
     def __init__(
         self, name: str, dtype: DType, shape: Shape, interpreters: SessionInterpreters
@@ -32,9 +32,12 @@ class Feed:
         self._dtype = dtype
         self._shape = shape
         self._python_scalar = float if dtype.kind == "f" and shape.admits(()) else None
+        self._numpy_scalar = dtype.type if dtype.kind in "biufc" and shape.admits(()) else None
 
     def convert(self, value: Any) -> Any:
         kind = type(value)
+        if kind is self._numpy_scalar:
+            return value
         if kind is self._python_scalar:
             return self._dtype.type(value)
         is_ready = kind is np.ndarray or kind is self._dtype.type

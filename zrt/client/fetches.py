@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from zrt.framework.errors import InvalidArgumentError
+from zrt.graph.graph import Tensor
 from zrt.graph.nesting import Builder, builder_for
 from zrt.graph.variables import Variable, fetched_tensor
 
@@ -17,6 +18,8 @@ def name_of(item: Any, graph: object, role: str) -> str:
     """The name of a tensor or op. It may be zrt's or TensorFlow's."""
     if isinstance(item, str):
         return item
+    if type(item) is Tensor and item.graph is graph:
+        return item.name
     if isinstance(item, Variable):
         if role == "feed":
             raise InvalidArgumentError(
@@ -47,7 +50,8 @@ class Fetches:
         self._graph = graph
         self.tensors: list[str] = []
         self.targets: list[str] = []
-        self.build = builder_for(structure, self._add)
+        is_leaf = type(structure) is Tensor
+        self.build = self._add(structure) if is_leaf else builder_for(structure, self._add)
 
     def _add(self, item: Any) -> Builder:
         name = name_of(item, self._graph, "fetch")

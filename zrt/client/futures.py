@@ -136,6 +136,21 @@ class Future(concurrent.futures.Future[T]):
         """`resolve` on another thread. A `failed` one does not queue behind results."""
         (_errors if failed else _results).put(partial(self.resolve, produce))
 
+    def resolve_now(self, produce: Callable[[], T]) -> None:
+        """`resolve` with a quick `produce`, on a thread that must not wait and is not the main one.
+
+        The locks of `concurrent.futures.wait` may have been left held by Ctrl-C, so where one of
+        them would be needed, this is `resolve_soon`.
+        """
+        with self._lock:
+            if self._condition.acquire(blocking=False):
+                try:
+                    if not self._waiters:
+                        return self.resolve(produce)
+                finally:
+                    self._condition.release()
+        return self.resolve_soon(produce)
+
     def _end(self, phase: int) -> list[Callable[[Any], object]]:
         self._phase, self._on_cancel = phase, None
         for wake in self._blocked:

@@ -37,7 +37,12 @@ class Plan:
             for name, feed in zip(signature.feeds, info.feeds, strict=True)
         ]
         self.roles = {role.task: role for role in info.roles}
-        self.reporters = [role.task for role in info.roles if role.reports]
+        self.reporters = {role.task for role in info.roles if role.reports}
+        every_fetch = tuple(range(len(signature.fetches)))
+        # The worker that gives all the results, in their order.
+        self.sole_source = next(
+            (role.task for role in info.roles if every_fetch and role.fetches == every_fetch), None
+        )
         self.addresses = [role.address for role in info.roles]
         self.starts = _group_starts([role for role in info.roles if role.waits_for_start])
         self.feeds_objects = any(feed.dtype == "object" for feed in info.feeds)

@@ -1,4 +1,7 @@
-"""One step, seen from the client: the I/O round the step's state machine."""
+"""One step, seen from the client: the I/O round the step's state machine.
+
+A step that succeeds only counts its reports. The machine is built at the first other event.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,14 @@ import math
 import queue
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from zrt.client import futures
 from zrt.client import step as machine
+from zrt.client.feeds import Feed
 from zrt.client.plan import Plan, Starts
 from zrt.connection import output, surroundings
 from zrt.connection.deadline import Deadline
@@ -41,35 +45,31 @@ class Run:
     def __init__(
         self,
         plan: Plan,
-        values: Sequence[Any],
+        values: Iterable[Any],
         deadline: Deadline,
         *,
         traced: bool = False,
         borrow: bool = False,
     ) -> None:
+        """`values` has one for each of the plan's feeds."""
         self.plan = plan
         self.session = plan.session
-        self.spans: list[Span] = []
-        self._ordered = False
-        self._surroundings: Surroundings | None = None
-        self._connection = plan.connection
-        self._values = [feed.convert(value) for feed, value in zip(plan.feeds, values, strict=True)]
+        self.wake_at = deadline.at or math.inf
+        self._connection = connection = plan.connection
+        self._values = list(map(Feed.convert, plan.feeds, values))
         self._deadline = deadline
         self._traced = traced
         self._borrow = borrow
-        self._id = plan.connection.new_id()
-        reporters = plan.roles if traced else plan.reporters
-        self._step = machine.Step(plan.roles, reporters, deadline.at, deadline.timeout)
+        self._id = connection.new_id()
         self._lock = interrupts.RLock()
         self._results: dict[str, Envelope] = {}
-        self._has_printed = False
+        self._reply_to = connection.address
+        self._step: machine.Step | None = None
+        self._over = self._ordered = self._has_printed = False
+        self._surroundings: Surroundings | None = None
         self._error: errors.OpError | None = None
-        self._reply_to = plan.connection.address
         self._on_end: Callable[[bool], object] | None = None
-
-    @property
-    def wake_at(self) -> float:
-        return self._step.wake_at
+        self.spans: list[Span] = []
 
     def outcome(self) -> list[Any]:
         """The results of an ended run, or its error. Any copying is done here, by the caller."""
@@ -80,13 +80,17 @@ class Run:
                 raise exceptions.with_own_class(self._error)
             finally:
                 self._error = None  # or its traceback would form a cycle with this run
-        results: list[Any] = [None] * len(self.plan.signature.fetches)
+        plan = self.plan
+        results: list[Any] = [None] * len(plan.signature.fetches)
         while self._results:
             task, envelope = self._results.popitem()
             tensors = envelope.open(private=not self._borrow)
             if counts := envelope.message.counts:
                 tensors = [self._unpack(value) for value in payloads.unflatten(tensors, counts)]
-            for index, tensor in zip(self.plan.roles[task].fetches, tensors, strict=True):
+            if task == plan.sole_source:
+                results = tensors
+                continue
+            for index, tensor in zip(plan.roles[task].fetches, tensors, strict=True):
                 results[index] = tensor
         return results
 
@@ -113,18 +117,31 @@ class Run:
         def produce(owner: object = owner) -> Any:
             return finish(self)
 
+        def on_end(failed: bool) -> None:
+            if failed or not self._is_quick_to_open():
+                future.resolve_soon(produce, failed=failed)
+            else:
+                future.resolve_now(produce)
+
         try:
-            self._start(lambda failed: future.resolve_soon(produce, failed=failed))
+            self._start(on_end)
         except errors.UnavailableError as error:  # a death goes to the future, however early
             return futures.failed(error)
         return future
+
+    def _is_quick_to_open(self) -> bool:
+        """Whether there are results, and all came as plain tensors inside their messages."""
+        if self._has_printed or self._traced or not self._results:
+            return False
+        return all(one.is_inline and not one.message.counts for one in self._results.values())
 
     def _start(self, on_end: Callable[[bool], object]) -> None:
         """Leave the step to the connection's thread. `on_end` is told whether it failed."""
         self._on_end = on_end
         try:
             self._send_feeds()
-            self._connection.wake_by(self.wake_at)
+            if self.wake_at != math.inf:
+                self._connection.wake_by(self.wake_at)
         except BaseException:
             self._give_up()
             raise
@@ -135,15 +152,16 @@ class Run:
         if not connection.direct_inbox_lock.acquire(blocking=False):
             return self._wait_for_thread()
         try:
-            direct_inbox, step = connection.direct_inbox, self._step
+            direct_inbox = connection.direct_inbox
             self._reply_to = direct_inbox.address
             self._send_feeds()
-            while not step.over:
-                wait = None if step.wake_at == math.inf else max(step.wake_at - time.monotonic(), 0)
-                nap = SIGNAL_CHECK_SECONDS if wait is None or wait > SIGNAL_CHECK_SECONDS else wait
+            while not self._over:
+                nap = SIGNAL_CHECK_SECONDS
+                if is_timed := self.wake_at != math.inf:
+                    nap = min(max(self.wake_at - time.monotonic(), 0), nap)
                 if (envelope := direct_inbox.receive(nap, spin=True)) is not None:
                     connection.dispatch(envelope)
-                if wait is not None and time.monotonic() >= step.wake_at:
+                if is_timed and time.monotonic() >= self.wake_at:
                     self.on_tick()
             with self._lock:  # another thread may have ended it, and still be at it
                 pass
@@ -173,7 +191,8 @@ class Run:
             )
         # Listed before the check, so that a death is either seen here or reported to this run.
         connection.steps[self._id] = self
-        connection.check(plan.addresses)
+        if connection.failure is not None or connection.deaths:
+            connection.check(plan.addresses)
         if not plan.roles:
             self._handle(machine.Succeeded(CLIENT))
         if plan.functions is None:
@@ -199,15 +218,25 @@ class Run:
 
     def _send_starts(self, starts: Starts, values: list[Any]) -> None:
         plan, endpoint = self.plan, self._connection.endpoint
-        when = self._deadline.at, self._traced, self._ordered, self._surroundings
-        header = messages.Header(self._id, plan.number, self._reply_to, *when)
+        header = messages.Header(
+            self._id,
+            plan.number,
+            self._reply_to,
+            self._deadline.at,
+            self._traced,
+            self._ordered,
+            self._surroundings,
+        )
         for addresses, feeds in starts:
-            began = time.time_ns()
-            tensors = [values[index] for index in feeds]
+            tensors = values if len(feeds) == len(values) else [values[index] for index in feeds]
             counts: tuple[int, ...] = ()
             if plan.feeds_objects:
                 tensors, counts = payloads.flatten(tensors)
             start = messages.Start(header, feeds, counts)
+            is_plain = len(addresses) == 1 and not self._traced
+            if is_plain and endpoint.send_small(addresses[0], start, tensors):
+                continue
+            began = time.time_ns()
             stats = endpoint.send(addresses, start, tensors, tag=self._id, compress=plan.compress)
             if self._traced:
                 self._record_feeds(addresses, start, began, payloads.merge_stats(stats, counts))
@@ -227,7 +256,7 @@ class Run:
         """Undo the step after an exception, which may have come at any point."""
         connection = self._connection
         with interrupts.deferred():
-            self._step.over, self._on_end = True, None
+            self._over, self._on_end, self.wake_at = True, None, math.inf
             self._discard_results()
             self.plan.interpreters.ordered_steps.discard(self._id)
             if connection.steps.pop(self._id, None) and connection.failure is None:
@@ -247,8 +276,18 @@ class Run:
 
     def on_report(self, envelope: Envelope) -> None:
         report = envelope.message
-        if isinstance(report, messages.Succeeded):
-            self._keep_results(report.task, envelope)
+        if type(report) is messages.Succeeded:
+            with self._lock:
+                if self._over:
+                    envelope.discard()
+                    return
+                self._results[report.task] = envelope
+                if self._traced:  # it is over only once its spans have come
+                    return
+                if self._step is not None:
+                    self._handle(machine.Succeeded(report.task))
+                elif len(self._results) == len(self.plan.reporters):
+                    self._end(None)
         elif isinstance(report, messages.Failed):
             event = machine.Died if report.is_root else machine.Failed
             self._handle(event(report.task, report.failure.as_error()))
@@ -272,22 +311,25 @@ class Run:
     def abandon(self, error: errors.OpError) -> None:
         self._handle(machine.Abandoned(error))
 
-    def _keep_results(self, task: str, envelope: Envelope) -> None:
-        with self._lock:
-            if self._step.over:
-                envelope.discard()
-                return
-            self._results[task] = envelope
-            if not self._traced:
-                self._handle(machine.Succeeded(task))
-
     def _handle(self, event: machine.Event) -> None:
         with self._lock:
-            for instruction in self._step.handle(event, time.monotonic()):
+            if self._over:
+                return
+            step = self._step = self._step or self._build_machine()
+            instructions = step.handle(event, time.monotonic())
+            self.wake_at = step.wake_at
+            for instruction in instructions:
                 if isinstance(instruction, machine.Reply):
                     self._end(instruction.error)
                 elif self._connection.failure is None:
                     self._instruct(instruction)
+
+    def _build_machine(self) -> machine.Step:
+        plan, (deadline, timeout) = self.plan, self._deadline
+        if self._traced:
+            return machine.Step(plan.roles, plan.roles, deadline, timeout)
+        done = self._results.keys()
+        return machine.Step(plan.roles.keys() - done, plan.reporters - done, deadline, timeout)
 
     def _instruct(self, instruction: machine.Abort | machine.Suspect) -> None:
         connection = self._connection
@@ -306,6 +348,7 @@ class Run:
 
     def _end(self, error: errors.OpError | None) -> None:
         connection = self._connection
+        self._over, self.wake_at = True, math.inf
         connection.steps.pop(self._id, None)
         on_end, self._on_end = self._on_end, None
         if self._ordered:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -35,6 +35,7 @@ from zrt.worker.scheduler import Scheduler
 MAX_SPANS = 1_000_000
 _PENDING_NODES_NAMED = 8
 _ABSENT = object()
+_TENSOR = PayloadKind.TENSOR  # an enum's members are slow to look up
 
 
 class Host(Protocol):
@@ -131,8 +132,9 @@ class Execution:
 
     # Transfers
 
-    def send(self, node: Node, iterations: Iterations, value: Any) -> None:
-        self.context.check()
+    def send(self, node: Node, value: Any, iterations: Iterations = ()) -> None:
+        if self.context.aborted:
+            raise StepAbortedError
         tensors: Sequence[Array] = ()
         if value is DEAD or not node.inputs:
             kind = PayloadKind.DEAD if value is DEAD else PayloadKind.SIGNAL
@@ -141,20 +143,19 @@ class Execution:
         elif getattr(value, "dtype", dtypes.VARIANT).names:
             kind, tensors = PayloadKind.VARIANT, serialization.pack(value)
         else:
-            kind, tensors = PayloadKind.TENSOR, (value,)
+            kind, tensors = _TENSOR, (value,)
         attrs, header, assignment = node.attrs, self.header, self.assignment
-        endpoint, peers = self._host.endpoint, assignment.peers
+        endpoint, peers, to = self._host.endpoint, assignment.peers, attrs["to"]
         message = messages.Deliver(header, attrs["edge"], iterations, kind)
         if not header.traced:
-            addresses = [peers[task] for task in attrs["to"]]
-            endpoint.send(
-                addresses, message, tensors, tag=header.step, compress=assignment.compress
-            )
+            if len(to) > 1 or not endpoint.send_small(peers[to[0]], message, tensors):
+                addresses = [peers[task] for task in to]
+                endpoint.send(
+                    addresses, message, tensors, tag=header.step, compress=assignment.compress
+                )
             return
         for is_local in (True, False):  # The two routes are recorded apart.
-            if tasks := [
-                task for task in attrs["to"] if endpoint.is_local(peers[task]) is is_local
-            ]:
+            if tasks := [task for task in to if endpoint.is_local(peers[task]) is is_local]:
                 began, addresses = time.time_ns(), [peers[task] for task in tasks]
                 stats = endpoint.send(
                     addresses, message, tensors, tag=header.step, compress=assignment.compress
@@ -165,7 +166,7 @@ class Execution:
 
     def deliver(self, message: messages.Deliver, tensors: list[Array]) -> None:
         kind, key = message.kind, (message.edge, message.iterations)
-        if kind is PayloadKind.TENSOR:
+        if kind is _TENSOR:
             self._arrive(key, tensors[0])
         elif kind is PayloadKind.PACKED:
             self._arrive(key, Packed(tensors))
@@ -196,32 +197,32 @@ class Execution:
     # The end
 
     def _succeed(self, results: list[Any]) -> None:
-        header, assignment, endpoint = self.header, self.assignment, self._host.endpoint
-        role = self.role
-        counts: tuple[int, ...] = ()
-        if Packed in map(type, results):
-            results, counts = payloads.flatten(results)
+        header = self.header
         output.restore()
         with self.lock:  # so that an abort is answered after the results, or instead of them
             if self._over:
                 return
-            if role.reports or header.traced:
-                began = time.time_ns()
-                report = messages.Succeeded(header.step, role.task, counts)
-                stats = endpoint.send(
-                    header.reply_to,
-                    report,
-                    results,
-                    tag=header.step,
-                    settle=True,
-                    compress=assignment.compress,
-                )
+            if self.role.reports or header.traced:
+                self._report(results)
             self._over = True
-        if header.traced:
-            names = list(map(str, assignment.graph.main.results))
-            self._record_transfers(names, "client", began, payloads.merge_stats(stats, counts))
-            endpoint.send(header.reply_to, messages.Traced(header.step, role.task, self._spans))
         self._host.retire(header.step, failed=False)
+
+    def _report(self, results: list[Any]) -> None:
+        header, endpoint, task = self.header, self._host.endpoint, self.role.task
+        counts: tuple[int, ...] = ()
+        if Packed in map(type, results):
+            results, counts = payloads.flatten(results)
+        report = messages.Succeeded(header.step, task, counts)
+        if not header.traced and endpoint.send_small(header.reply_to, report, results):
+            return
+        began, compress = time.time_ns(), self.assignment.compress
+        stats = endpoint.send(
+            header.reply_to, report, results, tag=header.step, settle=True, compress=compress
+        )
+        if header.traced:
+            names = list(map(str, self.assignment.graph.main.results))
+            self._record_transfers(names, "client", began, payloads.merge_stats(stats, counts))
+            endpoint.send(header.reply_to, messages.Traced(header.step, task, self._spans))
 
     def fail(self, error: errors.OpError, *, is_root: bool = False) -> None:
         """With `is_root`, not even an UnavailableError waits for the news of a death."""
@@ -253,11 +254,14 @@ class Execution:
             if thread in stacks
         ]
         with self.lock:
-            awaited = [node.attrs for node, _ in self._expected.values()]
+            awaited = [node.attrs for node in self._awaited()]
         running += [node for node, _ in list(self._calls.values())]
         names = [f"running {node.describe()}" for node in running if node]
         names += [f"waiting for '{attrs['source']}' from {attrs['from']}" for attrs in awaited]
         return tuple(names[:_PENDING_NODES_NAMED])
+
+    def _awaited(self) -> Iterable[Node]:
+        return [node for node, _ in self._expected.values()]
 
     # What the user sees
 

@@ -25,6 +25,7 @@ from zrt.transport.endpoint import Endpoint, Envelope
 from zrt.worker.abort_enforcer import AbortEnforcer
 from zrt.worker.compile.program import Program
 from zrt.worker.execution import Execution
+from zrt.worker.line import Line, LineExecution, line_of
 from zrt.worker.scheduler import Scheduler
 from zrt.worker.timers import Timers
 
@@ -38,6 +39,7 @@ class Plan:
     scope: Scope
     assignment: Assignment | None = None
     programs: dict[bool, Program] = field(default_factory=dict)  # by whether they trace
+    line: Line | None = None  # of the program that does not trace
     surroundings: Surroundings | None = None  # the client's, when it last sent them
 
 
@@ -146,9 +148,14 @@ class StepService(abc.ABC):
         if deadline and deadline < time.monotonic() and self.endpoint.is_local(header.reply_to):
             self.retire(header.step, failed=True)
             return None
-        if header.traced not in plan.programs:
-            plan.programs[header.traced] = Program(assignment.graph, traced=header.traced)
-        execution = Execution(self, header, assignment, plan.programs[header.traced], plan.scope)
+        if plan.line is not None and not header.traced:
+            execution = LineExecution(self, header, assignment, plan.programs[False], plan.scope)
+            execution.follow(plan.line)
+        else:
+            if header.traced not in plan.programs:
+                plan.programs[header.traced] = Program(assignment.graph, traced=header.traced)
+            program = plan.programs[header.traced]
+            execution = Execution(self, header, assignment, program, plan.scope)
         if (new := header.surroundings) is not None and (
             plan.surroundings is None or new.version > plan.surroundings.version
         ):
@@ -198,6 +205,7 @@ class StepService(abc.ABC):
             try:
                 assignment: Assignment = serialization.unpack(tensors)[self.address]
                 plan.programs[False] = Program(assignment.graph)
+                plan.line = line_of(plan.programs[False].main)
                 plan.assignment = assignment
             except Exception as error:
                 where = Node("plan", "code generation", device=self._task)

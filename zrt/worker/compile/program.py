@@ -43,6 +43,7 @@ class Block:
     args: Sequence[Slots]
     results: Slots
     doubtful: list[tuple[int, str]]  # the results that may be dead, with their names
+    has_dead: bool  # whether any value may be
 
 
 class Program:
@@ -107,6 +108,7 @@ class Program:
             args=[readers.get(Output(arg), ()) for arg in body.args],
             results=results,
             doubtful=[(i, str(r)) for i, r in enumerate(body.results) if r.node in facts.dead],
+            has_dead=bool(facts.dead),
         )
 
     def _outside_values(self, segment: Segment, facts: BodyFacts) -> Sequence[Output]:
