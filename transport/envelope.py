@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from zrt.transport.wire import Shared
 
 _MAX_MAPPED_RESULTS = 10_000  # Each takes up to three of the kernel's 65,530 mappings.
 _MAX_WASTE = 4  # A result may pin a block this many times its size.
+_SMALL_BYTES = 64 << 10
+_nbytes = operator.attrgetter("nbytes")
 
 
 class Envelope:
@@ -32,10 +35,9 @@ class Envelope:
         if type(lease_id) is LeaseId:
             memory.current().received_leases.add(lease_id, self)
 
-    @property
-    def is_inline(self) -> bool:
-        """Whether all its tensors came in the message itself."""
-        return self._lease_id is None
+    def is_small(self) -> bool:
+        """Whether its tensors came in the message itself, and take no time to copy."""
+        return self._lease_id is None and sum(map(_nbytes, self._tensors)) <= _SMALL_BYTES
 
     def open(self, *, private: bool = False) -> list[Array]:
         """Take the tensors out, once: read-only ones, or with `private` ordinary writable arrays.
@@ -49,7 +51,7 @@ class Envelope:
             if isinstance(self._lease_id, Failure):
                 raise self._lease_id.as_error()
             return self._open_shared(tensors, self._lease_id, private)
-        return list(map(np.array, tensors)) if private else tensors
+        return [np.asarray(tensor).copy() for tensor in tensors] if private else tensors
 
     def discard(self) -> None:
         """End the sender's lease at once. Dropping the envelope ends it within a second or two."""

@@ -146,9 +146,9 @@ def test_a_step_times_out_while_another_copies_its_results(session, monkeypatch,
     copying, usual_open = threading.Event(), Envelope.open
     waiter = session.make_callable(zrt.FIFOQueue(1, [np.int32]).dequeue())
     monkeypatch.setattr(Envelope, "open", open_slowly)
-    slow = session.submit(zrt.constant(1))
+    slow = session.submit(zrt.constant(np.ones(1 << 15)))
     assert copying.wait(PATIENCE)
     error = waiter.submit(timeout=0.1).exception(PATIENCE)
     assert isinstance(error, zrt.errors.DeadlineExceededError)
     gate.set()
-    assert slow.result(PATIENCE) == 1
+    assert slow.result(PATIENCE).sum() == 1 << 15

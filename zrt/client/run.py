@@ -130,10 +130,10 @@ class Run:
         return future
 
     def _is_quick_to_open(self) -> bool:
-        """Whether there are results, and all came as plain tensors inside their messages."""
+        """Whether there are results, and all are small and need no unpickling."""
         if self._has_printed or self._traced or not self._results:
             return False
-        return all(one.is_inline and not one.message.counts for one in self._results.values())
+        return all(one.is_small() and not one.message.counts for one in self._results.values())
 
     def _start(self, on_end: Callable[[bool], object]) -> None:
         """Leave the step to the connection's thread. `on_end` is told whether it failed."""
