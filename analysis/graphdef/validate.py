@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -149,7 +150,7 @@ def _typed_like_others(
     if node.op == "Const" and len(attrs) == 2 and not node.inputs:
         value = attrs.get("value")
         if type(value) is np.ndarray and value.dtype is attrs.get("dtype"):
-            return structs.replace(node, types=(value.dtype,))
+            return structs.replace(node, types=_only(value.dtype))
     key: list[object] = [node.op, id(attrs)]
     for source in node.inputs:
         types = nodes[source.node].types
@@ -163,6 +164,12 @@ def _typed_like_others(
     if dtypes.INVALID not in set(key) and not any(arg.is_ref for arg in OPS[node.op].inputs):
         checked[tuple(key)] = like
     return like
+
+
+@functools.cache
+def _only(dtype: DType) -> tuple[DType]:
+    """One tuple for all nodes with this output, which saves memory and pickling."""
+    return (dtype,)
 
 
 def _typed(node: Node, nodes: dict[str, Node], typed: set[str]) -> Node:

@@ -231,3 +231,11 @@ def test_soft_placement_drops_the_device_type_but_never_the_task(cluster):
         assert device(1) in traced(session, "product:0")[1]
     with pytest.raises(errors.InvalidArgumentError, match="task:7"):
         zrt.Session(cluster.target, product("/task:7"), soft)
+
+
+def test_a_graph_def_can_be_refilled_for_an_extension(cluster):
+    given = graph_def(const("a", 1))
+    with zrt.Session(cluster.target, given) as session:
+        given.CopyFrom(graph_def(node("b", "Neg", "a")))
+        session.extend(given)
+        assert session.run("b:0") == -1

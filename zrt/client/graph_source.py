@@ -50,7 +50,8 @@ class GraphSource:
                 "A graph must be a zrt.Graph, a GraphDef or something with as_graph_def(), "
                 f"not {type(given).__name__}.{hint}"
             )
-        self.graph = given if isinstance(given, Graph) or hasattr(given, "version") else None
+        can_grow = isinstance(given, Graph) or (hasattr(given, "version") and not is_proto)
+        self.graph = given if can_grow else None
         self._given = given
         self._target = target  # of a shared cluster
         self._version = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
@@ -19,6 +20,7 @@ Attrs: TypeAlias = Mapping[str, Any]
 BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
 MERGE_OPS = frozenset({"Merge", "RefMerge"})
 _CYCLE_NODES_SHOWN = 8
+_MIN_NODES_IN_COLUMNS = 32
 
 
 class _Record(Struct, frozen=True, gc=False):
@@ -91,14 +93,22 @@ class Body:
     targets: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Quicker than the default, for graphs with many small functions."""
-        return Body, (self.nodes, self.args, self.results, self.targets)
+        """Many nodes pickle quicker as a list for each field."""
+        ends = self.args, self.results, self.targets
+        if len(self.nodes) < _MIN_NODES_IN_COLUMNS:
+            return Body, (self.nodes, *ends)
+        fields = map(operator.attrgetter, Node.__struct_fields__)
+        return _body_of_columns, ([list(map(get, self.nodes.values())) for get in fields], *ends)
 
     def type_of(self, output: Output) -> DType:
         return self.nodes[output.node].types[output.port]
 
     def roots(self) -> list[str]:
         return [*self.args, *(result.node for result in self.results), *self.targets]
+
+
+def _body_of_columns(columns: list[list[Any]], *ends: Any) -> Body:
+    return Body(dict(zip(columns[0], map(Node, *columns), strict=True)), *ends)
 
 
 @dataclass(frozen=True)

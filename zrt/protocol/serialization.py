@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -77,18 +78,23 @@ def _rebuild_array(tensor: Array, dtype: DType, shape: tuple[int, ...], axes: li
     return tensor.view(dtype).reshape(shape).transpose(axes)
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, writer: Writer) -> None:
-        super().__init__(writer, PROTOCOL, buffer_callback=writer.keep_in_band)
-        self._writer = writer
-
-    def reducer_override(self, value: Any) -> Any:
-        return self._writer.reduce_array(value) if type(value) is np.ndarray else NotImplemented
-
-
 def pack(value: object) -> list[Array]:
     writer = Writer()
-    _Pickler(writer).dump(value)
+
+    def reduce_array(array: Array) -> Any:
+        if not array.ndim and not array.flags.writeable and not array.dtype.hasobject:
+            return np.ndarray, (
+                (),
+                array.dtype,
+                array.tobytes(),
+            )  # quicker, for a graph's constants
+        reduced = writer.reduce_array(array)
+        return array.__reduce_ex__(PROTOCOL) if reduced is NotImplemented else reduced
+
+    pickler = pickle.Pickler(writer, PROTOCOL, buffer_callback=writer.keep_in_band)
+    # Unlike `reducer_override`, a table costs no call for each of a large graph's other objects.
+    pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: reduce_array}
+    pickler.dump(value)
     return [writer.stream(), *writer.buffers]
 
 
