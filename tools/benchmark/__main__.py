@@ -58,9 +58,10 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--only",
         nargs="+",
-        default=["targets"],
+        default=["targets", "tasks"],
         metavar="ROW",
-        help=f"rows, patterns such as 'fill-*', or groups: {', '.join(GROUPS)} (default: targets)",
+        help=f"rows, patterns such as 'fill-*', or groups: {', '.join(GROUPS)}"
+        " (default: targets and tasks)",
     )
     engines = [name for name in ENGINES if name not in TAKING_TURNS]
     add("--engines", nargs="+", choices=engines, default=engines, help="default: all")

@@ -14,6 +14,11 @@ from tools.benchmark.workloads import WrongResultError
 _CAUSE_CHARACTERS = 300
 
 
+def echo(value: int) -> int:
+    """The empty task. It is in `__main__`, as a user's is, so most pools send it by value."""
+    return value
+
+
 def measure(engine: str, rows: dict[str, float], shrink: int, cache: str, pipe: int) -> None:
     """`rows` has the seconds for which each may be timed."""
     os.set_inheritable(pipe, False)

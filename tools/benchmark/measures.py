@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from tools.benchmark import engines, timing, usage, workloads
+from tools.benchmark import engines, executors, timing, usage, workloads
 from tools.benchmark.workloads import Work
 
 _SETTLE_SECONDS = 0.5
@@ -49,6 +49,10 @@ class Bench(ExitStack):
     @cached_property
     def engine(self) -> Any:
         return self.enter_context(engines.started(self.name, self.workers))
+
+    @cached_property
+    def pool(self) -> executors.Pool:
+        return executors.START[self.name](self.workers, self)
 
     @contextmanager
     def row(self, its_engines: Sequence[str], seconds: float) -> Iterator[None]:
@@ -111,17 +115,17 @@ def idle_cpu(bench: Bench) -> float:
 
 def start_time(bench: Bench) -> Figures:
     """From the launch of a new interpreter to a first result."""
-    launch = partial(_launch, _FIRST_RESULT, bench.name, str(bench.workers))
+    launch = partial(launch_time, _FIRST_RESULT, bench.name, str(bench.workers))
     if bench.partners:
         return timing.take_turns(
-            {"zrt": launch, "floor": partial(_launch, _IMPORTS)}, bench.seconds
+            {"zrt": launch, "floor": partial(launch_time, _IMPORTS)}, bench.seconds
         )
     engines.load(bench.name)  # a quick warm-up: it compiles the bytecode and reads the files
     return timing.median(launch, bench.seconds)
 
 
 def model_start_time(bench: Bench, *model: object) -> float:
-    launch = partial(_launch, _FIRST_MODEL_RESULT, bench.name, *map(str, model))
+    launch = partial(launch_time, _FIRST_MODEL_RESULT, bench.name, *map(str, model))
     return timing.median(launch, bench.seconds)
 
 
@@ -130,7 +134,7 @@ def model_start_memory(bench: Bench, *model: object) -> float:
     return usage.peak_memory_of(command)
 
 
-def _launch(script: str, *arguments: str) -> float:
+def launch_time(script: str, *arguments: str) -> float:
     start = time.monotonic()
     output = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
     return float(output.partition("first result at")[2].split()[0]) - start

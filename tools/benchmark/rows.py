@@ -6,18 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tools.benchmark import measures, models, photos, workloads
-from tools.benchmark.engines import CLUSTERS, ENGINES, PEER_CLUSTERS, REFERENCES
+from tools.benchmark import measures, models, photos, task_work, workloads
+from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
 SWEPT_WORKERS = (1, 2, 4, 8, 16)
-GROUPS = ("targets", "scaling", "sizes", "workers")
+GROUPS = ("targets", "tasks", "scaling", "sizes", "workers")
 MEAN_MODEL_TARGET = faster(1.4, "tf-local")
 
-_ALL = tuple(name for name in ENGINES if name not in REFERENCES)
+_ALL = GRAPH_ENGINES
 _ALL_AND_FLOOR = (*_ALL, "floor")
 _ZRT = ("zrt",)
 
@@ -47,6 +47,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         *_function_rows(shrink),
         *_model_rows(),
         _photo_row(),
+        *(row._replace(group="tasks") for row in _task_rows(shrink)),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
         *_sweep_rows(shrink),
     ]
@@ -258,6 +259,62 @@ def _photo_row() -> Row:
         ("zrt", "tf-local"),
         workers=1,
         model=photos.NAME,
+    )
+
+
+def _task_rows(shrink: int) -> Iterator[Row]:
+    peers = ("pool", "loky", "ray-tasks", "dask")
+    pools, mib = ("zrt", *peers), MIB // shrink
+    yield Row(
+        "task-start",
+        "Start to a first task's result, with numpy on both sides",
+        task_work.start_time,
+        (faster(1.5, "loky"),),
+        pools,
+        fresh=True,
+    )
+    yield Row(
+        "task-empty",
+        "One empty task, there and back",
+        task_work.step_time(task_work.one_task),
+        (faster(1.5, *peers),),
+        pools,
+    )
+    yield Row(
+        "task-dask-memory",
+        "A Dask array job of 2 GiB with a transpose: peak memory",
+        partial(task_work.transposed_memory, 2048 * mib),
+        (within(1, "dask"),),
+        ("zrt", "dask"),
+        "bytes",
+    )
+    yield Row(
+        "task-dask",
+        "A Dask array job of 2 GiB with a transpose",
+        task_work.step_time(task_work.transposed, 2048 * mib),
+        (faster(2, "dask"),),
+        ("zrt", "dask"),
+    )
+    yield Row(
+        "task-doubled",
+        "A task with 64 MiB in, doubled, out",
+        task_work.step_time(task_work.doubled, 64 * mib),
+        (faster(15, "pool"), faster(2, "ray-tasks")),
+        (*pools, "numpy"),
+    )
+    yield Row(
+        "task-frame",
+        "A 128 MiB DataFrame, made by one task and summed by the next",
+        task_work.step_time(task_work.frame_summed, 128 * mib),
+        (within(1.1, "numpy"),),
+        (*pools, "numpy"),
+    )
+    yield Row(
+        "task-stream",
+        "A stream of 5,000 empty tasks through `submit`, each",
+        partial(task_work.stream_time, max(5000 // shrink, 2)),
+        (faster(3, *peers),),
+        pools,
     )
 
 

@@ -47,6 +47,16 @@ def sum_squares(count: Any) -> int:
     return total % 1_000_003
 
 
+def make_frame(rows: int, columns: int, value: float) -> Any:
+    import pandas
+
+    return pandas.DataFrame({f"c{n}": np.full(rows, value + n) for n in range(columns)})
+
+
+def sum_frame(frame: Any) -> Any:
+    return frame.sum().to_numpy()
+
+
 def keep(x: Array) -> None:
     _kept["x"] = np.array(x)
 

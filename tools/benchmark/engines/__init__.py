@@ -16,8 +16,8 @@ IN_FLIGHT = 4
 class Entry(NamedTuple):
     title: str
     package: str
-    module: str
-    class_name: str
+    module: str = ""  # empty if it is only in the executors' rows
+    class_name: str = ""
 
 
 ENGINES = {
@@ -29,6 +29,8 @@ ENGINES = {
     "ray-compiled": Entry("Ray Compiled Graph", "ray", "ray_compiled", "RayCompiled"),
     "dask": Entry("Dask", "distributed", "dask_cluster", "Dask"),
     "pool": Entry("Process pool", "concurrent", "process_pool", "ProcessPool"),
+    "loky": Entry("loky", "loky"),
+    "ray-tasks": Entry("Ray tasks", "ray"),
     "tf-local": Entry(
         "TensorFlow in process", "tensorflow", "tensorflow_sessions", "TensorFlowInProcess"
     ),
@@ -40,7 +42,8 @@ IN_PROCESS = ("tf-local", "onnxruntime", "numpy")
 TAKING_TURNS = ("floor",)
 # Not peers: a row has them only if it names them.
 REFERENCES = ("floor", "baseline", "onnxruntime")
-CLUSTERS = tuple(name for name in ENGINES if name not in IN_PROCESS + REFERENCES)
+GRAPH_ENGINES = tuple(name for name, e in ENGINES.items() if e.module and name not in REFERENCES)
+CLUSTERS = tuple(name for name in GRAPH_ENGINES if name not in IN_PROCESS)
 PEER_CLUSTERS = tuple(name for name in CLUSTERS if name != "zrt")
 
 

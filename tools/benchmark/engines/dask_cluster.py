@@ -11,17 +11,21 @@ from distributed import Client, LocalCluster
 from tools.benchmark.engines.tasks import Stage, Start, TaskEngine
 
 
+def start_client(workers: int, life: ExitStack) -> Client:
+    cluster = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        memory_limit=0,  # no spilling to disk, and no pauses
+        silence_logs=logging.ERROR,
+    )
+    return life.enter_context(Client(life.enter_context(cluster)))
+
+
 class Dask(TaskEngine):
     def __init__(self, workers: int, life: ExitStack) -> None:
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            memory_limit=0,  # no spilling to disk, and no pauses
-            silence_logs=logging.ERROR,
-        )
-        self._client = life.enter_context(Client(life.enter_context(cluster)))
+        self._client = start_client(workers, life)
         self._workers = sorted(self._client.nthreads())
         super().__init__(workers, life)
 

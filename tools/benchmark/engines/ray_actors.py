@@ -19,6 +19,11 @@ class Worker:
         return getattr(stages, stage)(*arguments)
 
 
+def start_ray(cpus: int, life: ExitStack) -> None:
+    ray.init(address="local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+    life.callback(ray.shutdown)
+
+
 def start_actors(count: int) -> list[Any]:
     actors = [Worker.remote() for _ in range(count)]
     ray.get([actor.run.remote("forget") for actor in actors])
@@ -27,10 +32,7 @@ def start_actors(count: int) -> list[Any]:
 
 class RayActors(TaskEngine):
     def __init__(self, workers: int, life: ExitStack) -> None:
-        ray.init(
-            address="local", num_cpus=workers, include_dashboard=False, logging_level=logging.ERROR
-        )
-        life.callback(ray.shutdown)
+        start_ray(workers, life)
         self._actors = start_actors(workers)
         super().__init__(workers, life)
 

@@ -1,0 +1,129 @@
+"""The work of the executors' rows, and the ways to measure it."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tools.benchmark import measures, stages, timing, usage
+from tools.benchmark.executors import Pool
+from tools.benchmark.measures import Bench, Measure
+from tools.benchmark.workloads import Case, Work, expect, values
+
+_COLUMNS = 8
+_CHUNKS_A_SIDE = 8
+
+# A user's whole script. The task needs numpy, so both sides import it.
+_FIRST_RESULT = """\
+import time, numpy as np
+{}
+def ones(count):
+    return np.ones(count)
+with Executor(2) as executor:
+    result = executor.submit(ones, 3).result()
+    print("first result at", time.monotonic(), flush=True)
+assert result.tolist() == [1, 1, 1]
+"""
+_IMPORTS = {
+    "zrt": "from zrt import Executor",
+    "loky": "from loky import ProcessPoolExecutor as Executor",
+    "pool": "from concurrent.futures import ProcessPoolExecutor as Executor",
+}
+_FIRST_RESULT_OF_A_CLUSTER = """\
+import contextlib, sys, time
+from tools.benchmark import executors, stages
+with contextlib.ExitStack() as life:
+    pool = executors.START[sys.argv[1]](2, life)
+    result = pool.result(pool.submit(stages.fill, 3, 1))
+    print("first result at", time.monotonic(), flush=True)
+assert result.tolist() == [1, 1, 1]
+"""
+
+
+def one_task(pool: Pool) -> Work:
+    step = partial(_call, pool, sys.modules["__main__"].echo)
+    return Work(step, (Case((int(x),), expect(x)) for x in values()))
+
+
+def task_stream(pool: Pool, count: int) -> Work:
+    echo = sys.modules["__main__"].echo
+
+    def step(numbers: range) -> list[Any]:
+        return pool.gather([pool.submit(echo, number) for number in numbers])
+
+    rounds = (range(int(x), int(x) + count) for x in values())
+    return Work(step, (Case((numbers,), expect(numbers)) for numbers in rounds), count)
+
+
+def doubled(pool: Pool, size: int) -> Work:
+    array = np.empty(size // 4, np.float32)
+
+    def case(value: np.float32) -> Case:
+        def check(result: stages.Array) -> None:
+            expect([array.size, 2 * value, 2 * value])([result.size, result.min(), result.max()])
+
+        array.fill(value)
+        return Case((array,), check)
+
+    return Work(lambda x: _call(pool, stages.scale, pool.large(x)), map(case, values()))
+
+
+def frame_summed(pool: Pool, size: int) -> Work:
+    rows = size // 8 // _COLUMNS
+
+    def step(value: float) -> Any:
+        frame = pool.submit(stages.make_frame, rows, _COLUMNS, value)
+        return _call(pool, stages.sum_frame, pool.argument(frame))
+
+    totals = ((float(x), (x + np.arange(_COLUMNS, dtype=float)) * rows) for x in values())
+    return Work(step, (Case((value,), expect(total)) for value, total in totals))
+
+
+def transposed(pool: Pool, size: int) -> Work:
+    import dask.array
+
+    side = round((size // 8) ** 0.5)
+    numbers = np.arange(side, dtype=float)
+
+    def step(value: float) -> Any:
+        line = dask.array.arange(side, dtype=float, chunks=max(side // _CHUNKS_A_SIDE, 1))
+        x = line[:, None] * value + line
+        return (x + x.T).mean(axis=0).compute(scheduler=pool.dask_get)
+
+    means = ((float(x), (x + 1.0) * (numbers + numbers.mean())) for x in values())
+    return Work(step, (Case((value,), expect(mean, 1e-9)) for value, mean in means))
+
+
+def step_time(workload: Callable[..., Work], *sizes: Any) -> Measure:
+    def measure(bench: Bench) -> float:
+        sample = partial(timing.time_step, workload(bench.pool, *sizes))
+        return timing.warm_median(sample, bench.seconds)
+
+    return measure
+
+
+def stream_time(count: int, bench: Bench) -> float:
+    """The warm-up is short, since one stream takes the slowest peers many seconds."""
+    timing.time_step(task_stream(bench.pool, 50))
+    return timing.median(partial(timing.time_step, task_stream(bench.pool, count)), bench.seconds)
+
+
+def transposed_memory(size: int, bench: Bench) -> float:
+    timing.time_step(transposed(bench.pool, 1 << 16))  # every process has imported Dask
+    peak = usage.PeakGrowth()
+    with peak.watching():
+        timing.time_step(transposed(bench.pool, size))
+    return peak.bytes
+
+
+def start_time(bench: Bench) -> float:
+    if bench.name not in _IMPORTS:
+        return measures.launch_time(_FIRST_RESULT_OF_A_CLUSTER, bench.name)
+    launch = partial(measures.launch_time, _FIRST_RESULT.format(_IMPORTS[bench.name]))
+    return timing.warm_median(launch, 3 * bench.seconds)
+
+
+def _call(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
+    return pool.result(pool.submit(function, *arguments))
