@@ -4,8 +4,10 @@ import ctypes
 import gc
 import itertools
 import json
+import multiprocessing
 import operator
 import os
+import pickle
 import threading
 import time
 
@@ -247,3 +249,26 @@ def test_work_can_be_watched(executor, shared_cluster, tmp_path, capsys):
     assert "2/2" in capsys.readouterr().err
     assert "2 processes" in repr(executor)
     assert "interpreter:" in executor._repr_html_() and "task:2" in shared_cluster._repr_html_()
+
+
+def test_a_result_that_nobody_waits_for_arrives_after_one_that_was_waited_for(single):
+    for _ in range(20):
+        assert [single.submit(abs, -n).result() for n in range(3)] == [0, 1, 2]
+        eventually(single.submit(int).done)
+
+
+def test_the_shared_state_of_multiprocessing_stays_shared(single):
+    context = multiprocessing.get_context("spawn")
+    counter, queue = context.Value("i", 0), context.SimpleQueue()
+    array = np.frombuffer(context.RawArray("d", 4))[2:]
+
+    def work():
+        with counter.get_lock():
+            counter.value += 1
+        array[:] = 7
+        queue.put("sent")
+
+    single.submit(work).result()
+    assert (counter.value, array.tolist(), queue.get()) == (1, [7, 7], "sent")
+    with pytest.raises(pickle.PicklingError, match="get_context"):
+        single.submit(id, multiprocessing.get_context("fork").Lock()).result()

@@ -116,7 +116,9 @@ class TaskInterpreter:
                     self._worker, interpreters.Keep(value, finished, self._owner), large
                 )
             else:
-                self._endpoint.send(self._owner, finished, large)
+                is_quick = last.end - last.start < interpreters.QUICK_SECONDS * 1e9
+                to = (is_quick and batch.quick_reply_to) or self._owner
+                self._endpoint.send(to, finished, large)
         except errors.ResourceExhaustedError as error:
             outcomes[-1] = Outcome(None, last.start, last.end, Failure.of(error))
             self._endpoint.send(self._owner, finished)

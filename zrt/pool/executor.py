@@ -92,10 +92,14 @@ class Executor(concurrent.futures.Executor):
             value, parts = self._packer.arguments(arguments, {}, [])
         except Exception as error:
             raise InvalidArgumentError(
-                f"The initializer and its arguments cannot be pickled: {exporter.describe(error)} "
-                "For a lock or a queue that processes share, use a multiprocessing.Manager's."
+                f"The initializer and its arguments cannot be pickled: {exporter.describe(error)}"
             ) from error
-        return lambda: Task(function, value, parts, [], Settings(), surroundings.current())
+
+        def first_task(held: object = arguments) -> Task:
+            """A lock or a shared array among the arguments lasts only while it is held."""
+            return Task(function, value, parts, [], Settings(), surroundings.current())
+
+        return first_task
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
         """An argument that is one of this executor's futures stands for its value."""

@@ -16,12 +16,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from zrt.client import futures
 from zrt.cluster.local import LocalCluster
 from zrt.connection import surroundings
 from zrt.connection.connection import Connection
 from zrt.connection.deadline import NEVER, Deadline
 from zrt.framework import errors, interrupts
 from zrt.framework.dtypes import Array
+from zrt.pool.direct import DirectReplies
 from zrt.pool.packing import Packer
 from zrt.pool.process import Process
 from zrt.pool.scheduler import Scheduler
@@ -57,6 +59,7 @@ class Pool:
         self.wake_at = math.inf
         self._cluster = cluster
         self._packer = packer
+        self._direct = DirectReplies(connection)
         self._pid = os.getpid()
         self._lock = interrupts.RLock()
         self._closing = interrupts.RLock()
@@ -85,7 +88,7 @@ class Pool:
                 for _ in range(len(incoming)):
                     scheduler.add(incoming.popleft())
                 scheduler.dispatch(time.monotonic())
-            self.wake_at = scheduler.wake_at()
+            self.wake_at = min(scheduler.wake_at(), self._direct.check_at)
             if self.wake_at < math.inf:
                 self.connection.wake_by(self.wake_at)
             self._wake_waiters()
@@ -158,10 +161,16 @@ class Pool:
         is_callback = getattr(_in_callback, "depth", 0)
         self.wait_until(
             lambda: (
-                not (self.scheduler.unfinished or self._incoming)
+                self.scheduler.is_idle()
+                and not self._incoming
                 and (is_callback or not self._callbacks)
             )
         )
+
+        # A future that `concurrent.futures.wait` is watching is resolved on another thread.
+        last: futures.Future[None] = futures.Future()
+        last.resolve_soon(lambda: None)
+        last.result()
 
     def close(self) -> None:
         """Finish the work, and fetch the values that futures still stand for."""
@@ -234,6 +243,10 @@ class Pool:
                 name = task.function.name
                 scheduler.abort(task, TaskAbortedError(f"The task '{name}' was aborted."))
             return task is not None
+
+    def await_directly(self) -> None:
+        if len(self.scheduler.unfinished) == 1 and not self._incoming:
+            self._direct.wait()
 
     def fetch(self, kept: Kept, timeout: float | None) -> list[Any]:
         def failure() -> errors.OpError | None:
@@ -310,6 +323,9 @@ class Pool:
         weakref.finalize(kept, self._notify, worker, drop).atexit = False
         return kept
 
+    def quick_reply_to(self, task: Task) -> Address | None:
+        return self._direct.expect() if task.id and len(self.scheduler.unfinished) == 1 else None
+
     def death_of(self, worker: Address) -> str | None:
         return self.connection.deaths.get(worker)
 
@@ -327,6 +343,8 @@ class Pool:
         with self.changing() as scheduler:
             if type(message) is interpreters.Finished:
                 scheduler.on_finished(message, tensors)
+                if not scheduler.unfinished and not any(p.batch for p in scheduler.processes):
+                    self._direct.expect_none()
             elif kept := self._kept.get(message.value):
                 if message.failure is not None:
                     self._fetch_errors[kept.id] = message.failure.as_error()
@@ -352,6 +370,7 @@ class Pool:
                 scheduler.on_unreachable(address, error.message)
 
     def on_tick(self) -> None:
+        self._direct.check(any(process.batch for process in list(self.scheduler.processes)))
         with self.changing() as scheduler:
             scheduler.on_tick(time.monotonic())
 

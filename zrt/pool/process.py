@@ -15,6 +15,7 @@ from zrt.pool.tasks import Kept, Result, Task
 from zrt.protocol import interpreters, payloads, serialization
 from zrt.protocol.interpreters import InterpreterInfo, Payload, Setup, Surroundings
 from zrt.protocol.pickling.parts import Part
+from zrt.transport.endpoint import Address
 
 
 class Process:
@@ -50,7 +51,7 @@ class Process:
         self._is_told = False
 
     def message_for(
-        self, tasks: list[Task], owner: int, batch: int, setup: Setup
+        self, tasks: list[Task], owner: int, batch: int, setup: Setup, reply_to: Address | None
     ) -> tuple[interpreters.RunTasks, list[Array], list[Kept]]:
         """With its tensors, and the values that other hosts must send."""
         tensors: list[Array] = []
@@ -72,7 +73,7 @@ class Process:
             self._parts.pop(name, None)
         told = None if self._is_told else setup, self._news(tasks[0].surroundings)
         self._is_told = True
-        message = interpreters.RunTasks(owner, batch, packed, specs, *told, new, dropped)
+        message = interpreters.RunTasks(owner, batch, packed, specs, *told, new, dropped, reply_to)
         return message, tensors, list(kept.values())
 
     def _news(self, wanted: Surroundings) -> Surroundings | None:

@@ -27,7 +27,7 @@ from zrt.pool.process import Process
 from zrt.pool.tasks import Kept, Result, Task, TaskFuture, TaskTimeoutError, broken_pool_error
 from zrt.protocol import interpreters, payloads
 from zrt.protocol.interpreters import InterpreterInfo, Outcome, Setup
-from zrt.protocol.pickling import buffers, exceptions
+from zrt.protocol.pickling import buffers
 from zrt.transport.endpoint import Address, host_of
 
 _RECALL_SECONDS = 0.02
@@ -52,6 +52,7 @@ class Cluster(Protocol):
     def start(self, process: Process) -> None: ...
     def stop(self, info: InterpreterInfo) -> None: ...
     def keep(self, worker: Address, value: int) -> Kept: ...
+    def quick_reply_to(self, task: Task) -> Address | None: ...
     def death_of(self, worker: Address) -> str | None: ...
 
 
@@ -77,6 +78,11 @@ class Scheduler:
     def is_sound(self) -> bool:
         """Whether a task that is added later is sure to be noticed."""
         return self.failure is None and self.start_error is None
+
+    def is_idle(self) -> bool:
+        """Whether every task has ended, and every initializer."""
+        busy = (p for p in list(self.processes) if not p.is_actor and (p.queue or p.running))
+        return not self.unfinished and (self.failure is not None or not any(busy))
 
     # Tasks
 
@@ -111,11 +117,8 @@ class Scheduler:
             self.finished += 1
             if task.process is None:  # or its batch may still need them
                 task.arguments, task.inputs, task.parts = [], [], ()
-            future.outcome, future.task, task.future = outcome, None, None
-            if outcome.error is None:
-                future.set_result(None)
-            elif not future.is_withdrawn:
-                future.set_exception(outcome.error)
+            task.future = None
+            future.finish(outcome)
             if task.role == "construct" and outcome.error is not None:
                 self._lose_actor(task.actor, outcome)
             if future.dependents:
@@ -188,7 +191,7 @@ class Scheduler:
         assert process.info is not None
         try:
             message, tensors, kept = process.message_for(
-                batch, cluster.owner, number, cluster.setup
+                batch, cluster.owner, number, cluster.setup, cluster.quick_reply_to(first)
             )
             for value in kept:
                 if death := cluster.death_of(value.worker):
@@ -305,7 +308,7 @@ class Scheduler:
             process.tasks_run += 1
             self.end(task, outcome)
         elif outcome.error is not None:
-            self._break(f"The initializer failed. {outcome.error}")
+            self.fail_all(broken_pool_error(f"The initializer failed. {outcome.error}"))
         else:
             process.failed_starts = 0
 
@@ -325,11 +328,6 @@ class Scheduler:
         if may_retry:
             self.dispatcher.put_back([task], task.settings.allowed)
         return may_retry
-
-    def _break(self, reason: str) -> None:
-        error = broken_pool_error()(reason.partition("\n")[0])
-        error.__cause__ = exceptions.RemoteTraceback(f"\n{reason}")
-        self.fail_all(error)
 
     # Processes
 
@@ -388,7 +386,8 @@ class Scheduler:
             state = errors.FailedPreconditionError(f"The actor's state was lost. {cause}")
             self._lose_actor(process, Result(None, state))
         elif process.failed_starts >= _MAX_FAILED_STARTS:
-            self._break(f"The initializer failed {_MAX_FAILED_STARTS} times. {cause}")
+            reason = f"The initializer failed {_MAX_FAILED_STARTS} times. {cause}"
+            self.fail_all(broken_pool_error(reason))
         else:
             self._start_after(process)
 

@@ -169,11 +169,7 @@ def _close_later(pool: Pool, process: Process) -> None:
 
 def finished(pool: Pool, outcome: Result) -> TaskFuture[Any]:
     future: TaskFuture[Any] = TaskFuture(pool)
-    future.outcome = outcome
-    if outcome.error is None:
-        future.set_result(None)
-    else:
-        future.set_exception(outcome.error)
+    future.finish(outcome)
     return future
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import concurrent.futures
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -14,7 +13,7 @@ from zrt.framework.dispatch import Allowed
 from zrt.pool import packing
 from zrt.pool.packing import PackedFunction
 from zrt.protocol.interpreters import Role, Surroundings
-from zrt.protocol.pickling import exceptions, values
+from zrt.protocol.pickling import values
 from zrt.protocol.pickling.parts import Part
 from zrt.transport.endpoint import Address
 
@@ -75,6 +74,7 @@ class Owner(Protocol):
 
     def withdraw(self, future: TaskFuture[Any]) -> bool: ...
     def abort(self, future: TaskFuture[Any]) -> bool: ...
+    def await_directly(self) -> None: ...
     def fetch(self, kept: Kept, timeout: float | None) -> list[Any]: ...
     def track(self, callback: Callable[[Any], object]) -> Callable[[Any], object]: ...
 
@@ -103,6 +103,8 @@ class TaskFuture(futures.Future[T]):
         return task is not None and task.process is not None
 
     def result(self, timeout: float | None = None) -> T:
+        if self.task is not None:
+            self.owner.await_directly()
         super().exception(timeout)
         value, error = self._unpacked or self._unpack(timeout)
         if error is None:
@@ -118,6 +120,15 @@ class TaskFuture(futures.Future[T]):
             return None  # `wait` asks this with its locks held, and needs no value
         return (self._unpacked or self._unpack(timeout))[1]
 
+    def finish(self, outcome: Result) -> None:
+        self.outcome, self.task = outcome, None
+        if not self.is_withdrawn:
+            self.resolve_now(self._raise_error)
+
+    def _raise_error(self) -> Any:
+        if self.outcome and self.outcome.error is not None:
+            raise errors.UnknownError("The task failed.")  # `exception` gives the real one
+
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
         super().add_done_callback(self.owner.track(fn))
 
@@ -130,11 +141,11 @@ class TaskFuture(futures.Future[T]):
         try:
             if packed is not None:
                 value = values.unpack_compact(packed)
-        except Exception as failure:
+        except (Exception, SystemExit) as failure:
             error = error or failure
         else:
             if error is not None and packed is not None:
-                value.__cause__ = exceptions.RemoteTraceback(f"\n{error}")
+                value.__cause__ = remote_traceback(str(error))
                 value, error = None, value
         with self._lock:
             self._unpacked = self._unpacked or (value, error)
@@ -160,9 +171,18 @@ class TaskFuture(futures.Future[T]):
         return f"<zrt future at {id(self):#x}: {state}>"
 
 
-@functools.cache
-def broken_pool_error() -> type[Exception]:
-    """Importing it imports `multiprocessing`, which few programs here need."""
-    from concurrent.futures.process import BrokenProcessPool
+# These are the standard pool's. They are imported late, since they bring `multiprocessing`.
 
-    return BrokenProcessPool
+
+def remote_traceback(text: str) -> Exception:
+    from concurrent.futures import process
+
+    return process._RemoteTraceback(f'\n"""\n{text}\n"""')
+
+
+def broken_pool_error(reason: str) -> Exception:
+    from concurrent.futures import process
+
+    error = process.BrokenProcessPool(reason.partition("\n")[0])
+    error.__cause__ = remote_traceback(reason)
+    return error

@@ -9,6 +9,8 @@ import msgspec
 from zrt.framework.failure import Failure
 from zrt.transport.endpoint import Address
 
+QUICK_SECONDS = 0.001
+
 # A packed value: its tensors as bytes; where they lie among the message's; or a kept value's id.
 Payload: TypeAlias = list[bytes] | dict[Literal["start", "end"], int] | int
 # What a task does with its function: call it, make the actor with it, or call that method.
@@ -151,6 +153,7 @@ class RunTasks(Message, frozen=True):
     surroundings: Surroundings | None = None
     new_parts: Payload | None = None  # a list of them, which it keeps until they are dropped
     dropped_parts: list[str] = []
+    quick_reply_to: Address | None = None  # if it takes less than QUICK_SECONDS
 
 
 class Outcome(Message, frozen=True):

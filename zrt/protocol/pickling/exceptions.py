@@ -19,10 +19,6 @@ from zrt.protocol.pickling.exporter import Exporter
 _OWN_FOLDER = f"{Path(__file__).parents[2]}/"
 
 
-class RemoteTraceback(Exception):
-    """The cause of an exception that was raised in another process."""
-
-
 def describe(what: str, error: BaseException) -> OpError:
     # The traceback module copes with an exception whose `__str__` fails.
     report = traceback.TracebackException.from_exception(error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copyreg
+import ctypes
 import functools
 import importlib
 import mmap
@@ -21,6 +22,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from zrt.framework.dtypes import Array, DType
+from zrt.protocol.pickling import shared_state
 from zrt.protocol.pickling.functions import is_importable
 from zrt.protocol.serialization import PROTOCOL, Writer
 
@@ -69,7 +71,7 @@ def reduce_instance(value: Any) -> Any:
         return rebuild, (*first, {**keywords, "authkey": bytes(value._authkey)})
     if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
         return _reduce_wrapper(value)
-    return NotImplemented
+    return shared_state.reduce_shared(value)
 
 
 def _make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
@@ -149,6 +151,9 @@ def _reduce_mapped(array: Array, captured: bool) -> Any | None:
     base: Any = array
     while isinstance(base, np.ndarray | memoryview):
         base = base.obj if isinstance(base, memoryview) else base.base
+    if shared_state.is_shared_ctype(base):
+        offset = array.ctypes.data - ctypes.addressof(base)
+        return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
     if not isinstance(base, mmap.mmap) or not array.size:
         return None
     try:
