@@ -238,6 +238,28 @@ def test_a_cluster_served_from_ray_takes_tcp_clients_and_ends_with_its_server(ho
     assert [set(result.tolist()) for result in results] == [{4}, {7}]
 
 
+@on_two_hosts
+def test_the_values_of_futures_go_from_host_to_host_and_are_freed(hosts):
+    def kept():
+        return sum(load.resources for load in status_report(cluster.target).loads.values())
+
+    size = 16 * MIB
+    with zrt.RayCluster(2, **SPREAD) as cluster, zrt.Executor(target=cluster.target) as executor:
+        near, far = (executor.options(device=tasks[0]) for tasks in tasks_by_host(cluster))
+        assert hosts.is_far(far.submit(os.getpid).result())
+        assert not hosts.is_far(near.submit(os.getpid).result())
+        before = hosts.bytes_crossed()
+        ones = far.submit(np.ones, size, np.uint8)
+        twos = executor.submit(np.add, ones, ones)  # it starts near its input
+        assert executor.submit(np.max, twos).result() == 2
+        assert hosts.bytes_crossed() - before < MIB and kept() == 2
+        threes = near.submit(np.add, twos, 1)
+        assert far.submit(np.min, threes).result() == 3
+        assert 2 * size < hosts.bytes_crossed() - before < 2.5 * size
+        del ones, twos
+        eventually(lambda: kept() == 0)
+
+
 class Training:
     """Gradient descent with a variable on each host, and a step that can be held up for good."""
 

@@ -1,0 +1,83 @@
+"""An executor whose cluster is reached over TCP, so that large values stay on the workers."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import zrt
+from tests.cli.test_serve import ZRT, running, serving
+from tests.graph_defs import eventually
+from zrt.connection.status import status_report
+from zrt.transport.endpoint import Endpoint
+
+LARGE = 1 << 18
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("serve") / "zrt.json") as server:
+        yield server.target
+
+
+@pytest.fixture
+def executor(target):
+    with zrt.Executor(target=target) as executor:
+        yield executor
+
+
+def kept(target):
+    return sum(load.resources for load in status_report(target).loads.values())
+
+
+def test_values_stay_on_the_workers_until_their_last_future_goes(executor, target, monkeypatch):
+    sent, send = [], Endpoint.send
+
+    def counting(self, to, message, tensors=(), **options):
+        sent.extend(tensor.nbytes for tensor in tensors)
+        return send(self, to, message, tensors, **options)
+
+    monkeypatch.setattr(Endpoint, "send", counting)
+    first = executor.options(device="/task:0").submit(np.arange, LARGE)
+    second = executor.options(device="/task:1").submit(np.add, first, first)
+    assert executor.submit(np.sum, second).result() == LARGE * (LARGE - 1)
+    assert sum(sent) < LARGE and kept(target) == 2
+    del first
+    eventually(lambda: kept(target) == 1)
+    executor.shutdown()
+    eventually(lambda: kept(target) == 0)
+    assert np.array_equal(second.result(), 2 * np.arange(LARGE))
+
+
+def test_a_value_outlasts_the_process_that_made_it(executor):
+    on_first = executor.options(device="/task:0")
+    value = on_first.submit(np.ones, LARGE)
+    assert "exited with code 3" in str(on_first.submit(os._exit, 3).exception())
+    assert on_first.submit(np.sum, value).result() == value.result().sum() == LARGE
+
+
+def test_a_value_is_lost_with_its_worker_unless_it_was_fetched(executor, target):
+    lost, fetched = (executor.options(device="/task:1").submit(np.ones, LARGE) for _ in range(2))
+    assert lost.exception() is None and fetched.result().all()
+    os.kill(status_report(target).status.workers[1].pid, signal.SIGKILL)
+    for future in (executor.submit(np.sum, lost), lost):
+        with pytest.raises(zrt.errors.UnavailableError, match=r"lost.*SIGKILL"):
+            future.result()
+    assert executor.submit(np.sum, fetched).result() == LARGE
+
+
+def test_status_follows_the_tasks_until_ctrl_c(executor, target):
+    def states():
+        """Of the interpreters, in the next table."""
+        lines = iter(watch.stdout.readline, "\n")
+        return sorted(line.split()[-1] for line in lines if "interpreter" in line)
+
+    with running(*ZRT, "status", "--watch", target) as watch:
+        eventually(lambda: states() == ["idle", "idle"])
+        task = executor.submit(time.sleep, 60)
+        eventually(lambda: states() == ["busy", "idle"])
+        task.abort()
+        watch.send_signal(signal.SIGINT)
+        assert (watch.wait(), watch.stderr.read()) == (0, "")
