@@ -6,7 +6,6 @@ The transport is imported late, so that the master is spawned first and starts m
 from __future__ import annotations
 
 import contextlib
-import html
 import sys
 import weakref
 from collections.abc import Callable
@@ -55,6 +54,8 @@ class Cluster:
         return f"<zrt.{type(self).__name__} at {self.target}>"
 
     def _repr_html_(self) -> str:
+        import html
+
         from zrt.connection.status import status_html
 
         title = (

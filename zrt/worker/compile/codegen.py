@@ -6,7 +6,6 @@ import functools
 import time
 import traceback
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -25,7 +24,9 @@ from zrt.kernels.state.variables import snapshot
 from zrt.kernels.structure import identity
 from zrt.worker.compile import markers, scalar_loops
 from zrt.worker.compile.facts import LIVENESS_PORT, BodyFacts, static_value
-from zrt.worker.compile.source import Function, Module
+from zrt.worker.compile.loops import LoopWriter
+from zrt.worker.compile.markers import is_true
+from zrt.worker.compile.source import Function, Module, spell
 
 _MAX_INLINED_DEPTH = 16  # Python limits indentation, so deeper branches become functions
 
@@ -81,14 +82,14 @@ class Generator:
         inputs = [function.allocate() for _ in taken]
         writer.names.update(zip(taken, inputs, strict=True))
         if taken and not spell_slots:
-            function.write(f"{_spell(inputs)} = take(slots, {function.bind([*taken.values()])})")
+            function.write(f"{spell(inputs)} = take(slots, {function.bind([*taken.values()])})")
         else:
             for name, slot in zip(inputs, taken.values(), strict=True):
                 function.write(f"{name} = slots[{slot}]; slots[{slot}] = None")
         writer.write([segment])
         outputs = [writer.names[output] for output in given]
         if given and not spell_slots:
-            function.write(f"give(slots, {function.bind([*given.values()])}, {_spell(outputs)})")
+            function.write(f"give(slots, {function.bind([*given.values()])}, {spell(outputs)})")
         else:
             for name, slots in zip(outputs, given.values(), strict=True):
                 function.write("".join(f"slots[{slot}] = " for slot in slots) + name)
@@ -118,7 +119,7 @@ class Generator:
         """A function of `frame`, `context` and the body's args that runs all of it."""
         args = [f"a{i}" for i in range(len(body.args))]
         function = self.module.begin("branch", ["frame", "context", *args])
-        function.write(f"return {_spell(self.inline(function, body, args)[0])}")
+        function.write(f"return {spell(self.inline(function, body, args)[0])}")
         return self.module.finish(function)
 
     def branch(self, name: str) -> Callable[..., list[Any]]:
@@ -159,75 +160,12 @@ class Generator:
             cond, body = self.functions[node.attrs["cond"].name], self.functions[name]
             args = [f"a{i}" for i in range(len(body.args))]
             function = self.module.begin("loop", ["frame", "context", *args])
-            if not self.traced and (positions := scalar_loops.operand_positions(cond, body)):
-                self._scalar_loop(function, node, cond, body, args, [args[i] for i in positions])
-            self._while_loop(function, node, cond, body, args, None)
+            writer = LoopWriter(function, self.inline, node, cond, body, args)
+            if not self.traced:
+                writer.write_for_scalars()
+            writer.write_while()
             self._written[name] = self.module.finish(function)
         return self._written[name]
-
-    def _scalar_loop(
-        self,
-        function: Function,
-        node: Node,
-        cond: Body,
-        body: Body,
-        args: list[str],
-        scalars: list[str],
-    ) -> None:
-        """Operators take the place of kernels. They are right for arrays too, only unthreaded."""
-        function.write(f"if not ({' or '.join(f'{name}.ndim' for name in scalars)}):")
-        function.depth += 1
-        function.write("; ".join(f"{name} = {name}[()]" for name in scalars))
-        if counter := scalar_loops.find_counter(cond, body):
-            index, limit = args[counter.position], counter.limit.node
-            if limit in cond.args:
-                limit = args[cond.args.index(limit)]
-            else:
-                limit = function.bind(static_value(cond.nodes[limit]))
-            if counter.increment:
-                body = _without_update(body, counter.position)
-            function.write(f"for _ in range({index}, {limit}):")
-            function.depth += 1
-            function.write("if context.aborted: context.check()")
-            self._iteration(function, node, body, args, set(scalars))
-            function.depth -= 1
-            function.write(f"{index} = max({index}, {limit})")
-            function.write(f"return {_spell(args)}")
-        else:
-            self._while_loop(function, node, cond, body, args, set(scalars))
-        function.depth -= 1
-
-    def _while_loop(
-        self,
-        function: Function,
-        node: Node,
-        cond: Body,
-        body: Body,
-        args: list[str],
-        scalars: set[str] | None,
-    ) -> None:
-        function.write("while not context.aborted:")
-        function.depth += 1
-        (predicate,), _ = self.inline(function, cond, args, copy(scalars))
-        function.write(f"if not ({_is_true(node, predicate)}): return {_spell(args)}", node)
-        self._iteration(function, node, body, args, scalars)
-        function.depth -= 1
-        function.write("context.check()")
-
-    def _iteration(
-        self, function: Function, node: Node, body: Body, args: list[str], scalars: set[str] | None
-    ) -> None:
-        results, _ = self.inline(function, body, args, scalars)
-        if changed := [(arg, new) for arg, new in zip(args, results, strict=True) if arg != new]:
-            targets, values = (", ".join(side) for side in zip(*changed, strict=True))
-            function.write(f"{targets} = {values}", node)
-
-
-def _without_update(body: Body, position: int) -> Body:
-    results = list(body.results)
-    update, results[position] = results[position].node, Output(body.args[position])
-    nodes = {name: node for name, node in body.nodes.items() if name != update}
-    return Body(nodes, body.args, tuple(results))
 
 
 class _BodyWriter:
@@ -334,7 +272,7 @@ class _BodyWriter:
             expression = self._expression(node, inputs)
             if snapshot:  # an unreadable variable fails here, after the effects before the read
                 expression = f"{expression} if {snapshot} is None else {snapshot}"
-            shaped = map(_spell, group(op.outputs, node.attrs, data)) if op.has_lists else data
+            shaped = map(spell, group(op.outputs, node.attrs, data)) if op.has_lists else data
             if traced:
                 function.write("began = now()", node)
             function.write(
@@ -373,7 +311,7 @@ class _BodyWriter:
     def _branches(self, node: Node, inputs: list[str], targets: list[str]) -> None:
         function, generator = self._function, self._generator
         scalar_ports = set(range(len(targets)))
-        test = f"if {_is_true(node, inputs[0])}:"
+        test = f"if {is_true(node, inputs[0])}:"
         for head, attr in ((test, "then_branch"), ("else:", "else_branch")):
             function.write(head, node)
             function.depth += 1
@@ -405,7 +343,7 @@ class _BodyWriter:
             return self._control_flow(node, inputs)
         arguments = inputs
         if op.has_lists:
-            arguments = list(map(_spell, group(op.inputs, node.attrs, inputs)))
+            arguments = list(map(spell, group(op.inputs, node.attrs, inputs)))
         if node.op == "_SwitchN":
             arguments.append(f"num_outs={len(node.types)}")
         elif op.keywords:
@@ -423,10 +361,10 @@ class _BodyWriter:
         if node.op == "If":
             refs = node.attrs["then_branch"], node.attrs["else_branch"]
             then, otherwise = (bind(generator.branch(ref.name)) for ref in refs)
-            chosen = f"({then} if {_is_true(node, inputs[0])} else {otherwise})"
+            chosen = f"({then} if {is_true(node, inputs[0])} else {otherwise})"
         else:
             branches = [bind(generator.branch(ref.name)) for ref in node.attrs["branches"]]
-            chosen = f"{_spell(branches)}[choose({inputs[0]}, {len(branches)})]"
+            chosen = f"{spell(branches)}[choose({inputs[0]}, {len(branches)})]"
         return _call(chosen, ["frame", "context", *inputs[1:]])
 
 
@@ -456,16 +394,6 @@ class _CompiledSubgraph:
             node = module.node_at(reversed(list(traceback.walk_tb(error.__traceback__))))
             call = Node(self._subgraph.name, "function", device=self._device)
             raise node_error(node or call, error) from None
-
-
-def _is_true(node: Node, predicate: str) -> str:
-    """A comparison of scalars gives numpy's one True or one False, which need no call."""
-    rule = markers.truth_rule(node).__name__
-    return f"{predicate} is TRUE or {predicate} is not FALSE and {rule}({predicate})"
-
-
-def _spell(item: str | list[str]) -> str:
-    return item if isinstance(item, str) else f"[{', '.join(item)}]"
 
 
 def _call(function: str, arguments: Iterable[str]) -> str:

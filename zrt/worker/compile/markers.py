@@ -34,6 +34,12 @@ def truth_rule(node: Node) -> Callable[[Any], bool]:
     return scalar_truth if SCALAR_PREDICATE_ATTR in node.attrs else truth
 
 
+def is_true(node: Node, predicate: str) -> str:
+    """The source of that test. Comparing scalars gives numpy's one True or False: no call."""
+    rule = truth_rule(node).__name__
+    return f"{predicate} is TRUE or {predicate} is not FALSE and {rule}({predicate})"
+
+
 def _scalar(value: Any, what: str) -> Any:
     if value.ndim:
         raise InvalidArgumentError(

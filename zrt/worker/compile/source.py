@@ -96,3 +96,8 @@ class Function:
             return self.free.pop()
         self._count += 1
         return f"v{self._count - 1}"
+
+
+def spell(item: str | list[str]) -> str:
+    """The source of a name, or of a list of names."""
+    return item if isinstance(item, str) else f"[{', '.join(item)}]"
