@@ -1,5 +1,6 @@
 """A function behaves as it does in plain Python."""
 
+import cProfile
 import logging
 import multiprocessing
 import os
@@ -301,3 +302,34 @@ def test_objects_pass_through_control_flow_queues_and_workers_with_no_copy(sessi
     assert result["a"].flags.writeable
     sent = [s.transfer for device in metadata.step_stats.dev_stats for s in device.node_stats]
     assert {transfer.copies for transfer in sent if transfer.bytes > LARGE} == {0}
+
+
+def test_replicas_draw_their_own_numbers_from_a_captured_generator(session):
+    new, old, plain = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+    y = zrt.py_func(lambda: (os.getpid(), new.random(), old.rand(), plain.random()), [], replicas=2)
+    pids, *draws = zip(*[session.run(y) for _ in range(4)], strict=True)
+    assert len(set(pids)) == 2 and [len(set(numbers)) for numbers in draws] == [4] * 3
+
+
+def test_each_replica_takes_as_many_calls_as_its_concurrency(session, tmp_path):
+    def meet(i):
+        (tmp_path / str(i)).touch()
+        while len(os.listdir(tmp_path)) < 6:
+            time.sleep(0.005)
+        return os.getpid()
+
+    x = zrt.placeholder(zrt.Object)
+    run = session.make_callable(zrt.py_func(meet, [x], replicas=2, concurrency=3), [x])
+    pids = list(run.map(range(6), in_flight=6, timeout=30))
+    assert [pids.count(pid) for pid in pids] == [3] * 6
+
+
+def test_a_profiled_function_runs_after_an_abort(session):
+    def profiled():
+        with cProfile.Profile():
+            return (lambda: 1)()
+
+    with zrt.device("/task:0"):
+        fails, works = zrt.py_func(lambda: 1 / 0, []), zrt.py_func(profiled, [])
+    assert isinstance(session.submit(fails).exception(), ZeroDivisionError)
+    assert session.run(works, timeout=30) == 1

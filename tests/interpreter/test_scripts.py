@@ -1,3 +1,6 @@
+import decimal
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -44,5 +47,30 @@ def test_another_python_is_refused(session, monkeypatch):
 
 def test_the_environment_is_the_owners(session, monkeypatch):
     monkeypatch.setenv("ZRT_TEST_VALUE", "set after the cluster started")
-    y = zrt.py_func(lambda: __import__("os").environ["ZRT_TEST_VALUE"], [])
+    y = zrt.py_func(lambda: os.environ.get("ZRT_TEST_VALUE"), [])
     assert session.run(y) == "set after the cluster started"
+    monkeypatch.setenv("ZRT_TEST_VALUE", "changed")
+    assert session.run(y) == "changed"
+    monkeypatch.delenv("ZRT_TEST_VALUE")
+    assert session.run(y) is None
+    assert surroundings.current(is_near=False).environment is None
+
+
+def test_the_settings_of_the_process_are_the_owners(session):
+    def settings():
+        return os.umask(0o027), sys.getrecursionlimit(), str(decimal.Decimal(1) / 3)
+
+    umask, limit = os.umask(0o027), sys.getrecursionlimit()
+    sys.setrecursionlimit(4321)
+    try:
+        with decimal.localcontext(prec=3):
+            assert session.run(zrt.py_func(settings, [])) == (0o027, 4321, "0.333")
+    finally:
+        os.umask(umask)
+        sys.setrecursionlimit(limit)
+
+
+def test_the_variables_of_the_users_modules_are_the_owners(cluster, tmp_path):
+    for name in ("module_user.py", "module.py"):
+        shutil.copy(Path(__file__).with_name(name), tmp_path)
+    run(cluster, tmp_path, "-B", "module_user.py")

@@ -24,6 +24,7 @@ class SessionInterpreters:
     wake_at = math.inf
 
     def __init__(self, connection: Connection, session: int) -> None:
+        self.is_near = False  # whether the cluster has a worker on this machine
         self.retired: set[Address] = set()
         self.doubts: dict[tuple[Address, int], float] = {}  # aborted calls, and until when
         self.with_state: set[Address] = set()

@@ -217,7 +217,7 @@ class RemoteSession:
     def _setup(self, deadline: Deadline) -> Setup | None:
         if not self._has_functions:
             return None
-        is_near = self.connection.is_near(deadline)
+        is_near = self._interpreters.is_near = self.connection.is_near(deadline)
         return surroundings.setup_for(self.connection.address, is_near=is_near)
 
     def checkpoint_layouts(self, deadline: Deadline) -> Layouts:

@@ -199,7 +199,7 @@ class Run:
             self._send_starts(plan.starts, values)
             return
         interpreters = plan.interpreters
-        if (current := surroundings.current()) is not plan.surroundings:
+        if (current := surroundings.current(interpreters.is_near)) is not plan.surroundings:
             self._surroundings = current
         if not plan.is_used:
             interpreters.with_state.update(plan.functions.with_state)

@@ -12,6 +12,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
+import msgspec
+
 from zrt.framework import interrupts
 from zrt.protocol.interpreters import Setup, Surroundings
 from zrt.protocol.limits import python_version
@@ -24,7 +26,6 @@ _versions = itertools.count(1)
 
 
 def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> Setup:
-    """The environment may hold secrets, so it goes only to a cluster on this machine."""
     script = functions.script_globals()
     file, spec = script.get("__file__"), script.get("__spec__")
     return Setup(
@@ -35,15 +36,23 @@ def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> S
         getattr(spec, "name", None),
         [os.fsencode(str(word)) for word in sys.argv],
         socket.gethostname(),
-        dict(os.environb) if is_near else {},
+        is_near,
+        _umask(),
         threads,
     )
+
+
+def _umask() -> int:
+    """`os.umask` tells it only by changing it."""
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
 
 
 class _Watcher:
     def __init__(self) -> None:
         self._lock = interrupts.RLock()
         self._latest: Surroundings | None = None
+        self._without_environment: Surroundings | None = None
         self._seen: object = None
         self._module_count = 0
         self._names: list[str] = []  # the user's own modules, each with its spec below
@@ -51,19 +60,26 @@ class _Watcher:
         self._known: dict[str, object] = {}
         self._reloaded: dict[str, int] = {}
 
-    def current(self) -> Surroundings:
+    def current(self, is_near: bool) -> Surroundings:
         """The same object, for as long as nothing changes."""
         try:
             directory = os.getcwd()
         except FileNotFoundError:
             directory = ""
-        seen = sys.path, directory, bool(logging.root.handlers)
+        environment = os.environb._data  # type: ignore[attr-defined]
+        settings = directory, bool(logging.root.handlers), sys.getrecursionlimit(), _decimals()
         with self._lock:
             was_reloaded = self._find_reloads()
-            if self._latest is None or was_reloaded or seen != self._seen or not _probe._cache:
-                self._seen = list(sys.path), *seen[1:]
-                self._latest = self._describe(directory)
-            return self._latest
+            has_changed = (sys.path, environment, settings) != self._seen or not _probe._cache
+            if self._latest is None or was_reloaded or has_changed:
+                self._latest = self._describe(directory, dict(environment))
+                self._seen = list(sys.path), self._latest.environment, settings
+                self._without_environment = None
+            if is_near:
+                return self._latest
+            if self._without_environment is None:
+                self._without_environment = without_environment(self._latest)
+            return self._without_environment
 
     def _find_reloads(self) -> bool:
         """A reload gives a module a new spec."""
@@ -81,7 +97,7 @@ class _Watcher:
         self._names, self._specs = list(own), [module.__spec__ for module in own.values()]
         return self._reloaded != before
 
-    def _describe(self, directory: str) -> Surroundings:
+    def _describe(self, directory: str, environment: dict[bytes, bytes]) -> Surroundings:
         _probe.isEnabledFor(logging.CRITICAL)
         loggers = [*logging.root.manager.loggerDict.items(), ("", logging.root)]
         levels = {
@@ -96,7 +112,21 @@ class _Watcher:
             logging.root.manager.disable,
             bool(logging.root.handlers),
             dict(self._reloaded),
+            sys.getrecursionlimit(),
+            _decimals(),
+            environment,
         )
+
+
+def _decimals() -> tuple[int, str] | None:
+    if (decimal := sys.modules.get("decimal")) is None:
+        return None
+    context = decimal.getcontext()
+    return context.prec, context.rounding
+
+
+def without_environment(given: Surroundings) -> Surroundings:
+    return msgspec.structs.replace(given, environment=None)
 
 
 _SPEC_OR_NONE = itertools.repeat("__spec__"), itertools.repeat(None)
@@ -112,8 +142,8 @@ def _is_users(name: str, module: object) -> bool:
 _watcher = _Watcher()
 
 
-def current() -> Surroundings:
-    return _watcher.current()
+def current(is_near: bool = True) -> Surroundings:
+    return _watcher.current(is_near)
 
 
 def _renew_in_child() -> None:

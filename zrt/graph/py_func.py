@@ -41,8 +41,6 @@ def py_func(
             raise InvalidArgumentError("The inputs must be a list: write py_func(fn, [x], dtype).")
         _check_count("replicas", replicas, MAX_REPLICAS)
         _check_count("concurrency", concurrency, MAX_CONCURRENCY)
-        if replicas > 1 and concurrency > 1:
-            raise InvalidArgumentError("Use replicas or concurrency, not both.")
         is_list = Tout is None or isinstance(Tout, list | tuple)
         types = tuple(map(dtypes.as_dtype, (Tout or ()) if is_list else [Tout]))
         inputs = [nodes.as_tensor(value) for value in inp]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import decimal
 import gc
 import importlib
 import importlib.machinery
@@ -19,7 +20,7 @@ import time
 import traceback
 import types
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from zrt.framework.cpus import THREAD_VARIABLES
 from zrt.framework.errors import FailedPreconditionError
@@ -56,6 +57,7 @@ class UserProcess:
         self._own_path = list(sys.path)
         self._own_modules = set(sys.modules)
         self._surroundings: Surroundings | None = None
+        self._is_on_owners_host = False
         self._stale: list[str] = []
         atexit._clear()
         signal.signal(journal.INTERRUPT_SIGNAL, self._on_interrupt)
@@ -76,8 +78,9 @@ class UserProcess:
             script.__spec__ = importlib.machinery.ModuleSpec(setup.script_module, None)
         self.importer = Importer(setup.script, vars(script))
         sys.argv = list(map(os.fsdecode, setup.argv))
-        if setup.environment and setup.host == socket.gethostname():
-            _adopt_environment(setup.environment)
+        self.importer.replica = setup.replica
+        self._is_on_owners_host = setup.host == socket.gethostname()
+        os.umask(setup.umask)
         if setup.threads is not None:
             _limit_threads(setup.threads)
         self.output = Forwarder(
@@ -98,6 +101,13 @@ class UserProcess:
                 with contextlib.suppress(OSError):  # another host need not have it
                     os.chdir(new.directory)
             self._set_log_levels(new, old)
+            if new.environment is not None and self._is_on_owners_host:
+                _follow_environment(new.environment, old.environment if old else None)
+            if old is None or new.recursion_limit != old.recursion_limit:
+                sys.setrecursionlimit(new.recursion_limit)
+            if new.decimals and (old is None or new.decimals != old.decimals):
+                for context in (decimal.getcontext(), decimal.DefaultContext):
+                    context.prec, context.rounding = new.decimals
             self._stale += [
                 name
                 for name, modified in new.reloaded.items()
@@ -181,19 +191,17 @@ def _flush_files() -> None:
                 found.flush()
 
 
-def _adopt_environment(owners: dict[bytes, bytes]) -> None:
+def _follow_environment(new: dict[bytes, bytes], old: dict[bytes, bytes] | None) -> None:
     """The cluster has the last word on threads."""
-    kept: dict[Any, bytes] = {
-        name: os.environb[name]
-        for name in map(os.fsencode, THREAD_VARIABLES)
-        if name in os.environb
-    }
-    wanted = {**owners, **kept}
-    current = dict(os.environb)
-    for name in current.keys() - wanted.keys():
-        del os.environb[name]
-    os.environb.update(wanted.items() - current.items())
-    time.tzset()
+    old = dict(os.environb) if old is None else old
+    kept = os.environb.keys() & map(os.fsencode, THREAD_VARIABLES)
+    for name in {name for name, _ in old.items() ^ new.items()} - kept:
+        if name in new:
+            os.environb[name] = new[name]
+        else:
+            os.environb.pop(name, None)
+        if name == b"TZ":
+            time.tzset()
 
 
 def _limit_threads(threads: int) -> None:

@@ -135,10 +135,12 @@ class SessionInterpreters:
             known = self._knowledge([node for node, _ in own], setup)
             return given._replace(order=order, calls=dict(calls), **known)
         replicas: dict[str, dict[Address, Address]] = {}
+        concurrency: dict[str, int] = {}
         for slot, interpreter in usage.interpreters.items():
             if slot.token and task_of(usage.nodes[slot][0][0].device) == task:
                 replicas.setdefault(slot.token, {})[interpreter.address] = interpreter.worker
-        return given._replace(replicas=replicas)
+                concurrency[slot.token] = self.functions.by_token[slot.token].concurrency
+        return given._replace(replicas=replicas, concurrency=concurrency)
 
     def for_replicas(self, usage: Usage, setup: Setup, *, compress: bool) -> list[Assignment]:
         """A replica's plan is its one node, with the inputs fed and the outputs fetched."""
@@ -157,7 +159,8 @@ class SessionInterpreters:
             ports = tuple(range(len(args))), tuple(range(len(results)))
             role = messages.Role(task, interpreter.address, *ports, True, True)
             threads = max(usable_cpus() // hosts[slot.token, interpreter.host], 1)
-            known = self._knowledge([node], msgspec.structs.replace(setup, threads=threads))
+            own = msgspec.structs.replace(setup, threads=threads, replica=slot.number)
+            known = self._knowledge([node], own)
             assignments.append(Assignment(self._session, graph, role, {}, compress, **known))
         return assignments
 

@@ -71,7 +71,7 @@ class Packer:
         if latest and guard and guard.function is function and guard.holds():
             return latest
         inputs: list[Any] = []
-        draft = self._draft(function, inputs)
+        draft = self._draft(function, inputs, with_modules=True)
         packed = PackedFunction(name, *_without_parts(draft), tuple(inputs))
         if inputs or type(packed.value[0]) is not bytes:
             return packed
@@ -93,10 +93,10 @@ class Packer:
     def value(self, value: Any) -> list[Any]:
         return payloads.compact(values.Draft(value, self.exporter).copied())
 
-    def _draft(self, value: Any, inputs: list[Any]) -> values.Draft:
+    def _draft(self, value: Any, inputs: list[Any], *, with_modules: bool = False) -> values.Draft:
         token = _inputs.set(inputs)
         try:
-            return values.Draft(value, self.exporter)
+            return values.Draft(value, self.exporter, with_modules=with_modules)
         finally:
             _inputs.reset(token)
 

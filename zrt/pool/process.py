@@ -71,7 +71,9 @@ class Process:
         dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
         for name in dropped:
             self._parts.pop(name, None)
-        told = None if self._is_told else setup, self._news(tasks[0].surroundings)
+        if (news := self._news(tasks[0].surroundings)) and not setup.is_near:
+            news = surroundings.without_environment(news)
+        told = None if self._is_told else setup, news
         self._is_told = True
         message = interpreters.RunTasks(owner, batch, packed, specs, *told, new, dropped, reply_to)
         return message, tensors, list(kept.values())

@@ -34,6 +34,7 @@ class Assignment(NamedTuple):
     compress: bool = False
     # For a worker, by token: the function's replicas, each with its own worker.
     replicas: Mapping[str, Mapping[Address, Address]] = {}
+    concurrency: Mapping[str, int] = {}  # how many calls each of them takes at once
     # For an interpreter:
     setup: Setup | None = None
     functions: Mapping[str, Function] = {}

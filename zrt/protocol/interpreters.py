@@ -31,8 +31,10 @@ class Setup(Message, frozen=True):
     script_module: str | None  # under `python -m`
     argv: list[bytes]
     host: str
-    environment: dict[bytes, bytes]
+    is_near: bool  # whether the cluster has a worker on that host
+    umask: int
     threads: int | None = None  # at most this many for BLAS and the like
+    replica: int = 0
 
 
 class Surroundings(Message, frozen=True):
@@ -45,6 +47,9 @@ class Surroundings(Message, frozen=True):
     log_disabled: int
     has_log_handlers: bool
     reloaded: dict[str, int]  # modules, each with the time of its file in nanoseconds
+    recursion_limit: int
+    decimals: tuple[int, str] | None  # the precision and the rounding
+    environment: dict[bytes, bytes] | None  # it may hold secrets, so only a near cluster gets it
 
 
 class InterpreterInfo(Message, frozen=True):

@@ -5,13 +5,14 @@ Each call is a step of its own on the replica, with the worker as its client.
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 import secrets
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from zrt.framework import errors
 from zrt.framework.dispatch import Dispatcher
@@ -21,13 +22,24 @@ from zrt.transport.endpoint import Address, Endpoint, Envelope
 from zrt.worker.execution import Execution
 
 
+class _Slot(NamedTuple):
+    """Room for one call on a replica."""
+
+    replica: Address
+    number: int
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class _Call:
     execution: Execution
     node: Node
     inputs: list[Any]
     then: Callable[[list[Any]], None]
-    replica: Address = ""
+    slot: _Slot = _Slot("", 0)  # noqa: RUF009
+
+    @property
+    def replica(self) -> Address:
+        return self.slot.replica
 
     @property
     def token(self) -> str:
@@ -43,7 +55,7 @@ class ReplicaCalls:
         self._session = session
         self._new_id = itertools.count(secrets.randbits(62) + 1).__next__
         self._lock = threading.RLock()
-        self._dispatcher: Dispatcher[Address, _Call] = Dispatcher()
+        self._dispatcher: Dispatcher[_Slot, _Call] = Dispatcher(_replica_of, _least_busy)
         self._known: set[Address] = set()
         self._deaths: dict[Address, str] = {}
         self._running: dict[int, _Call] = {}
@@ -57,7 +69,8 @@ class ReplicaCalls:
         with self._lock:
             for address in sorted(replicas - self._known - self._deaths.keys()):
                 self._known.add(address)
-                self._dispatcher.release(address)
+                for number in range(execution.assignment.concurrency[call.token]):
+                    self._dispatcher.release(_Slot(address, number))
             self._dispatcher.add(call, replicas)
         self._dispatch()
 
@@ -81,7 +94,7 @@ class ReplicaCalls:
         """The replica is done with the call."""
         with self._lock:
             if (call := self._running.pop(step, None)) and call.replica not in self._deaths:
-                self._dispatcher.release(call.replica)
+                self._dispatcher.release(call.slot)
         self._dispatch()
 
     def abort(self, execution: Execution) -> None:
@@ -96,7 +109,8 @@ class ReplicaCalls:
     def on_death(self, address: Address, cause: str) -> None:
         with self._lock:
             self._deaths[address] = cause
-            self._dispatcher.remove(address)
+            for slot in [slot for slot in self._dispatcher.free if slot.replica == address]:
+                self._dispatcher.remove(slot)
             steps = [step for step, call in self._running.items() if call.replica == address]
             lost = list(map(self._running.pop, steps))
         for call in lost:
@@ -112,24 +126,33 @@ class ReplicaCalls:
                     calls = self._dispatcher.queues.pop(replicas)
                     failures += [(call, errors.UnavailableError(cause)) for call in calls]
             while (taken := self._dispatcher.take()) is not None:
-                replica, call = taken
+                slot, call = taken
                 try:
                     call.execution.context.check()
-                    self._send(replica, call)
+                    self._send(slot, call)
                 except errors.OpError as error:
-                    self._dispatcher.release(replica)
+                    self._dispatcher.release(slot)
                     failures.append((call, error))
         for call, failure in failures:
             if not call.execution.context.aborted:
                 call.execution.fail(failure, is_root=True)
 
-    def _send(self, replica: Address, call: _Call) -> None:
+    def _send(self, slot: _Slot, call: _Call) -> None:
         execution, step = call.execution, self._new_id()
         plan, surroundings = execution.header.plan, execution.surroundings
         header = messages.Header(step, plan, self._address, surroundings=surroundings)
         tensors, counts = payloads.flatten(call.inputs)
         start = messages.Start(header, tuple(range(len(counts))), counts)
-        self._endpoint.send(replica, start, tensors, tag=step)
-        call.replica, call.inputs, self._running[step] = replica, [], call
+        self._endpoint.send(slot.replica, start, tensors, tag=step)
+        call.slot, call.inputs, self._running[step] = slot, [], call
         if execution.context.aborted:
             self.abort(execution)
+
+
+def _replica_of(slot: _Slot) -> Address:
+    return slot.replica
+
+
+def _least_busy(_: _Call, free: list[_Slot]) -> _Slot:
+    counts = collections.Counter(map(_replica_of, free))
+    return max(free, key=lambda slot: counts[slot.replica])

@@ -16,6 +16,7 @@ from zrt.framework.errors import OpError, ResourceExhaustedError, UnknownError
 from zrt.protocol.pickling import reducers, values
 from zrt.protocol.pickling.exporter import Exporter
 
+_BASE_TYPE = 1 << 10
 _OWN_FOLDER = f"{Path(__file__).parents[2]}/"
 
 
@@ -61,15 +62,26 @@ def with_own_class(error: OpError) -> OpError:
         # SystemExit and its like are the function's own end, and must not be its caller's.
         if not isinstance(original, Exception) or isinstance(error, type(original)):
             return error
-        reduced: Any = original.__reduce__()
-        is_standard = isinstance(reduced, tuple) and reduced[0] is type(original)
-        arguments = reduced[1] if is_standard else original.args
-        both: Any = reducers.make_exception(_combined(type(error), type(original)), arguments)
-    except Exception:  # its class is unknown here, or refuses subclasses
+        both = _copy_as(type(error), original)
+    except Exception:  # its class is unknown here, or cannot be combined with another
         return error
     vars(both).update({"message": error.message, "node": error.node, **vars(original)})
     both.reported = error
     return both  # type: ignore[no-any-return]
+
+
+def _copy_as(ours: Any, original: Exception) -> Any:
+    # A class that is written in C or Rust may allow no subclasses, or have its own way to be made.
+    theirs: Any = next(kind for kind in type(original).__mro__ if kind.__flags__ & _BASE_TYPE)
+    combined, reduced = _combined(ours, theirs), original.__reduce__()
+    make, arguments = reduced[:2] if isinstance(reduced, tuple) else (None, ())
+    if make and getattr(make, "__self__", None) is theirs:
+        members = {"__module__": theirs.__module__, "__init__": lambda *_: None}
+        return getattr(type(theirs.__name__, (combined,), members), make.__name__)(*arguments)
+    both = reducers.make_exception(combined, arguments if make is theirs else original.args)
+    if theirs is not type(original):
+        both.__cause__ = original
+    return both
 
 
 def prefixed(error: OpError, prefix: str) -> OpError:

@@ -14,20 +14,19 @@ import functools
 import operator
 import os
 import pickle
-import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from zrt.framework import interrupts
-from zrt.protocol.pickling import buffers, functions, mutability, parts
+from zrt.protocol.pickling import buffers, functions, modules, mutability, parts
 from zrt.protocol.pickling.mutability import ATOMS
 from zrt.protocol.pickling.parts import ROOT, Key, Manifest, Part, Ref
 from zrt.protocol.pickling.pickler import Pickler, is_definition
 
 _RECENT_PARTS = 256
-_LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
+_MAX_RECHECKED_BYTES = 1 << 16
 
 
 @dataclasses.dataclass(eq=False, slots=True, weakref_slot=True)
@@ -55,12 +54,14 @@ class Exporter:
         self.lock = interrupts.RLock()
         self.homes: weakref.WeakValueDictionary[int, Snapshot] = weakref.WeakValueDictionary()
         self.bound: dict[Key, Snapshot] = {}
+        self.unpicklable: dict[Key, Any] = {}  # variables of modules, each with that value
         self.recent: collections.deque[Snapshot] = collections.deque(maxlen=_RECENT_PARTS)
         _exporters.add(self)
 
     def clear(self) -> None:
         self.bound.clear()
         self.recent.clear()
+        self.unpicklable.clear()
 
 
 class Batch:
@@ -97,6 +98,42 @@ class Batch:
                 self._include(source)
                 if isinstance(source, Snapshot):
                     self._exporter.bound[key] = source
+
+    def add_modules(self, code: Iterable[Any], *, recheck: bool = True) -> modules.Search:
+        """Add the variables of the user's modules that this code, or that of the parts, may use.
+
+        Without `recheck`, a large value is taken to be unchanged for as long as it is one object.
+        """
+        search, searched, code = modules.Search(), 0, list(code)
+        with self._exporter.lock:
+            while code or searched < len(self.snapshots):
+                code += [item for snapshot in self.snapshots[searched:] for item in snapshot.code]
+                searched, found, code = len(self.snapshots), search.extend(code), []
+                # A marker gets a part of its own, before some table takes it into its part.
+                for key in sorted(found, key=lambda k: type(found[k].get(k[1])) is not object):
+                    self._add_variable(key, found[key], recheck)
+                self.add_globals({})
+        return search
+
+    def _add_variable(self, key: Key, namespace: Mapping[str, Any], recheck: bool) -> None:
+        exporter, value = self._exporter, namespace.get(key[1], self)
+        before = exporter.bound.get(key)
+        if value is self or exporter.unpicklable.get(key, self) is value:
+            return
+        if before is None and modules.comes_with_import(key[1], value):
+            return
+        if before and not recheck and before.root is value and _is_large(before.part):
+            self._current[before] = True
+        try:
+            ref, source = self._find_or_make(value)
+        except Exception:  # such as a connection, of which each process makes its own
+            exporter.unpicklable[key] = value
+            return
+        is_as_written = modules.is_as_written(key, value)
+        self.manifest.bindings[key] = (*ref[:2], modules.AS_WRITTEN) if is_as_written else ref
+        self._include(source)
+        if isinstance(source, Snapshot):
+            exporter.bound[key] = source
 
     def _include(self, first: Snapshot | Manifest) -> None:
         manifest, pending = self.manifest, [first]
@@ -167,6 +204,10 @@ class Batch:
         return self._current[snapshot]
 
 
+def _is_large(part: Part) -> bool:
+    return sum(tensor.nbytes for tensor in part.tensors) > _MAX_RECHECKED_BYTES
+
+
 def _is_unchanged(snapshot: Snapshot) -> bool:
     root, before = snapshot.root, snapshot.survey.guard
     if before is not None:
@@ -188,15 +229,7 @@ class _PartPickler(Pickler):
     def __init__(self, root: Any) -> None:
         super().__init__()
         self.root = root
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is self.root and (name := _LOCKS.get(type(value))):
-            return _make_lock, (name,)  # it guards the threads of one process, so each has its own
-        return super().reducer_override(value)
-
-
-def _make_lock(name: str) -> Any:
-    return getattr(threading, name)()
+        self.allow_if_lock(root)
 
 
 class _ComparingPickler(_PartPickler):
@@ -217,7 +250,6 @@ class _CuttingPickler(_PartPickler):
         self.refs: dict[int, Ref] = {}
         self.sources: list[Snapshot | Manifest] = []
         self.definitions: list[Any] = []
-        self.code: list[Any] = []
         self._batch = batch
 
     def persistent_id(self, value: Any) -> Any:
@@ -238,10 +270,8 @@ class _CuttingPickler(_PartPickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is FunctionType or issubclass(kind, type):
-            self.code.append(value)
-            if is_definition(value):
-                self.definitions.append(value)
+        if (kind is FunctionType or issubclass(kind, type)) and is_definition(value):
+            self.definitions.append(value)
         if kind is CellType and value is self.root:
             self._postpone(functions.contents_of(value))
         elif kind is MethodType:

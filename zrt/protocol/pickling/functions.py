@@ -38,6 +38,7 @@ class Uses(NamedTuple):
     globals: tuple[str, ...]
     attributes: frozenset[str]
     rebound: frozenset[str]  # the globals and free variables that it assigns to
+    imports: tuple[str, ...]
 
 
 def uses_of(code: CodeType) -> Uses:
@@ -49,7 +50,7 @@ def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, list[str]]]:
     """Keyed by id too, since code objects from different files can be equal."""
     names: dict[str, None] = {}
     attributes: set[str] = set()
-    rebound = set()
+    rebound, imports = set(), []
     for inner in _nested(code):
         attributes.update(inner.co_names)
         for step in dis.get_instructions(inner):
@@ -59,9 +60,11 @@ def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, list[str]]]:
             is_outer = is_global or ("DEREF" in step.opname and step.argval in code.co_freevars)
             if is_outer and step.opname.startswith(("STORE", "DELETE")):
                 rebound.add(step.argval)
+            if step.opname == "IMPORT_NAME":
+                imports.append(step.argval)
     file = code.co_filename
     source = [] if os.path.exists(file) else linecache.getlines(file)
-    uses = Uses(tuple(names), frozenset(attributes), frozenset(rebound))
+    uses = Uses(tuple(names), frozenset(attributes), frozenset(rebound), tuple(imports))
     return uses, (marshal.dumps(code), source)
 
 
@@ -81,14 +84,16 @@ def is_library_code(code: CodeType) -> bool:
     return is_library_file(code.co_filename) or code.co_qualname.startswith("__create_fn__")
 
 
+def goes_by_value(module: str) -> bool:
+    packages = cloudpickle.list_registry_pickle_by_value()
+    return bool(packages) and any(f"{module}.".startswith(f"{name}.") for name in packages)
+
+
 def is_importable(value: Any) -> bool:
     """Whether another process finds this function or class by its name."""
     name = getattr(value, "__module__", None)
-    if not isinstance(name, str) or name == "__main__":
+    if not isinstance(name, str) or name == "__main__" or goes_by_value(name):
         return False
-    for package in cloudpickle.list_registry_pickle_by_value():
-        if name == package or name.startswith(f"{package}."):
-            return False
     found: Any = sys.modules.get(name)
     for attribute in value.__qualname__.split("."):
         found = getattr(found, attribute, None)
@@ -102,14 +107,6 @@ def script_globals() -> dict[str, Any]:
 def is_in_script(value: Any) -> bool:
     """Whether the standard pickle would find it as `__main__.name`."""
     return script_globals().get(value.__qualname__) is value
-
-
-def library_module_of(function: FunctionType) -> str | None:
-    """The installed module whose globals the function has. It is imported, not copied."""
-    name = function.__globals__.get("__name__")
-    module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
-    is_its_own = getattr(module, "__dict__", None) is function.__globals__
-    return name if is_its_own and is_library_file(getattr(module, "__file__", None)) else None
 
 
 def globals_of(function: FunctionType) -> tuple[str, ...]:

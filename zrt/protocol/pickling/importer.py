@@ -14,10 +14,10 @@ import io
 import pickle
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from zrt.protocol.pickling import parts
+from zrt.protocol.pickling import copies, modules, parts
 from zrt.protocol.pickling.parts import ROOT, Key, Manifest, Part, Ref
 from zrt.transport.shm import memory
 
@@ -29,6 +29,7 @@ _ABSENT = object()
 class _Loaded:
     objects: dict[int, Any]
     sources: list[Part]  # held, so that they are not loaded a second time
+    is_copy: bool = False  # of what an imported module has too, and goes on using
 
 
 class Importer:
@@ -45,6 +46,7 @@ class Importer:
         self.classes: dict[str, Part] = {}
         self.saved: weakref.WeakKeyDictionary[Part, dict[Any, Any]] = weakref.WeakKeyDictionary()
         self.active: Manifest | None = None
+        self.replica = 0  # past the first, each draws its own numbers from the generators it loads
 
     @contextlib.contextmanager
     def loading(
@@ -56,7 +58,7 @@ class Importer:
             loader = Loader(self, manifest, stored or {})
             token = _loader.set(loader)
             try:
-                for key in manifest.bindings:
+                for key in sorted(manifest.bindings, key=modules.is_key, reverse=True):
                     loader.bind(key)
                 yield loader
                 self.active = manifest
@@ -82,6 +84,7 @@ class Loader:
         self._stored = stored
         self.used = Manifest(manifest.origin, manifest.bindings, {})
         self._bound: set[Key] = set()
+        self._unpickled: set[Part] = set()
 
     def get(self, ref: Ref) -> Any:
         name, index, identity = ref
@@ -98,20 +101,51 @@ class Loader:
         before = importer.bound.get(key)
         if before is not None and not self._is_decisive(key[0]):
             return
-        value, version = self.get(ref), (self._part(ref[0]), ref[1])
+        namespace: MutableMapping[str, Any] | None
+        if not modules.is_key(key):
+            value, namespace = self.get(ref), importer.namespaces.setdefault(key[0], {})
+        elif (namespace := modules.namespace_of(key)) is None:
+            return
+        else:
+            try:
+                value = self.get(ref)
+            except Exception:
+                if key[1] not in namespace:
+                    raise
+                return  # the module has made its own
+        version, name = (self._part(ref[0]), ref[1]), key[1]
         if version == before:
             return
-        namespace, name = importer.namespaces.setdefault(key[0], {}), key[1]
         importer.bound[key] = version
         if before is not None:
             importer.saved.setdefault(before[0], {})[key, before[1]] = namespace.get(name, _ABSENT)
             value = importer.saved.get(version[0], {}).pop((key, version[1]), value)
         elif key[0] == importer.script and name in namespace:
             return  # code here has set it, such as an initializer
+        elif name in namespace and modules.is_key(key) and self._keeps(namespace[name], value, ref):
+            return
         if value is _ABSENT:
             namespace.pop(name, None)
         else:
             namespace[name] = value
+
+    def _keeps(self, own: Any, sent: Any, ref: Ref) -> bool:
+        """Whether an imported module keeps its own object. It then stands for the owner's too."""
+        loaded = self.importer.loaded.get(part := self._part(ref[0]))
+        if own is sent or loaded is None:
+            return own is sent
+        is_root, is_same_type = ref[1] == ROOT, type(own) is type(sent)
+        if loaded.is_copy and not is_root:
+            return True
+        if part not in self._unpickled and type(own) is not object and not copies.is_atom(sent):
+            return False  # a function here already has that object
+        if ref[2] == modules.AS_WRITTEN or (is_same_type and copies.are_same(own, sent)):
+            loaded.is_copy |= is_root
+        elif not (is_root and modules.take_contents(own, sent)):
+            return False
+        if is_root and is_same_type and not copies.is_atom(sent):
+            loaded.objects[ROOT] = own
+        return True
 
     def _is_decisive(self, name: str) -> bool:
         """Whether this part or namespace comes straight from its owner, not by way of a peer."""
@@ -139,6 +173,9 @@ class Loader:
         if loaded is None:
             sources = [self._part(ref[0]) for ref in part.refs]
             loaded = importer.loaded[part] = _Loaded(self._unpickle(part), sources)
+            self._unpickled.add(part)
+            if importer.replica:
+                copies.reseed(loaded.objects.values(), importer.replica)
         for index, identity in part.definitions.items():
             definition = loaded.objects[index]
             parts.identify(definition, identity)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
+import threading
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
-from zrt.protocol.pickling import functions, importer, parts, reducers
+from zrt.protocol.pickling import classes, functions, importer, modules, parts, reducers
 from zrt.protocol.serialization import PROTOCOL, Writer
 
 _HEAP_TYPE = 1 << 9
+_LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
 
 class _Namespace(NamedTuple):
@@ -38,15 +41,20 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         pickle.Pickler.__init__(self, writer, PROTOCOL, buffer_callback=writer.keep_in_band)
         self.proto = PROTOCOL
         self.needs: dict[parts.Key, dict[str, Any]] = {}  # each with its namespace
+        self.code: list[Any] = []  # the functions and classes met, those that go by name included
+        self._own_locks: set[int] = set()
         self._process_objects: dict[int, tuple[str, str]] | None = None
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
+            self.code.append(value)
             return NotImplemented if functions.is_importable(value) else self.reduce_function(value)
         if issubclass(kind, np.ndarray):
             return reducers.reduce_array(value, self.writer, captured=self.captures)
         if issubclass(kind, type):
+            self.code.append(value)
+            self._note_locks(value if is_definition(value) else None)
             return self.reduce_class(value)
         if issubclass(kind, np.dtype | np.generic):
             return NotImplemented
@@ -60,11 +68,27 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._process_objects = reducers.process_objects()
         if place := self._process_objects.get(id(value)):
             return reducers.find_process_object, place
+        if id(value) in self._own_locks:
+            return _make_lock, (_LOCKS[kind],)
+        if kind is functools.cached_property or modules.is_users_class(kind):
+            self._note_locks(value)
         return reducers.reduce_instance(value)
+
+    def _note_locks(self, holder: Any) -> None:
+        """A lock guards the threads of one process, so a copy of the user's object gets a new one.
+
+        A library's lock stays refused: it is often the only sign that its holder cannot be copied.
+        """
+        for attribute in getattr(holder, "__dict__", {}).values():
+            self.allow_if_lock(attribute)
+
+    def allow_if_lock(self, value: Any) -> None:
+        if type(value) in _LOCKS:
+            self._own_locks.add(id(value))
 
     def reduce_function(self, function: FunctionType) -> Any:
         self._need_name_of(function)
-        if module := functions.library_module_of(function):
+        if module := modules.imported_module_of(function):
             return functions.reduce_function(function, module)
         namespace = function.__globals__
         name = parts.namespace_id(namespace)
@@ -76,7 +100,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(kind)
         if reduced is not NotImplemented and len(reduced) > 2:
             self._need_name_of(kind)
-            reduced[2][0].pop("__slotnames__", None)  # pickling an instance adds it
+            return classes.amend(kind, reduced)
         return reduced
 
     def _need_name_of(self, definition: Any) -> None:
@@ -84,3 +108,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if functions.is_in_script(definition):
             script = functions.script_globals()
             self.needs[parts.namespace_id(script), definition.__qualname__] = script
+
+
+def _make_lock(name: str) -> Any:
+    return getattr(threading, name)()

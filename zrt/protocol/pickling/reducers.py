@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import contextvars
 import copyreg
 import ctypes
 import functools
 import importlib
+import io
 import mmap
 import operator
 import os
@@ -62,6 +64,11 @@ def reduce_instance(value: Any) -> Any:
         return kind, ()  # as a new thread would see it
     if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
         return kind, (), None, None, iter(list(value.items()))
+    if kind is contextvars.ContextVar:
+        default = contextvars.Context().run(_value_of, value)
+        return _make_context_variable, (value.name, default, _value_of(value))
+    if kind is io.TextIOWrapper:  # cloudpickle would send its text, to be read from a copy
+        raise pickle.PicklingError(f"cannot pickle the open file {value.name!r}")
     if kind is np.vectorize:
         return copyreg.__newobj__, (kind,), {**vars(value), "_ufunc": {}}  # type: ignore[attr-defined]
     if (managers := sys.modules.get("multiprocessing.managers")) and isinstance(
@@ -72,6 +79,20 @@ def reduce_instance(value: Any) -> Any:
     if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
         return _reduce_wrapper(value)
     return shared_state.reduce_shared(value)
+
+
+def _value_of(variable: contextvars.ContextVar[Any]) -> list[Any]:
+    try:
+        return [variable.get()]
+    except LookupError:
+        return []
+
+
+def _make_context_variable(name: str, default: list[Any], current: list[Any]) -> Any:
+    variable: Any = contextvars.ContextVar(name, **dict(zip(["default"], default, strict=False)))
+    for value in current:
+        variable.set(value)
+    return variable
 
 
 def _make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ from zrt.protocol import payloads, serialization
 from zrt.protocol.pickling import buffers, importer, mutability
 from zrt.protocol.pickling.exporter import Batch, Exporter
 from zrt.protocol.pickling.importer import Importer
-from zrt.protocol.pickling.parts import Manifest, Part
+from zrt.protocol.pickling.parts import Key, Manifest, Part
 from zrt.protocol.pickling.pickler import Pickler, is_definition
 from zrt.transport.shm import memory
 
@@ -49,20 +49,27 @@ class _ValuePickler(Pickler):
 
 
 class Draft:
-    """A pickled value whose large buffers are still the value's own memory."""
+    """A pickled value whose large buffers are still the value's own memory.
 
-    def __init__(self, value: Any, exporter: Exporter) -> None:
+    `with_modules` is for a task's function, which takes the variables of the user's modules along.
+    """
+
+    def __init__(self, value: Any, exporter: Exporter, *, with_modules: bool = False) -> None:
         pickler = _ValuePickler(exporter)
         pickler.dump(value)
         writer = pickler.writer
         writer.chunks.insert(0, len(writer.buffers).to_bytes(_COUNT_BYTES))
         self._stream, self._buffers = writer.stream(), writer.buffers
         self.manifest: Manifest | None = None
-        self.needs = pickler.needs
-        self.snapshots = pickler.batch.snapshots if pickler.batch else []
-        if pickler.batch is not None:
-            pickler.batch.add_globals(pickler.needs)
-            self.manifest = pickler.batch.manifest
+        self.needs: dict[Key, Mapping[str, Any]] = dict(pickler.needs)
+        batch = pickler.batch or (Batch(exporter) if with_modules else None)
+        self.snapshots = batch.snapshots if batch else []
+        if batch is not None:
+            batch.add_globals(pickler.needs)
+            if with_modules:
+                self.needs |= batch.add_modules(pickler.code, recheck=False).variables
+            if pickler.batch or batch.manifest.parts:
+                self.manifest = batch.manifest
 
     def copied(self, *, with_parts: bool = True) -> list[Array]:
         """The tensors of a value that its owner goes on using."""
