@@ -1,4 +1,7 @@
-"""The master's loop. It keeps sessions, and watches workers and clients. Steps bypass it."""
+"""The master's loop. It keeps sessions, and watches workers and clients. Steps bypass it.
+
+`serve` is the only part that reads the inbox or the clock. The rest takes time as an argument.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +50,7 @@ class Master:
         self._suspects: dict[Address, float] = {}  # when each is killed, unless it answers
         self._killed: set[Address] = set()
         self._started = False
+        self._now = 0.0  # of the event that is being handled
         self._handlers: dict[type, Callable[[Any], None]] = {
             messages.MakePlan: self._make_plan,
             messages.FindLayouts: self._find_layouts,
@@ -73,15 +77,13 @@ class Master:
     def serve(self, on_started: Callable[[], None]) -> None:
         """Run until interrupted, then stop the workers. Raises if one fails in its first start."""
         try:
-            for worker in self._worker_set.workers.values():
-                self._follow(worker)
-            while not all(worker.ready for worker in self._worker_set.workers.values()):
-                self._turn()
-            self._started = True
+            self.start(time.monotonic())
+            while not self._started:
+                self._poll()
             on_started()
             while True:
                 try:
-                    self._turn()
+                    self._poll()
                 except errors.CancelledError:  # the inbox is closed
                     raise
                 except Exception:
@@ -89,24 +91,34 @@ class Master:
         finally:
             self._stop_workers()
 
-    def _turn(self) -> None:
-        now = time.monotonic()
+    def _poll(self) -> None:
+        self.tick(now := time.monotonic())
+        wait = min(self._suspects.values()) - now if self._suspects else None
+        if (envelope := self._inbox.receive(wait)) is not None:
+            self.handle(envelope, time.monotonic())
+
+    def start(self, now: float) -> None:
+        self._now = now
+        for worker in self._worker_set.workers.values():
+            self._follow(worker)
+
+    def tick(self, now: float) -> None:
         for address, limit in list(self._suspects.items()):
             if limit <= now:
                 self._kill(address)
-        wait = min(self._suspects.values()) - now if self._suspects else None
-        if (envelope := self._inbox.receive(wait)) is None:
-            return
+
+    def handle(self, envelope: Envelope, now: float) -> None:
+        self._now = now
         message = envelope.message
         if isinstance(message, messages.Request):
             with self._answering_errors(message):
                 self._watch_client(message.reply_to)
-                self._handle(envelope)
+                self._dispatch(envelope)
         else:
-            self._handle(envelope)
+            self._dispatch(envelope)
         envelope.discard()
 
-    def _handle(self, envelope: Envelope) -> None:
+    def _dispatch(self, envelope: Envelope) -> None:
         if isinstance(envelope.message, messages.Extend):
             self._extend(envelope.message, envelope.open())
         else:
@@ -277,7 +289,7 @@ class Master:
     def _follow(self, worker: WorkerState) -> None:
         process = worker.process
         if not self._worker_set.queued:
-            self._suspects[process.address] = time.monotonic() + START_TIMEOUT_SECONDS
+            self._suspects[process.address] = self._now + START_TIMEOUT_SECONDS
         process.follow(
             lambda: self._tell_self(messages.Ready(process.address)),
             lambda cause: self._tell_self(messages.Gone(process.address, cause)),
@@ -290,6 +302,7 @@ class Master:
         if worker.restarts and not worker.forget_losses:
             self._endpoint.send(message.worker, self._losses(worker))
         self._worker_set.mark_ready(worker)
+        self._started = self._started or all(w.ready for w in self._worker_set.workers.values())
 
     def _losses(self, worker: WorkerState) -> messages.MarkLost:
         shared = set(self._left_behind.get(worker.task, ()))
@@ -321,7 +334,7 @@ class Master:
                 raise errors.UnavailableError(death)
             self._killed.discard(address)
             self._suspects.pop(address, None)
-            self._worker_set.replace(worker, death)
+            self._worker_set.replace(worker, death, self._now)
             if not worker.given_up:
                 self._follow(worker)
             self._endpoint.send(list(self._clients), messages.Gone(address, worker.last_death))
@@ -331,7 +344,7 @@ class Master:
         for address in message.workers:
             worker = self._worker_set.worker_at(address)
             if worker and worker.ready and address not in self._suspects:
-                self._suspects[address] = time.monotonic() + self._grace
+                self._suspects[address] = self._now + self._grace
                 self._endpoint.send(address, messages.Describe(0, self._inbox.address))
 
     def _clear_suspect(self, answer: messages.Answer) -> None:

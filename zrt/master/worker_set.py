@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -110,11 +109,11 @@ class WorkerSet:
             worker.ready, worker.failed_starts, worker.forget_losses = True, 0, False
             self._changed.notify_all()
 
-    def replace(self, worker: WorkerState, death: str) -> None:
+    def replace(self, worker: WorkerState, death: str, now: float) -> None:
         """Start a new process for a worker that died, unless it is in a crash loop."""
         with self._changed:
             worker.failed_starts += not worker.ready
-            worker.deaths.append(time.monotonic())
+            worker.deaths.append(now)
             worker.ready, worker.last_death = False, death
             is_full = len(worker.deaths) == MAX_DEATHS_A_MINUTE
             if worker.failed_starts >= MAX_FAILED_STARTS:
