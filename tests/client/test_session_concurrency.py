@@ -98,7 +98,7 @@ def test_an_endless_loop_ends_at_its_deadline(cluster, session):
             return count * 1
 
     for step in (body, lambda count: count * 1):
-        with pytest.raises(errors.DeadlineExceededError):
+        with pytest.raises(errors.DeadlineExceededError, match="did not finish within"):
             session.run(zrt.while_loop(lambda count: count < 1, step, [0]), timeout=0.3)
     eventually(lambda: steps_in_flight(cluster) == 0)
 
@@ -122,7 +122,7 @@ def test_map_gives_the_results_before_a_bad_item_and_shows_progress(session, cap
     x, y = zrt.placeholder(np.int64, ()), zrt.placeholder(np.int64, ())
     results = session.make_callable(x - y, [x, y]).map([(5, 1), (7, 2), (1, "a")], progress=True)
     assert [next(results), next(results)] == [4, 5]
-    with pytest.raises(errors.InvalidArgumentError):
+    with pytest.raises(errors.InvalidArgumentError, match="Cannot feed"):
         next(results)
     assert "/3" in capsys.readouterr().err
 

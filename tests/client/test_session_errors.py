@@ -121,7 +121,7 @@ def test_an_extension_is_all_or_nothing(cluster):
         ):
             session.extend(graph_def(node("d", "Neg", "a"), node("b", "Neg", "a")))
         assert session.run("b:0") == 4
-        with pytest.raises(errors.NotFoundError):
+        with pytest.raises(errors.NotFoundError, match="'d"):
             session.run("d:0")
 
 
@@ -226,7 +226,7 @@ def test_create_gives_up_on_an_endpoint_that_nobody_answers(through):
     options = zrt.RunOptions(timeout_in_ms=20) if through == "options" else None
     with zrt.LocalCluster(1) as cluster:
         os.kill(cluster.pids["master"], signal.SIGSTOP)
-        with pytest.raises(errors.DeadlineExceededError):
+        with pytest.raises(errors.DeadlineExceededError, match="No answer from the master"):
             zrt.Session(cluster.target, config=config).create(graph_def(const("a", 1)), options)
     with pytest.raises(errors.UnavailableError, match="No cluster"):
         zrt.Session(cluster.target, config=config).create(graph_def(const("a", 1)), options)

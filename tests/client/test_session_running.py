@@ -47,7 +47,7 @@ def test_a_callable_cannot_leave_its_fetches_on_a_device(cluster):
     options = zrt.CallableOptions(fetch=["product:0"], fetch_devices={"product:0": device(0)})
     with (
         zrt.Session(cluster.target, product()) as session,
-        pytest.raises(errors.UnimplementedError),
+        pytest.raises(errors.UnimplementedError, match="fetch_devices"),
     ):
         session.make_callable(options)
 

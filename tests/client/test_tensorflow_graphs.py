@@ -68,5 +68,5 @@ def test_config_options_and_metadata_may_be_tensorflows(cluster, graph):
     with zrt.Session(cluster.target, graph, config) as session:
         assert session.run(y, options=options, run_metadata=metadata).shape == (2,)
         assert metadata.step_stats.dev_stats[0].node_stats
-        with pytest.raises(zrt.errors.DeadlineExceededError):
+        with pytest.raises(zrt.errors.DeadlineExceededError, match="did not finish within"):
             session.run(blocked, options=tf.RunOptions(timeout_in_ms=50))

@@ -144,7 +144,7 @@ def test_a_killed_master_fails_pending_and_later_calls_and_takes_its_workers(vic
         lambda: zrt.Session(victim.target, zrt.Graph()),
         lambda: zrt.Session.reset(victim.target),
     ):
-        with within(5), pytest.raises(errors.UnavailableError):
+        with within(5), pytest.raises(errors.UnavailableError, match=r"master|No cluster"):
             later()
     eventually(lambda: not any(map(is_running, pids.values())), 5)
     assert victim.pids == {}

@@ -110,7 +110,7 @@ def test_a_failed_step_gives_its_memory_back_at_once(graph):
     with zrt.LocalCluster(1, memory_limit=LIMIT) as cluster:
         session = zrt.Session(cluster.target, graph)
         for failure in failures:
-            with pytest.raises(errors.OpError):
+            with pytest.raises(errors.OpError, match="failed on"):
                 session.run(failure, {size: [LIMIT // 2]})
             eventually(lambda: not session.submit(filled, {size: [LIMIT - MIB]}).exception(), 5)
         session.close()

@@ -119,13 +119,16 @@ def come_as_nobody(target, inboxes, arenas):
     os.setgroups([])
     os.setgid(nobody.pw_gid)
     os.setuid(nobody.pw_uid)
-    with pytest.raises(errors.PermissionDeniedError):
+    with pytest.raises(errors.PermissionDeniedError, match="another user"):
         session.create(graph)
     for path in inboxes:
-        with socket.socket(socket.AF_UNIX) as peer, pytest.raises(PermissionError):
+        with (
+            socket.socket(socket.AF_UNIX) as peer,
+            pytest.raises(PermissionError, match="Permission denied"),
+        ):
             peer.connect(path)
     for path in arenas:
-        with pytest.raises(PermissionError):
+        with pytest.raises(PermissionError, match="Permission denied"):
             os.open(path, os.O_RDONLY)
     os._exit(0)  # this user may be unable to read Python's own files
 

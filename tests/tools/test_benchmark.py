@@ -90,12 +90,12 @@ def test_a_reused_result_is_caught(workload):
         arguments, check = next(work.cases)
         first = work.step(*arguments)
         check(first)
-        with pytest.raises(workloads.WrongResultError):
+        with pytest.raises(workloads.WrongResultError, match=r"off by|shape"):
             timing.time_step(work._replace(step=lambda *_: first))
 
 
 def test_a_result_of_another_shape_is_caught():
-    with pytest.raises(workloads.WrongResultError):
+    with pytest.raises(workloads.WrongResultError, match="shape"):
         workloads.expect(np.ones(3))(np.float32(1))
 
 

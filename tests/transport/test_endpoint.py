@@ -85,18 +85,18 @@ def test_a_message_past_the_limit_is_refused(here):
 
 @pytest.mark.parametrize("tensor", [np.array(["text"], object), np.zeros(2, "M8[s]")])
 def test_what_is_no_tensor_is_refused(here, tensor):
-    with pytest.raises(errors.InvalidArgumentError):
+    with pytest.raises(errors.InvalidArgumentError, match=r"cannot be sent|must hold bytes"):
         here.send(here.address, tensor)
 
 
 @pytest.mark.parametrize("name", ["", "a/b", "x" * 200])
 def test_a_bad_inbox_name_is_refused(here, name):
-    with pytest.raises(errors.InvalidArgumentError):
+    with pytest.raises(errors.InvalidArgumentError, match=r"cannot name an inbox|too long"):
         here.endpoint.inbox(name, Note)
 
 
 def test_a_taken_name_is_refused_and_its_owner_keeps_it(here):
-    with pytest.raises(errors.AlreadyExistsError):
+    with pytest.raises(errors.AlreadyExistsError, match="in use"):
         here.endpoint.inbox("here", Note)
     here.send(here.address)
     assert here.receive().message == Note()

@@ -173,8 +173,8 @@ def _reduce_mapped(array: Array, captured: bool) -> Any | None:
     while isinstance(base, np.ndarray | memoryview):
         base = base.obj if isinstance(base, memoryview) else base.base
     if shared_state.is_shared_ctype(base):
-        offset = array.ctypes.data - ctypes.addressof(base)
-        return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
+        at = array.ctypes.data - ctypes.addressof(base)
+        return np.ndarray, (array.shape, array.dtype, base, at, array.strides)
     if not isinstance(base, mmap.mmap) or not array.size:
         return None
     try:
