@@ -177,7 +177,7 @@ class TaskFuture(futures.Future[T]):
 def remote_traceback(text: str) -> Exception:
     from concurrent.futures import process
 
-    return process._RemoteTraceback(f'\n"""\n{text}\n"""')
+    return process._RemoteTraceback(f'\n"""\n{text}\n"""')  # type: ignore[arg-type]
 
 
 def broken_pool_error(reason: str) -> Exception:

@@ -74,6 +74,7 @@ def _copy_as(ours: Any, original: Exception) -> Any:
     # A class that is written in C or Rust may allow no subclasses, or have its own way to be made.
     theirs: Any = next(kind for kind in type(original).__mro__ if kind.__flags__ & _BASE_TYPE)
     combined, reduced = _combined(ours, theirs), original.__reduce__()
+    make: Any
     make, arguments = reduced[:2] if isinstance(reduced, tuple) else (None, ())
     if make and getattr(make, "__self__", None) is theirs:
         members = {"__module__": theirs.__module__, "__init__": lambda *_: None}
