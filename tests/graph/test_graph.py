@@ -185,3 +185,14 @@ def test_augmented_assignment_keeps_an_arrays_dtype(graph):
 def test_strings_compare_and_join(session):
     words = zrt.constant(["a", "bc"])
     assert session.run(np.where(words == "a", words + "!", words)).tolist() == [b"a!", b"bc"]
+
+
+def test_a_feed_must_fit_the_shape_that_later_nodes_rely_on(session):
+    doubled = zrt.placeholder(np.float64, (None, 3)) * 2
+    per_column = doubled.sum() / doubled.shape[1]
+    assert session.run(per_column, {doubled: np.ones((2, 3))}) == 2
+    for key in (doubled, doubled.name):
+        with pytest.raises(errors.InvalidArgumentError, match=r"\[\?, 3\].*has shape \[2, 4\]"):
+            session.run(per_column, {key: np.ones((2, 4))})
+    with pytest.raises(errors.InvalidArgumentError, match=r"has shape \[3\]"):
+        session.make_callable(per_column, [doubled])(np.ones(3))

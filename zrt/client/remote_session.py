@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from zrt.analysis.facts.savers import Layouts
 from zrt.analysis.optimize.prune import Signature
 from zrt.client.graph_source import Addition, GraphSource
@@ -25,6 +27,9 @@ from zrt.connection.deadline import Deadline
 from zrt.framework import errors, interrupts
 from zrt.framework.devices import parse_device
 from zrt.framework.dtypes import Array
+from zrt.framework.shapes import Shape
+from zrt.graph.graph import Graph
+from zrt.graph.increments import static_dims
 from zrt.master.worker_set import MAX_WORKERS
 from zrt.proto.config_pb2 import OptimizerOptions
 from zrt.protocol import messages, serialization
@@ -43,7 +48,8 @@ class _Extension(NamedTuple):
 class RemoteSession:
     """With an empty target it starts a cluster of its own, which grows with the graph."""
 
-    def __init__(self, target: str, config: Any, first: Addition) -> None:
+    def __init__(self, target: str, config: Any, first: Addition, graph: object) -> None:
+        self._graph = weakref.ref(graph) if isinstance(graph, Graph) else None
         self._owner = os.getpid()
         self._cluster: LocalCluster | None = None
         self._jobs = {}
@@ -204,7 +210,7 @@ class RemoteSession:
             self.number,
             call.id,
             signature,
-            info,
+            self._with_static_shapes(info, signature),
             self._interpreters,
             compress=self._settings.compress,
         )
@@ -213,6 +219,18 @@ class RemoteSession:
             self._has_state = True
         weakref.finalize(plan, _notify, connection, release).atexit = False
         return plan
+
+    def _with_static_shapes(
+        self, info: messages.PlanInfo, signature: Signature
+    ) -> messages.PlanInfo:
+        """The master knows only the shapes of placeholders, but any tensor may be fed."""
+        if self._graph is None or (graph := self._graph()) is None:
+            return info
+        feeds = []
+        for name, feed in zip(signature.feeds, info.feeds, strict=True):
+            dims = static_dims(graph, name)
+            feeds.append(feed if dims is None else replace(feed, shape=Shape.of(dims).dims))
+        return replace(info, feeds=tuple(feeds))
 
     def _setup(self, deadline: Deadline) -> Setup | None:
         if not self._has_functions:

@@ -84,7 +84,7 @@ class Session:
             source = GraphSource(graph, self._target)
             addition, version = source.read()
             with contextlib.ExitStack() as undo:
-                remote = RemoteSession(self._target, self._config, addition)
+                remote = RemoteSession(self._target, self._config, addition, source.graph)
                 undo.callback(remote.close)
                 remote.extend(addition, self._graph_deadline(options))
                 with interrupts.deferred():

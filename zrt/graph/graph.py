@@ -148,7 +148,7 @@ class Tensor(Symbolic):
         return self.op.device
 
     def set_shape(self, shape: Any) -> None:
-        """Declare a shape, for the functions that need to know it. The run does not check it."""
+        """Declare a shape, for the functions that need to know it. Only a feed is checked by it."""
         self._dims = user_call(
             "set_shape", None, lambda: static.merge(self._dims, static.parse(shape))
         )

@@ -34,6 +34,14 @@ def version_of(graph: Graph) -> int:
     return len(graph._top.nodes)
 
 
+def static_dims(graph: Graph, tensor: str) -> static.Dims:
+    """The shape that the nodes built on a tensor rely on. `tensor` may lack its ":0"."""
+    node, _, port = tensor.partition(":")
+    operation = graph._top.operations.get(node)
+    outputs = operation.outputs[int(port or 0) :] if operation else []
+    return outputs[0]._dims if outputs else None
+
+
 def own_container(graph: Graph) -> str | None:
     """Where a cluster keeps the unnamed variables that this process has added to the graph."""
     container = graph._containers.get(os.getpid())
