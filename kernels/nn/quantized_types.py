@@ -17,7 +17,8 @@ _QUANTIZED = frozenset(
 )
 _MODES = ("MIN_COMBINED", "MIN_FIRST", "SCALED")
 _RANGE = ["min_range: float32", "max_range: float32"]
-_LARGEST = np.finfo(FLOAT32).max
+_SMALLEST, _LARGEST = np.finfo(FLOAT32).tiny, np.finfo(FLOAT32).max
+_LARGEST_FLOAT_IN_INT32 = 2**31 - 128
 
 
 def _limits(dtype: DType, mode: str, narrow_range: bool) -> tuple[int, int]:
@@ -82,14 +83,17 @@ def quantize(
             np.where(last * high > 0, last / high, _LARGEST),
         )
         low, high = first / scale, last / scale
+        low = np.where(abs(low) < _SMALLEST, 0, low)  # TensorFlow flushes denormals to zero
         scaled = np.clip(values, low, high) * scale
         levels = np.rint(scaled) if round_mode == "HALF_TO_EVEN" else _round_away(scaled)
     elif mode == "MIN_FIRST":
         levels = _round_away(values * scale) - (_round_away(low * scale) - first)
+        last = min(last, _LARGEST_FLOAT_IN_INT32)
     else:
         scaled = (np.clip(values, low, high) - low) * scale
         levels = _round_away(scaled + first) if first else np.trunc(scaled + 0.5)
-    result = np.array(np.clip(levels.astype(float), first, last), T[0]).view(T)
+    # The top of a qint32 range rounds to 2**31. TensorFlow lets that wrap to the lowest value.
+    result = np.array(np.clip(levels.astype(float), np.iinfo(T[0]).min, last), T[0]).view(T)
     shape = () if axis == -1 else (-1,)
     return result, low.reshape(shape), high.reshape(shape)
 

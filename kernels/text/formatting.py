@@ -104,6 +104,15 @@ def summarize_tensor(value: Any, edge_items: int, depth: int = 0) -> str:
     return f"[{gap.join(parts)}]"
 
 
+def _formatted(value: Array, summarize: int) -> str:
+    """TensorFlow writes a question mark for each complex number, in one flat list."""
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind != "c":
+        return summarize_tensor(value, summarize)
+    shown = value.size if summarize < 0 else min(summarize, value.size)
+    text = " ".join("?" * shown) + "..." * (shown < value.size)
+    return f"[{text}]" if value.ndim else text
+
+
 @kernel("StringFormat", inputs=["inputs: list(T)"], outputs=["output: string"])
 def string_format(
     values: Sequence[Array], *, template: str = "%s", placeholder: str = "%s", summarize: int = 3
@@ -113,5 +122,5 @@ def string_format(
         raise InvalidArgumentError(
             f"The template has {len(rest)} placeholders, but there are {len(values)} inputs."
         )
-    texts = (summarize_tensor(value, summarize) for value in values)
+    texts = (_formatted(value, summarize) for value in values)
     return bytes_of(first + "".join(map(str.__add__, texts, rest)))

@@ -91,6 +91,7 @@ FORMATS = [
     ),
     case("StringFormat", [[[b"a\n"], [b"b"]]], gives=b'[["a\\n"]\n ["b"]]'),
     case("StringFormat", [1, 2], gives="1 placeholders"),
+    case("StringFormat", [np.ones((2, 2), np.complex64)], gives=b"[? ? ?...]"),
 ]
 
 DECODINGS = [

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.nn.support import floats, run
+from zrt.framework.dtypes import BY_NAME
 
 VALUES = floats(-5, -0.4, 0.6, 1.4, 5)
 
@@ -30,3 +31,17 @@ def test_the_gradient_of_a_clipped_value_goes_to_the_range():
 def test_quantize_and_dequantize(range_given, expected):
     op = "QuantizeAndDequantizeV2"
     assert run(op, VALUES, *floats(-2, 1), num_bits=2, range_given=range_given).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode", "high", "expected"),
+    [
+        ("qint32", "MIN_FIRST", 1, [-(2**31), 2**31 - 128]),
+        ("qint32", "SCALED", 1, [-(2**31), 2**31 - 1]),
+        ("quint8", "SCALED", -0.5, [0, 255]),
+    ],
+)
+def test_values_outside_the_range_saturate(dtype, mode, high, expected):
+    attrs = {"T": BY_NAME[dtype], "mode": mode, "narrow_range": True}
+    levels, _, _ = run("QuantizeV2", floats(-9, 9), *floats(-1, high), **attrs)
+    assert levels.view(levels.dtype[0]).tolist() == expected
