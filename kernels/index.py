@@ -134,7 +134,8 @@ state.candidates: AllCandidateSampler ComputeAccidentalHits FixedUnigramCandidat
     LearnedUnigramCandidateSampler LogUniformCandidateSampler ThreadUnsafeUnigramCandidateSampler
     UniformCandidateSampler
 state.checkpoint: MergeV2Checkpoints Restore RestoreSlice RestoreV2 SaveV2 ShardedFilename
-    ShardedFilespec _ConfinePath _RefuseFileWrite
+    ShardedFilespec
+state.confinement: _AllowFedPaths _ConfinePath _RefuseFileWrite
 state.generators: RngReadAndSkip RngSkip StatefulStandardNormalV2 StatefulTruncatedNormal
     StatefulUniform StatefulUniformFullInt StatefulUniformInt
 state.mutexes: ConsumeMutexLock MutexLock MutexV2

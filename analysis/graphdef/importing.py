@@ -19,7 +19,7 @@ from zrt.analysis.graphdef.invalid_nodes import (
     invalidated,
     refuse_if_invalid,
 )
-from zrt.formats.confinement import CONFINE_OP, REFUSE_OP
+from zrt.formats.confinement import ALLOW_OP, CONFINE_OP, REFUSE_OP
 from zrt.framework import attrs as attr_values
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
@@ -44,8 +44,8 @@ ORIGIN_ATTR = "_origin"
 _LAST_PRODUCER_WITHOUT_SCALAR_SHAPES = 21
 _MAX_SHARED_ATTR_BYTES = 1 << 10
 _KEPT_PRIVATE_ATTRS = frozenset({"_class", ORIGIN_ATTR})
-# These come in a GraphDef, from loading a model. They can only make a run fail.
-_CONFINING_OPS = frozenset({CONFINE_OP, REFUSE_OP})
+# These come in a GraphDef, from loading a model. They only decide which reads are refused.
+_CONFINING_OPS = frozenset({ALLOW_OP, CONFINE_OP, REFUSE_OP})
 
 AnyGraphDef = graph_pb2.GraphDef | RawGraphDef
 Bindings = Mapping[str, graph_pb2.AttrValue]

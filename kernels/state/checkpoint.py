@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zrt.formats import confinement
 from zrt.framework.attrs import text_of
 from zrt.framework.dtypes import STRING, Array, DType, name_of
-from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
+from zrt.framework.errors import InvalidArgumentError
 from zrt.kernels.context import Context
 from zrt.kernels.registry import kernel
 
@@ -141,17 +139,3 @@ def sharded_filename(basename: Array, shard: Array, num_shards: Array) -> Array:
 )
 def sharded_filespec(basename: Array, num_shards: Array) -> Array:
     return np.array(b"%s-?????-of-%05d" % (basename.item(), num_shards.item()), STRING)
-
-
-@kernel(confinement.CONFINE_OP, inputs=["path: string"], outputs=["confined: string"])
-def confine_paths(paths: Array, *, folder: str, store: str, kind: str) -> Array:
-    from zrt.formats.files import as_path
-
-    bounds = confinement.Bounds(Path(folder), Path(store))
-    checked = [os.fsencode(bounds.check(as_path(path), kind)) for path in paths.flat]
-    return np.array(checked, STRING).reshape(paths.shape)
-
-
-@kernel(confinement.REFUSE_OP, stateful=True)
-def refuse_file_write(*, op: str) -> None:
-    raise PermissionDeniedError(f"A loaded model may not write files, as {op} would.")

@@ -2,22 +2,26 @@
 
 A graph can compute a path in any way it likes, so paths are checked as it runs: each reading op
 gets its path through a node that checks it, and each writing op becomes a node that fails.
+The check passes a path outside the folder only if the user has fed it to a call in flight.
 """
 
 from __future__ import annotations
 
 import glob
 import os
-from collections.abc import MutableSequence
+from collections.abc import Iterable, MutableSequence
 from pathlib import Path
 from typing import NamedTuple
 
+from zrt.formats.signatures import Signature
 from zrt.framework.attrs import bytes_of
 from zrt.framework.errors import PermissionDeniedError
 from zrt.framework.graph import Namer
+from zrt.framework.tensor_proto import to_array
 from zrt.proto.graph_pb2 import DT_STRING, AttrValue, GraphDef, NodeDef
 
 CONFINE_OP = "_ConfinePath"
+ALLOW_OP = "_AllowFedPaths"
 REFUSE_OP = "_RefuseFileWrite"
 
 FILE, PATTERN, CHECKPOINT = "file", "pattern", "checkpoint"
@@ -70,7 +74,7 @@ class Bounds(NamedTuple):
         if self.folder not in full.parents:
             raise PermissionDeniedError(
                 f"The model refers to '{path}', but may read only inside its folder, "
-                f"'{self.folder}'."
+                f"'{self.folder}', and the paths that it is fed."
             )
         for file in [full, *self._expand(full, kind)]:
             real = Path(os.path.realpath(file))
@@ -107,6 +111,34 @@ def confine(graph_def: GraphDef, bounds: Bounds) -> None:
         _confine(function.node_def, bounds, output=":confined:0")
 
 
+def allow_fed_paths(graph_def: GraphDef, signatures: Iterable[Signature]) -> None:
+    """Pass a confined graph's string inputs through nodes that let it read what they name."""
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    if not any(_reads_files(node) for nodes in bodies for node in nodes):
+        return
+    # A default comes from the model's file, though it is fed like the user's values.
+    defaults = AttrValue(list=AttrValue.ListValue())
+    for signature in signatures:
+        for proto in signature.defaults.values():
+            if proto.dtype == DT_STRING:
+                defaults.list.s.extend(set(to_array(proto).flat))
+    namer = Namer({node.name for node in graph_def.node})
+    allowing = {
+        node.name: namer.fresh(f"{node.name}/fed")
+        for node in graph_def.node
+        if node.op == "Placeholder" and node.attr.get("dtype") == AttrValue(type=DT_STRING)
+    }
+    for node in graph_def.node:
+        node.input[:] = [allowing.get(text.removesuffix(":0"), text) for text in node.input]
+    for source, name in allowing.items():
+        graph_def.node.add(name=name, op=ALLOW_OP, input=[source], attr={"defaults": defaults})
+
+
+def _reads_files(node: NodeDef) -> bool:
+    """Whether it is a reading op, other than those that every model has to load itself."""
+    return node.op in PATH_INPUTS and not node.op.startswith(("Restore", "InitializeTable"))
+
+
 def _confine(nodes: MutableSequence[NodeDef], bounds: Bounds, output: str) -> None:
     namer = Namer({node.name for node in nodes})
     for node in list(nodes):
@@ -114,6 +146,8 @@ def _confine(nodes: MutableSequence[NodeDef], bounds: Bounds, output: str) -> No
             controls = [text for text in node.input if text.startswith("^")]
             attrs = {"op": AttrValue(s=node.op.encode())}
             node.CopyFrom(NodeDef(name=node.name, op=REFUSE_OP, input=controls, attr=attrs))
+        elif node.op == ALLOW_OP:
+            raise PermissionDeniedError(f"The model's file has the op {ALLOW_OP}, which is zrt's.")
         elif node.op in CACHING_OPS and len(node.input) > 1:
             no_file = NodeDef(name=namer.fresh(f"{node.name}/no_file"), op="Const")
             no_file.attr["dtype"].type = no_file.attr["value"].tensor.dtype = DT_STRING

@@ -16,7 +16,7 @@ from zrt.client import checkpoint
 from zrt.client.session import Session
 from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.checkpoints.reader import open_checkpoint
-from zrt.formats.confinement import Bounds, confine
+from zrt.formats.confinement import Bounds, allow_fed_paths, confine
 from zrt.formats.model import StoredModel
 from zrt.framework.dtypes import STRING, Array
 from zrt.framework.graph import Node
@@ -32,6 +32,7 @@ def initialize(session: Session, model: StoredModel) -> None:
     layouts = find_layouts(import_graph(model.graph_def if has_no_saver else GraphDef()))
     if model.bounds:
         confine(model.graph_def, model.bounds)
+        allow_fed_paths(model.graph_def, model.signatures.values())
     session.create(model.graph_def)
     initialize_state(Runner(session, model.bounds), model, lambda: layouts, NEVER)
 

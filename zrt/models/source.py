@@ -18,7 +18,7 @@ from zrt.formats import files
 from zrt.formats.checkpoints.object_graph import OBJECT_GRAPH_KEY
 from zrt.formats.checkpoints.reader import open_checkpoint
 from zrt.formats.checkpoints.writer import Saved
-from zrt.formats.confinement import confine
+from zrt.formats.confinement import allow_fed_paths, confine
 from zrt.formats.model import SavedModelFile
 from zrt.framework.errors import FailedPreconditionError, OpError
 from zrt.framework.graph import Graph, Node
@@ -57,6 +57,7 @@ class Source:
         graph_def = self.stored.graph_def if self.stored.graph_def.node else self._file.graph_def()
         self.stored = dataclasses.replace(self.stored, graph_def=GraphDef())
         confine(graph_def, self.bounds)
+        allow_fed_paths(graph_def, self.stored.signatures.values())
         return graph_def
 
     @functools.cached_property
