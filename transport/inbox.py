@@ -59,15 +59,14 @@ class Inbox:
 
         With `spin`, poll for a moment before sleeping: a quick answer then comes much sooner.
         """
-        now = time.monotonic()
-        deadline = math.inf if timeout is None else now + timeout
-        spin_until = min(now + _SPIN_SECONDS, deadline) if spin and now > self._no_spin_until else 0
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
         with self._reading:
             while not self._closed:
                 # The socket's descriptor signals only changes, so ask the socket before waiting.
                 if not self._get(_EVENTS) & _READABLE:
-                    if not self._wait(spin_until, deadline):
+                    if not (spin and self._spin(deadline)) and not self._sleep(deadline):
                         return None
+                    spin = False
                     if self._closed:
                         break
                 try:
@@ -105,17 +104,27 @@ class Inbox:
         self._closed = True
         self._reading = self._closing = interrupts.RLock()
 
-    def _wait(self, spin_until: float, deadline: float) -> bool:
-        poll = self._poller.poll
-        while (now := time.monotonic()) < spin_until:
+    def _spin(self, deadline: float) -> bool:
+        """Whether something came while polling."""
+        poll, now = self._poller.poll, time.monotonic()
+        end = min(now + _SPIN_SECONDS, deadline)
+        while self._no_spin_until < now < end:
             if poll(0):
                 return True
             os.sched_yield()
-            if time.monotonic() > now + _SLOW_YIELD_SECONDS:
-                self._no_spin_until = now + _NO_SPIN_SECONDS
-        if now >= deadline:
-            return False
+            before, now = now, time.monotonic()
+            if now > before + _SLOW_YIELD_SECONDS:
+                self._no_spin_until = before + _NO_SPIN_SECONDS
+        return False
+
+    def _sleep(self, deadline: float) -> bool:
+        """False if the deadline had passed already."""
+        milliseconds = None
+        if deadline != math.inf:
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            milliseconds = 1000 * min(left, _MAX_POLL_SECONDS)
         if self._leases.by_slot:
             self._leases.collect(_LEASE_CHECKS)
-        poll(None if deadline == math.inf else 1000 * min(deadline - now, _MAX_POLL_SECONDS))
+        self._poller.poll(milliseconds)
         return True

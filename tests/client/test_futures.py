@@ -136,6 +136,19 @@ def test_steps_end_and_time_out_while_stdout_is_blocked(session, monkeypatch, ga
     assert written == ["hello\n"] * 2
 
 
+def test_a_future_that_an_interrupted_wait_left_locked_holds_up_no_deadline(session):
+    queue = zrt.FIFOQueue(1, [np.int32])
+    taken = queue.dequeue()
+    locked = session.submit(taken)
+    with locked._condition:
+        session.run(queue.enqueue(np.int32(7)))
+        error = session.submit(zrt.FIFOQueue(1, [np.int32]).dequeue(), timeout=0.2).exception(
+            PATIENCE
+        )
+        assert isinstance(error, zrt.errors.DeadlineExceededError)
+    assert locked.result(PATIENCE) == 7
+
+
 def test_a_step_times_out_while_another_copies_its_results(session, monkeypatch, gate):
     def open_slowly(envelope, **how):
         if how.get("private"):

@@ -22,8 +22,6 @@ _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 class Feed:
     """One input of a plan."""
 
-    __slots__ = ("_dtype", "_interpreters", "_name", "_numpy_scalar", "_python_scalar", "_shape")
-
     def __init__(
         self, name: str, dtype: DType, shape: Shape, interpreters: SessionInterpreters
     ) -> None:
@@ -32,13 +30,16 @@ class Feed:
         self._dtype = dtype
         self._shape = shape
         self._python_scalar = float if dtype.kind == "f" and shape.admits(()) else None
+        self._integers = range(0)  # those that it takes as they are
+        if dtype.kind in "iu" and shape.admits(()):
+            self._integers = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
         self._numpy_scalar = dtype.type if dtype.kind in "biufc" and shape.admits(()) else None
 
     def convert(self, value: Any) -> Any:
         kind = type(value)
         if kind is self._numpy_scalar:
             return value
-        if kind is self._python_scalar:
+        if kind is self._python_scalar or (kind is int and value in self._integers):
             return self._dtype.type(value)
         is_ready = kind is np.ndarray or kind is self._dtype.type
         if not is_ready or value.dtype != self._dtype or self._dtype.hasobject:

@@ -42,6 +42,12 @@ class Run:
     With `borrow`, large results are read-only views of the workers' own memory.
     """
 
+    _step: machine.Step | None = None
+    _over = _ordered = _has_printed = False
+    _surroundings: Surroundings | None = None
+    _error: errors.OpError | None = None
+    _on_end: Callable[[bool], object] | None = None
+
     def __init__(
         self,
         plan: Plan,
@@ -64,11 +70,6 @@ class Run:
         self._lock = interrupts.RLock()
         self._results: dict[str, Envelope] = {}
         self._reply_to = connection.address
-        self._step: machine.Step | None = None
-        self._over = self._ordered = self._has_printed = False
-        self._surroundings: Surroundings | None = None
-        self._error: errors.OpError | None = None
-        self._on_end: Callable[[bool], object] | None = None
         self.spans: list[Span] = []
 
     def outcome(self) -> list[Any]:

@@ -40,6 +40,7 @@ class Plan:
     assignment: Assignment | None = None
     programs: dict[bool, Program] = field(default_factory=dict)  # by whether they trace
     line: Line | None = None  # of the program that does not trace
+    may_spin: bool = False
     surroundings: Surroundings | None = None  # the client's, when it last sent them
 
 
@@ -49,7 +50,9 @@ class StepService(abc.ABC):
         self._task = task
         self._inbox = endpoint.inbox(name, message_type)
         self.address = self._inbox.address
-        max_running = max(_MIN_RUNNING_TASKS, 2 * usable_cpus())
+        self._cpus = usable_cpus()
+        self._may_spin = False  # as the latest step's plan says
+        max_running = max(_MIN_RUNNING_TASKS, 2 * self._cpus)
         self.scheduler = Scheduler(self._receive, _prepare_thread, max_running)
         self.timers = Timers()
         self.abort_enforcer = AbortEnforcer(self.timers)
@@ -78,7 +81,7 @@ class StepService(abc.ABC):
         """A step is about to start whose calls must keep their place among those of others."""
 
     def _receive(self, timeout: float | None, spin: bool) -> None:
-        envelope = self._inbox.receive(timeout, spin=spin)
+        envelope = self._inbox.receive(timeout, spin=spin and self._may_spin)
         if envelope is not None:
             try:
                 self._handlers[type(envelope.message)](envelope.message, envelope)
@@ -162,6 +165,7 @@ class StepService(abc.ABC):
             plan.surroundings = new
         execution.surroundings = new or plan.surroundings
         self._steps[header.step] = execution
+        self._may_spin = plan.may_spin
         if not (execution.role.waits_for_start or (header.ordered and assignment.setup)):
             execution.start(())
         return execution
@@ -206,6 +210,9 @@ class StepService(abc.ABC):
                 assignment: Assignment = serialization.unpack(tensors)[self.address]
                 plan.programs[False] = Program(assignment.graph)
                 plan.line = line_of(plan.programs[False].main)
+                # Unless each process and the client has a core, polling takes one from real work.
+                near = filter(self.endpoint.is_local, {self.address, *assignment.peers.values()})
+                plan.may_spin = len(list(near)) < self._cpus
                 plan.assignment = assignment
             except Exception as error:
                 where = Node("plan", "code generation", device=self._task)
