@@ -39,10 +39,8 @@ class Plan:
         self.roles = {role.task: role for role in info.roles}
         self.reporters = {role.task for role in info.roles if role.reports}
         every_fetch = tuple(range(len(signature.fetches)))
-        # The worker that gives all the results, in their order.
-        self.sole_source = next(
-            (role.task for role in info.roles if every_fetch and role.fetches == every_fetch), None
-        )
+        sources = [role.task for role in info.roles if every_fetch and role.fetches == every_fetch]
+        self.sole_source = sources[0] if sources else None  # of all the results, in their order
         self.addresses = [role.address for role in info.roles]
         self.starts = _group_starts([role for role in info.roles if role.waits_for_start])
         self.feeds_objects = any(feed.dtype == "object" for feed in info.feeds)
