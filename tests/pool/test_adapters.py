@@ -26,6 +26,17 @@ def test_joblib_runs_in_other_processes_and_nested_work_stays_in_them(joblib):
         joblib.Parallel(2)(joblib.delayed(divmod)(1, n) for n in (1, 0, 1))
 
 
+def test_joblib_gives_its_processes_an_initializer_and_a_thread_limit(joblib, cluster):
+    def read():
+        return set(joblib.Parallel(2)(map(joblib.delayed(os.getenv), names)))
+
+    names = ["ZRT_TEST_WORD", "OMP_NUM_THREADS"] * 4
+    setup = {"initializer": lambda word: os.environ.update(ZRT_TEST_WORD=word), "initargs": ["hi"]}
+    with joblib.parallel_config("zrt", target=cluster.target, inner_max_num_threads=3, **setup):
+        assert read() == {"hi", "3"}
+    assert None in read()
+
+
 @pytest.mark.slow
 def test_a_grid_search_gives_its_serial_result(joblib):
     selection = pytest.importorskip("sklearn.model_selection")

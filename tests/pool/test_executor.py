@@ -115,6 +115,11 @@ def test_a_future_of_another_executor_is_refused(executor, single):
         executor.submit(abs, single.submit(int)).result()
 
 
+def test_a_task_that_uses_its_executor_is_refused(executor):
+    with pytest.raises(TypeError, match="executor cannot be sent"):
+        executor.submit(lambda: executor.submit(int)).result()
+
+
 def test_a_value_is_freed_with_its_last_future(single):
     gc.collect()
     mappings = memory.current().mappings

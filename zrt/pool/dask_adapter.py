@@ -19,11 +19,16 @@ from zrt.pool.packing import Packer
 from zrt.pool.submitter import Submitter
 from zrt.pool.tasks import TaskFuture
 
+# These tasks make a folder that a shuffle goes through. Rows written on another host would be lost.
+_DISK_SHUFFLES = ("partd", "zpartd")
 
-def compute(submitter: Submitter, packer: Packer, graph: Any, keys: Any) -> Any:
+
+def compute(anywhere: Submitter, one_host: Submitter, packer: Packer, graph: Any, keys: Any) -> Any:
     wanted = set(flatten(keys)) if isinstance(keys, list) else {keys}
     nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
     nodes = cull(nodes, wanted)
+    uses_disk = any(key_split(key) in _DISK_SHUFFLES for key in nodes)
+    submitter = one_host if uses_disk else anywhere
     uses = collections.Counter(key for node in nodes.values() for key in node.dependencies)
     futures: dict[Any, TaskFuture[Any]] = {}
     everything: list[weakref.ref[TaskFuture[Any]]] = []  # a future that is held keeps its value

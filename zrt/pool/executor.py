@@ -80,6 +80,8 @@ class Executor(concurrent.futures.Executor):
                 raise error
             self._target, self._workers, self._tasks = target, list(workers), tasks
             self._plain = Submitter(pool, self._packer, Settings(), self._workers, None)
+            one_host = frozenset(task for task in tasks if workers[task] == workers[tasks[0]])
+            self._one_host = Submitter(pool, self._packer, Settings(allowed=one_host), [], None)
             dropped = functools.partial(pool.shutdown, wait=False, cancel=False)
             weakref.finalize(self, dropped).atexit = False
             undo.pop_all()
@@ -161,7 +163,7 @@ class Executor(concurrent.futures.Executor):
         """A Dask scheduler: `dask.compute(x, scheduler=executor.dask_get)`."""
         from zrt.pool.dask_adapter import compute
 
-        return compute(self._plain, self._packer, graph, keys)
+        return compute(self._plain, self._one_host, self._packer, graph, keys)
 
     @contextlib.contextmanager
     def trace(self, path: PathLike) -> Iterator[None]:
@@ -184,6 +186,9 @@ class Executor(concurrent.futures.Executor):
             self._pool.terminate()
         else:
             self.shutdown()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("An executor cannot be sent to a task. The task may make one of its own.")
 
     def __repr__(self) -> str:
         return f"<zrt.Executor: {self._summary()}>"

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from zrt.framework.cpus import THREAD_VARIABLES
 
 
 def run_chunk(function: Callable[..., Any], chunk: Sequence[tuple[Any, ...]]) -> list[Any]:
     return [function(*arguments) for arguments in chunk]
+
+
+def prepare_for_joblib(
+    threads: int | None, initializer: Callable[..., object] | None, initargs: Sequence[Any]
+) -> None:
+    if threads is not None:
+        import threadpoolctl
+
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
+        threadpoolctl.threadpool_limits(threads)
+    if initializer is not None:
+        initializer(*initargs)
 
 
 def run_dask_node(node: Any, inputs: dict[Any, Any]) -> Any:

@@ -190,12 +190,11 @@ class Scheduler:
         cluster, first, number = self._cluster, batch[0], next(self._ids)
         assert process.info is not None
         try:
+            for future in first.inputs:  # a task with a kept input is alone in its batch
+                self._recover(future)
             message, tensors, kept = process.message_for(
                 batch, cluster.owner, number, cluster.setup, cluster.quick_reply_to(first)
             )
-            for value in kept:
-                if death := cluster.death_of(value.worker):
-                    raise errors.UnavailableError(f"The value of a future was lost. {death}")
             cluster.send(process.info.address, message, tensors)
             for value in kept:
                 push = interpreters.Push(cluster.owner, value.id, process.info.address)
@@ -203,7 +202,7 @@ class Scheduler:
         except errors.OpError as error:
             process.forget_what_it_has()
             self._take_back(process, batch[1:])
-            self._on_outcome(process, first, Result(None, error))
+            self._on_outcome(process, first, Result(None, error.with_traceback(None)))
             self._after_batch(process)
             return
         for task in batch:
@@ -214,6 +213,14 @@ class Scheduler:
             process.recall_at = now + _RECALL_SECONDS
         elif first.settings.timeout is not None:
             process.deadline = now + first.settings.timeout
+
+    def _recover(self, future: TaskFuture[Any]) -> None:
+        """If the worker that kept its value has died, the client may have fetched a copy."""
+        kept = future.outcome and future.outcome.value
+        if isinstance(kept, Kept) and (death := self._cluster.death_of(kept.worker)):
+            if kept.fetched is None:
+                raise errors.UnavailableError(f"The value of a future was lost. {death}")
+            future.outcome = Result(kept.fetched)
 
     def _take_back(self, process: Process, tasks: Iterable[Task]) -> None:
         for task in reversed(list(tasks)):

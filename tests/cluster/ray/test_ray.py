@@ -260,6 +260,21 @@ def test_the_values_of_futures_go_from_host_to_host_and_are_freed(hosts):
         eventually(lambda: kept() == 0)
 
 
+@on_two_hosts
+def test_a_dask_shuffle_through_the_disk_stays_on_one_host(hosts):
+    from dask import bag, dataframe
+
+    def where(part):
+        time.sleep(0.05)
+        return [os.readlink("/proc/self/ns/net")]
+
+    words = bag.from_sequence("abcd" * 8, npartitions=8)
+    frame = dataframe.from_dict({"word": list("abcd" * 8)}, npartitions=8)
+    with zrt.RayCluster(2, **SPREAD) as cluster, zrt.Executor(target=cluster.target) as executor:
+        for job, count in (words, 2), (words.groupby(str), 1), (frame.shuffle("word").to_bag(), 1):
+            assert len(set(job.map_partitions(where).compute(scheduler=executor.dask_get))) == count
+
+
 class Training:
     """Gradient descent with a variable on each host, and a step that can be held up for good."""
 
