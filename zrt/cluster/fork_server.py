@@ -174,7 +174,7 @@ class _Server:
 
     def _fork(self, request: _Request, journals: list[int]) -> None:
         name = request.name
-        importlib.import_module(_INTERPRETER)
+        importlib.import_module(_INTERPRETER).prepare()
         gc.freeze()
         try:
             if not journals:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
+import gc
 import os
 from io import FileIO
 from pathlib import Path
@@ -16,11 +18,22 @@ from zrt.interpreter.process import UserProcess
 from zrt.interpreter.session import SessionInterpreter
 from zrt.interpreter.tasks import TaskInterpreter
 from zrt.kernels import parallel
+from zrt.protocol import interpreters, messages
 from zrt.protocol.journal import Journal
+from zrt.transport import wire
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import memory
+from zrt.transport.shm.meminfo import available_memory
 
 _decode = msgspec.json.Decoder(tuple[ServerArguments, str, bool, int]).decode
+
+
+@functools.cache
+def prepare() -> object:
+    """In the fork server: do once what every interpreter would otherwise do at its start."""
+    available_memory()
+    decoders = wire.Decoder(messages.ToInterpreter), wire.Decoder(interpreters.ForTasks)
+    return decoders  # msgspec keeps what it knows of a type only while some decoder needs it
 
 
 def main(encoded: bytes) -> None:
@@ -40,5 +53,6 @@ def main(encoded: bytes) -> None:
         if runs_tasks
         else SessionInterpreter(endpoint, name, arguments.task + INTERPRETER, process, journal)
     )
+    gc.freeze()  # so that its end looks only at what user code has made
     announce_ready()
     interpreter.serve()

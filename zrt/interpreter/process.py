@@ -10,6 +10,7 @@ import gc
 import importlib
 import importlib.machinery
 import io
+import itertools
 import logging
 import os
 import signal
@@ -28,7 +29,7 @@ from zrt.interpreter.output import Forwarder
 from zrt.protocol import journal
 from zrt.protocol.interpreters import Setup, Surroundings
 from zrt.protocol.journal import Journal
-from zrt.protocol.pickling import functions
+from zrt.protocol.pickling import modules
 from zrt.protocol.pickling.exporter import Exporter
 from zrt.protocol.pickling.importer import Importer
 from zrt.transport.endpoint import Endpoint
@@ -53,9 +54,9 @@ class UserProcess:
         self._name = name
         self._journal = record
         self._note_stderr = note_stderr
-        self._started = time.time_ns() - _CLOCK_TICK_NANOSECONDS
+        self._started = 0  # when it was adopted, before which it has imported no user's module
         self._own_path = list(sys.path)
-        self._own_modules = set(sys.modules)
+        self._last_own_module = next(reversed(sys.modules))
         self._surroundings: Surroundings | None = None
         self._is_on_owners_host = False
         self._stale: list[str] = []
@@ -70,6 +71,7 @@ class UserProcess:
         """Before the first call, on the main thread."""
         if self.output is not None:
             return
+        self._started = time.time_ns() - _CLOCK_TICK_NANOSECONDS
         script = sys.modules["__main__"] = types.ModuleType("__main__")
         # With these, a child that `multiprocessing` spawns finds the script as it would at home.
         if setup.script_file is not None:
@@ -166,10 +168,8 @@ class UserProcess:
         self.importer.clear()
         self.exporter.clear()
         namespaces = list(self.importer.namespaces.values())
-        for name, module in reversed(list(sys.modules.items())):
-            is_new = name not in self._own_modules and type(module) is types.ModuleType
-            if is_new and not functions.is_library_file(vars(module).get("__file__")):
-                namespaces.append(vars(module))
+        new = list(itertools.takewhile(self._last_own_module.__ne__, reversed(sys.modules)))
+        namespaces += map(vars, filter(modules.is_users, map(sys.modules.get, new)))
         gc.collect()
         # Data goes first, so that its finalizers still find the modules and functions they use.
         code = types.ModuleType, types.FunctionType, type, str, int, float

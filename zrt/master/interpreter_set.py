@@ -23,8 +23,8 @@ class Interpreter:
     worker: Address
     task: str
     host: str
-    owner: int
-    listeners: set[Address]  # who is told of its death
+    owner: int = 0  # a spare has none
+    listeners: set[Address] = dataclasses.field(default_factory=set)  # who is told of its death
     pid: int = 0
     death: str = ""
     is_stopping: bool = False
@@ -44,13 +44,15 @@ class InterpreterSet:
         self._changed = threading.Condition()
         self._numbers = itertools.count(1)
         self._all: dict[Address, Interpreter] = {}
+        self._spares: dict[str, Interpreter] = {}  # by task: started for a session yet to come
+        self._first_owners: dict[str, int] = {}
         self.owners: dict[int, Address] = {}  # those that are open, each with its client
 
     def __contains__(self, address: Address) -> bool:
         return address in self._all
 
     def __len__(self) -> int:
-        return len(self._all)
+        return len(self._all) - len(self._spares)
 
     def owned_by(self, owner: int) -> list[Address]:
         with self._changed:
@@ -71,11 +73,15 @@ class InterpreterSet:
                 self._make_room(task, tasks.count(task))
             if owner not in self.owners:
                 raise errors.CancelledError("The session or executor was closed.")
-            started = [self._launch(owner, task, addresses[task], runs_tasks) for task in tasks]
+            started = [self._obtain(owner, task, addresses[task], runs_tasks) for task in tasks]
             self._changed.wait_for(
                 lambda: all(new.pid or new.death or new.unreachable for new in started),
                 START_TIMEOUT_SECONDS,
             )
+            # A cluster that serves one session, as a private one does, needs none.
+            for task in () if runs_tasks else addresses.keys() - self._spares.keys():
+                if self._first_owners.setdefault(task, owner) != owner:
+                    self._add_spare(task, addresses[task])
         for new in started:
             if not new.pid:
                 self.stop(other.address for other in started)
@@ -88,7 +94,7 @@ class InterpreterSet:
 
     def _make_room(self, task: str, wanted: int) -> None:
         def there() -> list[Interpreter]:
-            return [other for other in self._all.values() if other.task == task]
+            return [other for other in self._all.values() if other.task == task and other.owner]
 
         if wanted + sum(not other.is_stopping for other in there()) > MAX_INTERPRETERS:
             raise errors.ResourceExhaustedError(
@@ -99,10 +105,25 @@ class InterpreterSet:
             lambda: wanted + len(there()) <= MAX_INTERPRETERS, START_TIMEOUT_SECONDS
         )
 
-    def _launch(self, owner: int, task: str, worker: Address, runs_tasks: bool) -> Interpreter:
+    def _obtain(self, owner: int, task: str, worker: Address, runs_tasks: bool) -> Interpreter:
+        spare = None if runs_tasks else self._spares.pop(task, None)
+        if spare and spare.unreachable:
+            self.stop([spare.address])
+            self._forget([spare])
+            spare = None
+        given = spare or self._launch(task, worker, runs_tasks)
+        given.owner = owner
+        given.listeners.add(self.owners[owner])
+        return given
+
+    def _add_spare(self, task: str, worker: Address) -> None:
+        if not (spare := self._launch(task, worker, runs_tasks=False)).death:
+            self._spares[task] = spare
+
+    def _launch(self, task: str, worker: Address, runs_tasks: bool) -> Interpreter:
         address = f"{host_of(worker)}/python{next(self._numbers)}"
         state = self._workers.workers[task]
-        new = Interpreter(address, worker, task, state.process.host, owner, {self.owners[owner]})
+        new = Interpreter(address, worker, task, state.process.host)
         if state.ready and state.process.address == worker:
             self._all[address] = new
             self._send(worker, interpreters.Launch(address, runs_tasks, self._master))
@@ -114,6 +135,8 @@ class InterpreterSet:
         with self._changed:
             if interpreter := self._all.get(message.address):
                 interpreter.pid = message.pid
+                if not interpreter.owner:
+                    self._send(interpreter.address, messages.Wake())  # connect ahead
                 self._changed.notify_all()
 
     def on_unreachable(self, worker: Address, failure: Failure) -> None:
@@ -144,6 +167,8 @@ class InterpreterSet:
     ) -> None:
         with self._changed:
             del self._all[interpreter.address]
+            if self._spares.get(interpreter.task) is interpreter:
+                del self._spares[interpreter.task]
             interpreter.death = death
             self._changed.notify_all()
             listeners = sorted(interpreter.listeners)
@@ -174,6 +199,5 @@ class InterpreterSet:
 
     def describe(self) -> tuple[InterpreterInfo, ...]:
         with self._changed:
-            return tuple(
-                one.info() for one in self._all.values() if one.pid and not one.is_stopping
-            )
+            owned = (one for one in self._all.values() if one.owner)
+            return tuple(one.info() for one in owned if one.pid and not one.is_stopping)

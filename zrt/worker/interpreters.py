@@ -73,6 +73,8 @@ class Interpreters:
             tell(interpreters.Launched(address, pid))
             if interpreter.is_stopping:
                 self._endpoint.send(address, interpreters.StopInterpreter(address))
+            elif not message.runs_tasks:
+                self._endpoint.send(address, messages.Wake())  # connect now, and not at its close
 
         def ended(cause: str) -> None:
             with self._changed:
