@@ -87,6 +87,31 @@ def _small_rows(shrink: int) -> Iterator[Row]:
         CLUSTERS,
         "share",
     )
+    for name, title, work, most, unit in [
+        (
+            "frame-copies",
+            "Copies of a 128 MiB DataFrame between two stages, by the trace",
+            ("frame_copies", max(128 * MIB // shrink, 4 * MIB)),
+            0,
+            "count",
+        ),
+        (
+            "replicas-share",
+            "A pure-Python stage with two replicas, of its time with one",
+            ("replicas_share", 500_000 // shrink),
+            0.55,
+            "share",
+        ),
+        (
+            "function-session",
+            "Open, run and close a session with one function, against one with none",
+            ("session_cost",),
+            4,
+            "times",
+        ),
+    ]:
+        measure = partial(_zrt_only, *work, module="function_work")
+        yield Row(name, title, measure, (at_most(most),), _ZRT, unit)
     yield Row(
         "scalar-run",
         "Scalar step through A and B, `run`",
@@ -407,9 +432,9 @@ def _photo_time(bench: Bench) -> measures.Figures:
     return step_time(workloads.photo_batches, models.graph_file(bench.cache, photos.NAME))(bench)
 
 
-def _zrt_only(function: str, *arguments: Any) -> Any:
+def _zrt_only(function: str, *arguments: Any, module: str = "zrt_only") -> Any:
     """Imported late, so that zrt adds nothing to a peer's memory."""
-    return getattr(importlib.import_module("tools.benchmark.zrt_only"), function)(*arguments)
+    return getattr(importlib.import_module(f"tools.benchmark.{module}"), function)(*arguments)
 
 
 def _without(engines: tuple[str, ...], *left_out: str) -> tuple[str, ...]:

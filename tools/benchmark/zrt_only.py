@@ -26,6 +26,10 @@ _ADDED_NODES = 10
 Nodes = Iterator[dict[str, Any]]
 
 
+def sum_of_squares(count: int) -> int:
+    return (count - 1) * count * (2 * count - 1) // 6 % 1_000_003
+
+
 def python_functions(engine: Zrt, count: int) -> Work:
     """No node has a device, so zrt has to spread them."""
     with zrt.Graph().as_default() as graph:
@@ -34,7 +38,7 @@ def python_functions(engine: Zrt, count: int) -> Work:
 
     def case(first: int) -> Case:
         pair = (first, first + 1)
-        return Case(pair, expect([(n - 1) * n * (2 * n - 1) // 6 % 1_000_003 for n in pair]))
+        return Case(pair, expect(list(map(sum_of_squares, pair))))
 
     return Work(
         engine.session(graph).make_callable(sums, counts), map(case, itertools.count(count))
@@ -52,14 +56,19 @@ def two_workers_share(count: int, bench: Bench) -> float:
 
 def copies_between_stages(size: int, bench: Bench) -> float:
     session, x, y = bench.engine.two_stages()
-    item, metadata = np.ones(size // 4, np.float32), zrt.RunMetadata()
+    return copies_to_b(session, y, {x: np.ones(size // 4, np.float32)}, 2, size)
+
+
+def copies_to_b(session: zrt.Session, fetch: Any, feeds: Any, answer: float, size: int) -> float:
+    """How often a value of at least that many bytes was copied on its way to worker B."""
+    metadata = zrt.RunMetadata()
     options = zrt.RunOptions(trace_level=zrt.RunOptions.FULL_TRACE)
-    expect(2)(session.run(y, {x: item}, options, metadata))
+    expect(answer)(session.run(fetch, feeds, options, metadata))
     copies = [
         stats.transfer.copies
         for device in metadata.step_stats.dev_stats
         for stats in device.node_stats
-        if f"/task:{B}" in stats.transfer.to and stats.transfer.bytes == item.nbytes
+        if f"/task:{B}" in stats.transfer.to and stats.transfer.bytes >= size
     ]
     if not copies:
         raise WrongResultError("the trace shows no transfer between the stages")

@@ -32,8 +32,8 @@ _decode = msgspec.json.Decoder(tuple[ServerArguments, str, bool, int]).decode
 def prepare() -> object:
     """In the fork server: do once what every interpreter would otherwise do at its start."""
     available_memory()
-    decoders = wire.Decoder(messages.ToInterpreter), wire.Decoder(interpreters.ForTasks)
-    return decoders  # msgspec keeps what it knows of a type only while some decoder needs it
+    # msgspec keeps what it knows of a type only while some decoder needs it.
+    return wire.Decoder(messages.ToInterpreter), wire.Decoder(interpreters.ForTasks)
 
 
 def main(encoded: bytes) -> None:
