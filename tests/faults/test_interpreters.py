@@ -175,3 +175,26 @@ def test_interpreters_die_with_their_worker(victim, session):
     kill(victim.pids[task(1)])
     eventually(lambda: not is_running(first))
     assert until_heard(lambda: session.run(pid)) != first
+
+
+def test_a_spare_interpreter_serves_the_next_session_and_may_die_unused(victim, graph):
+    with zrt.device("/task:0"):
+        pid = zrt.py_func(os.getpid, [])
+
+    def short_session():
+        with zrt.Session(victim.target, graph) as session:
+            return session.run(pid)
+
+    def spare():
+        eventually(lambda: not is_running(last) and len(server.children()) == 1)
+        return server.children()[0].pid
+
+    short_session()
+    last = short_session()
+    [server] = psutil.Process(victim.pids[task(0)]).children()
+    waiting = spare()
+    assert waiting not in victim.pids.values()
+    last = short_session()
+    assert last == waiting
+    kill(waiting := spare())
+    assert until_heard(short_session) != waiting

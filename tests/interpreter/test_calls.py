@@ -314,14 +314,14 @@ def test_replicas_draw_their_own_numbers_from_a_captured_generator(session):
 def test_each_replica_takes_as_many_calls_as_its_concurrency(session, tmp_path):
     def meet(i):
         (tmp_path / str(i)).touch()
-        while len(os.listdir(tmp_path)) < 6:
+        while len(os.listdir(tmp_path)) < 10:
             time.sleep(0.005)
         return os.getpid()
 
     x = zrt.placeholder(zrt.Object)
-    run = session.make_callable(zrt.py_func(meet, [x], replicas=2, concurrency=3), [x])
-    pids = list(run.map(range(6), in_flight=6, timeout=30))
-    assert [pids.count(pid) for pid in pids] == [3] * 6
+    run = session.make_callable(zrt.py_func(meet, [x], replicas=2, concurrency=5), [x])
+    pids = list(run.map(range(10), timeout=30))
+    assert [pids.count(pid) for pid in pids] == [5] * 10
 
 
 def test_a_profiled_function_runs_after_an_abort(session):

@@ -14,6 +14,7 @@ from tools.benchmark.workloads import Case, Work, expect, values
 from tools.benchmark.zrt_only import copies_to_b, sum_of_squares
 
 _ITEMS = 12
+_SESSIONS = 10  # in a row, so that each kind pays for what its sessions leave to be done
 
 
 def frame_copies(size: int, bench: Bench) -> float:
@@ -61,9 +62,12 @@ def _short_sessions(engine: Zrt, with_function: bool) -> Work:
         y = zrt.py_func(lambda x: abs(x) + 1, [x], np.float32) if with_function else stages.hop(x)
 
     def step(value: np.float32) -> Any:
-        with zrt.Session(engine.target, graph) as session:
-            return session.run(y, {x: value})
+        for _ in range(_SESSIONS):
+            with zrt.Session(engine.target, graph) as session:
+                result = session.run(y, {x: value})
+        return result
 
+    engine.session(graph)  # it keeps the connection open, or both kinds would pay for a new one
     return Work(step, (Case((value,), expect(stages.hop(value))) for value in values()))
 
 

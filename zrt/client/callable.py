@@ -62,11 +62,13 @@ class SessionCallable:
         """Run a step for each item, several at once, and yield the results in order.
 
         An item is the value of the only feed, or a tuple with one for each. At most `in_flight`
-        are taken ahead of the results: by default, two for each process. `timeout` is for each
-        step. With `return_exceptions`, a failed step yields its error.
+        are taken ahead of the results: by default, two for each process, plus what `concurrency`
+        adds. `timeout` is for each step. With `return_exceptions`, a failed step yields its error.
         """
         if in_flight is None:
-            in_flight = 2 * max(len(self._current_plan(NEVER).processes), 1)
+            plan = self._current_plan(NEVER)
+            in_flight = 2 * max(len(plan.processes), 1)
+            in_flight += plan.functions.extra_calls if plan.functions else 0
         if not isinstance(in_flight, int) or in_flight < 1:
             raise InvalidArgumentError(f"in_flight must be 1 or more, not {in_flight!r}.")
         is_single = len(self._signature.feeds) == 1

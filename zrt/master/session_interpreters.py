@@ -181,6 +181,9 @@ class SessionInterpreters:
             tuple(interpreter.info() for interpreter in usage.interpreters.values()),
             tuple(one.address for s, one in usage.interpreters.items() if self._stateful(usage, s)),
             usage.may_wait,
+            sum(
+                self.functions.of(n).concurrency - 1 for own in usage.nodes.values() for n, _ in own
+            ),
         )
 
     def _stateful(self, usage: Usage, slot: _Slot) -> list[str]:

@@ -132,6 +132,7 @@ class PlanFunctions(Message, frozen=True):
     interpreters: tuple[InterpreterInfo, ...]
     with_state: tuple[Address, ...]
     may_wait: bool  # on a queue, so that its steps must not hold up those of other plans
+    extra_calls: int  # how many more than one for each interpreter can run at once
 
 
 class Started(Message, frozen=True):

@@ -165,6 +165,35 @@ def test_each_edge_takes_its_route_and_a_tensor_crosses_once(hosts):
         assert not any(secret in text for text in shown)
 
 
+@on_two_hosts
+def test_objects_and_errors_pass_between_the_functions_of_both_hosts(hosts):
+    class Reading:
+        def __init__(self, size):
+            self.values = np.ma.masked_less(np.arange(size) + offsets[-1], 10)
+
+    def bump(reading):
+        reading.values += 1
+        return reading
+
+    offsets = np.arange(MIB) % 2
+    with zrt.RayCluster(2, **SPREAD) as cluster, zrt.Graph().as_default() as graph:
+        near, far = tasks_by_host(cluster)
+        size = zrt.placeholder(zrt.Object)
+        with zrt.device(far[0]):
+            made = zrt.py_func(Reading, [size])
+        with zrt.device(near[0]):
+            bumped = zrt.py_func(bump, [made])
+        spread = zrt.py_func(lambda reading: (bump(reading), os.getpid()), [bumped], replicas=2)
+        with zrt.Session(cluster.target, graph) as session:
+            run = session.make_callable(spread, [size])
+            error, *results = run.map(["text", *[MIB] * 4], return_exceptions=True)
+            assert {hosts.is_far(pid) for _, pid in results} == {False, True}
+    assert isinstance(error, TypeError)
+    for reading, _ in results:
+        assert type(reading) is Reading
+        assert (reading.values.min(), reading.values.count()) == (12, MIB - 9)
+
+
 @pytest.mark.skipif(not CASES.is_dir(), reason="no conformance cases beside the checkout")
 @pytest.mark.timeout(300)
 @on_two_hosts
