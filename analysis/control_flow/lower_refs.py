@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from zrt.analysis.control_flow.guarded_refs import guarded_ref, reading_in_branches
 from zrt.analysis.control_flow.ref_aliases import follow_aliases
 from zrt.analysis.facts.bodies import Library, control_source, pruned, rewrite_bodies, unique
 from zrt.analysis.facts.colocation import REF_OPS
@@ -34,7 +35,7 @@ def _lower(body: Body, library: Library) -> Body:
     for node in order:
         lowering.retype(node)
     for node in order:
-        lowering.read_inputs(node)
+        lowering.read_inputs(node, library)
     reads = {result: lowering.read(result, result.node) for result in body.results}
     results = tuple(map(reads.__getitem__, body.results))
     return pruned(replace(body, nodes=lowering.nodes, results=results))
@@ -73,7 +74,7 @@ class _Lowering:
             node = node._replace(op=node.op.removeprefix("Ref"), attrs=attrs)
         self.nodes[node.name] = node._replace(types=tuple(types))
 
-    def read_inputs(self, node: Node) -> None:
+    def read_inputs(self, node: Node, library: Library) -> None:
         if node.op not in REF_OPS and self._ref_devices.keys().isdisjoint(node.inputs):
             return
         ports = list(zip(node.inputs, _ref_inputs(node), strict=True))
@@ -84,6 +85,9 @@ class _Lowering:
                     "plain value. A variable cannot be both fed and updated in one run.",
                     node.name,
                 )
+        if (ref := guarded_ref(node, self._body)) is not None and ref in self._ref_devices:
+            self.nodes[node.name] = reading_in_branches(node, ref, library)
+            ports = [(source, source == ref) for source in node.inputs]
         wanted = dict.fromkeys(s for s, is_ref in ports if not is_ref and s in self._ref_devices)
         if wanted:
             after = self._prerequisites(node, list(wanted))

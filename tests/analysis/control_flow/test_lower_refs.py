@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
-from tests.analysis.sketch import Sketch, all_nodes, run_both
+from tests.analysis.interpreter import Interpreter
+from tests.analysis.sketch import Sketch, all_nodes, lowered, run_both
 from zrt.analysis.control_flow.lower_refs import lower_refs
 from zrt.framework import dtypes, errors
 
@@ -67,3 +69,14 @@ def test_an_identity_that_no_update_follows_is_read_once_for_all_its_consumers(s
     alias = s.Identity(s.v)
     step = s.AssignSub(s.v, s.AddV2(s.Neg(alias), s.Square(alias)))
     assert len(all_nodes(lower_refs(s.graph([], [step])), "ReadVariableOp")) == 1
+
+
+@pytest.mark.parametrize(("is_assigned", "expected"), [(False, -3), (True, 3)])
+def test_an_if_on_being_initialised_reads_only_in_its_branch(s, is_assigned, expected):
+    branches = {}
+    for place, key in enumerate(["then_branch", "else_branch"]):
+        inner = s.inner()
+        branches[key] = inner.define(key, [[inner.arg(), inner.arg()][place]])
+    has_value = s.IsVariableInitialized(s.v, after=[s.Assign(s.v, s.x)] * is_assigned)
+    value = s.StatelessIf(has_value, s.v, s.Neg(s.x), Tout=(dtypes.INT32,), **branches)
+    assert Interpreter().run(lowered(s.graph([value])), [np.int32(3)]) == [expected]
