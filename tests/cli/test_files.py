@@ -70,6 +70,8 @@ def test_csv_as_people_save_it(text):
         ("nan\n", np.float32, (), pytest.approx(np.nan, nan_ok=True)),
         ("id,X\nfirst,9007199254740993\n", np.int64, (None,), [2**53 + 1]),
         ('id,x\n1,"a; b\nc"\n2,007\n', object, (None,), [b"a; b\nc", b"007"]),
+        ("id,x\n1,  indented\n", object, (None,), [b"  indented"]),
+        ('id, x\n1, "a,b"\n2, c\n', object, (None,), [b"a,b", b"c"]),
     ],
 )
 def test_csv_takes_the_inputs_type_and_rank(text, dtype, shape, expected):
@@ -85,6 +87,7 @@ def test_csv_takes_the_inputs_type_and_rank(text, dtype, shape, expected):
         ("1,2\n3,\n", float, "line 2: in column 2, the value is missing"),
         ("N/A,N/A\n1,2\n", float, "line 1: in column 1, 'N/A' is not a number"),
         ("1,2\nTotal,2\n", float, "line 2: in column 1, 'Total' is not a number"),
+        ("1,2\n2024_01,2\n", float, "'2024_01' is not a number"),
         ("1,234;5\n", float, "'1,234' is not clearly a number"),
         ("1.234;5\n", float, "'1.234' is not clearly a number"),
         ("1,5;2.5\n", float, "'1,5' is not clearly a number"),
@@ -232,3 +235,10 @@ def test_a_run_reads_and_writes_them(command):
         assert list(csv.reader(file)) == rows
     write("o.json", y=np.array([0.5, np.nan]), n=np.array(1))
     assert json.loads(Path("o.json").read_text()) == {"y": [0.5, "NaN"], "n": 1}
+
+
+@pytest.mark.parametrize("text", ["MARCH1", "Sep 2", "#N/A", "€5"])
+def test_text_that_looks_like_a_date_an_error_or_money_stays_text(text):
+    results.writer_for("out.csv", 1)(Path("out.csv"), {"x": np.array([text.encode()], object)})
+    assert Path("out.csv").read_text("utf-8-sig").splitlines()[1] == f'"\'{text}"'
+    assert fed("x=out.csv", x=(object, (None,))) == {"x": [text.encode()]}

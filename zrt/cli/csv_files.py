@@ -26,7 +26,11 @@ _MAX_TITLE_ROWS = 20
 _COLUMN_NAME = re.compile(r"(.*)\[(\d+(?:,\d+)*)\]")
 # What a spreadsheet would take for a formula, a number, a date or a truth value. A leading
 # apostrophe prevents that. Text that has some already gets one more, so that reading can undo it.
-_NOT_TEXT = re.compile(r"'*(?:\s*[-=+@.$(\d]|[\t\r\n]|(?:true|false)$)", re.IGNORECASE)
+_NOT_TEXT = re.compile(
+    r"'*(?:\s*[-=+@.$€£¥(\d]|[\t\r\n]|(?:true|false|#n/a|#\S+[!?])$"
+    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[-./ ]*\d)",
+    re.IGNORECASE,
+)
 
 
 class Row(NamedTuple):
@@ -47,7 +51,7 @@ class Table:
         if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0])):  # Excel's own hint
             lines[0], self._delimiter = "\n", declared[1]
         else:
-            self._delimiter = _delimiter_of(lines[:_SAMPLED_LINES])
+            self._delimiter = _delimiter_of(lines)
         self._rows = self._split(lines)
         if not self._rows:
             raise InvalidArgumentError(f"'{path}' is empty.")
@@ -89,7 +93,10 @@ class Table:
         return InvalidArgumentError(f"'{self._path}', line {line}: {problem}")
 
     def _split(self, lines: Sequence[str]) -> list[Row]:
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        # A space after the delimiter is layout if every line has one, and otherwise is text.
+        split = [line for line in _unquoted(lines) if self._delimiter in line]
+        spaced = bool(split) and all(f"{self._delimiter} " in line for line in split)
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=spaced, strict=True)
         rows, done = [], 0
         try:
             for cells in reader:
@@ -154,9 +161,15 @@ class Table:
         return values.reshape(len(rows), -1)
 
 
+def _unquoted(lines: Sequence[str]) -> list[str]:
+    """The first lines that hold anything, with a letter in place of each quoted text."""
+    sample = re.sub(r'"[^"]*"', "x", "".join(lines[:_SAMPLED_LINES]))
+    return [line for line in sample.splitlines() if line.strip()]
+
+
 def _delimiter_of(lines: Sequence[str]) -> str:
     """The first that splits most of the lines that hold anything."""
-    bare = [line for line in re.sub(r'"[^"]*"', "x", "".join(lines)).splitlines() if line.strip()]
+    bare = _unquoted(lines)
     counts = collections.Counter(mark for line in bare for mark in _DELIMITERS if mark in line)
     return next((mark for mark in _DELIMITERS if 2 * counts[mark] > len(bare)), ",")
 

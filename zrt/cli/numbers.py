@@ -50,6 +50,8 @@ def parse_cells(cells: Sequence[str], dtype: DType, *, dots_may_group: bool = Fa
     parse = _parser_for(dtype)
     values = []
     for index, text in enumerate(texts):
+        if "_" in text:  # Python would read 2024_01 as 202401
+            raise CellError(index, f"{text!r:.40} is not a number.")
         try:
             truth = _TRUTH.get(text.lower())
             values.append(parse(text.replace(",", ".")) if truth is None else truth)

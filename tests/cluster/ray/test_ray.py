@@ -341,7 +341,7 @@ class Training:
             step.result(timeout=60)
 
     def resume(self):
-        with pytest.raises(zrt.errors.FailedPreconditionError):
+        with pytest.raises(zrt.errors.FailedPreconditionError, match="was lost with its worker"):
             self.session.run(self.state)
         self.session.restore(self.checkpoint)
         assert np.array_equal(self.train(range(5, 10)), self.final)
