@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 import os
@@ -25,6 +26,7 @@ _NO_SPIN_SECONDS = 0.05
 _MAX_POLL_SECONDS = 3600.0
 _LEASE_CHECKS = 4
 _EVENTS, _READABLE, _NO_WAIT = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT)
+_numbers = itertools.count()
 _log = logging.getLogger(__name__)
 
 
@@ -49,10 +51,12 @@ class Inbox:
         self._closing = interrupts.RLock()
         self._closed = False
         self._no_spin_until = 0.0
-        self._wake = os.eventfd(0, os.EFD_CLOEXEC)
+        # `close` ends a reader's wait with an empty frame from here.
+        self._waker = socket.context.socket(zmq.PUSH)
+        socket.bind(url := f"inproc://waker-{next(_numbers)}")
+        self._waker.connect(url)
         self._poller = select.poll()
         self._poller.register(socket.fileno(), select.POLLIN)
-        self._poller.register(self._wake, select.POLLIN)
 
     def receive(self, timeout: float | None = None, *, spin: bool = False) -> Envelope | None:
         """The next envelope, or None after `timeout` seconds. Raises CancelledError once closed.
@@ -73,16 +77,24 @@ class Inbox:
                     frame = self._recv(_NO_WAIT)
                 except zmq.Again:  # the change was not a message
                     continue
-                if self._leases.by_slot:
-                    self._leases.collect(_LEASE_CHECKS)
-                try:
-                    return Envelope(*self._decode(frame))
-                except wire.MalformedFrameError as error:
-                    what = f"a message of {len(frame)} bytes to {self.address}"
-                    _log.warning("Dropped %s: %s", what, error)
+                if (envelope := self._unpack(frame)) is not None:
+                    return envelope
                 if timeout and time.monotonic() > deadline:
                     return None
-        raise CancelledError(f"The inbox {self.address} is closed.")
+        raise self._refusal()
+
+    def take(self) -> Envelope:
+        """`receive` with no timeout, in fewer system calls.
+
+        It waits inside ZeroMQ, so no signal handler on this thread may close the inbox.
+        """
+        with self._reading:
+            while not self._closed:
+                if self._leases.by_slot:
+                    self._leases.collect(_LEASE_CHECKS)
+                if (envelope := self._unpack(self._recv())) is not None:
+                    return envelope
+        raise self._refusal()
 
     def fileno(self) -> int:
         """Becomes readable when an envelope comes, provided that `receive` last gave None."""
@@ -93,16 +105,30 @@ class Inbox:
             if self._closed:
                 return
             self._closed = True
-            os.eventfd_write(self._wake, 1)
+            self._waker.send(b"", _NO_WAIT)
             with self._reading:
                 self._socket.close(linger=0)
-                os.close(self._wake)
+                self._waker.close(linger=0)
             self._on_close()
 
     def abandon(self) -> None:
         """In a forked child: refuse all use, and leave the parent's sockets alone."""
         self._closed = True
         self._reading = self._closing = interrupts.RLock()
+
+    def _unpack(self, frame: bytes) -> Envelope | None:
+        if self._leases.by_slot:
+            self._leases.collect(_LEASE_CHECKS)
+        try:
+            return Envelope(*self._decode(frame))
+        except wire.MalformedFrameError as error:
+            if not self._closed:
+                what = f"a message of {len(frame)} bytes to {self.address}"
+                _log.warning("Dropped %s: %s", what, error)
+            return None
+
+    def _refusal(self) -> CancelledError:
+        return CancelledError(f"The inbox {self.address} is closed.")
 
     def _spin(self, deadline: float) -> bool:
         """Whether something came while polling."""

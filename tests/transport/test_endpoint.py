@@ -1,5 +1,6 @@
 """Messages, watching and closing."""
 
+import concurrent.futures
 import os
 import queue
 import signal
@@ -145,11 +146,15 @@ def test_the_last_message_leaves_before_the_endpoint_closes(here, folder):
     assert here.receive().message == Note(3)
 
 
-def test_closing_releases_a_waiting_reader(here):
+@pytest.mark.parametrize("wait", [("receive",), ("receive", 2 * PATIENCE), ("take",)])
+def test_closing_releases_a_waiting_reader(here, wait, caplog):
     with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(here.inbox.receive)
+        reading = pool.submit(getattr(here.inbox, wait[0]), *wait[1:])
+        assert not concurrent.futures.wait([reading], timeout=0.02).done
         here.endpoint.close()
-        assert isinstance(waiting.exception(PATIENCE), errors.CancelledError)
+        with pytest.raises(errors.CancelledError, match="is closed"):
+            reading.result(PATIENCE)
+    assert not caplog.records
 
 
 def test_closed_endpoints_leave_nothing(spawn, folder):

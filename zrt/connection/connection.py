@@ -248,7 +248,8 @@ class Connection:
                 _log.exception("A message to %s could not be handled", self.address)
 
     def _poll(self, wait: float | None) -> None:
-        if (envelope := self._inbox.receive(wait)) is not None:
+        envelope = self._inbox.take() if wait is None else self._inbox.receive(wait)
+        if envelope is not None:
             self.dispatch(envelope)
         if (now := time.monotonic()) >= self._wake_at:
             with self._timers:

@@ -48,10 +48,11 @@ class LineExecution(Execution):
         self._has_started = False
 
     def start(self, feeds: Sequence[Any]) -> None:
-        slots = self._slots
-        for indexes, value in zip(self._program.main.args, feeds, strict=True):
-            for index in indexes:
-                slots[index] = value
+        if args := self._program.main.args:
+            slots = self._slots
+            for indexes, value in zip(args, feeds, strict=True):
+                for index in indexes:
+                    slots[index] = value
         with self.lock:
             self._has_started = True
             if self._missing:

@@ -81,7 +81,10 @@ class StepService(abc.ABC):
         """A step is about to start whose calls must keep their place among those of others."""
 
     def _receive(self, timeout: float | None, spin: bool) -> None:
-        envelope = self._inbox.receive(timeout, spin=spin and self._may_spin)
+        inbox, spin = self._inbox, spin and self._may_spin
+        envelope = (
+            inbox.take() if timeout is None and not spin else inbox.receive(timeout, spin=spin)
+        )
         if envelope is not None:
             try:
                 self._handlers[type(envelope.message)](envelope.message, envelope)
