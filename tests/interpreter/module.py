@@ -4,6 +4,8 @@ import os
 import sqlite3
 import types
 
+import numpy as np
+
 SCALE = 1
 EDITED = "old"
 MODEL = None
@@ -11,6 +13,7 @@ MISSING = object()
 PATHS = {"here": os.path.dirname(__file__), "missing": MISSING}
 SETTINGS = types.SimpleNamespace(depth=1)
 DATABASE = sqlite3.connect(":memory:")
+GENERATOR = np.random.default_rng()
 handlers = {}
 seen = []
 calls = 0
@@ -51,3 +54,12 @@ def history():
 
 def edited():
     return EDITED
+
+
+def draw():
+    return GENERATOR.random()
+
+
+class Drawer:
+    def draw(self):
+        return draw()

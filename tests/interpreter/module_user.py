@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import module
+import numpy as np
 from module import seen
 
 import zrt
@@ -28,6 +29,7 @@ with zrt.device("/task:0"):
     module.SCALE = module.SETTINGS.depth = module.Limits.most = 3
     module.load()
     assert run(imports_late) == run(lambda: module.SCALE) == 3
+    assert run(lambda name: getattr(module, name), "SCALE") == 3
     after = zrt.py_func(module.describe, [])
     assert [session.run(y) for y in (after, before, after)] == [
         (3, "loaded", 3, 3),
@@ -47,6 +49,12 @@ assert run(module.history) == (1, ["closure", "script"])
 with zrt.Executor(1, target=sys.argv[1]) as executor:
     for module.SCALE in (4, 1):
         assert executor.submit(module.describe).result() == (module.SCALE, "loaded", 3, 3)
+    # An unseeded generator repeats no numbers. One that the script has seeded does.
+    assert len({run(module.draw), executor.submit(module.draw).result(), module.draw()}) == 3
+    module.GENERATOR = np.random.default_rng(0)
+    assert run(module.draw) == np.random.default_rng(0).random()
+    actors = [executor.actor(module.Drawer) for _ in range(2)]
+    assert len({actor.draw().result() for actor in actors}) == 2
 
 # A constant that the script has left alone is the file's, even with no reload.
 Path("module.py").write_text(Path("module.py").read_text().replace('"old"', '"newer"'))

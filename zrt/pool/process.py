@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from zrt.connection import surroundings
 from zrt.framework.dtypes import Array
 from zrt.pool.packing import PackedFunction
@@ -24,6 +26,7 @@ class Process:
     def __init__(self, task: str, *, is_actor: bool = False) -> None:
         self.task = task  # its worker's
         self.is_actor = is_actor
+        self.number = 0  # among its executor's, in the order of their starts
         self.info: InterpreterInfo | None = None
         self.queue: collections.deque[Task] = collections.deque()  # what only it may run
         self.failure: Result | None = None  # what all further calls of an actor get
@@ -73,7 +76,8 @@ class Process:
             self._parts.pop(name, None)
         if (news := self._news(tasks[0].surroundings)) and not setup.is_near:
             news = surroundings.without_environment(news)
-        told = None if self._is_told else setup, news
+        first = None if self._is_told else msgspec.structs.replace(setup, replica=self.number)
+        told = first, news
         self._is_told = True
         message = interpreters.RunTasks(owner, batch, packed, specs, *told, new, dropped, reply_to)
         return message, tensors, list(kept.values())

@@ -72,6 +72,7 @@ class Scheduler:
         self._max_tasks = max_tasks or math.inf
         self._batcher = Batcher()
         self._ids = itertools.count(1)
+        self._process_numbers = itertools.count()
         self._size = 0  # the processes that are not actors
         self.start_error: BaseException | None = None  # why some worker has none any more
 
@@ -339,6 +340,7 @@ class Scheduler:
     # Processes
 
     def start(self, process: Process) -> None:
+        process.number = next(self._process_numbers)
         self.processes.add(process)
         if not process.is_actor:
             self._size += 1

@@ -50,6 +50,17 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         return None
 
 
+def is_unseeded_generator(value: Any) -> bool:
+    """As far as one can tell. Copies of it would repeat numbers that are meant to differ."""
+    if type(value) is random.Random:
+        return True
+    if not type(value).__module__.startswith("numpy.random."):
+        return False
+    sequence = getattr(getattr(value, "_bit_generator", value), "seed_seq", None)
+    entropy = getattr(sequence, "entropy", 0)
+    return type(entropy) is int and entropy.bit_length() > 64
+
+
 def reseed(objects: Iterable[Any], replica: int) -> None:
     """Give each random generator a stream that follows from its state and from the replica."""
     numpy_random = sys.modules.get("numpy.random")

@@ -38,7 +38,7 @@ class Uses(NamedTuple):
     globals: tuple[str, ...]
     attributes: frozenset[str]
     rebound: frozenset[str]  # the globals and free variables that it assigns to
-    imports: tuple[str, ...]
+    imports: tuple[str, ...]  # with their leading dots
 
 
 def uses_of(code: CodeType) -> Uses:
@@ -53,7 +53,8 @@ def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, list[str]]]:
     rebound, imports = set(), []
     for inner in _nested(code):
         attributes.update(inner.co_names)
-        for step in dis.get_instructions(inner):
+        steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+        for index, step in enumerate(steps):
             is_global = "GLOBAL" in step.opname or step.opname == "LOAD_NAME"
             if is_global and isinstance(step.argval, str):
                 names[step.argval] = None
@@ -61,7 +62,7 @@ def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, list[str]]]:
             if is_outer and step.opname.startswith(("STORE", "DELETE")):
                 rebound.add(step.argval)
             if step.opname == "IMPORT_NAME":
-                imports.append(step.argval)
+                imports.append("." * steps[index - 2].argval + step.argval)
     file = code.co_filename
     source = [] if os.path.exists(file) else linecache.getlines(file)
     uses = Uses(tuple(names), frozenset(attributes), frozenset(rebound), tuple(imports))

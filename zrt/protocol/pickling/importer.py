@@ -141,6 +141,9 @@ class Loader:
             return False  # a function here already has that object
         if ref[2] == modules.AS_WRITTEN or (is_same_type and copies.are_same(own, sent)):
             loaded.is_copy |= is_root
+        elif is_same_type and copies.is_unseeded_generator(sent):
+            if self.importer.replica:
+                copies.reseed([own], self.importer.replica)
         elif not (is_root and modules.take_contents(own, sent)):
             return False
         if is_root and is_same_type and not copies.is_atom(sent):

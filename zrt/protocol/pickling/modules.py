@@ -10,6 +10,7 @@ import ast
 import contextlib
 import enum
 import importlib
+import importlib.util
 import operator
 import os
 import sys
@@ -25,6 +26,7 @@ from zrt.protocol.pickling.parts import Key
 # In a binding, in the place of an identity: the owner has the value that the module's text gives.
 AS_WRITTEN = "as written"
 _SEPARATOR = "\0"
+_SIMPLE = bool, int, float, str, Path, enum.Enum
 
 Variables = dict[Key, Mapping[str, Any]]  # each with its namespace
 
@@ -126,13 +128,23 @@ class Search:
             yield from (((name, used), vars(home)) for used in uses.globals)
             self.assigned.update((name, used) for used in uses.rebound)
         values = [*map(function.__globals__.get, uses.globals), *functions.closure_of(function)]
-        modules: list[Any] = list(filter(is_users, [*values, *map(sys.modules.get, uses.imports)]))
+        modules: list[Any] = list(filter(is_users, [*values, *_imported_by(function)]))
         for module in modules:
             namespace, name = vars(module), _namespace_id(module)
-            for used in sorted(uses.attributes & namespace.keys()):
+            # Simple values go even if unnamed, for `getattr` and for code that is given the module.
+            simple = (key for key, value in list(namespace.items()) if isinstance(value, _SIMPLE))
+            for used in sorted((uses.attributes & namespace.keys()).union(simple)):
                 yield (name, used), namespace
                 if is_users(namespace[used]) and namespace[used] not in modules:
                     modules.append(namespace[used])
+
+
+def _imported_by(function: FunctionType) -> Iterator[ModuleType | None]:
+    package = function.__globals__.get("__package__")
+    for name in functions.uses_of(function.__code__).imports:
+        with contextlib.suppress(ImportError):
+            full = importlib.util.resolve_name(name, package)
+            yield from map(sys.modules.get, (full, full.partition(".")[0]))
 
 
 def _wrapped_by(value: Any) -> list[Any]:
