@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from jupyter_client import KernelManager
+from PIL import Image
 
 from zrt.transport.shm import memory
 
@@ -37,6 +38,27 @@ def test_large_transfer():
     out = output_of(EXAMPLES / "large_transfer.py", 16)
     assert "step 2: max 2.0" in out
     assert re.search(rf"16 MiB to .*task:1 .*copies: {int(not memory.has_allocator())}", out)
+
+
+def test_thumbnails(tmp_path):
+    paths = [tmp_path / f"{colour}.png" for colour in ("red", "damaged", "blue")]
+    for path in paths[::2]:
+        Image.new("RGB", (900, 600), path.stem).save(path)
+    paths[1].write_bytes(b"no image")
+    out = output_of(EXAMPLES / "thumbnails.py", tmp_path / "sheet.png", *paths)
+    assert f"skipped {paths[1]}: cannot identify" in out
+    with Image.open(tmp_path / "sheet.png") as sheet:
+        assert [sheet.getpixel((x, 160)) for x in (160, 480)] == [(255, 0, 0), (0, 0, 255)]
+
+
+@pytest.mark.slow
+def test_grid_search():
+    assert float(output_of(EXAMPLES / "grid_search.py").split()[-1]) > 0.98
+
+
+def test_prefetching_loader():
+    accuracies = re.findall(r"accuracy (.*)", output_of(EXAMPLES / "prefetching_loader.py"))
+    assert float(accuracies[0]) < 0.3 and float(accuracies[-1]) > 0.9
 
 
 @pytest.fixture
@@ -76,6 +98,10 @@ kept.run(greet)
 kept.submit(greet).result()
 """
     assert output_of_cell(notebook, later) == "hello\nhello\n"
+    output_of_cell(notebook, "executor = zrt.Executor(1)")
+    for word in ("first", "second"):
+        cell = f"def say(): print({word!r})\nexecutor.submit(say).result()"
+        assert output_of_cell(notebook, cell) == f"{word}\n"
     out = output_of_cell(notebook, source)
     assert "trainer 0 has read 200 batches\n" in out
     assert "trainer 1 has read 200 batches\n" in out

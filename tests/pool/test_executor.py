@@ -181,6 +181,13 @@ def test_timeout_and_abort_end_a_running_task(single, gate):
     assert single.submit(os.getpid).result() != pid
 
 
+def test_ctrl_c_in_a_map_ends_its_running_tasks(single, gate):
+    wait, client = gate.task(), os.getpid()
+    with pytest.raises(KeyboardInterrupt, match=r"^$"):
+        list(single.map(lambda pid: (time.sleep(0.1), os.kill(pid, 2), wait()), [client]))
+    assert single.submit(abs, -1).result(30) == 1
+
+
 def test_buffersize_streams_an_endless_input(executor):
     taken = itertools.count()
     results = executor.map(abs, taken, buffersize=4)

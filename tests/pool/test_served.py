@@ -2,13 +2,14 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import numpy as np
 import pytest
 
 import zrt
-from tests.cli.test_serve import ZRT, running, serving
+from tests.cli.test_serve import ROOT, ZRT, serving
 from tests.graph_defs import eventually
 from zrt.connection.status import status_report
 from zrt.transport.endpoint import Endpoint
@@ -68,16 +69,25 @@ def test_a_value_is_lost_with_its_worker_unless_it_was_fetched(executor, target)
     assert executor.submit(np.sum, fetched).result() == LARGE
 
 
-def test_status_follows_the_tasks_until_ctrl_c(executor, target):
+def test_status_follows_the_tasks_in_a_narrow_terminal_until_ctrl_c(executor, target):
     def states():
         """Of the interpreters, in the next table."""
-        lines = iter(watch.stdout.readline, "\n")
+        lines = list(iter(screen.readline, "\n"))
+        assert "\x1b[2J" in lines[0] and max(map(len, lines)) <= 81
         return sorted(line.split()[-1] for line in lines if "interpreter" in line)
 
-    with running(*ZRT, "status", "--watch", target) as watch:
-        eventually(lambda: states() == ["idle", "idle"])
-        task = executor.submit(time.sleep, 60)
-        eventually(lambda: states() == ["busy", "idle"])
-        task.abort()
-        watch.send_signal(signal.SIGINT)
-        assert (watch.wait(), watch.stderr.read()) == (0, "")
+    ours, theirs = os.openpty()
+    command, environment = [*ZRT, "status", "--watch", target], os.environ | {"COLUMNS": "80"}
+    with (
+        open(ours) as screen,
+        subprocess.Popen(command, cwd=ROOT, env=environment, stdout=theirs) as watch,
+    ):
+        os.close(theirs)
+        try:
+            eventually(lambda: states() == ["idle", "idle"])
+            task = executor.submit(time.sleep, 60)
+            eventually(lambda: states() == ["busy", "idle"])
+            task.abort()
+        finally:
+            watch.send_signal(signal.SIGINT)
+    assert watch.returncode == 0

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
+import sys
 import time
 
 import click
@@ -12,6 +14,7 @@ from zrt.connection.connection import connect
 from zrt.connection.status import status_report, status_table
 
 _WATCH_SECONDS = 1.0
+_FIRST_TO_GO = ("plans", "restarts", "resources", "steps", "shared", "host")
 
 
 @click.command()
@@ -24,13 +27,22 @@ def status(target: str, watch: bool) -> None:
         return
     with connect(target), contextlib.suppress(KeyboardInterrupt):  # one connection for all
         while True:
-            lines = _lines(target)
+            width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+            lines = _lines(target, width)
             click.clear()
             print_lines([*lines, ""])
             time.sleep(_WATCH_SECONDS)
 
 
-def _lines(target: str) -> list[str]:
+def _lines(target: str, width: int = sys.maxsize) -> list[str]:
     lines, rows = status_table(status_report(target))
+    for name in _FIRST_TO_GO:
+        if max(map(len, _aligned(rows))) > width:
+            index = rows[0].index(name)
+            rows = [row[:index] + row[index + 1 :] for row in rows]
+    return [*lines, *_aligned(rows)]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [*lines, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

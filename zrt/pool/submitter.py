@@ -195,6 +195,10 @@ def _in_order(
                 yield results.pop()
         if late is not None:
             raise late
+    except KeyboardInterrupt:  # nobody can get these results, so running tasks end too
+        while started:
+            started.pop().abort()
+        raise
     finally:
         while started:
             started.pop().cancel()
