@@ -172,8 +172,9 @@ class Future(concurrent.futures.Future[T]):
                 if not self.done():
                     raise TimeoutError from None
             finally:
-                with self._lock:
-                    self._blocked = tuple([other for other in self._blocked if other is not wake])
+                if self._phase < _CANCELLED:
+                    with self._lock:
+                        self._blocked = tuple([one for one in self._blocked if one is not wake])
         if self._phase == _CANCELLED:
             raise concurrent.futures.CancelledError
 
