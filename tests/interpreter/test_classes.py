@@ -21,6 +21,12 @@ def test_slots_stay_slots(session):
     assert session.run(y) == (Point(1), False)
 
 
+def test_a_field_with_no_default_still_has_none(session):
+    kind = dataclasses.make_dataclass("Kind", ["x"])
+    y = zrt.py_func(lambda: dataclasses.fields(kind)[0].default is dataclasses.MISSING, [])
+    assert session.run(y)
+
+
 def test_the_hooks_that_made_a_class_do_not_run_again(session):
     names = []
 
@@ -48,12 +54,12 @@ def test_the_hooks_that_made_a_class_do_not_run_again(session):
 
 def test_the_members_of_an_enum_keep_their_attributes(session):
     class Planet(enum.Enum):
-        EARTH = 6, 1
+        EARTH = HOME = 6, 1
 
         def __init__(self, mass, moons):
             self.moons = moons
 
-    assert session.run(zrt.py_func(lambda: (Planet.EARTH.moons, Planet.EARTH), [])) == (
+    assert session.run(zrt.py_func(lambda: (Planet["HOME"].moons, Planet.EARTH), [])) == (
         1,
         Planet.EARTH,
     )

@@ -17,6 +17,9 @@ def amend(kind: type, reduced: Any) -> Any:
     make, arguments, state, _, _, fill = reduced
     state[0].pop("__slotnames__", None)  # pickling an instance adds it
     if issubclass(kind, enum.Enum):
+        for name, member in kind.__members__.items():  # aliases too
+            arguments[3][name] = member.value
+            state[0].pop(name, None)
         members = {
             name: {key: value for key, value in vars(member).items() if not key.endswith("_")}
             for name, member in kind.__members__.items()

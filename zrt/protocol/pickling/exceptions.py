@@ -75,8 +75,9 @@ def _copy_as(ours: Any, original: Exception) -> Any:
     theirs: Any = next(kind for kind in type(original).__mro__ if kind.__flags__ & _BASE_TYPE)
     combined, reduced = _combined(ours, theirs), original.__reduce__()
     make: Any
+    make: Any
     make, arguments = reduced[:2] if isinstance(reduced, tuple) else (None, ())
-    if make and getattr(make, "__self__", None) is theirs:
+    if getattr(make, "__self__", None) is theirs:
         members = {"__module__": theirs.__module__, "__init__": lambda *_: None}
         return getattr(type(theirs.__name__, (combined,), members), make.__name__)(*arguments)
     both = reducers.make_exception(combined, arguments if make is theirs else original.args)

@@ -35,6 +35,7 @@ _PROCESS_OBJECTS = (
     ("torch", "default_generator"),
     ("matplotlib", "rcParams"),
     ("os", "environ"),
+    ("dataclasses", "MISSING"),
     *(("sys", name) for name in ("stdin", "stdout", "stderr", "__stdout__", "__stderr__")),
 )
 _CACHED_FUNCTION: type = type(functools.cache(abs))
