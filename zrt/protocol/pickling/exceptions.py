@@ -75,7 +75,6 @@ def _copy_as(ours: Any, original: Exception) -> Any:
     theirs: Any = next(kind for kind in type(original).__mro__ if kind.__flags__ & _BASE_TYPE)
     combined, reduced = _combined(ours, theirs), original.__reduce__()
     make: Any
-    make: Any
     make, arguments = reduced[:2] if isinstance(reduced, tuple) else (None, ())
     if getattr(make, "__self__", None) is theirs:
         members = {"__module__": theirs.__module__, "__init__": lambda *_: None}

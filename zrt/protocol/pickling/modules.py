@@ -185,7 +185,7 @@ def _source_of(module: ModuleType) -> _Source:
     """As it was when first asked for, or when the module was last reloaded."""
     if (known := _sources.get(module)) is None or known.spec is not module.__spec__:
         tree = ast.Module([], [])
-        with contextlib.suppress(OSError, SyntaxError, ValueError):
+        with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
             tree = ast.parse(Path(module.__file__ or "").read_bytes())
         names = (n for node in ast.walk(tree) if type(node) is ast.Global for n in node.names)
         known = _sources[module] = _Source(module.__spec__, _literals(tree), frozenset(names))
@@ -208,8 +208,10 @@ def _literals(scope: ast.Module | ast.ClassDef) -> dict[str, Any]:
                     del found[node.id]
         match statement:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                if value is None:
+                    continue
                 with contextlib.suppress(ValueError, TypeError):
-                    found[name] = ast.literal_eval(value or "")
+                    found[name] = ast.literal_eval(value)
     return found
 
 
