@@ -8,8 +8,9 @@ from tools.soak import gauges
 
 
 @pytest.mark.slow
-def test_a_short_soak_finds_nothing():
-    command = [sys.executable, "-m", "tools.soak", "--short"]
+@pytest.mark.parametrize("work", [["--work=graphs"], ["--work=tasks", "--faults=14"]])
+def test_a_short_soak_finds_nothing(work):
+    command = [sys.executable, "-m", "tools.soak", "--short", *work]
     soak = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert soak.returncode == 0, soak.stdout + soak.stderr
     words = "right", "kill an interpreter", "stop", "timed out", "cancelled"

@@ -19,17 +19,22 @@ import click
 import psutil
 
 import zrt
-from tools.soak import client, gauges
+from tools.soak import checks, gauges
+from tools.soak.graphs import GraphClient
+from tools.soak.tasks import TaskClient
 from zrt.master.worker_set import MAX_DEATHS_A_MINUTE
 
 _FAULTS = ("kill", "kill an interpreter", "stop", "timeout", "cancel", "interrupt")
+_WORK = {"graphs": (GraphClient, _FAULTS), "tasks": (TaskClient, (*_FAULTS, "crash"))}
 _WORKERS = 4
 _HANG_SECONDS = 60
 _MIN_ROUNDS = 4
 
 
 class Soak:
-    def __init__(self, cluster: zrt.LocalCluster, clients: int, seed: int) -> None:
+    def __init__(
+        self, cluster: zrt.LocalCluster, kind: type[checks.Client], clients: int, seed: int
+    ) -> None:
         self.outcomes: collections.Counter[str] = collections.Counter()
         self.faults: collections.Counter[str] = collections.Counter()
         self.readings: list[gauges.Reading] = []
@@ -42,8 +47,8 @@ class Soak:
         context = multiprocessing.get_context("spawn")
         for number in range(clients):
             ours, theirs = context.Pipe()
-            arguments = theirs, cluster.target, _WORKERS, seed, number
-            self._clients.append(context.Process(target=client.main, args=arguments, daemon=True))
+            arguments = kind, theirs, cluster.target, _WORKERS, seed, number
+            self._clients.append(context.Process(target=checks.serve, args=arguments, daemon=True))
             self._clients[-1].start()
             theirs.close()
             self._pipes.append(ours)
@@ -53,7 +58,7 @@ class Soak:
     def _start_interpreters(self) -> None:
         """So that every reading counts the same processes."""
         for pipe in self._pipes:
-            pipe.send(client.Round(0, None))
+            pipe.send(checks.Round(0, None))
         self._collect()
 
     def play(self, steps: int, fault: str) -> None:
@@ -61,7 +66,8 @@ class Soak:
         began = time.monotonic()
         for number, pipe in enumerate(self._pipes):
             share = max((steps + number) // len(self._pipes), 1)
-            pipe.send(client.Round(share, fault if number == chosen else None))
+            is_affected = number == chosen or fault.startswith("kill")
+            pipe.send(checks.Round(share, fault if is_affected else None))
         time.sleep(self._random.random() * self._quickest_round / 2)
         if fault == "kill":
             self._kill()
@@ -133,24 +139,27 @@ def _report(soak: Soak, seconds: float) -> None:
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--work", type=click.Choice(list(_WORK)), default="graphs")
 @click.option("--steps", type=click.IntRange(1), default=100_000)
 @click.option("--faults", type=click.IntRange(_MIN_ROUNDS), default=200)
 @click.option("--clients", type=click.IntRange(1), default=3)
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--seconds", type=float, default=900, help="Begin no round after this long.")
 @click.option("--short", is_flag=True, help="At most 5,000 steps, 20 faults and 15 s.")
-def main(steps: int, faults: int, clients: int, seed: int, seconds: float, short: bool) -> None:
+def main(
+    work: str, steps: int, faults: int, clients: int, seed: int, seconds: float, short: bool
+) -> None:
     if short:
         steps, faults, seconds = min(steps, 5000), min(faults, 20), min(seconds, 15)
     began = time.monotonic()
     order = random.Random(seed)
-    schedule = [
-        f for _ in range(0, faults, len(_FAULTS)) for f in order.sample(_FAULTS, len(_FAULTS))
-    ]
+    kind, kinds_of_fault = _WORK[work]
+    count = len(kinds_of_fault)
+    schedule = [f for _ in range(0, faults, count) for f in order.sample(kinds_of_fault, count)]
     with zrt.LocalCluster(_WORKERS) as cluster:
-        soak = Soak(cluster, clients, seed)
+        soak = Soak(cluster, kind, clients, seed)
         for turn, fault in enumerate(schedule[:faults]):
-            if turn >= len(_FAULTS) and time.monotonic() > began + seconds:
+            if turn >= count and time.monotonic() > began + seconds:
                 break
             soak.play(steps * (turn + 1) // faults - steps * turn // faults, fault)
         pids = cluster.pids

@@ -1,50 +1,31 @@
-"""One client process of a soak. It checks every value that it gets."""
+"""A client that runs a session's steps. It checks every value that it gets."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import itertools
-import signal
 import time
-import zlib
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import zrt
+from tools.soak.checks import Client, WrongOutcome, require
 from zrt import errors
 from zrt.framework.dtypes import Array
 
 _PIPELINES = 12
-_RESULTS_HELD = 8
-_LARGEST = 1 << 20  # int64 elements
-_LARGE_SHARE = 0.05
 _HURRIED_SHARE = 0.1
 _HURRIED_SECONDS = 0.1
 _FOREVER_MICROS = 3_600_000_000
-
-
-class Round(NamedTuple):
-    steps: int  # with none, the client replaces the interpreters that it has lost
-    fault: str | None  # "timeout" or "cancel"
 
 
 class Pipeline(NamedTuple):
     fetches: list[Any]  # the tensor, and its sum
     stalled: Any
     factor: int
-
-
-class WrongOutcome(Exception):
-    pass
-
-
-def _require(condition: object, what: str) -> None:
-    if not condition:
-        raise WrongOutcome(what)
 
 
 def _mix(scaled: Array, fed: Array) -> Array:
@@ -57,8 +38,8 @@ def _pack(scaled: Array, fed: Array) -> dict[str, Any]:
 
 
 def _mix_packed(packed: dict[str, Any]) -> Any:
-    _require(packed["size"] == str(packed["masked"].size), "an object was changed on its way")
-    _require(packed["masked"].filled(0).min(initial=0) == 0, "a mask was lost")
+    require(packed["size"] == str(packed["masked"].size), "an object was changed on its way")
+    require(packed["masked"].filled(0).min(initial=0) == 0, "a mask was lost")
     return packed["reversed"] + packed["masked"].data
 
 
@@ -66,14 +47,10 @@ def _sleep_for_ever(_: Array) -> None:
     time.sleep(_FOREVER_MICROS / 1e6)
 
 
-class Client:
+class GraphClient(Client):
     def __init__(self, target: str, workers: int, seed: int, number: int) -> None:
-        self._random = np.random.default_rng([seed, number])
-        self._workers = workers
-        self._noise = self._random.integers(-1000, 1000, 2 * _LARGEST)
-        self._held: collections.deque[tuple[Array, int]] = collections.deque()
+        super().__init__(target, workers, seed, number)
         self._count_range: tuple[int, int] | None = None  # None until the counter is initialised
-        self._interruptible = False
         with zrt.Graph().as_default() as graph:
             self._input = zrt.placeholder(np.int64, shape=(None,))
             self._pipelines = [self._pipeline(number) for number in range(_PIPELINES)]
@@ -82,7 +59,7 @@ class Client:
                 self._increment = self._counter.assign_add(1)
         self._graph = graph
         self._renew_tally()
-        self.session = zrt.Session(target, graph)
+        self.resource = self.session = zrt.Session(target, graph)
 
     def _renew_tally(self) -> None:
         """A function that counts its calls."""
@@ -114,13 +91,7 @@ class Client:
                 stalled = zrt.raw_ops.Delay(**{"in": mixed}, micros=_FOREVER_MICROS)
             return Pipeline([mixed, mixed.sum()], stalled, factor)
 
-    def interrupt(self, *_: object) -> None:
-        if self._interruptible:
-            self._interruptible = False
-            raise KeyboardInterrupt
-
     def play(self, steps: int, fault: str | None) -> collections.Counter[str]:
-        """Gives the steps' outcomes, counted."""
         if not steps:
             while self._outcome(self._start_interpreters) != "right":
                 pass
@@ -142,35 +113,22 @@ class Client:
         except errors.DeadlineExceededError:
             return "timed out"
         except errors.UnavailableError as error:
-            _require("SIGKILL" in error.message, f"a death with no cause: {error}")
+            require("SIGKILL" in error.message, f"a death with no cause: {error}")
             return "process died"
         return "cancelled" if action == self._cancel else "right"
 
     def _run(self, fetches: Any, feeds: Any = None) -> Any:
         hurried = self._random.random() < _HURRIED_SHARE
-        self._interruptible = True
-        try:
+        with self._interruptible():
             return self.session.run(fetches, feeds, timeout=_HURRIED_SECONDS if hurried else None)
-        finally:
-            self._interruptible = False
 
     def _draw(self) -> tuple[Pipeline, Array]:
-        most = _LARGEST if self._random.random() < _LARGE_SHARE else 1000
-        start, size = self._random.integers([_LARGEST, most])
-        return self._pipelines[self._random.integers(_PIPELINES)], self._noise[start : start + size]
+        return self._pipelines[self._random.integers(_PIPELINES)], self._draw_array()
 
     def _check(self, pipeline: Pipeline, fed: Array, result: Array, total: Array) -> None:
         expected = fed[::-1] * pipeline.factor + fed
-        _require(np.array_equal(result, expected), f"a wrong tensor of {fed.size} elements")
-        _require(total == expected.sum(), f"a wrong sum of {fed.size} elements")
-        if fed.size > 1000:
-            self._held.append((result, zlib.crc32(expected)))
-            self.let_go(keep=_RESULTS_HELD)
-
-    def let_go(self, keep: int) -> None:
-        while len(self._held) > keep:
-            result, checksum = self._held.popleft()
-            _require(zlib.crc32(result) == checksum, "a result changed while it was held")
+        self._check_array(result, expected)
+        require(total == expected.sum(), f"a wrong sum of {fed.size} elements")
 
     def _compute(self) -> None:
         pipeline, fed = self._draw()
@@ -192,10 +150,10 @@ class Client:
         try:
             count = int(self._run(self._increment))
         except errors.FailedPreconditionError as error:
-            _require("lost with its worker" in error.message, str(error))
+            require("lost with its worker" in error.message, str(error))
             self._count_range = None
             return
-        _require(least < count <= most + 1, f"the counter went from {least}..{most} to {count}")
+        require(least < count <= most + 1, f"the counter went from {least}..{most} to {count}")
         self._count_range = count, most + 1
 
     def _call_tally(self) -> None:
@@ -204,10 +162,10 @@ class Client:
         try:
             count = self._run(self._tally)
         except errors.FailedPreconditionError as error:
-            _require("lost with its process" in error.message, str(error))
+            require("lost with its process" in error.message, str(error))
             self._renew_tally()
             return
-        _require(least < count <= most + 1, f"a tally went from {least}..{most} to {count}")
+        require(least < count <= most + 1, f"a tally went from {least}..{most} to {count}")
         self._tally_range = count, most + 1
 
     def _start_interpreters(self) -> None:
@@ -224,15 +182,4 @@ class Client:
         future = self.session.submit(pipeline.stalled, {self._input: fed})
         with contextlib.suppress(TimeoutError):
             future.result(self._random.random() / 100)
-        _require(future.cancel() or future.result(), "a step could not be cancelled")
-
-
-def main(pipe: Connection, target: str, workers: int, seed: int, number: int) -> None:
-    """Play the rounds that come down the pipe, until None does."""
-    client = Client(target, workers, seed, number)
-    signal.signal(signal.SIGINT, client.interrupt)
-    with client.session:
-        pipe.send(collections.Counter())
-        while (task := pipe.recv()) is not None:
-            pipe.send(client.play(*task))
-    client.let_go(keep=0)
+        require(future.cancel() or future.result(), "a step could not be cancelled")
