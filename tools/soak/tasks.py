@@ -141,7 +141,8 @@ class TaskClient(Client):
 
     def _call_actor(self) -> bool:
         """Whether it is alive. Its first call has a future as its argument."""
-        arrays = [self._draw_array() for _ in range(self._random.integers(1, _MAX_ACTOR_CALLS))]
+        ends = self._random.integers(1000, size=self._random.integers(_MAX_ACTOR_CALLS))
+        arrays = [self._draw_array(), *(self._noise[:end] for end in ends)]
         first = self._executor.options(retries=_RETRIES).submit(np.copy, arrays[0])
         futures = [self._ledger.add(array) for array in (first, *arrays[1:])]
         is_alive = True
