@@ -60,7 +60,6 @@ class UserProcess:
         self._surroundings: Surroundings | None = None
         self._is_on_owners_host = False
         self._stale: list[str] = []
-        atexit._clear()
         signal.signal(journal.INTERRUPT_SIGNAL, self._on_interrupt)
 
     def _on_interrupt(self, *_: object) -> None:
