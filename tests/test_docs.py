@@ -74,7 +74,14 @@ def test_links_lead_somewhere(page):
 def test_the_api_page_names_all_that_is_public():
     text = (ROOT / "docs/api.md").read_text()
     assert [name for name in zrt.__all__ if not re.search(rf"\bzrt\.{name}\b", text)] == []
-    classes = zrt.Session, zrt.LocalCluster, zrt.Graph, zrt.FIFOQueue, zrt.eager.Context
+    classes = (
+        zrt.Session,
+        zrt.Executor,
+        zrt.LocalCluster,
+        zrt.Graph,
+        zrt.FIFOQueue,
+        zrt.eager.Context,
+    )
     members = [name for kind in classes for name in vars(kind) if not name.startswith("_")]
     assert [name for name in members if not re.search(rf"\.{name}\b", text)] == []
 
