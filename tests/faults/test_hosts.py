@@ -49,6 +49,15 @@ def run_short_of_descriptors(target, counts):
             with descriptors_left(0), pytest.raises(ResourceExhaustedError, match="descriptors"):
                 step([1])
         assert step([1]) == 3
+        with graph.as_default():
+            called = zrt.py_func(abs, [x], np.float32)
+        assert session.run(called, {x: [-1]}) == 1
+        with (
+            descriptors_left(0),
+            open(os.devnull),  # takes the one that was used for counting
+            pytest.raises(ResourceExhaustedError, match="descriptors"),
+        ):
+            session.run([called, y], {x: [1]})
 
 
 def test_a_client_with_any_number_of_descriptors_gets_a_result_or_the_cause(launch, cluster):

@@ -19,6 +19,7 @@ from zrt.protocol.interpreters import Setup, Surroundings
 from zrt.protocol.limits import python_version
 from zrt.protocol.pickling import functions, parts
 from zrt.transport.endpoint import Address
+from zrt.transport.socket_limits import require_descriptors
 
 # Any change of a level empties every logger's cache, so this one's tells of it at no cost.
 _probe: Any = logging.getLogger("zrt.levels")
@@ -44,6 +45,7 @@ def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> S
 
 def _umask() -> int:
     """`os.umask` tells it only by changing it."""
+    require_descriptors(1)
     with open("/proc/self/status", "rb", buffering=0) as status:
         return int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
 
