@@ -20,7 +20,8 @@ calls = 0
 
 
 class Limits:
-    most = 1
+    most: int = 1
+    least: int
 
 
 def describe():

@@ -67,7 +67,6 @@ def _short_sessions(engine: Zrt, with_function: bool) -> Work:
                 result = session.run(y, {x: value})
         return result
 
-    engine.session(graph)  # it keeps the connection open, or both kinds would pay for a new one
     return Work(step, (Case((value,), expect(stages.hop(value))) for value in values()))
 
 

@@ -45,6 +45,12 @@ def available_memory(root: Path = Path("/")) -> float:
 
 
 @functools.cache
+def prepare() -> None:
+    """The first reading finds the cgroups, in code that could hide a signal."""
+    available_memory()
+
+
+@functools.cache
 def _memory_cgroups(root: Path) -> list[Path]:
     return cgroup_folders("memory", root / "proc/self")
 

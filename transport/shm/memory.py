@@ -19,13 +19,12 @@ from numpy.lib.array_utils import byte_bounds
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.transport.shm import data_limit, syscalls
+from zrt.transport.shm import data_limit, meminfo, syscalls
 from zrt.transport.shm.arena import Arena, Usage
 from zrt.transport.shm.budget import Budget
 from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.leases import Leases, ReceivedLeases
 from zrt.transport.shm.mappings import BlockRef, PeerMappings
-from zrt.transport.shm.meminfo import available_memory
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
 
 SHARED_FROM_BYTES = 256 << 10  # Below this, riding in the message costs less than a hold.
@@ -133,7 +132,7 @@ def adopt_process() -> None:
     A forked child uses ordinary memory until it calls this itself.
     """
     if has_allocator():
-        available_memory()  # The first call finds the cgroups, in code that could hide a signal.
+        meminfo.prepare()
         arena, notify = _current.arena, _current.reclaimer.notify
         main_thread = threading.main_thread().ident
         syscalls.extension.install(

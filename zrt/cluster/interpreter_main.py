@@ -22,8 +22,7 @@ from zrt.protocol import interpreters, messages
 from zrt.protocol.journal import Journal
 from zrt.transport import wire
 from zrt.transport.endpoint import Endpoint
-from zrt.transport.shm import memory
-from zrt.transport.shm.meminfo import available_memory
+from zrt.transport.shm import meminfo, memory
 
 _decode = msgspec.json.Decoder(tuple[ServerArguments, str, bool, int]).decode
 
@@ -31,7 +30,7 @@ _decode = msgspec.json.Decoder(tuple[ServerArguments, str, bool, int]).decode
 @functools.cache
 def prepare() -> object:
     """In the fork server: do once what every interpreter would otherwise do at its start."""
-    available_memory()
+    meminfo.prepare()
     # msgspec keeps what it knows of a type only while some decoder needs it.
     return wire.Decoder(messages.ToInterpreter), wire.Decoder(interpreters.ForTasks)
 

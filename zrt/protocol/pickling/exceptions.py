@@ -73,9 +73,9 @@ def with_own_class(error: OpError) -> OpError:
 def _copy_as(ours: Any, original: Exception) -> Any:
     # A class that is written in C or Rust may allow no subclasses, or have its own way to be made.
     theirs: Any = next(kind for kind in type(original).__mro__ if kind.__flags__ & _BASE_TYPE)
-    combined, reduced = _combined(ours, theirs), original.__reduce__()
-    make: Any
-    make, arguments = reduced[:2] if isinstance(reduced, tuple) else (None, ())
+    combined = _combined(ours, theirs)
+    reduced: Any = original.__reduce__()
+    make, arguments = reduced[:2] if isinstance(reduced, tuple) else (reduced, ())
     if getattr(make, "__self__", None) is theirs:
         members = {"__module__": theirs.__module__, "__init__": lambda *_: None}
         return getattr(type(theirs.__name__, (combined,), members), make.__name__)(*arguments)
