@@ -26,6 +26,8 @@ _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _FRAME = struct.Struct(">5xHHB")
 _JFIF_SEGMENT = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
+_ADOBE_MARKER = 0xEE
+_ADOBE_RGB_SEGMENT = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
 _MARKER = re.compile(rb"\xff[\xc0-\xfe]")
 # libjpeg's warnings about files that cameras and editors write, whose pixels are whole.
 _HARMLESS = ("extraneous bytes", "Invalid SOS parameters", "unknown JFIF")
@@ -48,11 +50,33 @@ def _segments(data: bytes) -> Iterator[bytes]:
         yield data[found.start() :]
 
 
-def _shape(data: bytes) -> tuple[int, int, int]:
+def _frame(data: bytes) -> bytes:
     for segment in _segments(data):
         if segment[1] in _START_OF_FRAME and len(segment) >= _FRAME.size:
-            return _FRAME.unpack_from(segment)
+            return segment
     raise ValueError("it has no frame header")
+
+
+def _shape(data: bytes) -> tuple[int, int, int]:
+    return _FRAME.unpack_from(_frame(data))
+
+
+def sampling_factors(data: bytes) -> bytes:
+    """A byte for each component: its blocks across, then down, in one unit of the image.
+
+    It is empty if they are red, green and blue.
+    """
+    is_adobe_rgb = any(s[1] == _ADOBE_MARKER and s[15:16] == b"\0" for s in _segments(data))
+    if is_adobe_rgb or _frame(data)[_FRAME.size :: 3] == b"RGB":
+        return b""
+    return _frame(data)[_FRAME.size + 1 :: 3]
+
+
+def decode_ycbcr(data: bytes, options: JpegOptions) -> Array:
+    """The stored components, not interpolated. Marked as RGB, they are not converted either."""
+    kept = (s for s in _segments(data) if s[4:9] != b"JFIF\0" and s[1] != _ADOBE_MARKER)
+    marked = data[:2] + _ADOBE_RGB_SEGMENT + b"".join(kept)
+    return decode(marked, 3, options._replace(fancy_upscaling=False))
 
 
 def decode(data: bytes, channels: int, options: JpegOptions) -> Array:

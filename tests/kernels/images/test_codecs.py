@@ -1,4 +1,5 @@
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -76,6 +77,22 @@ def test_a_huge_image_is_refused_from_its_header():
     ):
         with pytest.raises(errors.ResourceExhaustedError, match="268,435,456 pixels"):
             decode(data)
+
+
+@pytest.mark.parametrize(
+    ("name", "window", "tensorflows_crc"),
+    [
+        ("422.jpg", (2, 3, 5, 11), 3122627187),
+        ("422.jpg", (0, 16, 6, 3), 3946372450),
+        ("422.jpg", (1, 0, 4, 2), 2643114622),
+        ("420.jpg", (2, 3, 5, 11), 3892740095),
+        ("420.jpg", (0, 16, 6, 3), 1058785326),
+        ("420.jpg", (1, 0, 4, 2), 3745317385),
+    ],
+)
+def test_the_edges_of_a_crop_are_tensorflows(name, window, tensorflows_crc):
+    crop = decode(FILES[name], "DecodeAndCropJpeg", ints(*window))
+    assert zlib.crc32(crop.tobytes()) == tensorflows_crc
 
 
 def test_a_crop_is_part_of_the_whole():
