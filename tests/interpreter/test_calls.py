@@ -1,6 +1,7 @@
 """A function behaves as it does in plain Python."""
 
 import cProfile
+import itertools
 import logging
 import multiprocessing
 import os
@@ -333,3 +334,10 @@ def test_a_profiled_function_runs_after_an_abort(session):
         fails, works = zrt.py_func(lambda: 1 / 0, []), zrt.py_func(profiled, [])
     assert isinstance(session.submit(fails).exception(), ZeroDivisionError)
     assert session.run(works, timeout=30) == 1
+
+
+def test_a_counter_goes_on_from_where_it_was(session):
+    numbers = itertools.count(5, 2)
+    next(numbers)
+    y = zrt.py_func(lambda: next(numbers), [])
+    assert [session.run(y), session.run(y)] == [7, 9]

@@ -7,7 +7,6 @@ import functools
 import pickle
 import traceback
 from pathlib import Path
-from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import numpy as np
@@ -77,9 +76,10 @@ def _copy_as(ours: Any, original: Exception) -> Any:
     combined = _combined(ours, theirs)
     reduced: Any = original.__reduce__()
     make, arguments = reduced[:2] if isinstance(reduced, tuple) else (reduced, ())
-    if isinstance(make, BuiltinMethodType | MethodType) and make.__self__ is theirs:
+    if getattr(make, "__self__", None) is theirs:
         members = {"__module__": theirs.__module__, "__init__": lambda *_: None}
-        return getattr(type(theirs.__name__, (combined,), members), make.__name__)(*arguments)
+        kind = type(theirs.__name__, (combined,), members)
+        return getattr(kind, reduced[0].__name__)(*arguments)
     both = reducers.make_exception(combined, arguments if make is theirs else original.args)
     if theirs is not type(original):
         both.__cause__ = original

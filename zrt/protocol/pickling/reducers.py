@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
+import contextlib
 import contextvars
 import copyreg
 import ctypes
 import functools
 import importlib
 import io
+import itertools
 import mmap
 import operator
 import os
@@ -70,6 +73,9 @@ def reduce_instance(value: Any) -> Any:
         return _make_context_variable, (value.name, default, _value_of(value))
     if kind is io.TextIOWrapper:  # cloudpickle would send its text, to be read from a copy
         raise pickle.PicklingError(f"cannot pickle the open file {value.name!r}")
+    if kind is itertools.count:  # since Python 3.14, only its text tells where it is
+        with contextlib.suppress(ValueError):
+            return kind, ast.literal_eval(repr(value).removeprefix("count")[:-1] + ",)")
     if kind is np.vectorize:
         return copyreg.__newobj__, (kind,), {**vars(value), "_ufunc": {}}  # type: ignore[attr-defined]
     if (managers := sys.modules.get("multiprocessing.managers")) and isinstance(
