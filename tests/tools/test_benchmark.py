@@ -6,12 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tools.benchmark import pages, report, results, timing, workloads
+from tools.benchmark import results, timing
 from tools.benchmark.engines import started
 from tools.benchmark.isolation import ROOT
+from tools.benchmark.reporting import pages, report
 from tools.benchmark.results import MISSING, REFUSED, TIMED_OUT, Cell, Run
 from tools.benchmark.rows import GROUPS, all_rows
 from tools.benchmark.targets import MISS, OPEN, PASS, at_most, faster, judge, within
+from tools.benchmark.work import workloads
 
 SHRINK = 4096
 

@@ -8,8 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-from tools.benchmark import baseline, isolation, machine, pages, report, results, runner
+from tools.benchmark import baseline, isolation, machine, results, runner
 from tools.benchmark.engines import ENGINES, TAKING_TURNS
+from tools.benchmark.reporting import pages, report
 from tools.benchmark.results import Run
 from tools.benchmark.rows import GROUPS, Row, all_rows
 

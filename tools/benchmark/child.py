@@ -9,7 +9,7 @@ from pathlib import Path
 from tools.benchmark.measures import Bench
 from tools.benchmark.results import REFUSED, WRONG, Cell
 from tools.benchmark.rows import Row, all_rows
-from tools.benchmark.workloads import WrongResultError
+from tools.benchmark.work.workloads import WrongResultError
 
 _CAUSE_CHARACTERS = 300
 

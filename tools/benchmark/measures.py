@@ -9,15 +9,17 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from tools.benchmark import engines, executors, timing, usage, workloads
-from tools.benchmark.workloads import Work
+from tools.benchmark import engines, executors, timing, usage
+from tools.benchmark.work import workloads
+from tools.benchmark.work.workloads import Work
 
 _SETTLE_SECONDS = 0.5
 _MEMORY_STEPS = 3
 
 _FIRST_RESULT = """\
 import sys, time
-from tools.benchmark import engines, workloads
+from tools.benchmark import engines
+from tools.benchmark.work import workloads
 with engines.started(sys.argv[1], int(sys.argv[2])) as engine:
     work = workloads.relay(engine)
     arguments, check = next(work.cases)
@@ -28,7 +30,9 @@ with engines.started(sys.argv[1], int(sys.argv[2])) as engine:
 _FIRST_MODEL_RESULT = """\
 import sys, time
 from pathlib import Path
-from tools.benchmark import engines, timing, workloads
+from tools.benchmark import engines
+from tools.benchmark import timing
+from tools.benchmark.work import workloads
 name, graph, samples, tolerance = sys.argv[1:]
 with engines.started(name, 1) as engine:
     timing.time_step(workloads.model(engine, Path(graph), Path(samples), float(tolerance)))

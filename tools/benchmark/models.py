@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tools.benchmark import photos
-from tools.benchmark.workloads import MODEL_TOLERANCE
+from tools.benchmark.work.workloads import MODEL_TOLERANCE
 
 _SAMPLES = 3
 _RECIPE = 1  # part of the file names: raise it when a model changes

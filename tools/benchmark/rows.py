@@ -6,16 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tools.benchmark import measures, models, photos, task_work, workloads
-from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS
+from tools.benchmark import measures, models, photos
+from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS, TENSORFLOWS
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
+from tools.benchmark.work import task_work, workloads
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
 SWEPT_WORKERS = (1, 2, 4, 8, 16)
 GROUPS = ("targets", "tasks", "scaling", "sizes", "workers")
-MEAN_MODEL_TARGET = faster(1.4, "tf-local")
+MEAN_MODEL_TARGET = faster(1.4, *TENSORFLOWS)
 
 _ALL = GRAPH_ENGINES
 _ALL_AND_FLOOR = (*_ALL, "floor")
@@ -253,8 +254,8 @@ def _model_rows() -> Iterator[Row]:
                 f"{name}-{batch}",
                 f"{model.title}, batch {batch}",
                 partial(_model_time, name, batch),
-                (faster(1, "tf-local"), *(within(1.1, engine) for engine in direct)),
-                ("zrt", "tf-local", *direct),
+                (faster(1, *TENSORFLOWS), *(within(1.1, engine) for engine in direct)),
+                ("zrt", *TENSORFLOWS, *direct),
                 workers=1,
                 model=name,
                 averaged=model.frozen,
@@ -434,7 +435,7 @@ def _photo_time(bench: Bench) -> measures.Figures:
 
 def _zrt_only(function: str, *arguments: Any, module: str = "zrt_only") -> Any:
     """Imported late, so that zrt adds nothing to a peer's memory."""
-    return getattr(importlib.import_module(f"tools.benchmark.{module}"), function)(*arguments)
+    return getattr(importlib.import_module(f"tools.benchmark.work.{module}"), function)(*arguments)
 
 
 def _without(engines: tuple[str, ...], *left_out: str) -> tuple[str, ...]:

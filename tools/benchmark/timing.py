@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
-from tools.benchmark.workloads import Work
+from tools.benchmark.work.workloads import Work
 
 Sample = Callable[[], float]
 

@@ -1,6 +1,7 @@
 """The engines: zrt and its peers. Each is imported only in the process that measures it."""
 
 import importlib
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ class Entry(NamedTuple):
     package: str
     module: str = ""  # empty if it is only in the executors' rows
     class_name: str = ""
+    environment: dict[str, str] = {}
 
 
 ENGINES = {
@@ -34,14 +36,23 @@ ENGINES = {
     "tf-local": Entry(
         "TensorFlow in process", "tensorflow", "tensorflow_sessions", "TensorFlowInProcess"
     ),
+    "tf-eigen": Entry(
+        "TensorFlow without oneDNN",
+        "tensorflow",
+        "tensorflow_sessions",
+        "TensorFlowInProcess",
+        {"TF_ENABLE_ONEDNN_OPTS": "0"},
+    ),
     "onnxruntime": Entry("ONNX Runtime", "onnxruntime", "onnx_runtime", "OnnxRuntime"),
     "numpy": Entry("numpy", "numpy", "plain_numpy", "Numpy"),
 }
-IN_PROCESS = ("tf-local", "onnxruntime", "numpy")
+# Which of the two is faster depends on the model and the processor.
+TENSORFLOWS = ("tf-local", "tf-eigen")
+IN_PROCESS = (*TENSORFLOWS, "onnxruntime", "numpy")
 # These have no process of their own. In a row that lists one, it takes turns with zrt in zrt's.
 TAKING_TURNS = ("floor",)
 # Not peers: a row has them only if it names them.
-REFERENCES = ("floor", "baseline", "onnxruntime")
+REFERENCES = ("floor", "baseline", "tf-eigen", "onnxruntime")
 GRAPH_ENGINES = tuple(name for name, e in ENGINES.items() if e.module and name not in REFERENCES)
 CLUSTERS = tuple(name for name in GRAPH_ENGINES if name not in IN_PROCESS)
 PEER_CLUSTERS = tuple(name for name in CLUSTERS if name != "zrt")
@@ -119,6 +130,7 @@ class Engine:
 
 def load(name: str) -> Callable[[int, ExitStack], Engine]:
     entry = ENGINES[name]
+    os.environ.update(entry.environment)
     return getattr(importlib.import_module(f"{__name__}.{entry.module}"), entry.class_name)
 
 

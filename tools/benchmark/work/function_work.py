@@ -10,8 +10,8 @@ from tools.benchmark import stages, timing
 from tools.benchmark.engines import A, B
 from tools.benchmark.engines.zrt_cluster import Zrt, on, scalar
 from tools.benchmark.measures import Bench
-from tools.benchmark.workloads import Case, Work, expect, values
-from tools.benchmark.zrt_only import copies_to_b, sum_of_squares
+from tools.benchmark.work.workloads import Case, Work, expect, values
+from tools.benchmark.work.zrt_only import copies_to_b, sum_of_squares
 
 _ITEMS = 12
 _SESSIONS = 10  # in a row, so that each kind pays for what its sessions leave to be done

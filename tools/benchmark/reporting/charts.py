@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from tools.benchmark.engines import ENGINES
-from tools.benchmark.report import quantity, show
+from tools.benchmark.reporting.report import quantity, show
 from tools.benchmark.results import Run, median_cell
 from tools.benchmark.rows import Row
 

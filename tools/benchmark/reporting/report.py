@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
-from tools.benchmark.engines import ENGINES, REFERENCES
+from tools.benchmark.engines import ENGINES, REFERENCES, TENSORFLOWS
 from tools.benchmark.results import Cell, Run, median_cell
 from tools.benchmark.rows import GROUPS, MEAN_MODEL_TARGET, Row, all_rows
 from tools.benchmark.targets import MISS, Target, judge
@@ -125,6 +125,8 @@ def _aim(target: Target, row: Row) -> str:
         rival = f"the {target.peers[0]}"
     elif len(target.peers) == 1:
         rival = ENGINES[target.peers[0]].title
+    elif target.peers == TENSORFLOWS:
+        rival = "the faster TensorFlow"
     elif target.peers:
         rival = "the best peer with workers"
     else:

@@ -16,7 +16,7 @@ from tools.benchmark import stages, timing, usage
 from tools.benchmark.engines import A, B, started
 from tools.benchmark.engines.zrt_cluster import Zrt, on, scalar
 from tools.benchmark.measures import Bench
-from tools.benchmark.workloads import Case, Work, WrongResultError, expect, values
+from tools.benchmark.work.workloads import Case, Work, WrongResultError, expect, values
 
 _DEADLINE_SECONDS = 0.05
 _FLOAT = {"type": 1}  # DT_FLOAT

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.benchmark import report
 from tools.benchmark.engines import CLUSTERS
+from tools.benchmark.reporting import report
 from tools.benchmark.results import Run
 
 _HEADLINE_ROWS = (
@@ -52,7 +52,7 @@ def write(runs: Sequence[Run], root: Path) -> None:
     for name, content in parts.items():
         texts[page] = _replace(texts[page], f"benchmark:{name}", content, page)
 
-    from tools.benchmark import charts  # measuring does not need matplotlib
+    from tools.benchmark.reporting import charts  # measuring does not need matplotlib
 
     if headline:
         charts.draw_bars(runs, headline, docs / _HEADLINE_CHART)

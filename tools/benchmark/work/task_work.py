@@ -10,7 +10,7 @@ import numpy as np
 from tools.benchmark import measures, stages, timing, usage
 from tools.benchmark.executors import Pool
 from tools.benchmark.measures import Bench, Measure
-from tools.benchmark.workloads import Case, Work, expect, values
+from tools.benchmark.work.workloads import Case, Work, expect, values
 
 _COLUMNS = 8
 _CHUNKS_A_SIDE = 8
@@ -33,7 +33,8 @@ _IMPORTS = {
 }
 _FIRST_RESULT_OF_A_CLUSTER = """\
 import contextlib, sys, time
-from tools.benchmark import executors, stages
+from tools.benchmark import executors
+from tools.benchmark import stages
 with contextlib.ExitStack() as life:
     pool = executors.START[sys.argv[1]](2, life)
     result = pool.result(pool.submit(stages.fill, 3, 1))
