@@ -367,8 +367,12 @@ class Endpoint:
         return own_are_gone or socket_limits.is_listening(path + WATCH_SUFFIX)
 
     def _clean_up_after(self, path: str) -> None:
-        remove_socket_files(path)
+        """A dying process may still listen. Without its files, it would look like a live one."""
         self._memory.reclaimer.expedite()
+        with contextlib.suppress(OSError):  # no descriptor is free
+            if self._peer_watcher.watch(path + WATCH_SUFFIX, lambda _: self._clean_up_after(path)):
+                return
+        remove_socket_files(path)
 
     def _forget_inbox(self, path: str) -> None:
         if not self._closed:

@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 import queue
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from tests.transport.peer import MIB, PATIENCE, Note, Side, arena_files, eventua
 from zrt.framework import errors
 from zrt.transport import wire
 from zrt.transport.endpoint import Endpoint
+from zrt.transport.peer_watch import WATCH_SUFFIX
 
 
 def test_an_empty_inbox_times_out(here):
@@ -128,9 +130,20 @@ def test_every_watcher_hears_of_an_end(here, spawn, folder, end):
     else:
         peer.do(lambda side: (side.endpoint if end == "close the endpoint" else side.inbox).close())
     assert heard.get(timeout=PATIENCE) is not threading.current_thread()
-    assert not list(folder.glob("peer*"))
+    eventually(lambda: not list(folder.glob("peer*")))
     here.endpoint.watch(peer.address, lambda: heard.put("absent"))
     assert heard.get(timeout=PATIENCE) == "absent"
+
+
+def test_a_dying_process_keeps_its_files_until_it_has_stopped_listening(here, folder):
+    path, gone = folder / f"dying{WATCH_SUFFIX}", threading.Event()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(str(path))
+        listener.listen()
+        here.endpoint.watch(here.endpoint.address_of("dying"), gone.set)
+        listener.accept()[0].close()
+        assert gone.wait(10) and path.exists()
+    eventually(lambda: not path.exists())
 
 
 def test_a_watcher_may_close_its_own_endpoint(here):
