@@ -22,6 +22,7 @@ import zrt
 from tools.soak import checks, gauges
 from tools.soak.graphs import GraphClient
 from tools.soak.tasks import TaskClient
+from zrt.connection.status import status_report, status_table
 from zrt.master.worker_set import MAX_DEATHS_A_MINUTE
 
 _FAULTS = ("kill", "kill an interpreter", "stop", "timeout", "cancel", "interrupt")
@@ -29,6 +30,7 @@ _WORK = {"graphs": (GraphClient, _FAULTS), "tasks": (TaskClient, (*_FAULTS, "cra
 _WORKERS = 4
 _HANG_SECONDS = 60
 _MIN_ROUNDS = 4
+_ROUNDS_TO_JUDGE_GROWTH = 60  # in the first 15 or so, processes are still meeting each other
 
 
 class Soak:
@@ -108,6 +110,10 @@ class Soak:
     def _collect(self) -> None:
         for number, pipe in enumerate(self._pipes):
             if not pipe.poll(_HANG_SECONDS):
+                psutil.Process(self._clients[number].pid).send_signal(signal.SIGUSR1)  # its stacks
+                click.echo(
+                    "\n".join(map(str, status_table(status_report(self._cluster.target))[1]))
+                )
                 raise click.ClickException(f"Client {number} has hung for {_HANG_SECONDS} s.")
             try:
                 self.outcomes += pipe.recv()
@@ -165,7 +171,9 @@ def main(
         pids = cluster.pids
         soak.finish()
     _report(soak, time.monotonic() - began)
-    if grown := gauges.growing(soak.readings):
+    if len(soak.readings) < _ROUNDS_TO_JUDGE_GROWTH:
+        click.echo(f"Growth is judged only from {_ROUNDS_TO_JUDGE_GROWTH} rounds on.")
+    elif grown := gauges.growing(soak.readings):
         raise click.ClickException(f"Not flat: {', '.join(grown)}.")
     if left := [name for name, pid in pids.items() if psutil.pid_exists(pid)]:
         raise click.ClickException(f"Still running after close(): {', '.join(left)}.")

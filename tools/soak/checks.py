@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import faulthandler
 import signal
 import zlib
 from collections.abc import Iterator
@@ -81,6 +82,7 @@ def serve(kind: type[Client], pipe: Connection, *arguments: Any) -> None:
     """Play the rounds that come down the pipe, until None does."""
     client = kind(*arguments)
     signal.signal(signal.SIGINT, client.interrupt)
+    faulthandler.register(signal.SIGUSR1)
     with client.resource:
         pipe.send(collections.Counter())
         while (task := pipe.recv()) is not None:

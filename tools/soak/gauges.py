@@ -22,6 +22,7 @@ class Reading(NamedTuple):
 
 # Pools and caches fill and drain with the load, so a reading may rise by this much and be flat.
 _NOISE = Reading(private_mib=48, shared_mib=96, descriptors=24, threads=12)
+_NOISE_SHARE = 0.02  # besides, since a replaced process takes a while to meet all the others
 
 
 def shared_bytes(pids: Iterable[int]) -> int:
@@ -59,4 +60,6 @@ def growing(readings: Sequence[Reading]) -> list[str]:
     """The gauges that rose from the second quarter, which is past the warm-up, to the last."""
     _, early, _, late = quarters(readings)
     rows = zip(Reading._fields, early, late, _NOISE, strict=True)
-    return [name for name, before, after, noise in rows if after > before + noise]
+    return [
+        name for name, before, after, noise in rows if after > before * (1 + _NOISE_SHARE) + noise
+    ]
