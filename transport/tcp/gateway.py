@@ -30,6 +30,7 @@ from zrt.transport.tcp.chunking import Chunk, Credit, Reassembler, SendQueue, Tr
 from zrt.transport.tcp.network import Network, Stream
 
 _MESSAGES_A_TURN = 64
+_SLOW_TO_ALLOCATE_BYTES = 64 << 20  # Shared memory takes about a second for each GiB.
 _log = logging.getLogger(__name__)
 
 
@@ -247,7 +248,11 @@ class Gateway:
         elif link is None:
             self._admit(stream, frame)
         elif isinstance(frame, Chunk):
-            transfer = link.reassembler.take(frame)
+            if sum(frame.sizes) < _SLOW_TO_ALLOCATE_BYTES:
+                transfer = link.reassembler.take(frame)
+            else:
+                with self._network.sending_heartbeats():
+                    transfer = link.reassembler.take(frame)
             if (credit := link.reassembler.credit()) is not None:
                 stream.write(_encode(credit))
             if transfer is not None:

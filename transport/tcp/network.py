@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hmac
 import math
 import socket
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
@@ -178,6 +180,24 @@ class Network:
         if (now := time.monotonic()) >= self._next_check:
             self._next_check = now + _BEAT_SECONDS
             yield from self._check_peers(now)
+
+    @contextlib.contextmanager
+    def sending_heartbeats(self) -> Iterator[None]:
+        """For slow work between two waits. The block must not use the network: a thread does."""
+        streams, done = list(self._accepted.values()), threading.Event()
+
+        def beat() -> None:
+            while not done.wait(_BEAT_SECONDS):
+                for stream in streams:
+                    stream.write(b"")
+
+        thread = threading.Thread(target=beat, name="zrt-heartbeats")
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
 
     def was_paused(self) -> bool:
         """From any thread: whether `wait` was ever held up for long enough to lose a connection."""

@@ -14,7 +14,7 @@ from tests.transport.peer import MIB, PATIENCE, Note
 from zrt.framework import errors
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import memory
-from zrt.transport.tcp import network
+from zrt.transport.tcp import chunking, gateway, network
 from zrt.transport.tcp.gateway import Gateway, guest_name, peer_name
 from zrt.transport.tcp.network import Keys, Network
 
@@ -209,3 +209,21 @@ def test_the_receiver_learns_why_a_tensor_could_not_cross(host):
     assert envelope.message == Note(5)
     with pytest.raises(errors.ResourceExhaustedError, match="Cannot allocate"):
         envelope.open()
+
+
+@pytest.mark.slow
+def test_a_link_outlasts_the_slow_allocation_of_a_large_tensor(host, monkeypatch):
+    def allocate_slowly(size):
+        time.sleep(4)
+        return np.empty(size, np.uint8)
+
+    monkeypatch.setattr(network, "_SILENCE_SECONDS", 2)
+    monkeypatch.setattr(gateway, "_SLOW_TO_ALLOCATE_BYTES", MIB)
+    monkeypatch.setattr(chunking, "_allocate", allocate_slowly)
+    server = host()
+    guest = host(server)
+    tensor = np.arange(MIB)
+    guest.endpoint.send(server.address, Note(1), [tensor])
+    assert np.array_equal(server.receive().open()[0], tensor)
+    assert guest.losses.empty()
+    guest.greet(server)
