@@ -77,9 +77,9 @@ def _copy_as(ours: Any, original: Exception) -> Any:
     reduced: Any = original.__reduce__()
     make, arguments = reduced[:2] if isinstance(reduced, tuple) else (reduced, ())
     if getattr(make, "__self__", None) is theirs:
-        members = {"__module__": theirs.__module__, "__init__": lambda *_: None}
-        kind = type(theirs.__name__, (combined,), members)
-        return getattr(kind, reduced[0].__name__)(*arguments)
+        members = {"__module__": combined.__module__, "__init__": lambda *_: None}
+        kind = type(combined.__name__, (combined,), members)
+        return getattr(kind, make.__name__)(*arguments)
     both = reducers.make_exception(combined, arguments if make is theirs else original.args)
     if theirs is not type(original):
         both.__cause__ = original
