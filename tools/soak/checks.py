@@ -34,6 +34,11 @@ def require(condition: object, what: str) -> None:
         raise WrongOutcome(what)
 
 
+def names_a_death(error: BaseException) -> bool:
+    """The second is for a process that was killed between sending a result and its being read."""
+    return "SIGKILL" in str(error) or "which sent it, has died" in str(error)
+
+
 class Client:
     resource: Any  # its session or its executor
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import zrt
-from tools.soak.checks import Client, WrongOutcome, require
+from tools.soak.checks import Client, WrongOutcome, names_a_death, require
 from zrt import errors
 from zrt.framework.dtypes import Array
 
@@ -113,7 +113,7 @@ class GraphClient(Client):
         except errors.DeadlineExceededError:
             return "timed out"
         except errors.UnavailableError as error:
-            require("SIGKILL" in error.message, f"a death with no cause: {error}")
+            require(names_a_death(error), f"a death with no cause: {error}")
             return "process died"
         return "cancelled" if action == self._cancel else "right"
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import zrt
-from tools.soak.checks import Client, require
+from tools.soak.checks import Client, names_a_death, require
 from zrt import errors
 from zrt.framework.dtypes import Array
 
@@ -96,7 +96,7 @@ class TaskClient(Client):
         """Counts its outcome. The caller checks the value."""
         if (error := future.exception()) is not None:
             is_death = isinstance(error, errors.UnavailableError | errors.FailedPreconditionError)
-            require(may_be_lost and is_death and "SIGKILL" in str(error), f"no cause: {error!r}")
+            require(may_be_lost and is_death and names_a_death(error), f"no cause: {error!r}")
         self._outcomes["process died" if error else "right"] += 1
         return error is None
 
