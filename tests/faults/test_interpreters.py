@@ -198,3 +198,15 @@ def test_a_spare_interpreter_serves_the_next_session_and_may_die_unused(victim, 
     assert last == waiting
     kill(waiting := spare())
     assert until_heard(short_session) != waiting
+
+
+def test_a_call_that_begins_long_after_its_abort_is_interrupted(session, tmp_path):
+    command = f"touch {tmp_path}/begun; sleep 0.4".encode()
+    with zrt.device("/task:0"):
+        slow = zrt.py_func(lambda: ctypes.PyDLL(None).system(command), [])
+        endless = session.make_callable(zrt.py_func(lambda: time.sleep(600), []))
+        quick = session.make_callable(zrt.py_func(int, []))
+    future = session.submit(slow)
+    eventually((tmp_path / "begun").exists)
+    assert endless.submit().cancel() and future.result() == 0
+    assert quick(timeout=5) == 0

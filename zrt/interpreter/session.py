@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import queue
 import threading
@@ -17,13 +18,15 @@ from zrt.interpreter.process import UserProcess
 from zrt.kernels.context import Scope, Store
 from zrt.protocol import journal, messages
 from zrt.protocol.assignment import Function
-from zrt.protocol.interpreters import StopInterpreter
+from zrt.protocol.interpreters import Forbid, StopInterpreter
 from zrt.protocol.journal import Journal
 from zrt.transport.endpoint import Endpoint, Envelope
 from zrt.transport.shm import memory
 from zrt.worker.abort_enforcer import StepInterrupted
 from zrt.worker.execution import Execution
 from zrt.worker.steps import StepService
+
+_FORBIDDEN_STEPS_REMEMBERED = 16_384
 
 
 class SessionInterpreter(StepService):
@@ -38,6 +41,8 @@ class SessionInterpreter(StepService):
         self._pools: dict[str, _Threads] = {}
         self._latest: object = None  # the surroundings that the process has taken on
         self._scope = Scope(Store(), Store(), memory)
+        self._forbidden: collections.OrderedDict[int, None] = collections.OrderedDict()
+        self._handlers[Forbid] = self._forbid
         self._handlers[StopInterpreter] = self._stop
         self._handlers[messages.Wake] = lambda *_: None
 
@@ -95,8 +100,9 @@ class SessionInterpreter(StepService):
         fields[journal.HAS_STATE] = node.attrs["token"] in execution.assignment.stateful
         fields[journal.CALL] = step
         try:
-            self._prepare(execution)
-            self._call(execution, function, node, inputs, then, step)
+            if step not in self._forbidden:  # its abort is on the way
+                self._prepare(execution)
+                self._call(execution, function, node, inputs, then, step)
         finally:
             fields[journal.CALL] = 0
 
@@ -133,6 +139,12 @@ class SessionInterpreter(StepService):
         execution.end_call(node)
         execution.check_deadline()
         then(outputs)
+
+    def _forbid(self, message: Forbid, _: Envelope) -> None:
+        self._forbidden[message.step] = None
+        if len(self._forbidden) > _FORBIDDEN_STEPS_REMEMBERED:
+            self._forbidden.popitem(last=False)
+        self._journal[journal.FORBIDDEN] = message.number
 
     def _stop(self, message: StopInterpreter, _: Envelope) -> None:
         for execution in list(self._steps.values()):

@@ -110,6 +110,13 @@ class Interrupt(Message, frozen=True):
     urgent: bool = False
 
 
+class Forbid(Message, frozen=True):
+    """From its worker: the step must begin no more calls. The journal tells when it was read."""
+
+    step: int
+    number: int
+
+
 class CallState(Message, frozen=True):
     """The answer to `Interrupt`. One that is `stuck` is followed by another if the call ends."""
 

@@ -31,6 +31,7 @@ BATCH = 3  # the last batch that was begun
 END = 4  # where its outcomes end
 INTERRUPT = 5  # from the worker: the call that its signal is meant for
 STOP = 6  # from the worker: the batch that must start no more tasks
+FORBIDDEN = 7  # the number of the last `Forbid` that it has read
 
 _FIELD_BYTES = 8
 _LENGTH_BYTES = 4

@@ -375,7 +375,14 @@ ToWorker: TypeAlias = (
     | Stop
 )
 ToInterpreter: TypeAlias = (
-    Start | Deliver | Abort | Register | ReleasePlan | Wake | interpreters.StopInterpreter
+    Start
+    | Deliver
+    | Abort
+    | Register
+    | ReleasePlan
+    | Wake
+    | interpreters.StopInterpreter
+    | interpreters.Forbid
 )
 Report: TypeAlias = Succeeded | Failed | Halted | Traced | Printed
 ToClient: TypeAlias = Report | Answer | Gone | Wake | interpreters.Output | interpreters.ForOwner

@@ -47,7 +47,9 @@ class Launcher(Protocol):
 class _Interpreter:
     address: Address
     journal: Journal
+    runs_tasks: bool
     pid: int = 0
+    forbidden: int = 0  # how many `Forbid`s it has been sent
     is_stopping: bool = False
     why_killed: str = ""
 
@@ -87,7 +89,7 @@ class Interpreters:
 
         try:
             with self._changed:
-                interpreter = _Interpreter(address, Journal())
+                interpreter = _Interpreter(address, Journal(), message.runs_tasks)
                 descriptor = interpreter.journal.file.fileno()
                 self._launcher.start(interpreter.name, message.runs_tasks, descriptor, ready, ended)
                 self._all[address] = interpreter
@@ -104,14 +106,25 @@ class Interpreters:
         self._endpoint.send(message.reply_to, interpreters.Finished(*progress, running=True))
 
     def interrupt(self, message: interpreters.Interrupt) -> None:
-        self._check_call(message, time.monotonic(), None)
+        with self._changed:
+            if (interpreter := self._all.get(message.address)) is None:
+                return
+            if not interpreter.runs_tasks:
+                interpreter.forbidden += 1
+                forbid = interpreters.Forbid(message.call, interpreter.forbidden)
+                self._endpoint.send(interpreter.address, forbid)
+            number = interpreter.forbidden
+        self._check_call(message, number, time.monotonic(), None)
 
-    def _check_call(self, message: interpreters.Interrupt, since: float, told: bool | None) -> None:
+    def _check_call(
+        self, message: interpreters.Interrupt, number: int, since: float, told: bool | None
+    ) -> None:
         """Follow one aborted call to its end. `told` is whether its owner thinks it stuck."""
         with self._changed:
             if (interpreter := self._all.get(message.address)) is None:
                 return
             fields, age = interpreter.journal.fields, time.monotonic() - since
+            may_begin = fields[journal.FORBIDDEN] < number  # read first, or a call could slip by
             is_running = fields[journal.CALL] == message.call
             # A call with state may finish, which leaves that state whole.
             start = self._grace if fields[journal.HAS_STATE] and not message.urgent else 0
@@ -127,9 +140,11 @@ class Interpreters:
             state = interpreters.CallState(message.owner, message.address, message.call, told)
             self._endpoint.send(message.reply_to, state)
         # The call may be about to begin, before its interpreter has read of the abort.
-        if is_running or age < _STUCK_SECONDS:
+        if is_running or may_begin or age < _STUCK_SECONDS:
+            if may_begin and not is_running:
+                since = time.monotonic()
             pause = _CHECK_SECONDS if age < _KILL_SECONDS else _SLOW_CHECK_SECONDS
-            self._timers.after(pause, partial(self._check_call, message, since, told))
+            self._timers.after(pause, partial(self._check_call, message, number, since, told))
 
     def stop(self, message: interpreters.StopInterpreter) -> None:
         with self._changed:
