@@ -79,7 +79,7 @@ def run_module(
     """It runs in `folder`, whose packages come first."""
     family = Family(
         subprocess.Popen(
-            [sys.executable, "-m", f"tools.benchmark.work.{module}", *arguments],
+            [sys.executable, "-m", f"tools.benchmark.{module}", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
