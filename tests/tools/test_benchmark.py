@@ -123,7 +123,7 @@ def test_verdicts(target, runs, verdict):
 def test_the_models_are_judged_in_geometric_mean_too():
     rows = [row for row in all_rows().values() if row.averaged]
     cells = {row.name: {"zrt": Cell(1), "tf-local": Cell(1), "tf-eigen": Cell(9)} for row in rows}
-    cells[rows[0].name]["tf-local"] = Cell(2 ** len(rows))
+    cells[rows[0].name] |= {"tf-local": Cell(1000), "tf-eigen": Cell(2 ** len(rows))}
     last = report.verdicts([Run({}, 1, cells)], rows).splitlines()[-1]
     assert last.endswith(f"| 2{report.TIMES} | pass |")
 

@@ -63,8 +63,11 @@ def _verdict(runs: Sequence[Run], row: Row, target: Target) -> list[str]:
 
 
 def _mean_cells(run: Run, rows: Sequence[Row]) -> dict[str, Cell]:
-    """For each engine that has a figure in all of these rows."""
+    """For each engine that has a figure in all rows. TensorFlow gets its better one in each."""
     values = {e: [(run.cell(row.name, e) or Cell(None)).value for row in rows] for e in ENGINES}
+    both = zip(*map(values.get, TENSORFLOWS), strict=True)
+    best = [all(pair) and min(pair) for pair in both]
+    values |= dict.fromkeys(TENSORFLOWS, best)
     return {e: Cell(statistics.geometric_mean(found)) for e, found in values.items() if all(found)}
 
 
