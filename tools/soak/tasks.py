@@ -18,7 +18,7 @@ from tools.soak.checks import Client, names_a_death, require
 from zrt import errors
 from zrt.framework.dtypes import Array
 
-_MAX_BURST = 100
+_MAX_BURST = 250
 _MAX_ACTOR_CALLS = 20
 _RETRIED_SHARE = 0.3
 _RETRIES = 3  # a round kills only once, so a task with these must succeed
@@ -59,11 +59,12 @@ class TaskClient(Client):
         super().__init__(target, workers, seed, number)
         self.resource = self._executor = zrt.Executor(target=target)
         self._outcomes: collections.Counter[str] = collections.Counter()
+        self._steps = 0  # of this round
         self._may_lose = False  # whether this round kills a process
         self._renew_actor()
 
     def play(self, steps: int, fault: str | None) -> collections.Counter[str]:
-        self._outcomes = collections.Counter()
+        self._outcomes, self._steps = collections.Counter(), steps
         if not steps:
             self._replace_processes()
             return collections.Counter()
@@ -104,6 +105,7 @@ class TaskClient(Client):
         """The task of a fault is in the middle, and must harm no other."""
         options, may_be_lost = self._options()
         factor, count = self._random.integers(2, _MAX_BURST, 2).tolist()
+        count = max(min(count, self._steps - self._outcomes.total()), 2)
         futures = []
         with contextlib.nullcontext() if fault else self._interruptible():
             for number in range(count):
