@@ -68,3 +68,11 @@ def test_dask_arrays_and_frames_give_their_serial_results(executor):
         assert np.array_equal(
             job.compute(scheduler=executor.dask_get), job.compute(scheduler="sync")
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chunks", [(600, 100), (200, 50)])
+def test_dask_stores_into_an_array_of_the_client(executor, chunks):
+    arrays, target = pytest.importorskip("dask.array"), np.zeros((600, 100))
+    arrays.store(arrays.ones(target.shape, chunks=chunks) + 1, target, scheduler=executor.dask_get)
+    assert (target == 2).all()

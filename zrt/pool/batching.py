@@ -7,6 +7,7 @@ import collections
 from zrt.pool.tasks import Task
 
 _BATCH_SECONDS = 0.004
+_TINY_SECONDS = 50e-6  # less than it costs to send a task by itself
 _MAX_BATCH_TASKS = 1024
 _FUNCTIONS_REMEMBERED = 4096
 
@@ -28,6 +29,9 @@ class Batcher:
                     return
                 batch.append(task)
             waiting.popleft()
+
+    def is_tiny(self, task: Task) -> bool:
+        return self._seconds.get(task.function.name, _TINY_SECONDS) < _TINY_SECONDS
 
     def note(self, task: Task, seconds: float) -> None:
         """It follows a slow task at once, and quick ones gradually."""

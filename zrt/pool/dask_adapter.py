@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import io
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from dask._task_spec import Alias, convert_legacy_graph, cull
+import cloudpickle
+import numpy as np
+from dask._task_spec import Alias, DataNode, convert_legacy_graph, cull
 from dask.core import flatten
 from dask.local import nested_get
 from dask.order import order
@@ -21,6 +24,7 @@ from zrt.pool.tasks import TaskFuture
 
 # These tasks make a folder that a shuffle goes through. Rows written on another host would be lost.
 _DISK_SHUFFLES = ("partd", "zpartd")
+_STORE = "store-map"  # in the keys of `dask.array.store`
 
 
 def compute(anywhere: Submitter, one_host: Submitter, packer: Packer, graph: Any, keys: Any) -> Any:
@@ -39,6 +43,8 @@ def compute(anywhere: Submitter, one_host: Submitter, packer: Packer, graph: Any
             if isinstance(node, Alias):
                 futures[key] = inputs[node.target]
             else:
+                if _STORE in str(key) and _holds_array(node, nodes):
+                    node = DataNode(key, _run_here(node, nodes, inputs))
                 function = packer.function(remote.run_dask_node, key_split(key))
                 futures[key] = submitter.start(function, (node, inputs), {})
                 everything.append(weakref.ref(futures[key]))
@@ -54,6 +60,34 @@ def compute(anywhere: Submitter, one_host: Submitter, packer: Packer, graph: Any
             if (unfinished := reference()) is not None:
                 unfinished.abort()
         raise
+
+
+class _ArrayFinder(cloudpickle.Pickler):  # type: ignore[misc]
+    found = False
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return super().reducer_override(value)
+        self.found |= not isinstance(value, np.memmap)
+        return int, ()
+
+
+def _holds_array(node: Any, nodes: Mapping[Any, Any]) -> bool:
+    """Whether it may write to an array of this process, which a task would get a copy of."""
+    finder = _ArrayFinder(io.BytesIO())
+    finder.dump([node, *_literals(node, nodes).values()])
+    return finder.found
+
+
+def _literals(node: Any, nodes: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: nodes[key].value for key in node.dependencies if isinstance(nodes[key], DataNode)}
+
+
+def _run_here(node: Any, nodes: Mapping[Any, Any], inputs: Mapping[Any, TaskFuture[Any]]) -> Any:
+    own = _literals(node, nodes)
+    return node(
+        {key: own[key] if key in own else future.result() for key, future in inputs.items()}
+    )
 
 
 def _dependencies_first(nodes: Mapping[Any, Any]) -> list[Any]:

@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from zrt.client.trace import write_events
 from zrt.cluster.local import LocalCluster
 from zrt.connection import surroundings
 from zrt.connection.connection import connect
@@ -168,6 +167,8 @@ class Executor(concurrent.futures.Executor):
     @contextlib.contextmanager
     def trace(self, path: PathLike) -> Iterator[None]:
         """Write the tasks that end within the block as JSON that Perfetto opens."""
+        from zrt.client.trace import write_events  # it imports protobuf
+
         spans: list[Span] = []
         with self._pool.changing() as scheduler:
             scheduler.traces[id(spans)] = spans

@@ -64,6 +64,7 @@ class Pool:
         self._lock = interrupts.RLock()
         self._closing = interrupts.RLock()
         self._is_closed = False
+        self._is_gathering = False  # an outcome or a tick is about to bring new tasks in
         self._incoming: collections.deque[Task] = collections.deque()
         self._stopping: set[Address] = set()
         self._kept: weakref.WeakValueDictionary[int, Kept] = weakref.WeakValueDictionary()
@@ -83,12 +84,15 @@ class Pool:
                 scheduler.add(incoming.popleft())
             yield scheduler
             scheduler.dispatch(time.monotonic())
+            self._is_gathering = False
             # Looked at again after a process was freed, so that `submit` sees that or is seen.
             while incoming and (scheduler.dispatcher.free or not scheduler.is_sound()):
                 for _ in range(len(incoming)):
                     scheduler.add(incoming.popleft())
                 scheduler.dispatch(time.monotonic())
-            self.wake_at = min(scheduler.wake_at(), self._direct.check_at)
+            due_by = scheduler.outcome_due_by(time.monotonic())
+            self._is_gathering = due_by < math.inf
+            self.wake_at = min(scheduler.wake_at(), self._direct.check_at, due_by)
             if self.wake_at < math.inf:
                 self.connection.wake_by(self.wake_at)
             self._wake_waiters()
@@ -102,10 +106,11 @@ class Pool:
             raise type(failure)(*failure.args) from failure.__cause__
 
     def submit(self, task: Task) -> None:
-        """While all interpreters are busy, this takes no lock: the next outcome brings it in."""
+        """While all interpreters are busy or tiny tasks are out, this only queues it."""
         self._incoming.append(task)
         scheduler = self.scheduler
-        if scheduler.dispatcher.free or task.actor or task.inputs or not scheduler.is_sound():
+        may_start = scheduler.dispatcher.free and not self._is_gathering
+        if may_start or task.actor or task.inputs or not scheduler.is_sound():
             with self.changing():
                 pass
 

@@ -39,6 +39,7 @@ class Process:
         self.batch = 0
         self.running: collections.deque[Task] = collections.deque()  # those with no outcome yet
         self.reported = 0
+        self.due_by = 0.0  # if its tasks are tiny, when it should long have ended
         self.recall_at = self.deadline = math.inf
         self._parts: dict[str, weakref.ref[Part]] = {}
         self._dropped: list[str] = []

@@ -31,6 +31,7 @@ from zrt.protocol.pickling import buffers
 from zrt.transport.endpoint import Address, host_of
 
 _RECALL_SECONDS = 0.02
+_DUE_SECONDS = 0.005
 _MAX_FAILED_STARTS = 3
 
 
@@ -210,6 +211,7 @@ class Scheduler:
             task.process = process
         process.batch, process.reported = number, 0
         process.running.extend(batch)
+        process.due_by = now + _DUE_SECONDS if self._batcher.is_tiny(first) else 0
         if len(batch) > 1:
             process.recall_at = now + _RECALL_SECONDS
         elif first.settings.timeout is not None:
@@ -235,6 +237,11 @@ class Scheduler:
 
     def wake_at(self) -> float:
         return min([min(p.recall_at, p.deadline) for p in self.by_address.values()] or [math.inf])
+
+    def outcome_due_by(self, now: float) -> float:
+        """By when a batch of tiny tasks that is out now should have ended; or infinity."""
+        times = [p.due_by for p in self.by_address.values() if p.batch and p.due_by > now]
+        return min(times) if times else math.inf
 
     def on_tick(self, now: float) -> None:
         for process in list(self.by_address.values()):
