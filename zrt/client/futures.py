@@ -21,7 +21,7 @@ from zrt.framework.errors import FailedPreconditionError, OpError
 
 T = TypeVar("T")
 
-_PENDING, _RUNNING, _CANCELLED, _FINISHED = range(4)
+PENDING, RUNNING, CANCELLED, FINISHED = range(4)
 _results = WorkQueue("zrt-results", max_delay=0.02)
 _errors = WorkQueue("zrt-errors", max_delay=0.02)
 _callbacks = WorkQueue("zrt-callbacks", max_delay=0.1)
@@ -40,7 +40,7 @@ class Future(concurrent.futures.Future[T]):
         super().__init__()
         self._pid = _pid
         self._lock = interrupts.RLock()  # taken before the base class's
-        self._phase = _PENDING
+        self._phase = PENDING
         self._value: Any = None
         self._error: BaseException | None = None
         self._on_cancel = on_cancel
@@ -49,15 +49,15 @@ class Future(concurrent.futures.Future[T]):
 
     def done(self) -> bool:
         with self._lock:
-            return self._phase >= _CANCELLED
+            return self._phase >= CANCELLED
 
     def cancelled(self) -> bool:
         with self._lock:
-            return self._phase == _CANCELLED
+            return self._phase == CANCELLED
 
     def running(self) -> bool:
         with self._lock:
-            return self._phase == _RUNNING
+            return self._phase == RUNNING
 
     def result(self, timeout: float | None = None) -> T:
         self._wait(timeout)
@@ -75,21 +75,21 @@ class Future(concurrent.futures.Future[T]):
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
         _callbacks.start()
         with self._lock:
-            if self._phase < _CANCELLED:
+            if self._phase < CANCELLED:
                 self._callbacks.append(fn)
                 return
         self._call([fn])
 
     def cancel(self) -> bool:
-        if self._phase != _PENDING:
+        if self._phase != PENDING:
             return self.cancelled()
         with interrupts.deferred():
             with self._lock:
-                if self._phase != _PENDING:
-                    return self._phase == _CANCELLED
+                if self._phase != PENDING:
+                    return self._phase == CANCELLED
                 super().cancel()
                 super().set_running_or_notify_cancel()  # or `wait` would not count it as done
-                on_cancel, callbacks = self._on_cancel, self._end(_CANCELLED)
+                on_cancel, callbacks = self._on_cancel, self._end(CANCELLED)
             if on_cancel is not None:
                 on_cancel()
         self._call(callbacks)
@@ -100,23 +100,23 @@ class Future(concurrent.futures.Future[T]):
     def set_running_or_notify_cancel(self) -> bool:
         """Refuse `cancel()` from now on. False if it came first. It may be called again."""
         with self._lock:
-            if self._phase == _PENDING:
-                self._phase = _RUNNING
+            if self._phase == PENDING:
+                self._phase = RUNNING
                 super().set_running_or_notify_cancel()
-            return self._phase != _CANCELLED
+            return self._phase != CANCELLED
 
     def set_result(self, result: T) -> None:
         with self._lock:
             super().set_result(result)
             self._value = result
-            if callbacks := self._end(_FINISHED):
+            if callbacks := self._end(FINISHED):
                 _callbacks.put(partial(self._call, callbacks))
 
     def set_exception(self, exception: BaseException | None) -> None:
         with self._lock:
             super().set_exception(exception)
             self._error = exception
-            if callbacks := self._end(_FINISHED):
+            if callbacks := self._end(FINISHED):
                 _callbacks.put(partial(self._call, callbacks))
 
     def resolve(self, produce: Callable[[], T]) -> None:
@@ -159,23 +159,23 @@ class Future(concurrent.futures.Future[T]):
         return callbacks
 
     def _wait(self, timeout: float | None) -> None:
-        if self._phase < _CANCELLED:
+        if self._phase < CANCELLED:
             if self._pid != _pid:
                 raise FailedPreconditionError("This future was inherited through a fork.")
             wake: queue.SimpleQueue[None] = queue.SimpleQueue()
             try:
                 with self._lock:
                     self._blocked += (wake,)
-                if self._phase < _CANCELLED:
+                if self._phase < CANCELLED:
                     interrupts.take(wake, timeout)
             except queue.Empty:
                 if not self.done():
                     raise TimeoutError from None
             finally:
-                if self._phase < _CANCELLED:
+                if self._phase < CANCELLED:
                     with self._lock:
                         self._blocked = tuple([one for one in self._blocked if one is not wake])
-        if self._phase == _CANCELLED:
+        if self._phase == CANCELLED:
             raise concurrent.futures.CancelledError
 
     def _call(self, callbacks: list[Callable[[Any], object]]) -> None:

@@ -16,6 +16,7 @@ from zrt.protocol.pickling.exporter import Exporter
 from zrt.protocol.pickling.parts import Part
 
 _FUNCTIONS_REMEMBERED = 256
+_NO_ARGUMENTS = values.plain_arguments((), {}) or [], ()
 _inputs: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("inputs")
 
 
@@ -46,8 +47,9 @@ class _Guard:
         found = [namespace.get(name, self) for namespace, name in self._globals]
         for item in self._holders:
             if type(item) is FunctionType:
-                found += item.__code__, item.__defaults__, *vars(item).values()
-                found += (item.__kwdefaults__ or {}).values()
+                found += item.__code__, item.__defaults__
+                if item.__dict__ or item.__kwdefaults__:
+                    found += *item.__dict__.values(), *(item.__kwdefaults__ or {}).values()
             elif type(item) is CellType:
                 found += functions.contents_of(item)
             else:
@@ -66,7 +68,9 @@ class Packer:
 
     def function(self, function: Callable[..., Any] | str, name: str = "") -> PackedFunction:
         """A string names an actor's method."""
-        name = name or name_of(function)
+        name = name or (
+            function.__qualname__ if type(function) is FunctionType else name_of(function)
+        )
         guard, latest = self._latest.get(name) or (None, None)
         if latest and guard and guard.function is function and guard.holds():
             return latest
@@ -86,6 +90,8 @@ class Packer:
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], inputs: list[Any]
     ) -> tuple[list[Any], tuple[Part, ...]]:
         """The futures among them, at any depth, are added to `inputs`."""
+        if not arguments and not keywords:
+            return _NO_ARGUMENTS
         if plain := values.plain_arguments(arguments, keywords):
             return plain, ()
         return _without_parts(self._draft((arguments, keywords), inputs))

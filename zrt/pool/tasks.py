@@ -105,7 +105,8 @@ class TaskFuture(futures.Future[T]):
     def result(self, timeout: float | None = None) -> T:
         if self.task is not None:
             self.owner.await_directly()
-        super().exception(timeout)
+        if self._phase != futures.FINISHED:
+            super().exception(timeout)
         value, error = self._unpacked or self._unpack(timeout)
         if error is None:
             return value  # type: ignore[no-any-return]
