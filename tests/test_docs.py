@@ -37,7 +37,12 @@ def script_of(page):
     return script
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if script_of(p).strip()], ids=lambda p: p.name)
+def case_of(page):
+    quick = page.name in ("README.md", "tutorial.md", "executor.md")
+    return pytest.param(page, id=page.name, marks=() if quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if script_of(page).strip()])
 def test_the_code_runs(page, tmp_path):
     script = script_of(page)
     for module, sign in EXTRAS.items():

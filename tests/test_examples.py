@@ -87,6 +87,7 @@ def output_of_cell(notebook, source):
     return "".join(m["content"]["text"] for m in messages if m["msg_type"] == "stream")
 
 
+@pytest.mark.slow
 def test_parameter_server_in_a_notebook_shows_what_workers_print_in_each_cell(notebook):
     source = (EXAMPLES / "parameter_server.py").read_text()
     # A session that stays open, so that the second cell meets threads that the first started.

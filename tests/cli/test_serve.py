@@ -109,6 +109,7 @@ def test_large_tensors_cross_tcp_and_results_outlive_the_session(tcp, compressio
     assert np.array_equal(result, np.tile(2 * weights, (5, 1)))
 
 
+@pytest.mark.slow
 def test_a_feed_past_2_gib_crosses_tcp(tcp):
     feed = np.zeros((2 << 30) + 5, np.uint8)
     feed[-3:] = 7, 8, 9
@@ -168,6 +169,7 @@ def arena_bytes(processes):
 
 
 @pytest.mark.parametrize("over_tcp", [False, True])
+@pytest.mark.slow
 def test_two_clients_stream_through_a_bounded_queue_in_flat_memory(tmp_path, over_tcp):
     with (
         serving(over_tcp and tmp_path / "zrt.json") as server,
@@ -180,6 +182,7 @@ def test_two_clients_stream_through_a_bounded_queue_in_flat_memory(tmp_path, ove
     assert 16 * MIB <= max(sizes) <= 20 * 16 * MIB
 
 
+@pytest.mark.slow
 def test_status_shows_the_workers_and_one_that_does_not_answer(server):
     stopped = status_report(server.target).status.workers[1].pid
     with zrt.Session(server.target, one()):
@@ -250,6 +253,7 @@ def test_an_url_that_nobody_answers_fails_and_leaves_nothing(scheme):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_the_server_takes_everything_with_it_and_its_clients_hear(tmp_path, number):
     with zrt.Graph().as_default() as graph:
         item = zrt.FIFOQueue(1, [np.int32]).dequeue()
@@ -277,6 +281,7 @@ def test_the_server_ends_with_an_error_when_its_master_dies():
         assert "The master (pid" in server.stderr.read()
 
 
+@pytest.mark.slow
 def test_bad_options_are_refused(tcp, tmp_path):
     taken, file = json.loads(tcp.file.read_text())["endpoint"], tmp_path / "zrt.json"
     for options, complaint in [

@@ -215,6 +215,7 @@ def test_closing_cancels_pending_ops_and_keeps_ready_values():
     assert ready.numpy().sum() == 2 * LARGE
 
 
+@pytest.mark.slow
 def test_many_ops_leave_no_objects_behind(context):
     def objects_after(count):
         total = context.constant(0)

@@ -298,6 +298,7 @@ def die_until_given_up():
     assert ["died 3 times within a minute" in m for m in messages] == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_in_every_run_is_given_up(launch):
     site = "import zrt.master.worker_set as worker_set; worker_set.MAX_DEATHS_A_MINUTE = 3"
     launch(die_until_given_up, site=site).finish()

@@ -110,6 +110,7 @@ def interrupt_a_run_everywhere(kind):
 
 
 @pytest.mark.parametrize("kind", ["run", "submit", "new nodes"])
+@pytest.mark.slow
 def test_an_interrupt_at_any_point_of_a_run_leaves_the_next_run_right(launch, kind):
     launch(interrupt_a_run_everywhere, kind).finish()
 

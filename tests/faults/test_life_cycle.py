@@ -93,6 +93,7 @@ if "-P" in sys.orig_argv:
 
 @pytest.mark.parametrize("everyone", [False, True], ids=["alone", "with every process"])
 @pytest.mark.parametrize("state", ["idle", "busy", "stopped", "starting", "forked"])
+@pytest.mark.slow
 def test_a_killed_owner_leaves_no_process(launch, monkeypatch, state, everyone):
     program = launch(own, state, site=SLOW_START if state == "starting" else "")
     forked_child = int(program.hear())
@@ -164,6 +165,7 @@ def be_a_client(target):
     sys.stdin.read()
 
 
+@pytest.mark.slow
 def test_a_killed_client_is_cleaned_up_after_and_others_notice_nothing(launch, victim, session):
     x, y = relay()
     shared = zrt.FIFOQueue(1, np.int64, shared_name="shared")
@@ -230,6 +232,7 @@ def drop_a_session(and_wait):
 
 
 @pytest.mark.parametrize("and_wait", [False, True])
+@pytest.mark.slow
 def test_a_dropped_session_takes_its_private_cluster_along(launch, and_wait):
     launch(drop_a_session, and_wait).finish()
 
@@ -263,6 +266,7 @@ def close_with_results_held(stuck):
 
 
 @pytest.mark.parametrize("stuck", [False, True])
+@pytest.mark.slow
 def test_after_close_only_the_bytes_of_held_results_remain(launch, stuck):
     launch(close_with_results_held, stuck).finish()
 
@@ -288,6 +292,7 @@ def start_and_close(count):
     eventually(lambda: np.all(np.array(taken()) <= (descriptors, threads, 0)))
 
 
+@pytest.mark.slow
 def test_many_clusters_in_one_process_leave_nothing(launch):
     program = launch(start_and_close, int(os.environ.get("ZRT_TEST_CLUSTERS", "4")))
     program.process.wait()
@@ -346,12 +351,14 @@ def print_and_crash(preparation):
     ],
     ids=["started without stdio", "stdio closed later", "broken pipes", "SIGCHLD ignored"],
 )
+@pytest.mark.slow
 def test_odd_surroundings_change_nothing(launch, redirection, preparation):
     shell = ["sh", "-c", f'exec "$@" {redirection}', "sh"]
     program = launch(print_and_crash, preparation, prefix=shell)
     assert program.process.wait(PATIENCE) == 0, program.stderr
 
 
+@pytest.mark.slow
 def test_an_idle_cluster_sleeps_and_gives_its_memory_back(victim, session):
     x, y = relay()
     check_relay(session, x, y, size=8 * MIB)

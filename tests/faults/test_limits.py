@@ -50,6 +50,7 @@ def open_too_many_sessions():
         sessions[0].create(zrt.Graph())
 
 
+@pytest.mark.slow
 def test_too_many_sessions_are_refused_until_one_closes(launch):
     site = "import zrt.master.service as service; service.MAX_SESSIONS = 3"
     launch(open_too_many_sessions, site=site).finish()

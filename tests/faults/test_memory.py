@@ -32,11 +32,13 @@ def relay_large_tensors(route, is_large=False):
 
 
 @pytest.mark.parametrize("lack", WITHOUT)
+@pytest.mark.slow
 def test_results_are_right_without(launch, lack):
     route = "inline" if lack == "OFD locks" else "shared memory"
     launch(relay_large_tensors, route, site=WITHOUT[lack]).finish()
 
 
+@pytest.mark.slow
 def test_a_small_dev_shm_bounds_nothing(launch):
     script = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
     prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]

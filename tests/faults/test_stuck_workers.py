@@ -55,6 +55,7 @@ def test_the_deadline_names_a_stopped_worker_which_may_then_go_on(victim, sessio
 
 
 @pytest.mark.parametrize("how", ["stopped", "stopped before the plan"])
+@pytest.mark.slow
 def test_a_worker_that_ignores_an_abort_is_replaced(short_grace, victim, session, how):
     x, y = relay()
     with on(1):
@@ -90,6 +91,7 @@ def test_a_step_that_timed_out_unread_never_runs(victim, session):
     assert (session.run(variable) == 1).all()
 
 
+@pytest.mark.slow
 def test_a_step_that_timed_out_holding_the_gil_writes_and_keeps_nothing(victim, session, tmp_path):
     gate = tmp_path / "gate"
 

@@ -25,6 +25,7 @@ def built(value):
 
 
 @pytest.mark.parametrize("source", ["built", "file", "GraphDef"])
+@pytest.mark.slow
 def test_all_processes_together_hold_one_copy(cluster, tmp_path, source):
     value = np.arange(COUNT, dtype=np.float32)
     given = proto(value)

@@ -184,6 +184,7 @@ def test_survivors_punch_out_what_a_dead_owner_left(spawn):
     assert client.do(outlive) == {}
 
 
+@pytest.mark.slow
 def test_idle_memory_goes_back_by_itself_and_the_timers_stop(spawn):
     producer, consumer = spawn(), spawn()
     at_rest = consumer.do(lambda side: len(os.listdir("/proc/self/task")))

@@ -168,6 +168,7 @@ def guest_by_proxy(host, server, delay):
 
 
 @pytest.mark.parametrize("upload", [0, pytest.param(32 * MIB, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_link_that_falls_silent_is_lost_at_both_ends(host, monkeypatch, upload):
     monkeypatch.setattr(network, "_SILENCE_SECONDS", 2)
     a, cut = host(), threading.Event()
