@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zrt.analysis.placement.segments import Segmenter, prerequisites
+from zrt.formats.escaping import escaped
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, FunctionRef, Graph, Node, topological_order
-from zrt.framework.text import escaped
 from zrt.kernels.native.region import LEFT_OUT_ATTR, REGION_OP, native_note
 
 _MAX_ELEMENTS_SHOWN = 4

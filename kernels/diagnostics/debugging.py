@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from zrt.formats.escaping import printable
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import STRING, Array
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
-from zrt.framework.text import printable
 from zrt.kernels.context import Context, ResourceKey
 from zrt.kernels.indexing import scalar
 from zrt.kernels.registry import kernel

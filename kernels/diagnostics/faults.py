@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import threading
 
+from zrt.formats.escaping import printable
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InternalError
-from zrt.framework.text import printable
 from zrt.kernels.context import Context
 from zrt.kernels.registry import kernel
 

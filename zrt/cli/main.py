@@ -12,8 +12,8 @@ from zrt.cli.inspect import inspect
 from zrt.cli.run import run
 from zrt.cli.serve import serve
 from zrt.cli.status import status
+from zrt.formats.escaping import printable
 from zrt.framework.errors import OpError
-from zrt.framework.text import printable
 from zrt.transport.shm import memory
 
 _WITH_ALLOCATOR = "yes (large results are born in shared memory, and move with no copy)"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import click
 
-from zrt.framework.text import escaped
+from zrt.formats.escaping import escaped
 
 
 def print_lines(lines: Iterable[str]) -> None:

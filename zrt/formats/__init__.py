@@ -1,1 +1,1 @@
-"""Files on disk: graphs, SavedModels and checkpoints."""
+"""Files on disk (graphs, SavedModels and checkpoints), and showing the text in them."""

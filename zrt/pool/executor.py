@@ -26,9 +26,9 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.pool.packing import Packer
 from zrt.pool.pool import Pool
 from zrt.pool.process import Process
-from zrt.pool.scheduler import Span
 from zrt.pool.submitter import Submitter, finished
 from zrt.pool.tasks import Result, Settings, Task, TaskFuture
+from zrt.pool.trace import Span, events_of
 from zrt.protocol.limits import MAX_INTERPRETERS
 from zrt.protocol.pickling import exporter
 
@@ -177,7 +177,7 @@ class Executor(concurrent.futures.Executor):
         finally:
             with self._pool.changing():
                 del scheduler.traces[id(spans)]
-            write_events(_events_of(spans), path)
+            write_events(events_of(spans), path)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.shutdown(wait=wait, cancel=cancel_futures)
@@ -230,16 +230,3 @@ def _check_arguments(max_workers: Any, initializer: Any, max_tasks: Any, target:
         raise InvalidArgumentError(
             f"A target is a string, such as a cluster's `.target`, not {type(target).__name__}."
         )
-
-
-def _events_of(spans: list[Span]) -> list[dict[str, Any]]:
-    origin = min((span.start for span in spans), default=0)
-    rows = {info: number for number, info in enumerate(dict.fromkeys(s.process for s in spans))}
-    events: list[dict[str, Any]] = [
-        {"ph": "M", "pid": row, "name": "process_name", "args": {"name": info.name}}
-        for info, row in rows.items()
-    ]
-    for name, info, start, end in spans:
-        times = {"ts": (start - origin) / 1000, "dur": (end - start) / 1000}
-        events.append({"ph": "X", "pid": rows[info], "tid": info.pid, "name": name, **times})
-    return events

@@ -17,14 +17,16 @@ import collections
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from zrt.framework import errors
 from zrt.framework.dispatch import Dispatcher
 from zrt.framework.dtypes import Array
 from zrt.pool.batching import Batcher
+from zrt.pool.locality import nearest
 from zrt.pool.process import Process
 from zrt.pool.tasks import Kept, Result, Task, TaskFuture, TaskTimeoutError, broken_pool_error
+from zrt.pool.trace import Span
 from zrt.protocol import interpreters, payloads
 from zrt.protocol.interpreters import InterpreterInfo, Outcome, Setup
 from zrt.protocol.pickling import buffers
@@ -33,13 +35,6 @@ from zrt.transport.endpoint import Address, host_of
 _RECALL_SECONDS = 0.02
 _DUE_SECONDS = 0.005
 _MAX_FAILED_STARTS = 3
-
-
-class Span(NamedTuple):
-    name: str
-    process: InterpreterInfo
-    start: int
-    end: int
 
 
 class Cluster(Protocol):
@@ -67,7 +62,7 @@ class Scheduler:
         self.processes: set[Process] = set()
         self.by_address: dict[Address, Process] = {}
         self.traces: dict[int, list[Span]] = {}
-        self.dispatcher: Dispatcher[Process, Task] = Dispatcher(_task_of, _nearest)
+        self.dispatcher: Dispatcher[Process, Task] = Dispatcher(lambda p: p.task, nearest)
         self._cluster = cluster
         self._initializer = initializer
         self._max_tasks = max_tasks or math.inf
@@ -456,20 +451,3 @@ class Scheduler:
             del self.by_address[process.info.address]
             if is_alive:
                 self._cluster.stop(process.info)
-
-
-def _task_of(process: Process) -> str:
-    return process.task
-
-
-def _nearest(task: Task, free: list[Process]) -> Process:
-    """One on the host that has most of the task's large inputs."""
-    if not task.inputs or len(free) == 1:
-        return free[-1]  # the one that was used last is still polling
-    outcomes = filter(None, (future.outcome for future in task.inputs))
-    hosts = collections.Counter(
-        o.host
-        for o in outcomes
-        if o.value and (isinstance(o.value, Kept) or type(o.value[0]) is not bytes)
-    )
-    return max(reversed(free), key=lambda p: hosts[host_of(p.info.address)] if p.info else 0)
