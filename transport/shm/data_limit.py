@@ -8,10 +8,10 @@ and few milliseconds of work: to the address space in use, plus the memory that 
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import os
 import resource
-import sys
 import threading
 from collections.abc import Iterator
 
@@ -33,7 +33,7 @@ def _sizes() -> tuple[int, int]:
 
 class DataLimit:
     def __init__(self) -> None:
-        self.is_on = False
+        self.is_on = self._sees_threads = False
         self._lock = interrupts.RLock()
         self._original = resource.getrlimit(resource.RLIMIT_DATA)
         self._baseline = self._spare = self._share = self._used = 0
@@ -45,13 +45,14 @@ class DataLimit:
             self._baseline = _sizes()[1] + UNCOUNTED_BYTES
             self._spare = _SPARE_BYTES_A_CPU * usable_cpus()
             self.is_on = True
-            threading.setprofile(self._note_new_thread)
+        if not self._sees_threads:
+            self._sees_threads = True
+            self._renew_before_each_thread()
 
     def turn_off(self) -> None:
         with self._lock:
             if self.is_on:
                 self.is_on = False
-                threading.setprofile(None)
                 resource.setrlimit(resource.RLIMIT_DATA, self._original)
 
     def used(self) -> int:
@@ -86,9 +87,16 @@ class DataLimit:
                 limit = limit if soft == resource.RLIM_INFINITY else min(limit, soft)
                 resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
 
-    def _note_new_thread(self, *event: object) -> None:
-        sys.setprofile(None)
-        self._apply()
+    def _renew_before_each_thread(self) -> None:
+        """A hook in the new thread is too late: many may start before one of them runs it."""
+        start = threading.Thread.start
+
+        @functools.wraps(start)
+        def renew_and_start(thread: threading.Thread) -> None:
+            self._apply()
+            start(thread)
+
+        threading.Thread.start = renew_and_start  # type: ignore[method-assign, assignment]
 
     def after_fork_in_child(self) -> None:
         self._lock = interrupts.RLock()
