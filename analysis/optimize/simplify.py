@@ -135,6 +135,8 @@ class _Rewriter:
                 return node.inputs
             if source.op == "Const" and (folded := self._fold(node)) is not None:
                 return folded
+            if (node.op, source.op) == ("Log", "Softmax") and source.device == node.device:
+                return self._log_softmax(node, source)
         key = self._attr_keys.get(id(node.attrs))
         if key is None:
             key = self._attr_keys[id(node.attrs)] = _attrs_key(node.attrs)
@@ -144,6 +146,11 @@ class _Rewriter:
         return (
             None if first == node.name else tuple(Output(first, p) for p in range(len(node.types)))
         )
+
+    def _log_softmax(self, log: Node, softmax: Node) -> tuple[Output, ...]:
+        """As in TensorFlow, a probability that underflows still has a finite logarithm."""
+        self._kept[log.name] = softmax._replace(name=log.name, op="LogSoftmax")
+        return (Output(log.name),)
 
     def _fold(self, node: Node) -> tuple[Output, ...] | None:
         sources = [self._kept[source.node] for source in node.inputs]
