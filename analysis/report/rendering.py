@@ -11,7 +11,7 @@ from zrt.analysis.placement.segments import Segmenter, prerequisites
 from zrt.formats.escaping import escaped
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
-from zrt.framework.graph import Body, FunctionRef, Graph, Node, topological_order
+from zrt.framework.graph import Body, FunctionRef, Graph, Node, Output, topological_order
 from zrt.kernels.native.region import LEFT_OUT_ATTR, REGION_OP, native_note
 
 _MAX_ELEMENTS_SHOWN = 4
@@ -72,15 +72,24 @@ def _body_lines(part: Listing) -> Iterator[str]:
             indent = "    " if title else "  "
             yield indent + _node_text(node) + (device and f"  @{device}") + native_note(node)
             if node.op == REGION_OP:
-                for inner in node.attrs["region"].body.nodes.values():
-                    if inner.op != "_Arg":
-                        yield f"{indent}  | {_node_text(inner)}"
+                yield from _member_lines(node.attrs["region"].body, indent + " ")
 
 
-def _node_text(node: Node) -> str:
+def _member_lines(body: Body, margin: str) -> Iterator[str]:
+    # A region's argument is named after the tensor that it stands for, port and all.
+    names = {Output(name): name for name in body.args if ":" in name}
+    for node in body.nodes.values():
+        if node.op != "_Arg":
+            yield f"{margin} | {_node_text(node, names)}"
+        if scan := node.attrs.get("scan"):
+            yield from _member_lines(scan.cell, f"{margin} |")
+
+
+def _node_text(node: Node, names: Mapping[Output, str] | None = None) -> str:
     defaults = {"T", "dtype"} if node.types else set()  # the outputs' types say as much
     defaults.add(LEFT_OUT_ATTR)
-    operands = [*map(str, node.inputs), *(f"^{name}" for name in node.controls)]
+    operands = [(names or {}).get(source, str(source)) for source in node.inputs]
+    operands += [f"^{name}" for name in node.controls]
     operands += [
         f"{key}={_shortened(_attr_text(value), _MAX_ATTR)}"
         for key, value in sorted(node.attrs.items())

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from zrt.framework.dtypes import BOOL, FLOAT32
+from zrt.framework.dtypes import BOOL, FLOAT16
 from zrt.framework.graph import Node
 from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import BOOLS, HALVES, Types
@@ -16,6 +16,7 @@ from zrt.kernels.native.rules import ANY_TYPE, FLOATS, NUMBERS, rule
 from zrt.kernels.native.terms import (
     CONSTANT,
     ELEMENT_TYPES,
+    INPUT,
     PARAMETER,
     Tensor,
     Term,
@@ -27,6 +28,7 @@ from zrt.kernels.native.terms import (
     leaf,
     require,
     reshape,
+    rounded,
 )
 
 _ONE = constant(1)
@@ -225,6 +227,8 @@ def _inexact_cast(node: Node) -> str | None:
 
 @rule("Cast", types=ANY_TYPE | {np.dtype(np.uint8)}, refusal=_inexact_cast)
 def cast(node: Node, x: Tensor) -> Tensor:
+    if node.types[0] == FLOAT16 and x.term.op == INPUT and x.term.dtype.itemsize > 1:
+        x.term.must_fit_float16 = True
     target = computed_as(node.types[0])
     if target == x.term.dtype:
         return x
@@ -235,5 +239,4 @@ def cast(node: Node, x: Tensor) -> Tensor:
 def rounding_cast(node: Node, x: Tensor) -> Tensor:
     """A cast to 16 bits that does round, where `cast` keeps float32's precision."""
     (half,) = HALVES.intersection(node.types)
-    narrow = apply("Cast", cast(node, x).term, dtype=half, to=ELEMENT_TYPES[half])
-    return Tensor(apply("Cast", narrow, dtype=FLOAT32, to=ELEMENT_TYPES[FLOAT32]), x.order)
+    return Tensor(rounded(cast(node, x).term, half), x.order)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zrt.framework.dtypes import FLOAT32, INT64, Array, DType
+from zrt.framework.dtypes import FLOAT16, FLOAT32, INT64, Array, DType
 from zrt.kernels.native.terms import (
     ABSENT,
     CONSTANT,
@@ -22,6 +22,7 @@ from zrt.kernels.native.terms import (
     constant,
     in_order,
     integers,
+    rounded,
     total,
 )
 
@@ -83,7 +84,9 @@ class Listing:
     def _visit(self, root: Term) -> str:
         for term in in_order([root], self._names):
             self._define(term)
-            if term.dtype == FLOAT32 and (term.op == INPUT or term.may_diverge()):
+            if term.must_fit_float16:
+                self._sums.append(self._visit(total(rounded(term, FLOAT16))))
+            elif term.dtype == FLOAT32 and (term.op == INPUT or term.may_diverge()):
                 self._sums.append(self._define(total(term)))
         return self._names[root]
 

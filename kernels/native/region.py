@@ -26,7 +26,8 @@ REGION_OP = "_NativeRegion"
 # On a node that is in no region: why not.
 LEFT_OUT_ATTR = "_left_out"
 
-# New weights are packed this many times, and after that only if the last ones were used enough.
+# New weights are packed this many times, and after that only if the last ones were used enough,
+# or once they are themselves.
 FREE_PACKINGS = 3
 RUNS_WORTH_PACKING = 8
 _MAX_REMEMBERED = 1 << 14
@@ -40,6 +41,7 @@ class _Version:
 
     weights: Sequence[Any]
     compiled: Compiled | None
+    fingerprint: int
     runs: int = 0
 
 
@@ -65,27 +67,32 @@ class Region:
         if version is None or not all(map(operator.is_, version.weights, inputs)):
             version = self._change_to(inputs[: self._weight_count])
         version.runs += 1
+        if version.compiled is None and version.runs > RUNS_WORTH_PACKING:
+            self._was_packed[version.fingerprint] = True
+            version.compiled = self._packed(version.weights)
         if version.compiled is None:
             raise RuntimeError("its weights change too often to be worth packing")
         return version.compiled.run(inputs[self._weight_count :], context)
 
     def _change_to(self, weights: Sequence[Any]) -> _Version:
         """The two ways round differently, so weights that come back go the way they went before."""
-        from zrt.kernels.native.compiled import Compiled  # every worker imports this module
-
         with self._lock:
             old, seen = self._version, self._was_packed
             if old is not None and all(map(_is_same, old.weights, weights)):
-                self._version = _Version(weights, old.compiled, old.runs)
+                self._version = _Version(weights, old.compiled, old.fingerprint, old.runs)
                 return self._version
             fingerprint = hash(tuple(map(_fingerprint, weights)))
             if len(seen) < _MAX_REMEMBERED:
                 lasted = old is not None and old.runs >= RUNS_WORTH_PACKING
                 seen.setdefault(fingerprint, lasted or len(seen) < FREE_PACKINGS)
-            packs = seen.get(fingerprint, False)
-            compiled = Compiled(self.body, weights, self._shape_count) if packs else None
-            self._version = _Version(weights, compiled)
+            compiled = self._packed(weights) if seen.get(fingerprint) else None
+            self._version = _Version(weights, compiled, fingerprint)
             return self._version
+
+    def _packed(self, weights: Sequence[Any]) -> Compiled:
+        from zrt.kernels.native.compiled import Compiled  # every worker imports this module
+
+        return Compiled(self.body, weights, self._shape_count)
 
 
 def _bits(weight: Any) -> Any:

@@ -66,6 +66,7 @@ class Term:
     scale: Array | None = None  # to multiply a constant by, if a session is made
     shared: bool = False  # it has several users, so folding one into it would repeat its work
     bounded: bool = False  # it is finite if its inputs are, whatever its operator
+    must_fit_float16: bool = False  # it is an input that the graph casts to that
 
     def may_diverge(self) -> bool:
         if self.op not in _PARTIAL_OPS or self.bounded:
@@ -116,6 +117,11 @@ def item_of(sequence: Term) -> Term:
 
 def total(term: Term) -> Term:
     return apply("ReduceSum", term, shape=(), keepdims=0)
+
+
+def rounded(term: Term, half: DType) -> Term:
+    narrow = apply("Cast", term, dtype=half, to=ELEMENT_TYPES[half])
+    return apply("Cast", narrow, dtype=FLOAT32, to=ELEMENT_TYPES[FLOAT32])
 
 
 def broadcast(op: str, *inputs: Term, dtype: Any = None) -> Term:

@@ -48,6 +48,7 @@ def test_an_op_with_no_native_form_splits_a_region_and_the_listing_says_why():
     assert members(graph) == [["MatMul"], ["MatMul", "Relu"]]
     text = "\n".join(rendering.as_text(rendering.listings({"": graph})))
     assert "| inner: float32 = Relu(" in text
+    assert ":0:0" not in text
     assert "Lgamma(inner/region:0)  # not native: it has no native form" in text
     assert "# not native: its axes or sizes depend on data" in text
 

@@ -251,3 +251,15 @@ def test_halves_are_computed_wide_but_a_cast_down_and_up_rounds(half):
     region(product).check(noise(4, 8), tolerance=0.05)
     rounding = region(lambda s, x: s.Cast(s.Cast(x, DstT=half), DstT=dtypes.FLOAT32))
     rounding.check(noise(4, 8), tolerance=0)
+
+
+def test_an_input_that_overflows_its_cast_to_float16_is_left_to_numpy():
+    def squashed(s, x):
+        weights = s.Cast(s.f(noise(8, 8)), DstT=dtypes.FLOAT16)
+        return s.Tanh(s.MatMul(s.Cast(x, DstT=dtypes.FLOAT16), weights))
+
+    forced, x = region(squashed), noise(4, 8)
+    forced.check(x, tolerance=0.05)
+    x[0, 0] = 1e5
+    with pytest.raises(UnsupportedError, match="infinite or NaN"):
+        forced.native(x)

@@ -55,12 +55,21 @@ def test_weights_that_change_at_every_step_are_not_packed_and_each_set_keeps_its
     assert len(packings) == FREE_PACKINGS
     for w, result in zip(versions, results, strict=True):
         np.testing.assert_allclose(result, np.tanh(x @ w), atol=1e-5)
-    for index in (9, 0, 5):
+    for index in (0, 9, 5):
         for _ in range(RUNS_WORTH_PACKING):
             np.testing.assert_array_equal(run(versions[index].copy(), x), results[index])
     before = len(packings)
     run(noise(SIDE, SIDE, seed=10), x)
     assert len(packings) == before + 1
+
+
+def test_the_weights_that_training_ends_with_are_packed_once_they_have_lasted(packings):
+    run, x = layers(), noise(3, SIDE)
+    for seed in range(10):
+        run(w := noise(SIDE, SIDE, seed=seed), x)
+    for _ in range(3 * RUNS_WORTH_PACKING):
+        np.testing.assert_allclose(run(w, x), np.tanh(x @ w), atol=1e-5)
+    assert len(packings) == FREE_PACKINGS + 1
 
 
 def test_an_abort_stops_a_run_between_operators(monkeypatch):
