@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import zrt
+from tests.cli.test_serve import serving
 from zrt.connection import surroundings
 
 NUMBA = """
@@ -54,6 +55,17 @@ def test_the_environment_is_the_owners(session, monkeypatch):
     monkeypatch.delenv("ZRT_TEST_VALUE")
     assert session.run(y) is None
     assert surroundings.current(is_near=False).environment is None
+
+
+def test_a_variable_that_the_client_lacks_stays_only_on_a_server(monkeypatch, tmp_path):
+    with zrt.Graph().as_default() as graph:
+        y = zrt.py_func(lambda: os.environ.get("ZRT_TEST_VALUE"), [])
+    monkeypatch.setenv("ZRT_TEST_VALUE", "from the start")
+    with zrt.LocalCluster(1) as own, serving(tmp_path / "zrt.json") as server:
+        monkeypatch.delenv("ZRT_TEST_VALUE")
+        for target, expected in (own.target, None), (server.target, "from the start"):
+            with zrt.Session(target, graph) as session:
+                assert session.run(y) == expected
 
 
 def test_the_settings_of_the_process_are_the_owners(session):

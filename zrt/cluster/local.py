@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from zrt.cluster.base import Cluster
 from zrt.cluster.child import Child
 from zrt.cluster.options import Options, check_options
 from zrt.cluster.supervisor import ProcessSpec
+from zrt.protocol.limits import STARTER_VARIABLE
 
 
 class LocalCluster(Cluster):
@@ -38,6 +40,7 @@ def local_master(options: Options) -> ProcessSpec:
     def spawn(folder: Path) -> Child:
         arguments = msgspec.json.encode({"folder": str(folder), "options": options})
         environment = options.environment(sum(options.jobs.values()))
+        environment[STARTER_VARIABLE] = str(os.getpid())
         return Child("zrt.cluster.master_main", arguments, environment=environment)
 
     return ProcessSpec("master", spawn)

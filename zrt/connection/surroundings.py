@@ -37,6 +37,7 @@ def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> S
         getattr(spec, "name", None),
         [os.fsencode(str(word)) for word in sys.argv],
         socket.gethostname(),
+        os.getpid(),
         is_near,
         _umask(),
         threads,

@@ -29,6 +29,7 @@ from zrt.interpreter.output import Forwarder
 from zrt.protocol import journal
 from zrt.protocol.interpreters import Setup, Surroundings
 from zrt.protocol.journal import Journal
+from zrt.protocol.limits import STARTER_VARIABLE
 from zrt.protocol.pickling import modules
 from zrt.protocol.pickling.exporter import Exporter
 from zrt.protocol.pickling.importer import Importer
@@ -58,7 +59,7 @@ class UserProcess:
         self._own_path = list(sys.path)
         self._last_own_module = next(reversed(sys.modules))
         self._surroundings: Surroundings | None = None
-        self._is_on_owners_host = False
+        self._environment: dict[bytes, bytes] | None = None  # the owner's, if it is followed
         self._stale: list[str] = []
         signal.signal(journal.INTERRUPT_SIGNAL, self._on_interrupt)
 
@@ -80,7 +81,10 @@ class UserProcess:
         self.importer = Importer(setup.script, vars(script))
         sys.argv = list(map(os.fsdecode, setup.argv))
         self.importer.replica = setup.replica
-        self._is_on_owners_host = setup.host == socket.gethostname()
+        starter = os.environ.get(STARTER_VARIABLE)
+        if starter and setup.host == socket.gethostname():
+            # A variable that the owner lacks was deleted there, or else is a server's own.
+            self._environment = dict(os.environb) if starter == str(setup.pid) else {}
         os.umask(setup.umask)
         if setup.threads is not None:
             _limit_threads(setup.threads)
@@ -102,8 +106,9 @@ class UserProcess:
                 with contextlib.suppress(OSError):  # another host need not have it
                     os.chdir(new.directory)
             self._set_log_levels(new, old)
-            if new.environment is not None and self._is_on_owners_host:
-                _follow_environment(new.environment, old.environment if old else None)
+            if new.environment is not None and self._environment is not None:
+                _follow_environment(new.environment, self._environment)
+                self._environment = new.environment
             if old is None or new.recursion_limit != old.recursion_limit:
                 sys.setrecursionlimit(new.recursion_limit)
             if new.decimals and (old is None or new.decimals != old.decimals):
@@ -190,9 +195,8 @@ def _flush_files() -> None:
                 found.flush()
 
 
-def _follow_environment(new: dict[bytes, bytes], old: dict[bytes, bytes] | None) -> None:
+def _follow_environment(new: dict[bytes, bytes], old: dict[bytes, bytes]) -> None:
     """The cluster has the last word on threads."""
-    old = dict(os.environb) if old is None else old
     kept = os.environb.keys() & map(os.fsencode, THREAD_VARIABLES)
     for name in {name for name, _ in old.items() ^ new.items()} - kept:
         if name in new:

@@ -31,6 +31,7 @@ class Setup(Message, frozen=True):
     script_module: str | None  # under `python -m`
     argv: list[bytes]
     host: str
+    pid: int
     is_near: bool  # whether the cluster has a worker on that host
     umask: int
     threads: int | None = None  # at most this many for BLAS and the like

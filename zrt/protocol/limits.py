@@ -1,4 +1,4 @@
-"""Limits that several processes must agree on."""
+"""Limits and variables that several processes must agree on."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ MAX_INTERPRETERS = 256  # on one worker
 INTERPRETERS_STOP_SECONDS = 2.0  # for those that are still open when their cluster stops
 GRACE_VARIABLE = "ZRT_ABORT_GRACE_SECONDS"
 _DEFAULT_SECONDS = "30"
+# The pid of the process whose environment a cluster began with. Ray's workers have none.
+STARTER_VARIABLE = "ZRT_STARTED_BY"
 
 
 def grace_seconds() -> float:

@@ -333,9 +333,13 @@ class Training:
             self.session.run(self.update, {self.x: np.random.default_rng(step).random(3)})
         return self.session.run(self.state)
 
+    def is_in_a_call(self):
+        loads = status_report(self.target).loads.values()
+        return any(one.busy for load in loads for one in load.interpreters)
+
     def fail_in_a_step(self, harm):
         step = self.session.submit(self.stuck)
-        eventually(lambda: any(load.steps for load in status_report(self.target).loads.values()))
+        eventually(self.is_in_a_call)
         harm()
         with pytest.raises(zrt.errors.UnavailableError, match=f"{self.far} on {FAR_IP}"):
             step.result(timeout=60)
