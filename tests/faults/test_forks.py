@@ -22,9 +22,9 @@ def fork_a_client():
         result, buffer = check_relay(session, x, y), zrt.shared_empty(MIB, np.float32)
         buffer[:] = 1
         pending = session.submit(stalled(y), {x: [1]})
-        # Another thread is in the middle of extending the graph.
-        holder = threading.Thread(target=session._remote._extending.acquire)
         if (child := os.fork()) == 0:
+            # As if another thread had been in the middle of extending the graph.
+            holder = threading.Thread(target=session._remote._extending.acquire)
             holder.start()
             holder.join()
             for use in (
