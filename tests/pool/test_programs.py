@@ -26,7 +26,7 @@ def predict(x):
     queue.put(x)
     return model * x * settings["scale"]
 
-log = multiprocessing.Manager().Queue()
+log = multiprocessing.get_context("fork").Manager().Queue()
 pool = ProcessPoolExecutor(2, initializer=load, initargs=(10, log), target=sys.argv[1])
 assert list(pool.map(predict, range(4))) == [0, 10, 20, 30] and log.qsize() == 4
 settings["scale"] = 2

@@ -7,6 +7,7 @@ process group when that end closes, which works even while user code holds the G
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import fcntl
 import gc
 import importlib
@@ -32,7 +33,7 @@ from zrt.framework.collector import collector_paused
 _READY = b"\0zrt is ready\0"
 _NOTE = re.compile(rb"\0zrt notes ([^\0]*)\0")
 _NOTE_BYTES = 4000  # a pipe keeps a write of this size in one piece
-_TAIL_BYTES = 4096
+_TAIL_BYTES = 8192  # room for a crash's stack and the lines before it
 _DESCRIPTORS_WANTED = 65_536  # a worker has about eight for each client
 _READS_AFTER_EXIT = 4
 _POLL_SECONDS = 0.05
@@ -248,3 +249,11 @@ def _run_forked(module: str, pipe_end: int, stderr: int) -> NoReturn:
     os.dup2(stderr, _STDERR)
     os.close(stderr)
     run(module, pipe_end)
+
+
+def print_stack_on_crash() -> None:
+    """Without the C stack, which would push the rest out of the stderr that an error quotes."""
+    if sys.version_info >= (3, 14):
+        faulthandler.enable(all_threads=False, c_stack=False)
+    else:
+        faulthandler.enable(all_threads=False)

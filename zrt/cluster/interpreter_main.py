@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import faulthandler
 import functools
 import gc
 import os
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.cluster.child import announce_ready, note_stderr
+from zrt.cluster.child import announce_ready, note_stderr, print_stack_on_crash
 from zrt.cluster.fork_server import ServerArguments
 from zrt.framework.devices import INTERPRETER
 from zrt.interpreter.process import UserProcess
@@ -38,7 +37,7 @@ def prepare() -> object:
 def main(encoded: bytes) -> None:
     arguments, name, runs_tasks, descriptor = _decode(encoded)
     os.set_inheritable(descriptor, False)
-    faulthandler.enable(all_threads=False)
+    print_stack_on_crash()
     memory.join_budget()
     memory.adopt_process()
     parallel.set_threads(arguments.threads)

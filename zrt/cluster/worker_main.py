@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import faulthandler
 import gc
 import socket
 from pathlib import Path
 
 import msgspec
 
-from zrt.cluster.child import Child, announce_ready, note_stderr
+from zrt.cluster.child import Child, announce_ready, note_stderr, print_stack_on_crash
 from zrt.cluster.fork_server import ForkServer, ServerArguments
 from zrt.framework.cpus import usable_cpus
 from zrt.kernels import parallel
@@ -36,7 +35,7 @@ class WorkerProcess(Child):
 
 def main(encoded: bytes) -> None:
     arguments = msgspec.json.decode(encoded, type=WorkerArguments)
-    faulthandler.enable(all_threads=False)
+    print_stack_on_crash()
     memory.configure(limit=arguments.memory_limit)
     # A kernel may split its work over every core, since stages seldom all compute at once.
     threads = arguments.threads or usable_cpus()
