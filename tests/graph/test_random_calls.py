@@ -24,7 +24,9 @@ def is_tolerated_by_numpy_only(call):
     )
     is_empty = any(array.size == 0 for array in call.arrays.values())
     skips_checks = is_empty and call.template.startswith(("np.take", "np.tile", "np.repeat"))
-    return has_hidden_scalar or has_hidden_mask or skips_checks
+    # numpy 2.0 only warns of this; later versions raise.
+    finds_in_scalar = re.search(r"nonzero|where\(x\)", call.template) and not call.arrays["x"].ndim
+    return has_hidden_scalar or has_hidden_mask or skips_checks or finds_in_scalar
 
 
 def check(session, call):

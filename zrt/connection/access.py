@@ -45,7 +45,7 @@ def read_access(path: Path) -> Access:
         keys = access.keys.server_public, access.keys.client_public, access.keys.client_secret or ""
         if not all(map(_KEY.fullmatch, keys)) or not re.fullmatch("[^/+]+", access.host):
             raise ValueError("a key or the host's name is damaged")
-    except ValueError as error:
+    except (ValueError, msgspec.DecodeError) as error:
         raise InvalidArgumentError(
             f"'{path}' is not a connection file of `zrt serve`: {error}."
         ) from None
