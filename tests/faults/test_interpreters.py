@@ -69,6 +69,20 @@ def test_lost_state_is_an_error_until_a_reset(victim, session):
     assert session.run(count) == 1
 
 
+def test_closures_of_one_function_do_not_lose_each_others_state(session):
+    def counter():
+        calls = []
+        return zrt.py_func(lambda: calls.append(0) or len(calls), [])
+
+    with zrt.device("/task:0"):
+        first, second, pid = counter(), counter(), zrt.py_func(os.getpid, [])
+    assert session.run(first) == 1
+    kill(session.run(pid))
+    with pytest.raises(errors.FailedPreconditionError, match="was lost"):
+        until_heard(lambda: session.run(first))
+    assert session.run(second) == 1
+
+
 def swallow_everything():
     while True:
         with contextlib.suppress(BaseException):

@@ -46,7 +46,7 @@ def uses_of(code: CodeType) -> Uses:
 
 
 @functools.lru_cache(maxsize=4096)
-def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, list[str]]]:
+def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, tuple[str, ...]]]:
     """Keyed by id too, since code objects from different files can be equal."""
     names: dict[str, None] = {}
     attributes: set[str] = set()
@@ -64,7 +64,8 @@ def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, list[str]]]:
             if step.opname == "IMPORT_NAME":
                 imports.append("." * steps[index - 2].argval + step.argval)
     file = code.co_filename
-    source = [] if os.path.exists(file) else linecache.getlines(file)
+    # A list would count as state that all closures of this code share.
+    source = () if os.path.exists(file) else tuple(linecache.getlines(file))
     uses = Uses(tuple(names), frozenset(attributes), frozenset(rebound), tuple(imports))
     return uses, (marshal.dumps(code), source)
 
@@ -125,11 +126,11 @@ def reduce_code(code: CodeType) -> Any:
     return load_code, _analyze(code, id(code))[1]
 
 
-def load_code(data: bytes, source: list[str]) -> CodeType:
+def load_code(data: bytes, source: tuple[str, ...]) -> CodeType:
     """`source` is for tracebacks, where it is in no file, as in a notebook."""
     code: CodeType = marshal.loads(data)
     if source:
-        linecache.cache[code.co_filename] = (0, None, source, code.co_filename)
+        linecache.cache[code.co_filename] = (0, None, list(source), code.co_filename)
     return code
 
 
