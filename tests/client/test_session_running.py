@@ -94,6 +94,7 @@ def test_power_iteration_through_a_fed_constant_finds_the_largest_eigenvalue(clu
     assert y[0, 0] / before[0, 0] == pytest.approx(2, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_every_placement_of_a_long_product_agrees_and_shows_in_the_trace(cluster):
     size = 1 << 20
     row = np.zeros((1, size), np.float32)

@@ -219,6 +219,7 @@ def test_a_failed_start_is_an_error_with_its_stderr(launch, who, fault):
 
 
 @pytest.mark.parametrize("function", [idle_session, busy_session])
+@pytest.mark.slow
 def test_a_plain_exit_leaves_nothing(launch, function):
     launch(function).finish()
 

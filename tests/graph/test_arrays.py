@@ -11,5 +11,6 @@ def test_ufunc_on_edge_values_of_every_dtype(session, name):
 
 
 @pytest.mark.parametrize("text", cases.ALL_EXPRESSIONS)
+@pytest.mark.slow
 def test_expression(session, text):
     check_all(session, list(cases.expression_cases(text)))
