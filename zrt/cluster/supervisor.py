@@ -57,7 +57,8 @@ class Supervisor:
         socket_limits.require_descriptors(socket_limits.TO_START)
         with interrupts.deferred():
             self._launch(spec, outcome)
-        spec.meanwhile()
+            # Imports run `exec`, and an interrupt in that ends Python with SIGINT even if caught.
+            spec.meanwhile()
         try:
             cause = interrupts.take(outcome, spec.timeout)
         except queue.Empty:
