@@ -72,3 +72,22 @@ def test_ctrl_c_stops_the_waiting_and_leaves_nothing(start):
         os.kill(program.pid, signal.SIGINT)
         assert program.communicate(timeout=20)[1].endswith(b"KeyboardInterrupt\n")
     eventually(lambda: not any(is_running(process.pid) for process in family))
+
+
+IMPORTED_FUNCTIONS = """
+import sys, zrt
+from statistics import median
+from typing import NamedTuple
+
+class Pair(NamedTuple):
+    left: int
+
+BY_NAME = {"median": median}
+with zrt.Executor(1, target=sys.argv[1]) as executor:
+    print(executor.submit(lambda pair: BY_NAME["median"]([pair.left, 5]), Pair(1)).result())
+"""
+
+
+def test_a_script_may_hold_functions_that_it_only_imported(shared_cluster):
+    command = [sys.executable, "-c", IMPORTED_FUNCTIONS, shared_cluster.target]
+    assert subprocess.check_output(command, text=True) == "3.0\n"

@@ -27,7 +27,8 @@ def is_definition(value: Any) -> bool:
     """Whether it is a class or a script's function that must be one object in each process."""
     if isinstance(value, type):
         return bool(value.__flags__ & _HEAP_TYPE) and not functions.is_importable(value)
-    return type(value) is FunctionType and functions.is_in_script(value)
+    is_function = type(value) is FunctionType and functions.is_in_script(value)
+    return is_function and not functions.is_importable(value)
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
