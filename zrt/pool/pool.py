@@ -375,7 +375,8 @@ class Pool:
                 scheduler.on_unreachable(address, error.message)
 
     def on_tick(self) -> None:
-        self._direct.check(any(process.batch for process in list(self.scheduler.processes)))
+        with self._lock:  # a batch that is being sent has no number yet
+            self._direct.check(any(process.batch for process in self.scheduler.processes))
         with self.changing() as scheduler:
             scheduler.on_tick(time.monotonic())
 
