@@ -5,8 +5,8 @@ import time
 import numpy as np
 
 import zrt
+from zrt.calls.deadline import Deadline
 from zrt.connection.connection import connect
-from zrt.connection.deadline import Deadline
 from zrt.framework import attrs
 from zrt.framework.shapes import Shape
 from zrt.proto.graph_pb2 import NodeDef

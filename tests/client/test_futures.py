@@ -11,7 +11,7 @@ import pytest
 
 import zrt
 from tests.transport.test_interrupts import interrupt_at
-from zrt.client.futures import Future
+from zrt.calls.futures import Future
 from zrt.transport.envelope import Envelope
 
 PATIENCE = 20

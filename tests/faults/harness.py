@@ -14,8 +14,8 @@ import psutil
 
 import zrt
 from tests.graph_defs import LONG_MICROS, eventually
+from zrt.calls.deadline import Deadline
 from zrt.connection.connection import connect
-from zrt.connection.deadline import Deadline
 from zrt.protocol import messages
 
 ROOT = Path(__file__).parents[2]

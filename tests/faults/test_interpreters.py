@@ -15,7 +15,7 @@ import zrt
 from tests.faults.harness import MIB, is_running, task
 from tests.graph_defs import eventually
 from zrt import errors
-from zrt.protocol.limits import GRACE_VARIABLE
+from zrt.calls.limits import GRACE_VARIABLE
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ from tests.graph_defs import eventually, loads
 from tools.benchmark.usage import cpu_share
 from tools.soak.gauges import shared_bytes
 from zrt import errors
-from zrt.connection.folder import SocketFolder
+from zrt.calls.launch.folder import SocketFolder
 
 
 def busy_session(target=""):

@@ -16,8 +16,8 @@ import zmq
 import zrt
 from tests.faults.harness import PATIENCE, check_relay, on, relay
 from zrt import errors
+from zrt.calls.deadline import Deadline
 from zrt.connection.connection import connect
-from zrt.connection.deadline import Deadline
 from zrt.protocol import messages
 from zrt.transport import wire
 

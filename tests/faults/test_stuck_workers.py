@@ -24,7 +24,7 @@ from tests.faults.harness import (
 from tests.graph_defs import eventually
 from tools.soak.gauges import shared_bytes
 from zrt import errors
-from zrt.protocol.limits import GRACE_VARIABLE
+from zrt.calls.limits import GRACE_VARIABLE
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-from zrt.framework.dispatch import Dispatcher
+from zrt.calls.scheduling.dispatch import Dispatcher
 
 
 def test_jobs_start_in_order_on_whichever_slot_is_free():

@@ -5,8 +5,8 @@ import pytest
 
 from zrt.framework import dtypes, errors
 from zrt.interpreter.results import outputs_of
-from zrt.protocol.pickling import values
-from zrt.protocol.pickling.exporter import Exporter
+from zrt.values import packing
+from zrt.values.program.exporter import Exporter
 
 LARGE = 1 << 16
 F64 = dtypes.FLOAT64
@@ -36,7 +36,7 @@ def test_a_result_that_the_function_keeps_is_copied(size, give):
     kept = np.ones(size)
     array, packed = outputs(lambda: (give(kept), {"a": give(kept)}), F64, dtypes.OBJECT)
     kept[:] = 2
-    assert array.max() == values.unpack(packed.tensors)["a"].max() == 1
+    assert array.max() == packing.unpack(packed.tensors)["a"].max() == 1
 
 
 def test_a_weak_reference_counts_as_keeping():

@@ -9,7 +9,7 @@ import pytest
 
 import zrt
 from tests.cli.test_serve import serving
-from zrt.connection import surroundings
+from zrt.calls import surroundings
 
 NUMBA = """
 import sys, numba, zrt

@@ -4,6 +4,7 @@ import types
 
 import pytest
 
+from zrt.calls.limits import grace_seconds
 from zrt.framework import errors
 from zrt.master.service import Master
 from zrt.master.worker_set import (
@@ -14,7 +15,6 @@ from zrt.master.worker_set import (
     WorkerSet,
 )
 from zrt.protocol import messages
-from zrt.protocol.limits import grace_seconds
 from zrt.transport.endpoint import Envelope
 
 CLIENT = "local/client"

@@ -5,12 +5,12 @@ import itertools
 import pytest
 
 from zrt import errors
-from zrt.connection import surroundings
-from zrt.pool.packing import PackedFunction
+from zrt.calls import surroundings
+from zrt.calls.packer import PackedFunction
+from zrt.calls.protocol import Finished, InterpreterInfo, Outcome, RunTasks
 from zrt.pool.process import Process
 from zrt.pool.scheduler import Scheduler
 from zrt.pool.tasks import Kept, Settings, Task, TaskFuture
-from zrt.protocol.interpreters import Finished, InterpreterInfo, Outcome, RunTasks
 
 FUNCTION = PackedFunction("work", [b"function"], (), ())
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import click
 
+from zrt.calls.launch.folder import ACCESS_FILE
 from zrt.cluster.base import Cluster
 from zrt.cluster.gateway_main import gateway
 from zrt.cluster.local import local_master
 from zrt.cluster.options import check_options
 from zrt.cluster.ray.cluster import ray_driver
 from zrt.connection.access import read_access
-from zrt.connection.folder import ACCESS_FILE
 from zrt.framework.errors import InvalidArgumentError, UnavailableError
 from zrt.transport.tcp.network import split_url
 

@@ -7,13 +7,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from zrt.analysis.optimize.prune import Signature
-from zrt.client import futures
+from zrt.calls import futures
+from zrt.calls.deadline import NEVER, Deadline
 from zrt.client.fetches import Builder
 from zrt.client.pipeline import run_pipeline
 from zrt.client.plan import Plan
 from zrt.client.remote_session import RemoteSession
 from zrt.client.run import Run
-from zrt.connection.deadline import NEVER, Deadline
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, OpError
 
 

@@ -12,9 +12,9 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.framework.plain_arrays import USE_OBJECT, check_plain_array
 from zrt.framework.shapes import Shape
-from zrt.protocol.payloads import Packed
-from zrt.protocol.pickling import exporter
-from zrt.protocol.pickling.values import Draft
+from zrt.values.packing import Draft
+from zrt.values.payloads import Packed
+from zrt.values.program import exporter
 
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 

@@ -13,8 +13,8 @@ import os
 import threading
 import weakref
 
+from zrt.calls.deadline import Deadline
 from zrt.connection.connection import connect
-from zrt.connection.deadline import Deadline
 from zrt.framework.errors import OpError
 from zrt.graph.graph import Graph
 from zrt.graph.increments import own_container, own_variable_bytes

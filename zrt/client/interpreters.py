@@ -9,11 +9,12 @@ import queue
 import time
 from collections.abc import Iterable
 
+from zrt.calls import protocol
 from zrt.connection.connection import Connection
 from zrt.framework import errors, interrupts
-from zrt.protocol import interpreters, messages
-from zrt.protocol.pickling.exporter import Exporter
+from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Envelope
+from zrt.values.program.exporter import Exporter
 
 _VERDICT_SECONDS = 0.25  # a worker says well within this whether an aborted call has ended
 
@@ -30,7 +31,7 @@ class SessionInterpreters:
         self.with_state: set[Address] = set()
         self.ordered_steps: set[int] = set()
         self.submitting = interrupts.RLock()  # so that all interpreters see one order
-        self.known: dict[Address, interpreters.InterpreterInfo] = {}
+        self.known: dict[Address, protocol.InterpreterInfo] = {}
         self._connection = connection
         self._session = session
         self._waiters: set[queue.SimpleQueue[None]] = set()
@@ -40,7 +41,7 @@ class SessionInterpreters:
         """For the objects that are fed."""
         return Exporter()
 
-    def add(self, used: Iterable[interpreters.InterpreterInfo]) -> None:
+    def add(self, used: Iterable[protocol.InterpreterInfo]) -> None:
         self._connection.owners[self._session] = self
         self.known.update((info.address, info) for info in used)
 
@@ -50,7 +51,7 @@ class SessionInterpreters:
         for info in filter(None, map(self.known.get, addresses)):
             if info.address not in self.with_state:
                 self.doubts[info.address, step] = time.monotonic() + _VERDICT_SECONDS
-            message = interpreters.Interrupt(info.address, step, self._session, connection.address)
+            message = protocol.Interrupt(info.address, step, self._session, connection.address)
             connection.endpoint.send(info.worker, message)
 
     def settle(self) -> None:
@@ -67,11 +68,11 @@ class SessionInterpreters:
 
     def on_message(self, envelope: Envelope) -> None:
         message = envelope.message
-        if isinstance(message, interpreters.Retire):
+        if isinstance(message, protocol.Retire):
             self.retired.add(message.address)
             return
         if message.stuck and message.address not in self.with_state:
-            retire = interpreters.Retire(self._session, message.address)
+            retire = protocol.Retire(self._session, message.address)
             self._connection.endpoint.send(self._connection.master, retire)
             self.retired.add(message.address)
         self.doubts.pop((message.address, message.call), None)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future
 from typing import Any
 
-from zrt.client import futures
+from zrt.calls import futures
 from zrt.framework.errors import OpError
-from zrt.protocol.pickling import exceptions
+from zrt.values import exceptions
 
 _GUESS_SECONDS = 0.2  # for how long a source takes, until it has been asked twice
 _FAST_SOURCE_SECONDS = 0.001

@@ -16,14 +16,15 @@ from msgspec.structs import replace
 
 from zrt.analysis.facts.savers import Layouts
 from zrt.analysis.optimize.prune import Signature
+from zrt.calls import surroundings
+from zrt.calls.deadline import Deadline
+from zrt.calls.protocol import Setup
 from zrt.client.graph_source import Addition, GraphSource
 from zrt.client.interpreters import SessionInterpreters
 from zrt.client.plan import Plan
 from zrt.cluster.local import LocalCluster
 from zrt.cluster.options import DEFAULT_JOB
-from zrt.connection import surroundings
 from zrt.connection.connection import Connection, connect
-from zrt.connection.deadline import Deadline
 from zrt.framework import errors, interrupts
 from zrt.framework.devices import parse_device
 from zrt.framework.dtypes import Array
@@ -32,8 +33,8 @@ from zrt.graph.graph import Graph
 from zrt.graph.increments import static_dims
 from zrt.master.worker_set import MAX_WORKERS
 from zrt.proto.config_pb2 import OptimizerOptions
-from zrt.protocol import messages, serialization
-from zrt.protocol.interpreters import Setup
+from zrt.protocol import messages
+from zrt.values import serialization
 
 MAX_CACHED_PLANS = 128
 _BUSY = "the master, which is busy with this session's graph,"

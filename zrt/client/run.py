@@ -15,22 +15,21 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from zrt.client import futures
+from zrt.calls import futures, output, surroundings
+from zrt.calls.deadline import Deadline
+from zrt.calls.protocol import Surroundings
 from zrt.client import step as machine
 from zrt.client.feeds import Feed
 from zrt.client.plan import Plan, Starts
-from zrt.connection import output, surroundings
-from zrt.connection.deadline import Deadline
 from zrt.framework import errors, interrupts
 from zrt.framework.devices import INTERPRETER
 from zrt.framework.interrupts import SIGNAL_CHECK_SECONDS
-from zrt.protocol import messages, payloads
-from zrt.protocol.interpreters import Surroundings
+from zrt.protocol import messages
 from zrt.protocol.messages import Span
-from zrt.protocol.payloads import Packed
-from zrt.protocol.pickling import exceptions
-from zrt.protocol.pickling import values as pickled
 from zrt.transport.endpoint import Address, Envelope, TransferStats
+from zrt.values import exceptions, payloads
+from zrt.values import packing as pickled
+from zrt.values.payloads import Packed
 
 MAX_STEPS_IN_FLIGHT = 10_000
 CLIENT = "client"

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple, Self
 from zrt.analysis.facts.savers import Layouts
 from zrt.analysis.graphdef.exporting import export_nodes
 from zrt.analysis.optimize.prune import Signature
-from zrt.client import checkpoint, futures, trace
+from zrt.calls import futures
+from zrt.calls.deadline import NEVER, Deadline
+from zrt.client import checkpoint, trace
 from zrt.client.callable import SessionCallable
 from zrt.client.fetches import Fetches, name_of
 from zrt.client.graph_source import Addition, GraphSource
 from zrt.client.remote_session import RemoteSession
 from zrt.client.run import Run
 from zrt.connection.connection import connect
-from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.files import PathLike
 from zrt.formats.saver_hints import SaverHints
 from zrt.framework import interrupts

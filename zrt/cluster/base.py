@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Callable
 from typing import Self
 
+from zrt.calls.limits import grace_seconds
 from zrt.cluster.supervisor import ProcessSpec, Supervisor
 from zrt.framework.errors import CancelledError, UnavailableError, UnimplementedError
-from zrt.protocol.limits import grace_seconds
 
 
 class Cluster:

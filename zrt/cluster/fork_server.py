@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from zrt.cluster.child import Child, announce_ready
-from zrt.cluster.child_watcher import ChildWatcher, shared_watcher
+from zrt.calls.launch.child import Child, announce_ready
+from zrt.calls.launch.child_watcher import ChildWatcher, shared_watcher
 from zrt.transport.shm import memory
 
 _INTERPRETER = "zrt.cluster.interpreter_main"

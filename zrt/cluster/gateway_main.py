@@ -12,10 +12,10 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.cluster.child import Child, announce_ready
+from zrt.calls.launch.child import Child, announce_ready
+from zrt.calls.launch.folder import ACCESS_FILE, LOCAL_HOST
 from zrt.cluster.supervisor import ProcessSpec, exit_on_thread_errors, refuse_to_start
 from zrt.connection.access import Access
-from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST
 from zrt.framework.errors import OpError
 from zrt.transport.endpoint import Address, Endpoint, host_of
 from zrt.transport.tcp.gateway import Gateway, peer_name

@@ -10,15 +10,16 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.cluster.child import announce_ready, note_stderr, print_stack_on_crash
+from zrt.calls import protocol
+from zrt.calls.interpreter.process import UserProcess
+from zrt.calls.interpreter.tasks import TaskInterpreter
+from zrt.calls.journal import Journal
+from zrt.calls.launch.child import announce_ready, note_stderr, print_stack_on_crash
 from zrt.cluster.fork_server import ServerArguments
 from zrt.framework.devices import INTERPRETER
-from zrt.interpreter.process import UserProcess
 from zrt.interpreter.session import SessionInterpreter
-from zrt.interpreter.tasks import TaskInterpreter
 from zrt.kernels import parallel
-from zrt.protocol import interpreters, messages
-from zrt.protocol.journal import Journal
+from zrt.protocol import messages
 from zrt.transport import wire
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import meminfo, memory
@@ -31,7 +32,7 @@ def prepare() -> object:
     """In the fork server: do once what every interpreter would otherwise do at its start."""
     meminfo.prepare()
     # msgspec keeps what it knows of a type only while some decoder needs it.
-    return wire.Decoder(messages.ToInterpreter), wire.Decoder(interpreters.ForTasks)
+    return wire.Decoder(messages.ToInterpreter), wire.Decoder(protocol.ForTasks)
 
 
 def main(encoded: bytes) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from zrt.calls.launch.child import Child
+from zrt.calls.limits import STARTER_VARIABLE
 from zrt.cluster.base import Cluster
-from zrt.cluster.child import Child
 from zrt.cluster.options import Options, check_options
 from zrt.cluster.supervisor import ProcessSpec
-from zrt.protocol.limits import STARTER_VARIABLE
 
 
 class LocalCluster(Cluster):

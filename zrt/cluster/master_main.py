@@ -13,11 +13,11 @@ from typing import TextIO
 
 import msgspec
 
-from zrt.cluster.child import announce_ready
+from zrt.calls.launch.child import announce_ready
+from zrt.calls.launch.folder import LOCAL_HOST
 from zrt.cluster.options import Options
 from zrt.cluster.supervisor import exit_on_thread_errors, refuse_to_start
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
-from zrt.connection.folder import LOCAL_HOST
 from zrt.framework.collector import collector_paused
 from zrt.framework.errors import OpError
 from zrt.master.worker_set import WorkerSet

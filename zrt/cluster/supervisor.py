@@ -15,8 +15,8 @@ from typing import NamedTuple, NoReturn
 
 import msgspec
 
-from zrt.cluster.child import Child
-from zrt.connection.folder import SocketFolder
+from zrt.calls.launch.child import Child
+from zrt.calls.launch.folder import SocketFolder
 from zrt.framework import interrupts
 from zrt.framework.errors import OpError, UnavailableError
 from zrt.framework.failure import Failure

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.cluster.child import Child, announce_ready, note_stderr, print_stack_on_crash
+from zrt.calls.launch.child import Child, announce_ready, note_stderr, print_stack_on_crash
 from zrt.cluster.fork_server import ForkServer, ServerArguments
 from zrt.framework.cpus import usable_cpus
 from zrt.kernels import parallel

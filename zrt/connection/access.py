@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.connection.folder import ACCESS_FILE, LOCAL_HOST
+from zrt.calls.launch.folder import ACCESS_FILE, LOCAL_HOST
 from zrt.formats.files import open_regular, write_atomically
 from zrt.framework.errors import InvalidArgumentError, PermissionDeniedError
 from zrt.transport.tcp.network import Keys

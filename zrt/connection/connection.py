@@ -20,13 +20,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from zrt.connection import output
+from zrt.calls import output, protocol
+from zrt.calls.deadline import Deadline
 from zrt.connection.access import Access
-from zrt.connection.deadline import Deadline
 from zrt.connection.targets import open_route
 from zrt.framework import errors, interrupts
 from zrt.framework.failure import Failure
-from zrt.protocol import interpreters, messages
+from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Envelope
 from zrt.transport.remote import Undelivered
 
@@ -217,10 +217,10 @@ class Connection:
             if step := self.steps.get(message.step):
                 step.on_report(envelope)
                 return
-        elif isinstance(message, interpreters.ForOwner):
+        elif isinstance(message, protocol.ForOwner):
             if owner := self.owners.get(message.owner):
                 owner.on_message(envelope)
-        elif isinstance(message, interpreters.Output):
+        elif isinstance(message, protocol.Output):
             output.handle(message, self.endpoint)
         elif isinstance(message, messages.Answer):
             if call := self._calls.get(message.call):

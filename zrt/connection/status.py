@@ -6,8 +6,8 @@ import contextlib
 import html
 from typing import NamedTuple
 
+from zrt.calls.deadline import Deadline
 from zrt.connection.connection import connect
-from zrt.connection.deadline import Deadline
 from zrt.framework.errors import DeadlineExceededError, OpError, UnavailableError
 from zrt.protocol import messages
 from zrt.transport.endpoint import Address

@@ -6,8 +6,8 @@ import contextlib
 import os
 from pathlib import Path
 
+from zrt.calls.launch.folder import LOCAL_HOST, SocketFolder, check_version
 from zrt.connection.access import Access, read_access, read_host
-from zrt.connection.folder import LOCAL_HOST, SocketFolder, check_version
 from zrt.formats.files import as_path
 from zrt.framework import errors, interrupts
 from zrt.protocol.messages import MASTER_INBOX

@@ -50,6 +50,10 @@ _SavedAction = ctypes.c_char * 256  # larger than `struct sigaction` on any arch
 _sigaction = ctypes.PyDLL(None).sigaction
 
 
+class Interrupted(BaseException):
+    """Raised in aborted code. Not an Exception, so that a retry loop does not swallow it."""
+
+
 class _Deferral:
     """Stands in for every Python signal handler while the outermost block runs."""
 

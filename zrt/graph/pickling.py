@@ -9,9 +9,9 @@ from typing import Any
 
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.protocol.assignment import Function
-from zrt.protocol.pickling import exporter, functions, modules, mutability
-from zrt.protocol.pickling.exporter import Batch, Exporter, Snapshot
-from zrt.protocol.pickling.parts import namespace_id
+from zrt.values.program import exporter, functions, modules, mutability
+from zrt.values.program.exporter import Batch, Exporter, Snapshot
+from zrt.values.program.parts import namespace_id
 
 
 def name_of(function: Any) -> str:

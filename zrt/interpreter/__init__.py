@@ -1,1 +1,1 @@
-"""The process that runs user code: one session's functions, or one executor's tasks."""
+"""A session's part in an interpreter: its steps, and its `py_func` calls."""

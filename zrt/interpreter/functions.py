@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from zrt.calls.interpreter.process import UserProcess
 from zrt.framework.errors import OpError
 from zrt.framework.graph import Node
-from zrt.interpreter.process import UserProcess
+from zrt.framework.interrupts import Interrupted
 from zrt.interpreter.results import outputs_of
 from zrt.protocol.assignment import Function
-from zrt.protocol.payloads import Packed
-from zrt.protocol.pickling import exceptions, values
-from zrt.protocol.pickling.parts import Part
 from zrt.transport.shm import memory
-from zrt.worker.abort_enforcer import StepInterrupted
+from zrt.values import exceptions, packing
+from zrt.values.payloads import Packed
+from zrt.values.program.parts import Part
 
 _NUMPY_DEFAULTS: dict[str, Any] = {"all": "warn", "under": "ignore"}
 
@@ -63,13 +63,13 @@ class Functions:
             if step:
                 process.interruptible = 0  # again: the signal may have come inside `finally`
             process.end_if_forked(error)
-            if isinstance(error, StepInterrupted):
+            if isinstance(error, Interrupted):
                 raise
             raise self._reported(doing.format(function.name), error) from None
 
     def _argument(self, value: Any) -> Any:
         if type(value) is Packed:
-            return values.unpack(value.tensors, self._process.importer)
+            return packing.unpack(value.tensors, self._process.importer)
         return memory.private_view(value)
 
     def _load(self, function: Function, token: str) -> Callable[..., Any]:

@@ -11,11 +11,12 @@ from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.framework.plain_arrays import USE_OBJECT, check_plain_array
-from zrt.protocol.payloads import Packed
-from zrt.protocol.pickling import buffers, exporter
-from zrt.protocol.pickling.exporter import Exporter
-from zrt.protocol.pickling.values import Draft
 from zrt.transport.shm.memory import SHARED_FROM_BYTES
+from zrt.values import buffers
+from zrt.values.packing import Draft
+from zrt.values.payloads import Packed
+from zrt.values.program import exporter
+from zrt.values.program.exporter import Exporter
 
 
 def outputs_of(returned: list[Any], wanted: Sequence[DType], name: str, own: Exporter) -> list[Any]:

@@ -10,19 +10,20 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NoReturn
 
+from zrt.calls import journal
+from zrt.calls.interpreter.process import UserProcess
+from zrt.calls.journal import Journal
+from zrt.calls.protocol import Forbid, StopInterpreter
 from zrt.framework import errors
 from zrt.framework.graph import Node
+from zrt.framework.interrupts import Interrupted
 from zrt.interpreter.functions import Functions
 from zrt.interpreter.order import Call, CallOrder
-from zrt.interpreter.process import UserProcess
 from zrt.kernels.context import Scope, Store
-from zrt.protocol import journal, messages
+from zrt.protocol import messages
 from zrt.protocol.assignment import Function
-from zrt.protocol.interpreters import Forbid, StopInterpreter
-from zrt.protocol.journal import Journal
 from zrt.transport.endpoint import Endpoint, Envelope
 from zrt.transport.shm import memory
-from zrt.worker.abort_enforcer import StepInterrupted
 from zrt.worker.execution import Execution
 from zrt.worker.steps import StepService
 
@@ -169,6 +170,6 @@ class _Threads:
 
     def _run(self) -> None:
         while True:
-            with contextlib.suppress(StepInterrupted):  # it came just as its step was leaving
+            with contextlib.suppress(Interrupted):  # it came just as its step was leaving
                 self._calls.get()()
             self._idle.release()

@@ -8,12 +8,13 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from zrt.calls import protocol
+from zrt.calls.limits import MAX_INTERPRETERS, python_version
+from zrt.calls.protocol import InterpreterInfo, Setup
 from zrt.framework import errors
 from zrt.framework.failure import Failure
 from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet
-from zrt.protocol import interpreters, messages
-from zrt.protocol.interpreters import InterpreterInfo, Setup
-from zrt.protocol.limits import MAX_INTERPRETERS, python_version
+from zrt.protocol import messages
 from zrt.transport.endpoint import Address, host_of
 
 
@@ -126,12 +127,12 @@ class InterpreterSet:
         new = Interpreter(address, worker, task, state.process.host)
         if state.ready and state.process.address == worker:
             self._all[address] = new
-            self._send(worker, interpreters.Launch(address, runs_tasks, self._master))
+            self._send(worker, protocol.Launch(address, runs_tasks, self._master))
         else:
             new.death = state.last_death
         return new
 
-    def on_launched(self, message: interpreters.Launched) -> None:
+    def on_launched(self, message: protocol.Launched) -> None:
         with self._changed:
             if interpreter := self._all.get(message.address):
                 interpreter.pid = message.pid
@@ -163,7 +164,7 @@ class InterpreterSet:
                 self._remove(interpreter, death, None)
 
     def _remove(
-        self, interpreter: Interpreter, death: str, progress: interpreters.Finished | None
+        self, interpreter: Interpreter, death: str, progress: protocol.Finished | None
     ) -> None:
         with self._changed:
             del self._all[interpreter.address]
@@ -190,7 +191,7 @@ class InterpreterSet:
         with self._changed:
             for interpreter in filter(None, map(self._all.get, addresses)):
                 interpreter.is_stopping = True
-                self._send(interpreter.worker, interpreters.StopInterpreter(interpreter.address))
+                self._send(interpreter.worker, protocol.StopInterpreter(interpreter.address))
 
     def close_owner(self, owner: int) -> None:
         with self._changed:

@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from zrt.calls import protocol
+from zrt.calls.limits import INTERPRETERS_STOP_SECONDS, grace_seconds
 from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
@@ -23,11 +25,11 @@ from zrt.framework.failure import Failure
 from zrt.master.interpreter_set import InterpreterSet
 from zrt.master.session import MasterSession
 from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet, WorkerState
-from zrt.protocol import interpreters, messages, serialization
-from zrt.protocol.limits import INTERPRETERS_STOP_SECONDS, grace_seconds
+from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Endpoint, Envelope
 from zrt.transport.remote import Undelivered
 from zrt.transport.shm.meminfo import resident_memory
+from zrt.values import serialization
 
 MAX_SESSIONS = 4096
 _STOP_SECONDS = 1.0
@@ -58,11 +60,9 @@ class Master:
             messages.CloseSession: lambda message: self._close_session(message.session),
             messages.UsePlan: self._use_plan,
             messages.StartInterpreters: self._start_interpreters,
-            interpreters.Launched: self._interpreters.on_launched,
-            interpreters.StopInterpreter: lambda message: self._interpreters.stop(
-                [message.address]
-            ),
-            interpreters.Retire: self._retire,
+            protocol.Launched: self._interpreters.on_launched,
+            protocol.StopInterpreter: lambda message: self._interpreters.stop([message.address]),
+            protocol.Retire: self._retire,
             messages.Grow: self._grow,
             messages.Describe: self._describe,
             messages.Reset: self._reset,
@@ -216,7 +216,7 @@ class Master:
         if session := self._sessions.get(message.session):
             session.queue.submit(session.interpreters.mark_used, message.plan)
 
-    def _retire(self, message: interpreters.Retire) -> None:
+    def _retire(self, message: protocol.Retire) -> None:
         if session := self._sessions.get(message.owner):
             session.queue.submit(session.interpreters.retire, message.address)
 
@@ -271,7 +271,7 @@ class Master:
         for number, session in self._sessions.items():
             session.queue.submit(session.interpreters.retire_all)
             for address in self._interpreters.owned_by(number):
-                self._endpoint.send(session.client, interpreters.Retire(number, address))
+                self._endpoint.send(session.client, protocol.Retire(number, address))
         for worker in self._worker_set.workers.values():
             if not worker.ready:
                 worker.forget_losses = True

@@ -26,9 +26,10 @@ from zrt.master.interpreter_set import InterpreterSet
 from zrt.master.session_interpreters import SessionInterpreters
 from zrt.master.worker_set import WorkerSet
 from zrt.proto.raw_graph_pb2 import RawGraphDef
-from zrt.protocol import messages, serialization
+from zrt.protocol import messages
 from zrt.protocol.assignment import Assignment
 from zrt.transport.endpoint import Address, Endpoint, host_of
+from zrt.values import serialization
 
 
 class _Version(NamedTuple):

@@ -13,6 +13,7 @@ import msgspec
 
 from zrt.analysis.placement.partition import Partition
 from zrt.analysis.placement.place import Devices
+from zrt.calls.protocol import Setup
 from zrt.framework import dtypes
 from zrt.framework.cpus import usable_cpus
 from zrt.framework.devices import INTERPRETER, task_of
@@ -23,7 +24,6 @@ from zrt.master.functions import Functions
 from zrt.master.interpreter_set import Interpreter, InterpreterSet
 from zrt.protocol import messages
 from zrt.protocol.assignment import Assignment
-from zrt.protocol.interpreters import Setup
 from zrt.transport.endpoint import Address
 
 

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from zrt.client import futures
+from zrt.calls import futures
+from zrt.calls.deadline import Deadline
+from zrt.calls.scheduling.dispatch import Dispatcher
+from zrt.calls.work_queue import WorkQueue
 from zrt.client.run import MAX_STEPS_IN_FLIGHT
-from zrt.connection.deadline import Deadline
-from zrt.connection.work_queue import WorkQueue
 from zrt.formats.signatures import Signature
-from zrt.framework.dispatch import Dispatcher
 from zrt.framework.errors import ResourceExhaustedError
 from zrt.models.replica import Replica
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from zrt.calls.deadline import Deadline
 from zrt.client.remote_session import jobs_named
 from zrt.cluster.local import LocalCluster
 from zrt.cluster.options import DEFAULT_JOB
 from zrt.connection.connection import connect
-from zrt.connection.deadline import Deadline
 from zrt.formats.signatures import Signature
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
 from zrt.master.worker_set import MAX_WORKERS

@@ -12,9 +12,9 @@ import numpy as np
 from zrt.analysis.facts.savers import Layouts, find_layouts
 from zrt.analysis.graphdef.exporting import export_nodes
 from zrt.analysis.graphdef.importing import import_graph
+from zrt.calls.deadline import NEVER, Deadline
 from zrt.client import checkpoint
 from zrt.client.session import Session
-from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.checkpoints.reader import open_checkpoint
 from zrt.formats.confinement import Bounds, allow_fed_paths, confine
 from zrt.formats.model import StoredModel

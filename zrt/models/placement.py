@@ -6,8 +6,8 @@ import collections
 import threading
 import weakref
 
+from zrt.calls.deadline import NEVER
 from zrt.connection.connection import Connection
-from zrt.connection.deadline import NEVER
 from zrt.connection.status import status_report
 from zrt.framework.devices import filter_devices
 from zrt.framework.errors import InvalidArgumentError

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from zrt.calls.deadline import NEVER, Deadline
 from zrt.client import checkpoint
 from zrt.client.session import Session
 from zrt.connection.connection import Connection
-from zrt.connection.deadline import NEVER, Deadline
 from zrt.formats.checkpoints.writer import Saved
 from zrt.formats.signatures import Signature
 from zrt.framework import interrupts

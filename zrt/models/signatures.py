@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from zrt.client import futures
+from zrt.calls import futures
+from zrt.calls.deadline import Deadline
 from zrt.client.pipeline import run_pipeline
-from zrt.connection.deadline import Deadline
 from zrt.formats.signatures import Signature, find_signature
 from zrt.framework.errors import InvalidArgumentError, NotFoundError, OpError
 from zrt.models.deployment import Deployment

@@ -17,8 +17,8 @@ from dask.local import nested_get
 from dask.order import order
 from dask.utils import key_split
 
+from zrt.calls.packer import Packer
 from zrt.pool import remote
-from zrt.pool.packing import Packer
 from zrt.pool.submitter import Submitter
 from zrt.pool.tasks import TaskFuture
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 import math
 import time
 
+from zrt.calls.protocol import QUICK_SECONDS
 from zrt.connection.connection import Connection
 from zrt.framework import interrupts
-from zrt.protocol.interpreters import QUICK_SECONDS
 from zrt.transport.endpoint import Address
 
 _FIRST_CHECK_SECONDS = 4 * QUICK_SECONDS

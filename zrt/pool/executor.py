@@ -13,24 +13,24 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from zrt.calls import surroundings
+from zrt.calls.deadline import NEVER, Deadline
+from zrt.calls.limits import MAX_INTERPRETERS
+from zrt.calls.packer import Packer
 from zrt.cluster.local import LocalCluster
-from zrt.connection import surroundings
 from zrt.connection.connection import connect
-from zrt.connection.deadline import NEVER, Deadline
 from zrt.connection.status import status_html
 from zrt.formats.files import PathLike
 from zrt.framework import interrupts
 from zrt.framework.cpus import usable_cpus
 from zrt.framework.devices import parse_device
 from zrt.framework.errors import InvalidArgumentError
-from zrt.pool.packing import Packer
 from zrt.pool.pool import Pool
 from zrt.pool.process import Process
 from zrt.pool.submitter import Submitter, finished
 from zrt.pool.tasks import Result, Settings, Task, TaskFuture
 from zrt.pool.trace import Span, events_of
-from zrt.protocol.limits import MAX_INTERPRETERS
-from zrt.protocol.pickling import exporter
+from zrt.values.program import exporter
 
 T = TypeVar("T")
 

@@ -16,20 +16,19 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from zrt.client import futures
+from zrt.calls import futures, protocol, surroundings
+from zrt.calls.deadline import NEVER, Deadline
+from zrt.calls.packer import Packer
+from zrt.calls.protocol import InterpreterInfo
 from zrt.cluster.local import LocalCluster
-from zrt.connection import surroundings
 from zrt.connection.connection import Connection
-from zrt.connection.deadline import NEVER, Deadline
 from zrt.framework import errors, interrupts
 from zrt.framework.dtypes import Array
 from zrt.pool.direct import DirectReplies
-from zrt.pool.packing import Packer
 from zrt.pool.process import Process
 from zrt.pool.scheduler import Scheduler
 from zrt.pool.tasks import Kept, Result, Task, TaskAbortedError, TaskFuture
-from zrt.protocol import interpreters, messages
-from zrt.protocol.interpreters import InterpreterInfo
+from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Envelope
 from zrt.transport.remote import Undelivered
 
@@ -263,7 +262,7 @@ class Pool:
             )
 
         if kept.fetched is None:
-            self._notify(kept.worker, interpreters.Push(self.owner, kept.id, self.address))
+            self._notify(kept.worker, protocol.Push(self.owner, kept.id, self.address))
             if not self.wait_until(lambda: kept.fetched or failure(), timeout):
                 raise TimeoutError
         if kept.fetched is None:
@@ -290,7 +289,7 @@ class Pool:
     # For the scheduler
 
     def send(self, to: Address, message: Any, tensors: list[Array]) -> None:
-        if tensors or type(message) is interpreters.RunTasks:
+        if tensors or type(message) is protocol.RunTasks:
             self.connection.endpoint.send(to, message, tensors)
         else:
             self._notify(to, message)
@@ -320,11 +319,11 @@ class Pool:
 
     def stop(self, info: InterpreterInfo) -> None:
         self._stopping.add(info.address)
-        self._notify(self.connection.master, interpreters.StopInterpreter(info.address))
+        self._notify(self.connection.master, protocol.StopInterpreter(info.address))
 
     def keep(self, worker: Address, value: int) -> Kept:
         kept = self._kept[value] = Kept(worker, value)
-        drop = interpreters.DropValues(self.owner, [value])
+        drop = protocol.DropValues(self.owner, [value])
         weakref.finalize(kept, self._notify, worker, drop).atexit = False
         return kept
 
@@ -338,7 +337,7 @@ class Pool:
 
     def on_message(self, envelope: Envelope) -> None:
         message = envelope.message
-        if type(message) is interpreters.CallState:
+        if type(message) is protocol.CallState:
             return
         tensors: list[Array] | errors.OpError
         try:
@@ -346,7 +345,7 @@ class Pool:
         except errors.OpError as error:
             tensors = error
         with self.changing() as scheduler:
-            if type(message) is interpreters.Finished:
+            if type(message) is protocol.Finished:
                 scheduler.on_finished(message, tensors)
                 if not scheduler.unfinished and not any(p.batch for p in scheduler.processes):
                     self._direct.expect_none()

@@ -10,14 +10,15 @@ from typing import Any
 
 import msgspec
 
-from zrt.connection import surroundings
+from zrt.calls import protocol, surroundings
+from zrt.calls.packer import PackedFunction
+from zrt.calls.protocol import InterpreterInfo, Setup, Surroundings
 from zrt.framework.dtypes import Array
-from zrt.pool.packing import PackedFunction
 from zrt.pool.tasks import Kept, Result, Task
-from zrt.protocol import interpreters, payloads, serialization
-from zrt.protocol.interpreters import InterpreterInfo, Payload, Setup, Surroundings
-from zrt.protocol.pickling.parts import Part
 from zrt.transport.endpoint import Address
+from zrt.values import payloads, serialization
+from zrt.values.payloads import Payload
+from zrt.values.program.parts import Part
 
 
 class Process:
@@ -56,7 +57,7 @@ class Process:
 
     def message_for(
         self, tasks: list[Task], owner: int, batch: int, setup: Setup, reply_to: Address | None
-    ) -> tuple[interpreters.RunTasks, list[Array], list[Kept]]:
+    ) -> tuple[protocol.RunTasks, list[Array], list[Kept]]:
         """With its tensors, and the values that other hosts must send."""
         tensors: list[Array] = []
         kept: dict[int, Kept] = {}
@@ -67,7 +68,7 @@ class Process:
             index = functions.setdefault(task.function, len(functions))
             arguments = payloads.attach(task.arguments, tensors)
             inputs = [_input_of(future.outcome, tensors, kept) for future in task.inputs]
-            specs.append(interpreters.Task(task.id, index, arguments, inputs, task.role))
+            specs.append(protocol.Task(task.id, index, arguments, inputs, task.role))
             parts += task.parts
         packed = [payloads.attach(function.value, tensors) for function in functions]
         parts += [part for function in functions for part in function.parts]
@@ -80,7 +81,7 @@ class Process:
         first = None if self._is_told else msgspec.structs.replace(setup, replica=self.number)
         told = first, news
         self._is_told = True
-        message = interpreters.RunTasks(owner, batch, packed, specs, *told, new, dropped, reply_to)
+        message = protocol.RunTasks(owner, batch, packed, specs, *told, new, dropped, reply_to)
         return message, tensors, list(kept.values())
 
     def _news(self, wanted: Surroundings) -> Surroundings | None:

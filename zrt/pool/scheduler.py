@@ -19,18 +19,18 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
+from zrt.calls import protocol
+from zrt.calls.protocol import InterpreterInfo, Outcome, Setup
+from zrt.calls.scheduling.dispatch import Dispatcher
 from zrt.framework import errors
-from zrt.framework.dispatch import Dispatcher
 from zrt.framework.dtypes import Array
 from zrt.pool.batching import Batcher
 from zrt.pool.locality import nearest
 from zrt.pool.process import Process
 from zrt.pool.tasks import Kept, Result, Task, TaskFuture, TaskTimeoutError, broken_pool_error
 from zrt.pool.trace import Span
-from zrt.protocol import interpreters, payloads
-from zrt.protocol.interpreters import InterpreterInfo, Outcome, Setup
-from zrt.protocol.pickling import buffers
 from zrt.transport.endpoint import Address, host_of
+from zrt.values import buffers, payloads
 
 _RECALL_SECONDS = 0.02
 _DUE_SECONDS = 0.005
@@ -194,7 +194,7 @@ class Scheduler:
             )
             cluster.send(process.info.address, message, tensors)
             for value in kept:
-                push = interpreters.Push(cluster.owner, value.id, process.info.address)
+                push = protocol.Push(cluster.owner, value.id, process.info.address)
                 cluster.send(value.worker, push, [])
         except errors.OpError as error:
             process.forget_what_it_has()
@@ -250,21 +250,19 @@ class Scheduler:
     def _recall(self, process: Process) -> None:
         cluster, process.recall_at = self._cluster, math.inf
         if info := process.info:
-            recall = interpreters.Recall(
-                cluster.owner, info.address, process.batch, cluster.address
-            )
+            recall = protocol.Recall(cluster.owner, info.address, process.batch, cluster.address)
             cluster.send(info.worker, recall, [])
 
     def _interrupt(self, process: Process) -> None:
         cluster = self._cluster
         if info := process.info:
             where = info.address, process.batch, cluster.owner, cluster.address
-            cluster.send(info.worker, interpreters.Interrupt(*where, urgent=True), [])
+            cluster.send(info.worker, protocol.Interrupt(*where, urgent=True), [])
 
     # Outcomes
 
     def on_finished(
-        self, message: interpreters.Finished, tensors: list[Array] | errors.OpError
+        self, message: protocol.Finished, tensors: list[Array] | errors.OpError
     ) -> None:
         process = self.by_address.get(message.address)
         if process is None or process.batch != message.batch:
@@ -371,7 +369,7 @@ class Scheduler:
             self._remove(process)
             self.start_error = error
 
-    def on_gone(self, address: Address, cause: str, progress: interpreters.Finished | None) -> None:
+    def on_gone(self, address: Address, cause: str, progress: protocol.Finished | None) -> None:
         """Without `progress`, its worker died too, and any task of its batch may have run."""
         if (process := self.by_address.get(address)) is None:
             self._fail_receivers(address, cause)

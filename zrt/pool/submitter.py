@@ -10,15 +10,15 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Self, TypeVar
 
-from zrt.connection import surroundings
+from zrt.calls import surroundings
+from zrt.calls.packer import PackedFunction, Packer, name_of
+from zrt.calls.protocol import Role
 from zrt.framework import interrupts
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
 from zrt.pool import remote
-from zrt.pool.packing import PackedFunction, Packer, name_of
 from zrt.pool.pool import Pool
 from zrt.pool.process import Process
 from zrt.pool.tasks import Result, Settings, Task, TaskFuture
-from zrt.protocol.interpreters import Role
 
 T = TypeVar("T")
 

@@ -7,15 +7,14 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from zrt.client import futures
+from zrt.calls import futures, packer
+from zrt.calls.packer import PackedFunction
+from zrt.calls.protocol import Role, Surroundings
+from zrt.calls.scheduling.dispatch import Allowed
 from zrt.framework import errors
-from zrt.framework.dispatch import Allowed
-from zrt.pool import packing
-from zrt.pool.packing import PackedFunction
-from zrt.protocol.interpreters import Role, Surroundings
-from zrt.protocol.pickling import values
-from zrt.protocol.pickling.parts import Part
 from zrt.transport.endpoint import Address
+from zrt.values import packing
+from zrt.values.program.parts import Part
 
 T = TypeVar("T")
 
@@ -141,7 +140,7 @@ class TaskFuture(futures.Future[T]):
         value: Any = None
         try:
             if packed is not None:
-                value = values.unpack_compact(packed)
+                value = packing.unpack_compact(packed)
         except (Exception, SystemExit) as failure:
             error = error or failure
         else:
@@ -162,7 +161,7 @@ class TaskFuture(futures.Future[T]):
             return True, False, None, error
 
     def __reduce__(self) -> Any:
-        return packing.reduce_future(self)
+        return packer.reduce_future(self)
 
     def __repr__(self) -> str:
         if self.outcome is None or self.cancelled():

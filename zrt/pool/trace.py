@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from zrt.protocol.interpreters import InterpreterInfo
+from zrt.calls.protocol import InterpreterInfo
 
 
 class Span(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from zrt.calls.protocol import Setup
 from zrt.framework.graph import Graph
-from zrt.protocol.interpreters import Setup
 from zrt.protocol.messages import Role
-from zrt.protocol.pickling.parts import Manifest, Ref
 from zrt.transport.endpoint import Address
+from zrt.values.program.parts import Manifest, Ref
 
 
 class Function(NamedTuple):

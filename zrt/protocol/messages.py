@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import msgspec
 
+from zrt.calls import protocol
+from zrt.calls.protocol import InterpreterInfo, Setup, Surroundings
 from zrt.framework.failure import Failure
-from zrt.protocol import interpreters
-from zrt.protocol.interpreters import InterpreterInfo, Setup, Surroundings
 from zrt.transport.endpoint import Address
 
 MASTER_INBOX = "master"
@@ -172,7 +172,7 @@ class Load(Message, frozen=True):
     resources: int
     shared_bytes: int
     resident_bytes: int
-    interpreters: tuple[interpreters.InterpreterLoad, ...] = ()
+    interpreters: tuple[protocol.InterpreterLoad, ...] = ()
 
 
 class Answer(Message, frozen=True):
@@ -220,7 +220,7 @@ class Gone(Message, frozen=True):
 
     address: Address
     cause: str = ""
-    progress: interpreters.Finished | None = None  # from an interpreter's journal
+    progress: protocol.Finished | None = None  # from an interpreter's journal
     owner: int = 0
 
 
@@ -343,9 +343,9 @@ ToMaster: TypeAlias = (
     | Grow
     | StartInterpreters
     | UsePlan
-    | interpreters.Launched
-    | interpreters.StopInterpreter
-    | interpreters.Retire
+    | protocol.Launched
+    | protocol.StopInterpreter
+    | protocol.Retire
     | Describe
     | Reset
     | DropContainer
@@ -369,7 +369,7 @@ ToWorker: TypeAlias = (
     | Succeeded
     | Failed
     | Gone
-    | interpreters.ForWorker
+    | protocol.ForWorker
     | CloseSession
     | MarkLost
     | Stop
@@ -381,8 +381,8 @@ ToInterpreter: TypeAlias = (
     | Register
     | ReleasePlan
     | Wake
-    | interpreters.StopInterpreter
-    | interpreters.Forbid
+    | protocol.StopInterpreter
+    | protocol.Forbid
 )
 Report: TypeAlias = Succeeded | Failed | Halted | Traced | Printed
-ToClient: TypeAlias = Report | Answer | Gone | Wake | interpreters.Output | interpreters.ForOwner
+ToClient: TypeAlias = Report | Answer | Gone | Wake | protocol.Output | protocol.ForOwner

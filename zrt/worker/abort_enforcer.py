@@ -10,12 +10,9 @@ import ctypes
 import threading
 from functools import partial
 
-from zrt.protocol.limits import grace_seconds
-from zrt.worker.timers import Timers
-
-
-class StepInterrupted(BaseException):
-    """Not an Exception, so that a retry loop does not swallow it."""
+from zrt.calls.limits import grace_seconds
+from zrt.calls.timers import Timers
+from zrt.framework.interrupts import Interrupted
 
 
 class AbortEnforcer:
@@ -31,13 +28,13 @@ class AbortEnforcer:
     def settle(self) -> None:
         """After leaving a watched set: no interrupt that was meant for that step comes later."""
         # Taking one back instead makes Python 3.11 hang in any thread that is profiled or traced.
-        with contextlib.suppress(StepInterrupted), self._lock:
+        with contextlib.suppress(Interrupted), self._lock:
             _take_interrupt()
 
     def _fire(self, threads: set[int]) -> None:
         with self._lock:
             for thread in list(threads):
-                exception = ctypes.py_object(StepInterrupted)
+                exception = ctypes.py_object(Interrupted)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
 
 

@@ -10,23 +10,26 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from zrt.calls import recent_warnings
+from zrt.calls.protocol import Surroundings
 from zrt.framework import dtypes, errors
 from zrt.framework.devices import INTERPRETER
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
 from zrt.framework.graph import Node
+from zrt.framework.interrupts import Interrupted
 from zrt.kernels.context import Context, Scope, StepAbortedError
 from zrt.kernels.invoke import node_error
 from zrt.kernels.native.region import native_note
-from zrt.protocol import messages, payloads, serialization
+from zrt.protocol import messages
 from zrt.protocol.assignment import Assignment
-from zrt.protocol.interpreters import Surroundings
 from zrt.protocol.messages import Header, PayloadKind, Span
-from zrt.protocol.payloads import Packed
 from zrt.transport.endpoint import Endpoint, TransferStats
 from zrt.transport.shm import memory
+from zrt.values import payloads, serialization
+from zrt.values.payloads import Packed
 from zrt.worker import output
-from zrt.worker.abort_enforcer import AbortEnforcer, StepInterrupted
+from zrt.worker.abort_enforcer import AbortEnforcer
 from zrt.worker.compile.markers import DEAD
 from zrt.worker.compile.program import Program
 from zrt.worker.frames import Frame, Iterations
@@ -109,7 +112,7 @@ class Execution:
             work()
         except StepAbortedError:
             pass
-        except StepInterrupted:  # its abort is on the way, if it has not come yet
+        except Interrupted:  # its abort is on the way, if it has not come yet
             self.context.abort()
         except BaseException as error:
             self.fail(self._explain(error, node))
@@ -228,7 +231,7 @@ class Execution:
         """With `is_root`, not even an UnavailableError waits for the news of a death."""
         output.restore()
         if self.halt():
-            failure = Failure.of(error.reworded(error.message + output.recent_warnings()))
+            failure = Failure.of(error.reworded(error.message + recent_warnings.paragraph()))
             report = messages.Failed(self.header.step, self.role.task, failure, is_root)
             self._host.endpoint.send(self.header.reply_to, report)
             self._host.retire(self.header.step, failed=True)

@@ -15,11 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from zrt.protocol import interpreters, journal, messages
-from zrt.protocol.journal import Journal
-from zrt.protocol.limits import grace_seconds
+from zrt.calls import journal, protocol
+from zrt.calls.journal import Journal
+from zrt.calls.limits import grace_seconds
+from zrt.calls.timers import Timers
+from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Endpoint
-from zrt.worker.timers import Timers
 
 _CHECK_SECONDS = 0.02
 _SLOW_CHECK_SECONDS = 0.1
@@ -67,14 +68,14 @@ class Interpreters:
         self._changed = threading.Condition()
         self._all: dict[Address, _Interpreter] = {}
 
-    def launch(self, message: interpreters.Launch) -> None:
+    def launch(self, message: protocol.Launch) -> None:
         address, tell = message.address, partial(self._endpoint.send, message.master)
 
         def ready(pid: int) -> None:
             interpreter.pid = pid
-            tell(interpreters.Launched(address, pid))
+            tell(protocol.Launched(address, pid))
             if interpreter.is_stopping:
-                self._endpoint.send(address, interpreters.StopInterpreter(address))
+                self._endpoint.send(address, protocol.StopInterpreter(address))
             elif not message.runs_tasks:
                 self._endpoint.send(address, messages.Wake())  # connect now, and not at its close
 
@@ -82,7 +83,7 @@ class Interpreters:
             with self._changed:
                 del self._all[address]
                 batch = interpreter.journal.fields[journal.BATCH]
-                last = interpreters.Finished(0, address, batch, interpreter.journal.outcomes(batch))
+                last = protocol.Finished(0, address, batch, interpreter.journal.outcomes(batch))
                 interpreter.journal.close()
                 self._changed.notify_all()
             tell(messages.Gone(address, interpreter.why_killed + cause, last))
@@ -96,28 +97,28 @@ class Interpreters:
         except OSError as error:
             tell(messages.Gone(address, f"could not be started: {error}."))
 
-    def recall(self, message: interpreters.Recall) -> None:
+    def recall(self, message: protocol.Recall) -> None:
         with self._changed:
             if (interpreter := self._all.get(message.address)) is None:
                 return
             interpreter.journal.publish(journal.STOP, message.batch)
             outcomes = interpreter.journal.outcomes(message.batch)
         progress = message.owner, message.address, message.batch, outcomes
-        self._endpoint.send(message.reply_to, interpreters.Finished(*progress, running=True))
+        self._endpoint.send(message.reply_to, protocol.Finished(*progress, running=True))
 
-    def interrupt(self, message: interpreters.Interrupt) -> None:
+    def interrupt(self, message: protocol.Interrupt) -> None:
         with self._changed:
             if (interpreter := self._all.get(message.address)) is None:
                 return
             if not interpreter.runs_tasks:
                 interpreter.forbidden += 1
-                forbid = interpreters.Forbid(message.call, interpreter.forbidden)
+                forbid = protocol.Forbid(message.call, interpreter.forbidden)
                 self._endpoint.send(interpreter.address, forbid)
             number = interpreter.forbidden
         self._check_call(message, number, time.monotonic(), None)
 
     def _check_call(
-        self, message: interpreters.Interrupt, number: int, since: float, told: bool | None
+        self, message: protocol.Interrupt, number: int, since: float, told: bool | None
     ) -> None:
         """Follow one aborted call to its end. `told` is whether its owner thinks it stuck."""
         with self._changed:
@@ -137,7 +138,7 @@ class Interpreters:
                 self._kill(interpreter, f"ignored an abort for {age:.0f} s")
         if is_running != told and (not is_running or age >= _STUCK_SECONDS):
             told = is_running
-            state = interpreters.CallState(message.owner, message.address, message.call, told)
+            state = protocol.CallState(message.owner, message.address, message.call, told)
             self._endpoint.send(message.reply_to, state)
         # The call may be about to begin, before its interpreter has read of the abort.
         if is_running or may_begin or age < _STUCK_SECONDS:
@@ -146,7 +147,7 @@ class Interpreters:
             pause = _CHECK_SECONDS if age < _KILL_SECONDS else _SLOW_CHECK_SECONDS
             self._timers.after(pause, partial(self._check_call, message, number, since, told))
 
-    def stop(self, message: interpreters.StopInterpreter) -> None:
+    def stop(self, message: protocol.StopInterpreter) -> None:
         with self._changed:
             interpreter = self._all.get(message.address)
             if interpreter is None or interpreter.is_stopping:
@@ -173,15 +174,15 @@ class Interpreters:
 
     def stop_all(self, timeout: float) -> None:
         for address in list(self._all):
-            self.stop(interpreters.StopInterpreter(address))
+            self.stop(protocol.StopInterpreter(address))
         with self._changed:
             self._changed.wait_for(lambda: not self._all, timeout)
         self._launcher.stop()
 
-    def describe(self) -> tuple[interpreters.InterpreterLoad, ...]:
+    def describe(self) -> tuple[protocol.InterpreterLoad, ...]:
         with self._changed:
             return tuple(
-                interpreters.InterpreterLoad(
+                protocol.InterpreterLoad(
                     interpreter.address,
                     bool(interpreter.journal.fields[journal.CALL]),
                     interpreter.journal.fields[journal.CALLS],

@@ -6,10 +6,10 @@ import collections
 
 import msgspec
 
+from zrt.calls import protocol
 from zrt.framework import errors
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
-from zrt.protocol import interpreters
 from zrt.transport.endpoint import Endpoint, Envelope
 
 _CLOSED_OWNERS_REMEMBERED = 1024  # their interpreters may still be sending
@@ -26,7 +26,7 @@ class KeptValues:
     def __len__(self) -> int:
         return sum(map(len, self._values.values()))
 
-    def keep(self, message: interpreters.Keep, envelope: Envelope) -> None:
+    def keep(self, message: protocol.Keep, envelope: Envelope) -> None:
         finished = message.finished
         if finished.owner in self._closed:
             return
@@ -37,16 +37,16 @@ class KeptValues:
             finished.outcomes[-1] = msgspec.structs.replace(finished.outcomes[-1], **lost)
         self._endpoint.send(message.reply_to, finished)
 
-    def push(self, message: interpreters.Push, _: Envelope) -> None:
+    def push(self, message: protocol.Push, _: Envelope) -> None:
         where = message.owner, message.value
         try:
             if (tensors := self._values.get(message.owner, {}).get(message.value)) is None:
                 raise errors.UnavailableError("A future's value is no longer on its worker.")
-            self._endpoint.send(message.to, interpreters.Value(*where), tensors)
+            self._endpoint.send(message.to, protocol.Value(*where), tensors)
         except errors.OpError as error:
-            self._endpoint.send(message.to, interpreters.Value(*where, Failure.of(error)))
+            self._endpoint.send(message.to, protocol.Value(*where, Failure.of(error)))
 
-    def drop(self, message: interpreters.DropValues, _: Envelope) -> None:
+    def drop(self, message: protocol.DropValues, _: Envelope) -> None:
         for value in message.values:
             self._values.get(message.owner, {}).pop(value, None)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import logging
 import sys
 import threading
@@ -10,11 +9,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
-_WARNINGS_KEPT = 5
-_WARNING_LENGTH = 512
-_MAX_BUFFERED = 1 << 16
+from zrt.calls import recent_warnings
 
-_warnings: collections.deque[str] = collections.deque(maxlen=_WARNINGS_KEPT)
+_MAX_BUFFERED = 1 << 16
 
 
 class _Destination(threading.local):
@@ -72,13 +69,13 @@ def capture(note_stderr: Callable[[str], None]) -> None:
         record = make_record(*args, **kwargs)
         if (record.levelno or 0) >= logging.WARNING:
             try:
-                remember_warning(record.getMessage())
+                recent_warnings.remember(record.getMessage())
             except (TypeError, ValueError):
-                remember_warning(str(record.msg))
+                recent_warnings.remember(str(record.msg))
         return record
 
     def remember_and_show(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-        remember_warning(str(message))
+        recent_warnings.remember(str(message))
         show_warning(message, *args, **kwargs)
 
     logging.setLogRecordFactory(remember_record)
@@ -95,13 +92,3 @@ def restore() -> None:
         _destination.flush(False)
         _destination.flush(True)
         _destination.forward = None
-
-
-def remember_warning(text: str) -> None:
-    _warnings.append(text[:_WARNING_LENGTH])
-
-
-def recent_warnings() -> str:
-    """A paragraph to end an error with, or nothing."""
-    lines = "".join(f"\n  {line}" for line in list(_warnings))
-    return lines and f"\nRecent warnings on this worker:{lines}"

@@ -14,11 +14,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from zrt.calls import protocol
+from zrt.calls.scheduling.dispatch import Dispatcher
 from zrt.framework import errors
-from zrt.framework.dispatch import Dispatcher
 from zrt.framework.graph import Node
-from zrt.protocol import interpreters, messages, payloads
+from zrt.protocol import messages
 from zrt.transport.endpoint import Address, Endpoint, Envelope
+from zrt.values import payloads
 from zrt.worker.execution import Execution
 
 
@@ -103,7 +105,7 @@ class ReplicaCalls:
             if call.execution is execution:
                 worker = execution.assignment.replicas[call.token][call.replica]
                 self._endpoint.send(call.replica, messages.Abort(step, None))
-                interrupt = interpreters.Interrupt(call.replica, step, self._session, self._address)
+                interrupt = protocol.Interrupt(call.replica, step, self._session, self._address)
                 self._endpoint.send(worker, interrupt)
 
     def on_death(self, address: Address, cause: str) -> None:

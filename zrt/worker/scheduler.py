@@ -20,7 +20,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from zrt.framework.errors import CancelledError
-from zrt.worker.abort_enforcer import StepInterrupted
+from zrt.framework.interrupts import Interrupted
 
 _TICK_SECONDS = 0.002
 _QUIET_TICKS = 10
@@ -149,7 +149,7 @@ class Scheduler:
         while True:
             try:
                 self._work()
-            except StepInterrupted:  # it came just as its step was leaving this thread
+            except Interrupted:  # it came just as its step was leaving this thread
                 continue
             except CancelledError:  # the inbox is closed, as the process ends
                 return

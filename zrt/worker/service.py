@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
+from zrt.calls import protocol
+from zrt.calls.limits import INTERPRETERS_STOP_SECONDS
 from zrt.framework import errors
 from zrt.framework.graph import Node
 from zrt.kernels.context import ResourceKey, Scope, Store
-from zrt.protocol import interpreters, messages
-from zrt.protocol.limits import INTERPRETERS_STOP_SECONDS
+from zrt.protocol import messages
 from zrt.transport.endpoint import Endpoint, Envelope
 from zrt.transport.shm import memory
 from zrt.transport.shm.meminfo import resident_memory
@@ -46,14 +47,14 @@ class Worker(StepService):
             messages.Succeeded: self._replica_report,
             messages.Failed: self._replica_report,
             messages.Gone: self._replica_gone,
-            interpreters.CallState: self._replica_state,
-            interpreters.Launch: lambda message, _: own.launch(message),
-            interpreters.StopInterpreter: lambda message, _: own.stop(message),
-            interpreters.Interrupt: lambda message, _: own.interrupt(message),
-            interpreters.Recall: lambda message, _: own.recall(message),
-            interpreters.Keep: self._kept.keep,
-            interpreters.Push: self._kept.push,
-            interpreters.DropValues: self._kept.drop,
+            protocol.CallState: self._replica_state,
+            protocol.Launch: lambda message, _: own.launch(message),
+            protocol.StopInterpreter: lambda message, _: own.stop(message),
+            protocol.Interrupt: lambda message, _: own.interrupt(message),
+            protocol.Recall: lambda message, _: own.recall(message),
+            protocol.Keep: self._kept.keep,
+            protocol.Push: self._kept.push,
+            protocol.DropValues: self._kept.drop,
         }
 
     def serve(self, note_stderr: Callable[[str], None]) -> NoReturn:
@@ -79,7 +80,7 @@ class Worker(StepService):
         for session in list(self._sessions.values()):
             session.replicas.on_report(message.step, envelope)
 
-    def _replica_state(self, message: interpreters.CallState, _: Envelope) -> None:
+    def _replica_state(self, message: protocol.CallState, _: Envelope) -> None:
         if not message.stuck and (session := self._sessions.get(message.owner)):
             session.replicas.finish(message.call)
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from zrt.calls.protocol import Surroundings
+from zrt.calls.timers import Timers
 from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.cpus import usable_cpus
@@ -18,16 +20,15 @@ from zrt.framework.failure import Failure
 from zrt.framework.graph import Node
 from zrt.kernels.context import Scope
 from zrt.kernels.invoke import node_error
-from zrt.protocol import messages, payloads, serialization
+from zrt.protocol import messages
 from zrt.protocol.assignment import Assignment
-from zrt.protocol.interpreters import Surroundings
 from zrt.transport.endpoint import Endpoint, Envelope
+from zrt.values import payloads, serialization
 from zrt.worker.abort_enforcer import AbortEnforcer
 from zrt.worker.compile.program import Program
 from zrt.worker.execution import Execution
 from zrt.worker.line import Line, LineExecution, line_of
 from zrt.worker.scheduler import Scheduler
-from zrt.worker.timers import Timers
 
 # Peers go on sending until they too hear of an abort. Their tensors must not restart the step.
 _FAILED_STEPS_REMEMBERED = 16_384

@@ -14,11 +14,11 @@ from typing import Any
 
 import msgspec
 
+from zrt.calls.deadline import Deadline
+from zrt.calls.launch.child import Child
 from zrt.cluster.base import Cluster
-from zrt.cluster.child import Child
 from zrt.cluster.options import Options, check_options
 from zrt.cluster.supervisor import ProcessSpec
-from zrt.connection.deadline import Deadline
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
 from zrt.master.worker_set import START_TIMEOUT_SECONDS
 

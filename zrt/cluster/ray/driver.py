@@ -19,14 +19,14 @@ import msgspec
 import ray
 from ray.exceptions import GetTimeoutError, RayError
 
-from zrt.cluster.child import announce_ready
+from zrt.calls.launch.child import announce_ready
+from zrt.calls.launch.folder import ACCESS_FILE
 from zrt.cluster.gateway_main import gateway
 from zrt.cluster.ray.actors import start_on_node
 from zrt.cluster.ray.cluster import RayRequest
 from zrt.cluster.ray.launcher import Hosts, RayWorker
 from zrt.cluster.supervisor import Supervisor, refuse_to_start
 from zrt.connection.access import read_access
-from zrt.connection.folder import ACCESS_FILE
 from zrt.framework import errors
 from zrt.master.service import Master
 from zrt.master.worker_set import WorkerSet

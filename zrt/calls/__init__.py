@@ -1,0 +1,1 @@
+"""Calling Python functions in other processes: the scheduler, interpreters and their launchers."""

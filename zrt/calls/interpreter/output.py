@@ -1,0 +1,193 @@
+"""What user code prints, logs and warns of, on its way to the interpreter's owner."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import io
+import itertools
+import logging
+import os
+import pickle
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from zrt.calls import recent_warnings
+from zrt.calls.protocol import Output, OutputDone
+from zrt.framework.errors import OpError
+from zrt.transport.endpoint import Address, Endpoint, Inbox
+from zrt.values import exceptions
+from zrt.values.program.exporter import Exporter
+
+_REPLY_SECONDS = 1.0  # an owner that is slower gets its output later than its result
+_MAX_REPEATS = 16  # of one warning in one call
+
+
+class Forwarder:
+    """It takes over the standard streams, the root logger and warnings."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        name: str,
+        owner: Address,
+        exporter: Exporter,
+        note_stderr: Callable[[str], None],
+    ) -> None:
+        self.owner_has_log_handlers = False
+        self._endpoint = endpoint
+        self._name = name
+        self._owner = owner
+        self._exporter = exporter
+        self._note_stderr = note_stderr
+        self._pid = os.getpid()
+        self._replies: Inbox | None = None
+        self._asking = threading.RLock()
+        self._numbers = itertools.count(1)
+        self._has_sent = False
+        self._repeats: collections.Counter[object] = collections.Counter()
+        self._streams = sys.stdout, sys.stderr = (
+            self._stream(1, "stdout"),
+            self._stream(2, "stderr"),
+        )
+        self._handler = _Handler(self)
+        self._show_here = warnings.showwarning
+        self._basic_config = logging.basicConfig
+        logging.root.addHandler(self._handler)
+        logging.basicConfig = self._configure_logging
+        warnings.resetwarnings()
+        warnings.simplefilter("always")
+        warnings.showwarning = self._show_warning  # type: ignore[assignment]
+        os.register_at_fork(before=self._flush_streams, after_in_child=self._stop_forwarding)
+
+    def finish_call(self) -> None:
+        """Wait until the owner has written all that the call put out."""
+        self._flush_streams()
+        if self._has_sent:
+            self._has_sent = False
+            self._repeats.clear()
+            self._ask("flush", b"")
+
+    def send(self, kind: Any, data: bytes) -> bool:
+        if os.getpid() != self._pid:
+            return False
+        self._has_sent = True
+        if kind == "stderr":
+            self._note_stderr(data.decode(errors="replace"))
+        self._endpoint.send(self._owner, Output(kind, data))
+        return True
+
+    def _ask(self, kind: Any, data: bytes) -> bool:
+        with self._asking, contextlib.suppress(OpError):
+            if self._replies is None:
+                self._replies = self._endpoint.inbox(f"{self._name}-out", OutputDone)
+            number, end = next(self._numbers), time.monotonic() + _REPLY_SECONDS
+            self._endpoint.send(self._owner, Output(kind, data, self._replies.address, number))
+            while envelope := self._replies.receive(max(end - time.monotonic(), 0)):
+                if envelope.message.number == number:
+                    return bool(envelope.message.is_error)
+        return False
+
+    def _stream(self, descriptor: int, kind: str) -> io.TextIOWrapper[Any]:
+        raw: Any = _Bytes(self, descriptor, kind)
+        return io.TextIOWrapper(raw, "utf-8", "backslashreplace", line_buffering=True)
+
+    def _flush_streams(self) -> None:
+        for stream in self._streams:
+            try:  # noqa: SIM105
+                stream.flush()
+            except ValueError:  # user code has closed or detached it
+                pass
+
+    def _stop_forwarding(self) -> None:
+        """A forked child has no connection. It writes to the descriptors that it inherited."""
+        logging.root.removeHandler(self._handler)
+        if warnings.showwarning == self._show_warning:
+            warnings.showwarning = self._show_here
+            warnings.filters = [f for f in warnings.filters if f[0] != "always"]
+            for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
+                warnings.simplefilter("ignore", category, append=True)
+
+    def _configure_logging(self, **options: Any) -> None:
+        """`logging.basicConfig`, which does nothing if the owner has configured logging."""
+        if not self.owner_has_log_handlers:
+            logging.root.removeHandler(self._handler)
+        self._basic_config(**options)
+
+    def _show_warning(
+        self, message: Any, category: type[Warning], filename: str, lineno: int, *_: Any
+    ) -> None:
+        key = str(message), category, filename, lineno
+        self._has_sent = True
+        self._repeats[key] += 1
+        if self._repeats[key] > _MAX_REPEATS:
+            return
+        warning = message if isinstance(message, Warning) else category(message)
+        packed = exceptions.to_bytes(exceptions.pack(warning, self._exporter))
+        data = pickle.dumps((packed, key[0], filename, lineno, _module_of(filename)))
+        if self._ask("warning", data):
+            del self._repeats[key]
+            raise warning
+        if not issubclass(category, DeprecationWarning | ResourceWarning):
+            recent_warnings.remember(key[0])
+
+
+def _module_of(filename: str) -> str | None:
+    """The name that filters match. `showwarning` is not told it."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename != filename:
+        frame = frame.f_back
+    return frame and frame.f_globals.get("__name__")
+
+
+class _Bytes(io.BufferedIOBase):
+    def __init__(self, forwarder: Forwarder, descriptor: int, kind: str) -> None:
+        self.name = f"<{kind}>"
+        self._forwarder = forwarder
+        self._descriptor = descriptor
+        self._kind = kind
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def write(self, data: Any) -> int:
+        text = bytes(data)
+        if text and not self._forwarder.send(self._kind, text):
+            with open(self._descriptor, "wb", closefd=False) as file:
+                file.write(text)
+        return len(text)
+
+
+class _Handler(logging.Handler):
+    def __init__(self, forwarder: Forwarder) -> None:
+        super().__init__()
+        self._forwarder = forwarder
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sent = copy.copy(record)
+            logging.Formatter().format(sent)  # this sets its message and its exception's text
+            sent.msg, sent.args, sent.exc_info = sent.message, None, None
+            fields = {name: _plain(value) for name, value in vars(sent).items()}
+            self._forwarder.send("log", pickle.dumps(fields))
+            if record.levelno >= logging.WARNING:
+                recent_warnings.remember(sent.message)
+        except Exception:
+            self.handleError(record)
+
+
+def _plain(value: Any) -> Any:
+    """An `extra` field that the owner may be unable to unpickle goes as its text."""
+    with contextlib.suppress(Exception):
+        if b"__main__" not in pickle.dumps(value) or isinstance(value, str):
+            return value
+    return repr(value)

@@ -1,0 +1,84 @@
+"""A memory file in which an interpreter records what it is doing, for its worker to read.
+
+The worker can read it while user code holds the interpreter's GIL, and after the interpreter's
+death. It starts with the 8-byte fields below. The outcomes of the current batch follow, each as a
+4-byte length and its msgpack.
+
+To take tasks back, the worker sets STOP and then reads END; after each task, the interpreter sets
+END and then reads STOP. Both write with a system call, which orders the write before the read. So
+if the worker finds k outcomes, no task after task k will start.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import signal
+import sys
+from io import FileIO
+
+import msgspec
+
+from zrt.calls.protocol import Outcome
+from zrt.transport.shm import syscalls
+
+INTERRUPT_SIGNAL = signal.SIGRTMIN + 5  # user code may have handlers for the usual ones
+
+CALL = 0  # the step or batch that the main thread is running, or 0
+HAS_STATE = 1  # whether that call carries state
+CALLS = 2  # how many there have been
+BATCH = 3  # the last batch that was begun
+END = 4  # where its outcomes end
+INTERRUPT = 5  # from the worker: the call that its signal is meant for
+STOP = 6  # from the worker: the batch that must start no more tasks
+FORBIDDEN = 7  # the number of the last `Forbid` that it has read
+
+_FIELD_BYTES = 8
+_LENGTH_BYTES = 4
+_START = 64
+_SIZE = 1 << 20
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Outcome).decode
+
+
+class Journal:
+    def __init__(self, file: FileIO | None = None) -> None:
+        self.file = file or syscalls.create_file("zrt-journal", _SIZE)
+        self._bytes = mmap.mmap(self.file.fileno(), _SIZE)
+        self.fields = memoryview(self._bytes)[:_START].cast("q")
+
+    def close(self) -> None:
+        self.fields.release()
+        self._bytes.close()
+        self.file.close()
+
+    def begin_batch(self, batch: int) -> None:
+        self.fields[END] = _START
+        self.fields[BATCH] = self.fields[CALL] = batch
+
+    def record(self, outcome: Outcome) -> bool:
+        """False if there is no room for it."""
+        data, start = _encode(outcome), self.fields[END]
+        end = start + _LENGTH_BYTES + len(data)
+        if end > _SIZE:
+            return False
+        self._bytes[start:end] = len(data).to_bytes(_LENGTH_BYTES) + data
+        self.publish(END, end)
+        return True
+
+    def publish(self, field: int, value: int) -> None:
+        data = value.to_bytes(_FIELD_BYTES, sys.byteorder)
+        os.pwrite(self.file.fileno(), data, field * _FIELD_BYTES)
+
+    def outcomes(self, batch: int) -> list[Outcome]:
+        """Those recorded so far. None if that batch is not the current one."""
+        was_current = self.fields[BATCH] == batch
+        data = self._bytes[_START : self.fields[END]]
+        if not was_current or self.fields[BATCH] != batch:
+            return []
+        outcomes, start = [], 0
+        while start < len(data):
+            body = start + _LENGTH_BYTES
+            start = body + int.from_bytes(data[start:body])
+            outcomes.append(_decode(data[body:start]))
+        return outcomes

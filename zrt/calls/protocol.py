@@ -1,0 +1,233 @@
+"""The messages that concern interpreters: their life, their output, and an executor's tasks."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from zrt.framework.failure import Failure
+from zrt.transport.endpoint import Address
+from zrt.values.payloads import Payload
+
+QUICK_SECONDS = 0.001
+
+# What a task does with its function: call it, make the actor with it, or call that method.
+Role: TypeAlias = Literal["call", "construct", "method"]
+
+
+class Message(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Setup(Message, frozen=True):
+    """What an interpreter takes from its owner, once."""
+
+    owner: Address
+    python: str
+    script: str  # the id of the owner's `__main__` namespace
+    script_file: bytes | None
+    script_module: str | None  # under `python -m`
+    argv: list[bytes]
+    host: str
+    pid: int
+    is_near: bool  # whether the cluster has a worker on that host
+    umask: int
+    threads: int | None = None  # at most this many for BLAS and the like
+    replica: int = 0
+
+
+class Surroundings(Message, frozen=True):
+    """What an interpreter takes from its owner again whenever it changes."""
+
+    version: int
+    path: list[bytes]
+    directory: bytes
+    log_levels: dict[str, int]
+    log_disabled: int
+    has_log_handlers: bool
+    reloaded: dict[str, int]  # modules, each with the time of its file in nanoseconds
+    recursion_limit: int
+    decimals: tuple[int, str] | None  # the precision and the rounding
+    environment: dict[bytes, bytes] | None  # it may hold secrets, so only a near cluster gets it
+
+
+class InterpreterInfo(Message, frozen=True):
+    address: Address
+    worker: Address
+    task: str
+    pid: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}/interpreter:{self.address.rpartition('python')[2]}"
+
+
+class InterpreterLoad(Message, frozen=True):
+    address: Address
+    busy: bool
+    calls: int
+    resident_bytes: int
+
+
+# From the master to a worker, and back.
+
+
+class Launch(Message, frozen=True):
+    address: Address
+    runs_tasks: bool  # otherwise, a session's steps
+    master: Address
+
+
+class Launched(Message, frozen=True):
+    address: Address
+    pid: int
+
+
+class StopInterpreter(Message, frozen=True):
+    """From its owner to the master, from there to its worker, and from there to itself."""
+
+    address: Address
+
+
+class Retire(Message, frozen=True):
+    """Between a session's client and the master: new steps must use another interpreter."""
+
+    owner: int
+    address: Address
+
+
+# Calls that run on after an abort. The interpreter's worker sees to them, since it needs no GIL.
+
+
+class Interrupt(Message, frozen=True):
+    """End this step's or this batch's call. `urgent` allows it no grace period."""
+
+    address: Address
+    call: int
+    owner: int
+    reply_to: Address
+    urgent: bool = False
+
+
+class Forbid(Message, frozen=True):
+    """From its worker: the step must begin no more calls. The journal tells when it was read."""
+
+    step: int
+    number: int
+
+
+class CallState(Message, frozen=True):
+    """The answer to `Interrupt`. One that is `stuck` is followed by another if the call ends."""
+
+    owner: int
+    address: Address
+    call: int
+    stuck: bool
+
+
+# What user code prints, logs and warns of.
+
+
+class Output(Message, frozen=True):
+    """`data` is text for a stream, and otherwise a pickle. `reply_to` gets an `OutputDone`."""
+
+    kind: Literal["stdout", "stderr", "log", "warning", "flush"]
+    data: bytes
+    reply_to: Address | None = None
+    number: int = 0
+
+
+class OutputDone(Message, frozen=True):
+    number: int
+    is_error: bool  # the owner's filters make the warning one
+
+
+# An executor's tasks.
+
+
+class Task(Message, frozen=True):
+    id: int
+    function: int  # an index into the batch's functions
+    arguments: Payload
+    inputs: list[Payload] = []  # the values of the futures among its arguments
+    role: Role = "call"
+
+
+class RunTasks(Message, frozen=True):
+    """A batch. The interpreter may end it early, and gets the next only after its `Finished`."""
+
+    owner: int
+    batch: int
+    functions: list[Payload]
+    tasks: list[Task]
+    setup: Setup | None = None
+    surroundings: Surroundings | None = None
+    new_parts: Payload | None = None  # a list of them, which it keeps until they are dropped
+    dropped_parts: list[str] = []
+    quick_reply_to: Address | None = None  # if it takes less than QUICK_SECONDS
+
+
+class Outcome(Message, frozen=True):
+    """With a `failure`, the payload is the exception, if that could be pickled."""
+
+    payload: Payload | None
+    start: int  # nanoseconds since the epoch
+    end: int
+    failure: Failure | None = None
+
+
+class Finished(Message, frozen=True):
+    """The outcomes of a batch's first tasks. If it is `running`, the next task is its last."""
+
+    owner: int
+    address: Address
+    batch: int
+    outcomes: list[Outcome]
+    running: bool = False
+
+
+class Recall(Message, frozen=True):
+    """To the worker: keep a batch's later tasks from starting, and answer with a `Finished`."""
+
+    owner: int
+    address: Address
+    batch: int
+    reply_to: Address
+
+
+# Large values on another host than their owner's stay with the worker there until they are needed.
+
+
+class Keep(Message, frozen=True):
+    """Tensors: the last outcome's value. The worker passes `finished` on once it has them."""
+
+    value: int
+    finished: Finished
+    reply_to: Address
+
+
+class Push(Message, frozen=True):
+    owner: int
+    value: int
+    to: Address
+
+
+class Value(Message, frozen=True):
+    """The answer to `Push`, with the value as its tensors."""
+
+    owner: int
+    value: int
+    failure: Failure | None = None
+
+
+class DropValues(Message, frozen=True):
+    owner: int
+    values: list[int]
+
+
+ForOwner: TypeAlias = CallState | Retire | Finished | Value
+ForWorker: TypeAlias = (
+    Launch | StopInterpreter | Interrupt | CallState | Recall | Keep | Push | DropValues
+)
+ForTasks: TypeAlias = RunTasks | Value | StopInterpreter

@@ -1,0 +1,1 @@
+"""Which call runs where and when. Nothing here does I/O or reads the clock."""
