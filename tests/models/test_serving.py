@@ -78,6 +78,7 @@ def test_a_call_goes_to_a_replica_that_is_free(idle):
         assert first.cancel()
         assert waiting.result() == {"n": 3}
         assert "Cannot feed" in spin.submit(turns="many").exception().message
+        model.close(cancel_calls=True)
     assert isinstance(second.exception(), errors.CancelledError)
 
 

@@ -86,9 +86,11 @@ def fetch_entries(layout: Layout, run: Runner) -> list[Saved]:
 def read_entries(checkpoint: Checkpoint, layout: Layout) -> Update:
     for sink in layout.sinks:
         _check_fits(checkpoint, sink)
-    feeds = {
-        sink.tensor: checkpoint.read(sink.key, Slice.parse(sink.spec)) for sink in layout.sinks
-    }
+    return update_of(layout, lambda sink: checkpoint.read(sink.key, Slice.parse(sink.spec)))
+
+
+def update_of(layout: Layout, value_for: Callable[[Sink], Array]) -> Update:
+    feeds = {sink.tensor: value_for(sink) for sink in layout.sinks}
     targets = dict.fromkeys(target for sink in layout.sinks for target in sink.targets)
     return Update(layout.helpers, list(targets), feeds)
 

@@ -107,6 +107,7 @@ class Connection:
         self.access = self._route.access  # None unless it goes over TCP
         self.endpoint, self.master = self._route.endpoint, self._route.master
         self.deaths: dict[Address, str] = {}
+        self.death_listeners: set[Callable[[], None]] = set()  # they must not block
         self.failure: errors.OpError | None = None
         self.steps: dict[int, Listener] = {}
         self.owners: dict[int, Owner] = {}
@@ -234,6 +235,8 @@ class Connection:
                 step.on_death(message.address, message.cause)
             for owner in list(self.owners.values()):
                 owner.on_gone(message)
+            for listener in list(self.death_listeners):
+                listener()
             self._wake_calls()
         envelope.discard()
 

@@ -8,7 +8,7 @@ import heapq
 import itertools
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from zrt.client.run import MAX_STEPS_IN_FLIGHT
 from zrt.formats.signatures import Signature
 from zrt.framework.errors import ResourceExhaustedError
 from zrt.models.replica import Replica
+from zrt.models.replica_set import ReplicaSet
 
 # All the work is done here, out of reach of Ctrl-C. A reload may hold one thread up for long.
 _work = WorkQueue("zrt-models", max_delay=0.02)
@@ -32,18 +33,22 @@ class _Call:
     deadline: Deadline
     future: futures.Future[Any] = dataclasses.field(init=False)
     step: concurrent.futures.Future[Any] | None = None
+    may_retry: bool = True  # it only reads, so it may be made once more
 
 
 class CallQueue:
-    def __init__(self, replicas: Iterable[Replica]) -> None:
+    def __init__(self, replicas: ReplicaSet) -> None:
+        self._replicas = replicas
+        self._unready: list[Replica] = []
         self._lock = threading.Lock()
         self._dispatcher: Dispatcher[Replica, int] = Dispatcher()
         self._waiting: dict[int, _Call] = {}
         self._numbers = itertools.count()
         self._deadlines: list[tuple[float, int]] = []  # a heap
         self._timer: threading.Timer | None = None
-        for replica in replicas:
+        for replica in replicas.replicas:
             self._dispatcher.release(replica)
+        replicas.on_change = partial(_work.put, self._recheck)
 
     def submit(
         self, signature: Signature, feeds: Mapping[str, Any], deadline: Deadline
@@ -62,13 +67,24 @@ class CallQueue:
                 message = f"{len(self._waiting):,} calls wait already. Wait for some, or use map()."
                 _fail(call, ResourceExhaustedError(message))
                 return
-            self._waiting[number] = call
+            self._note_waiting(number, call)
             self._dispatcher.add(number)
-            if call.deadline.at is not None:
-                heapq.heappush(self._deadlines, (call.deadline.at, number))
-                if self._deadlines[0][1] == number:
-                    self._set_timer()
         self._start_next()
+
+    def _note_waiting(self, number: int, call: _Call) -> None:
+        self._waiting[number] = call
+        if call.deadline.at is not None:
+            heapq.heappush(self._deadlines, (call.deadline.at, number))
+            if self._deadlines[0][1] == number:
+                self._set_timer()
+
+    def _recheck(self) -> None:
+        with self._lock:
+            count = len(self._unready)
+            while self._unready:
+                self._dispatcher.release(self._unready.pop())
+        for _ in range(count):
+            self._start_next()
 
     def _cancel(self, number: int, call: _Call) -> None:
         with self._lock:
@@ -80,28 +96,41 @@ class CallQueue:
         with self._lock:
             while (taken := self._dispatcher.take()) is not None:
                 replica, number = taken
-                if (call := self._waiting.pop(number, None)) is not None:
+                if not self._replicas.can_serve(replica):
+                    self._unready.append(replica)
+                    self._dispatcher.put_back([number])
+                elif (call := self._waiting.pop(number, None)) is not None:
                     break
-                self._dispatcher.release(replica)  # its call was cancelled, or timed out
+                else:
+                    self._dispatcher.release(replica)  # its call was cancelled, or timed out
             else:
                 return
         try:
             step = replica.submit(call.signature, call.feeds, call.deadline)
         except Exception as error:
             step = futures.failed(error)
-        call.step, call.feeds = step, {}
-        step.add_done_callback(lambda _: _work.put(partial(self._finish, replica, call)))
+        call.step = step
+        step.add_done_callback(lambda _: _work.put(partial(self._finish, replica, number, call)))
         if call.future.cancelled():
             step.cancel()
 
-    def _finish(self, replica: Replica, call: _Call) -> None:
+    def _finish(self, replica: Replica, number: int, call: _Call) -> None:
+        step, call.step = call.step, None
+        assert step is not None
+        error = None if step.cancelled() else step.exception()
         with self._lock:
             self._dispatcher.release(replica)
-            if not self._waiting and self._deadlines:
+            if is_retried := (
+                call.may_retry and replica.failed_by_death(error) and not call.future.cancelled()
+            ):
+                call.may_retry = False
+                self._note_waiting(number, call)
+                self._dispatcher.put_back([number])
+            elif not self._waiting and self._deadlines:
                 self._deadlines.clear()
                 self._set_timer()
-        step, call.step = call.step, None
-        if step is not None:
+        if not is_retried:
+            call.feeds = {}
             call.future.resolve(step.result)
         self._start_next()
 

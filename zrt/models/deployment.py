@@ -13,17 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from zrt.calls.deadline import Deadline
+from zrt.calls.deadline import NEVER, Deadline
 from zrt.client.remote_session import jobs_named
 from zrt.cluster.local import LocalCluster
 from zrt.cluster.options import DEFAULT_JOB
 from zrt.connection.connection import connect
 from zrt.formats.signatures import Signature
-from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
+from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
 from zrt.master.worker_set import MAX_WORKERS
 from zrt.models.calls import CallQueue
+from zrt.models.in_flight import InFlight
 from zrt.models.placement import place_replicas
 from zrt.models.replica import Replica
+from zrt.models.replica_set import ReplicaSet
 from zrt.models.source import Source
 
 
@@ -38,7 +40,8 @@ class Deployment:
         if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_WORKERS:
             raise InvalidArgumentError(f"replicas must be from 1 to {MAX_WORKERS}, not {count!r}.")
         self._source = source
-        self._replicas: list[Replica] = []
+        self._in_flight = InFlight()
+        self._is_closed = False
         self._owner = os.getpid()
         with contextlib.ExitStack() as undo:
             if not target:
@@ -47,38 +50,61 @@ class Deployment:
                 jobs[job] = max(jobs[job], int(count))
                 target = undo.enter_context(LocalCluster(jobs=jobs)).target
             connection = self._connection = undo.enter_context(connect(target))
+            replicas = []
             for placement in place_replicas(connection, device, count):
-                self._replicas.append(replica := Replica(connection, placement, source))
+                replicas.append(replica := Replica(connection, placement, source))
                 undo.callback(replica.close)
+            self._replicas = ReplicaSet(connection, replicas)
+            undo.callback(self._replicas.close)
+            self._only = replicas[0] if count == 1 else None
             self._queue = CallQueue(self._replicas)
             self._undo = undo.pop_all()
         self._abandoned = weakref.finalize(self, _close_later, self._undo, self._owner)
         self._abandoned.atexit = False
 
-    def close(self) -> None:
-        self._replicas = []
-        if self._abandoned.detach() and os.getpid() == self._owner:
-            self._undo.close()
+    def close(self, *, cancel_calls: bool = False) -> None:
+        self._is_closed = True
+        if os.getpid() != self._owner:
+            self._abandoned.detach()
+            return
+        try:
+            if not cancel_calls:
+                self._in_flight.wait(NEVER)
+        finally:
+            if self._abandoned.detach():
+                self._undo.close()
 
-    def replicas(self) -> list[Replica]:
-        if not (replicas := self._replicas):
+    def replicas(self) -> ReplicaSet:
+        if self._is_closed:
             raise FailedPreconditionError("The model is closed.")
-        return replicas
+        return self._replicas
 
     def run(self, signature: Signature, feeds: Mapping[str, Any], deadline: Deadline) -> Any:
-        if len(replicas := self.replicas()) == 1:
-            return replicas[0].run(signature, feeds, deadline)
-        with contextlib.suppress(UnavailableError):  # it only reads, so it may be made once more
+        call = object()
+        try:
+            self._in_flight.add(call)  # before the check, so that `close` sees it or it sees that
+            self.replicas()
+            if self._only is not None:
+                return self._only.run(signature, feeds, deadline)
             return self._run_queued(signature, feeds, deadline)
-        return self._run_queued(signature, feeds, deadline)
+        finally:
+            self._in_flight.discard(call)
+            self._in_flight.notify()
 
     def submit(
         self, signature: Signature, feeds: Mapping[str, Any], deadline: Deadline
     ) -> Future[Any]:
-        if len(replicas := self.replicas()) == 1:
-            future = replicas[0].submit(signature, feeds, deadline)
-        else:
-            future = self._enqueue(signature, _snapshot(feeds), deadline)
+        call = object()
+        try:
+            self._in_flight.add(call)
+            self.replicas()
+            if self._only is not None:
+                future = self._only.submit(signature, feeds, deadline)
+            else:
+                future = self._enqueue(signature, _snapshot(feeds), deadline)
+            self._in_flight.track(future)
+        finally:
+            self._in_flight.discard(call)
         future.add_done_callback(lambda _: self)  # so that the model outlives the call
         return future
 
@@ -101,11 +127,13 @@ class Deployment:
                 f"Signature '{signature.name}' changes the model's state, so its replicas would "
                 "come to differ. Load the model with replicas=1 to call it."
             )
+        self._replicas.refill_if_due()
         return self._queue.submit(signature, feeds, deadline)
 
     def calls_in_flight(self, signature: Signature) -> int:
         """For `map`. Calls that change the state take turns, so that their order is the items'."""
-        return 1 if self._source.changes_state(signature.name) else 2 * len(self.replicas())
+        count = len(self.replicas().replicas)
+        return 1 if self._source.changes_state(signature.name) else 2 * count
 
 
 def _close_later(undo: contextlib.ExitStack, owner: int) -> None:

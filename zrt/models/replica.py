@@ -15,12 +15,14 @@ from zrt.formats.checkpoints.writer import Saved
 from zrt.formats.signatures import Signature
 from zrt.framework import interrupts
 from zrt.framework.errors import CancelledError, FailedPreconditionError, UnavailableError
+from zrt.models.in_flight import InFlight
 from zrt.models.loading import Runner, initialize_state, run_init_ops
 from zrt.models.placement import Placement
 from zrt.models.source import Source
 from zrt.proto.config_pb2 import ConfigProto
 from zrt.transport.endpoint import Address
 
+_ERRORS_OF_A_DEATH = (UnavailableError, FailedPreconditionError, CancelledError)
 _RESTORE = "Call model.restore(checkpoint), or load the model again."
 
 
@@ -38,6 +40,9 @@ class Replica:
         self._placement = placement
         self._source = source
         self._lock = interrupts.RLock()
+        self._scheduling = interrupts.RLock()  # never held for long, unlike `_lock`
+        self._update: checkpoint.Update | None = None
+        self._in_flight = InFlight()
         self._called: set[str] = set()
         self._was_restored = self._is_closed = False
         with self._new_instance(NEVER) as self._instance:
@@ -48,56 +53,107 @@ class Replica:
         self._placement.release()
         self._instance.session.close()
 
-    def run(self, signature: Signature, feeds: Mapping[str, Any], deadline: Deadline) -> Any:
+    def is_lost(self) -> bool:
+        return self._instance.worker in self._connection.deaths
+
+    def failed_by_death(self, error: BaseException | None) -> bool:
+        """Whether another replica, or this one later, may succeed where a call has just failed."""
+        is_lost = isinstance(error, _ERRORS_OF_A_DEATH) and self.is_lost()
+        return is_lost or isinstance(error, UnavailableError)
+
+    def run(
+        self, signature: Signature, feeds: Mapping[str, Any], deadline: Deadline, tries: int = 2
+    ) -> Any:
         """A call that only reads is made once more if the worker dies under it."""
-        session, _, worker = self._before_call(signature.name, deadline)
+        call, instance = object(), None
         try:
-            return session.run(signature.fetches(), feeds, timeout=_timeout(deadline))
-        except (UnavailableError, FailedPreconditionError, CancelledError):
-            if worker not in self._connection.deaths or self._source.changes_state(signature.name):
+            # One lock for both, or a reload or a restore could overlook this call.
+            with self._locked(deadline):
+                instance = self._before_call(signature.name, deadline)
+                self._in_flight.add(call)
+            return instance.session.run(signature.fetches(), feeds, timeout=_timeout(deadline))
+        except _ERRORS_OF_A_DEATH:
+            died = instance is not None and instance.worker in self._connection.deaths
+            if tries == 1 or not died or self._source.changes_state(signature.name):
                 raise
-        session = self._before_call(signature.name, deadline).session
-        return session.run(signature.fetches(), feeds, timeout=_timeout(deadline))
+        finally:
+            self._in_flight.discard(call)
+            self._in_flight.notify()
+        return self.run(signature, feeds, deadline, tries - 1)
 
     def submit(
         self, signature: Signature, feeds: Mapping[str, Any], deadline: Deadline
     ) -> Future[Any]:
-        session = self._before_call(signature.name, deadline).session
-        return session.submit(signature.fetches(), feeds, timeout=_timeout(deadline))
+        call = object()
+        try:
+            with self._locked(deadline):
+                session = self._before_call(signature.name, deadline).session
+                self._in_flight.add(call)
+            future = session.submit(signature.fetches(), feeds, timeout=_timeout(deadline))
+            self._in_flight.track(future)
+            return future
+        finally:
+            self._in_flight.discard(call)
 
     def fetch_state(self) -> list[Saved]:
         with self._locked(NEVER):
-            self._reload_if_lost(NEVER)
+            self._make_current(NEVER)
             return checkpoint.fetch_entries(self._source.layout, self._instance.runner)
 
-    def restore(self, update: checkpoint.Update) -> None:
+    def schedule(self, update: checkpoint.Update) -> None:
+        """No call starts until all of `update` is in place."""
+        with self._scheduling:
+            self._update = update
+
+    def catch_up(self) -> None:
         with self._locked(NEVER):
-            self._was_restored = True
-            if self._instance.worker not in self._connection.deaths:
-                try:
-                    self._instance.runner(*update)
-                except UnavailableError:
-                    if self._instance.worker not in self._connection.deaths:
-                        raise
-                if self._instance.worker not in self._connection.deaths:
-                    return
-            # A checkpoint leaves out what the init ops make, and those may read variables.
-            self._source.check_assets()
-            with self._new_instance(NEVER) as instance:
-                if self._source.has_same_variables():
-                    self._fill(instance, NEVER)
-                else:
-                    instance.runner(*update)
-                    run_init_ops(instance.runner, self._source.stored, NEVER)
-                instance.runner(*update)
-            self._switch_to(instance)
+            self._make_current(NEVER)
+
+    def refill_from(self, healthy: Replica) -> None:
+        """The caller sees to it that no restore is scheduled meanwhile."""
+        update = self._source.update_from(healthy.fetch_state())
+        with self._locked(NEVER):
+            if self.is_lost():
+                self._rebuild(update, NEVER)
+                self._was_restored, self._update = healthy._was_restored, None
 
     def _before_call(self, name: str, deadline: Deadline) -> _Instance:
-        # One lock for both, or a reload could overlook this call and undo its update.
-        with self._locked(deadline):
-            self._reload_if_lost(deadline)
-            self._called.add(name)
-            return self._instance
+        self._make_current(deadline)
+        self._called.add(name)
+        return self._instance
+
+    def _make_current(self, deadline: Deadline) -> None:
+        while (update := self._update) is not None:
+            self._apply(update, deadline)
+            with interrupts.deferred(), self._scheduling:
+                if self._update is update:
+                    self._update = None
+        self._reload_if_lost(deadline)
+
+    def _apply(self, update: checkpoint.Update, deadline: Deadline) -> None:
+        self._in_flight.wait(deadline)  # or a call could read some old variables and some new
+        self._was_restored = True
+        if not self.is_lost():
+            try:
+                self._instance.runner(*update, deadline)
+            except UnavailableError:
+                if not self.is_lost():
+                    raise
+        if self.is_lost():
+            self._rebuild(update, deadline)
+
+    def _rebuild(self, update: checkpoint.Update, deadline: Deadline) -> None:
+        # A checkpoint leaves out what the init ops make, and those may read variables.
+        self._source.check_assets()
+        with self._new_instance(deadline) as instance:
+            if self._source.has_same_variables():
+                self._fill(instance, deadline)
+            else:
+                instance.runner(*update, deadline)
+                run_init_ops(instance.runner, self._source.stored, deadline)
+            instance.runner(*update, deadline)
+            self._source.check_assets()  # they may have been replaced meanwhile
+        self._switch_to(instance)
 
     def _reload_if_lost(self, deadline: Deadline) -> None:
         death = self._connection.deaths.get(self._instance.worker)
@@ -144,7 +200,7 @@ class Replica:
 
     def _locked(self, deadline: Deadline) -> contextlib.AbstractContextManager[None]:
         self._connection.check()  # after a fork, the lock may belong to a thread that is not there
-        return deadline.holding(self._lock, "the model, which is being saved or loaded,")
+        return deadline.holding(self._lock, "the model, which is being saved, restored or loaded,")
 
 
 def _timeout(deadline: Deadline) -> float | None:

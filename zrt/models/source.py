@@ -45,10 +45,11 @@ class Source:
     """The graph file and the assets are held in memory, since the folder may change or go."""
 
     def __init__(self, path: files.PathLike, tags: str | Iterable[str] | None) -> None:
-        self._file = SavedModelFile(path, tags)
+        self.tags = tags if tags is None or isinstance(tags, str) else list(tags)
+        self._file = SavedModelFile(path, self.tags)
         self.stored = self._file.open()
         self.bounds = self._file.bounds
-        self._checksums, self.object_graph = self._describe_checkpoint()
+        self.checksums, self.object_graph = self._describe_checkpoint()
         self._assets = self._read(self.stored.assets.values())
         self._changes_state: dict[str, bool] = {}
 
@@ -61,12 +62,12 @@ class Source:
         return graph_def
 
     @functools.cached_property
-    def _graph(self) -> Graph:
+    def graph(self) -> Graph:
         return import_graph(self._file.graph_def())
 
     @functools.cached_property
     def layouts(self) -> Layouts:
-        return find_layouts(self._graph)
+        return find_layouts(self.graph)
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -74,6 +75,29 @@ class Source:
         if not (layouts.savers or layouts.variables or layouts.tables):
             return Layout()
         return Layout.joined(checkpoint.choose_layout(layouts, self.stored.hints))
+
+    @functools.cached_property
+    def restorable(self) -> Layout:
+        sinks = tuple(sink for sink in self.layout.sinks if sink.key != OBJECT_GRAPH_KEY)
+        return self.layout._replace(sinks=sinks)
+
+    def update_from(self, state: Iterable[Saved]) -> checkpoint.Update:
+        """What gives another replica this state."""
+        layout = self.restorable
+        values = {(e.key, e.spec): one.array for e, one in zip(layout.sources, state, strict=True)}
+        return checkpoint.update_of(layout, lambda sink: values[sink.key, sink.spec])
+
+    def assets(self) -> dict[str, bytes]:
+        """The contents of each asset, by the tensor that takes its path."""
+        found = {}
+        for tensor, path in self.stored.assets.items():
+            own = path.relative_to(self.bounds.folder)
+            parts = [(n, data) for n, data in self._assets.items() if n.is_relative_to(own)]
+            found[tensor] = b"".join(
+                b"%s:%d:%s" % (os.fsencode(name.relative_to(own)), len(data), data)
+                for name, data in sorted(parts)
+            )
+        return found
 
     def changes_state(self, name: str) -> bool:
         """Whether a signature may change a variable, table, queue, iterator or seeded stream."""
@@ -83,7 +107,7 @@ class Source:
             tensors = tuple(output for output in outputs if ":" in output)
             targets = tuple(output for output in outputs if ":" not in output)
             try:
-                needed = prune(self._graph, Signature(inputs, tensors, targets))
+                needed = prune(self.graph, Signature(inputs, tensors, targets))
             except OpError:
                 return False  # it cannot run at all
             bodies = [needed.main, *needed.functions.values()]
@@ -93,7 +117,7 @@ class Source:
 
     def has_same_variables(self) -> bool:
         try:
-            return self._describe_checkpoint()[0] == self._checksums
+            return self._describe_checkpoint()[0] == self.checksums
         except OpError:
             return False
 
