@@ -8,7 +8,7 @@ import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, Array, DType, name_of
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.images import bmp, gif, jpeg, jpeg_crops, png
+from zrt.kernels.images import bmp, gif, jpeg, png
 from zrt.kernels.images.jpeg import JpegOptions
 from zrt.kernels.images.png import UINT8, UINT16
 from zrt.kernels.indexing import scalar, vector
@@ -116,7 +116,7 @@ def decode_and_crop_jpeg(
         crop = image[top : top + height, left : left + width]
         if crop.shape[:2] == (height, width):
             if (data := contents.item()).startswith(_SIGNATURES["JPEG"]):
-                jpeg_crops.redo_edges(image, data, left, left + width, options)
+                jpeg.redo_crop_edges(image, data, left, left + width, options)
             return crop
     raise InvalidArgumentError(
         f"crop_window is {window}, which is not the [top, left, height, width] of a part of an "

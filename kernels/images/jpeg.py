@@ -1,13 +1,15 @@
 """JPEG, on libjpeg-turbo as in TensorFlow.
 
 Pillow encodes. simplejpeg decodes, because Pillow cannot choose the DCT apart from the upsampling.
+But simplejpeg takes only the common samplings of colour. For the others, Pillow gives the stored
+components, and `jpeg_color` does the rest.
 """
 
 from __future__ import annotations
 
+import contextlib
 import io
-import re
-import struct
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,22 +17,18 @@ import numpy as np
 
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import INT32, Array, DType
-from zrt.framework.errors import InvalidArgumentError, UnimplementedError
+from zrt.framework.errors import InvalidArgumentError
+from zrt.kernels.images import jpeg_color, jpeg_header
+from zrt.kernels.images.jpeg_header import Header, read_header
 from zrt.kernels.images.sizes import check_size
 from zrt.kernels.indexing import check_rank, scalar, shape_of
 from zrt.kernels.registry import kernel
 
 _MAX_SIDE = 65_500
 _CM_PER_INCH = 2.54
-_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
-_START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_FRAME = struct.Struct(">5xHHB")
-_JFIF_SEGMENT = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
-_ADOBE_MARKER = 0xEE
-_ADOBE_RGB_SEGMENT = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
-_MARKER = re.compile(rb"\xff[\xc0-\xfe]")
-# libjpeg's warnings about files that cameras and editors write, whose pixels are whole.
-_HARMLESS = ("extraneous bytes", "Invalid SOS parameters", "unknown JFIF")
+_MODES = {1: "L", 3: "RGB", 4: "CMYK"}  # Pillow's, by the number of components
+_MAX_BYTES_PER_SAMPLE = 3  # black and white noise at quality 100 takes under 2
+_buffer_lock = threading.Lock()
 
 
 class JpegOptions(NamedTuple):
@@ -38,45 +36,6 @@ class JpegOptions(NamedTuple):
     fancy_upscaling: bool = True
     try_recover_truncated: bool = False
     dct_method: str = ""
-
-
-def _segments(data: bytes) -> Iterator[bytes]:
-    """The header's segments without any stray bytes between them, and then the rest of the file."""
-    place = 2
-    while (found := _MARKER.search(data, place)) and found[0] != _START_OF_SCAN:
-        place = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
-        yield data[found.start() : place]
-    if found:
-        yield data[found.start() :]
-
-
-def _frame(data: bytes) -> bytes:
-    for segment in _segments(data):
-        if segment[1] in _START_OF_FRAME and len(segment) >= _FRAME.size:
-            return segment
-    raise ValueError("it has no frame header")
-
-
-def _shape(data: bytes) -> tuple[int, int, int]:
-    return _FRAME.unpack_from(_frame(data))
-
-
-def sampling_factors(data: bytes) -> bytes:
-    """A byte for each component: its blocks across, then down, in one unit of the image.
-
-    It is empty if they are red, green and blue.
-    """
-    is_adobe_rgb = any(s[1] == _ADOBE_MARKER and s[15:16] == b"\0" for s in _segments(data))
-    if is_adobe_rgb or _frame(data)[_FRAME.size :: 3] == b"RGB":
-        return b""
-    return _frame(data)[_FRAME.size + 1 :: 3]
-
-
-def decode_ycbcr(data: bytes, options: JpegOptions) -> Array:
-    """The stored components, not interpolated. Marked as RGB, they are not converted either."""
-    kept = (s for s in _segments(data) if s[4:9] != b"JFIF\0" and s[1] != _ADOBE_MARKER)
-    marked = data[:2] + _ADOBE_RGB_SEGMENT + b"".join(kept)
-    return decode(marked, 3, options._replace(fancy_upscaling=False))
 
 
 def decode(data: bytes, channels: int, options: JpegOptions) -> Array:
@@ -88,56 +47,122 @@ def decode(data: bytes, channels: int, options: JpegOptions) -> Array:
         raise InvalidArgumentError(
             f"Attr 'dct_method' is {options.dct_method!r}; use INTEGER_FAST or INTEGER_ACCURATE."
         )
-    height, width, stored = _shape(data)
-    check_size(height, width)
-    is_gray = (channels or stored) == 1
+    header = read_header(data)
+    check_size(header.height, header.width)
+    count = len(header.sampling)
+    if count not in _MODES or not all(1 <= n <= 4 for pair in header.sampling for n in pair):
+        raise ValueError(f"its components are sampled as {list(header.sampling)}")
+    is_gray = (channels or count) == 1
+    if is_gray and count == 4:
+        raise InvalidArgumentError("A CMYK JPEG decodes to 3 channels, not 1.")
+    pixels = _by_simplejpeg(data, header, is_gray, options)
+    if pixels is None:
+        pixels = jpeg_color.convert(_by_pillow(data, header, options), header, is_gray)
+    return jpeg_color.without_inks(pixels, header)
+
+
+def redo_crop_edges(image: Array, data: bytes, left: int, right: int, options: JpegOptions) -> None:
+    """Change the whole decoded image to what a decoder of the columns `left:right` gives.
+
+    TensorFlow has libjpeg decode only a crop's columns, from the start of a unit on. So libjpeg
+    has no samples past those to interpolate from.
+    """
+    header, width, is_gray = read_header(data), image.shape[1], image.shape[2] == 1
+    growth = _growth(header, options)
+    if not growth or right - left == width or (is_gray and header.is_ycbcr and 0 not in growth):
+        return
+    unit = max(header.sampling)[0] * jpeg_color.BLOCK // options.ratio
+    start = left - left % unit
+    columns = [left] * (0 < left == start) + [right - 1] * (right < width and right % 2 == 0)
+    if right - start <= 2:
+        growth = jpeg_color.interpolated_components(header, options.ratio, right - start)
+        columns = list(range(left, right))
+    if columns:
+        unconverted = jpeg_header.marked_as_unconverted(data)
+        repeating = options._replace(fancy_upscaling=False)
+        stored = _by_simplejpeg(unconverted, header, False, repeating)
+        stored = _by_pillow(data, header, repeating) if stored is None else stored
+        edges = jpeg_color.interpolate(stored, growth, np.array(columns), start, right)
+        edges = jpeg_color.convert(edges, header, is_gray)
+        image[:, columns] = jpeg_color.without_inks(edges, header)
+
+
+def _scaled_size(header: Header, options: JpegOptions) -> tuple[int, int]:
+    return -(-header.height // options.ratio), -(-header.width // options.ratio)
+
+
+def _growth(header: Header, options: JpegOptions) -> dict[int, tuple[int, int]]:
+    if not options.fancy_upscaling:
+        return {}
+    # libjpeg does not interpolate between just two samples.
+    samples = -(-_scaled_size(header, options)[1] // 2)
+    return jpeg_color.interpolated_components(header, options.ratio, samples)
+
+
+def _by_simplejpeg(
+    data: bytes, header: Header, is_gray: bool, options: JpegOptions
+) -> Array | None:
+    """None if it cannot decode this file, or is not installed."""
+    try:
+        import simplejpeg
+    except ModuleNotFoundError:
+        return None
+    size = _scaled_size(header, options)
     settings: dict[str, Any] = {
-        "colorspace": "CMYK" if stored == 4 else "GRAY" if is_gray else "RGB",
+        "colorspace": "CMYK" if len(header.sampling) == 4 else "GRAY" if is_gray else "RGB",
         "fastdct": options.dct_method != "INTEGER_ACCURATE",
         "fastupsample": not options.fancy_upscaling,
     }
     if options.ratio > 1:
-        settings["min_height"] = -(-height // options.ratio)
-        settings["min_width"] = -(-width // options.ratio)
-    pixels = _pixels(data, settings, options.try_recover_truncated)
-    if settings["colorspace"] != "CMYK":
-        return pixels
-    if is_gray:
-        raise InvalidArgumentError("A CMYK JPEG decodes to 3 channels, not 1.")
-    inks = (pixels if b"\xff\xee\x00\x0eAdobe" in data else ~pixels).astype(np.uint16)
-    return (inks[..., :3] * inks[..., 3:] // 255).astype(np.uint8)
-
-
-def _pixels(data: bytes, settings: dict[str, Any], recover: bool) -> Array:
-    try:
-        import simplejpeg
-    except ModuleNotFoundError:
-        raise UnimplementedError("Decoding a JPEG needs `pip install simplejpeg`.") from None
-
+        if max(header.height, header.width) <= jpeg_color.BLOCK:
+            return None  # it is told the size and not the ratio, which several would give
+        settings["min_height"], settings["min_width"] = size
     pixels: Array
     try:
-        pixels = simplejpeg.decode_jpeg(data, strict=not recover, **settings)
-    except ValueError as error:
-        if not any(text in str(error) for text in _HARMLESS):
-            raise
-        if data.find(_END_OF_IMAGE, data.rfind(_START_OF_SCAN)) < 0:  # only one warning is told
-            raise ValueError("Premature end of JPEG file") from None
-        pixels = simplejpeg.decode_jpeg(_with_clean_header(data), strict=False, **settings)
-    return pixels
+        pixels = simplejpeg.decode_jpeg(data, **settings)
+    except ValueError:  # also at a warning, which TensorFlow only prints
+        if jpeg_header.is_cut_short(data) and not options.try_recover_truncated:
+            return None
+        try:
+            pixels = simplejpeg.decode_jpeg(
+                jpeg_header.with_clean_header(data), strict=False, **settings
+            )
+        except ValueError:
+            return None
+    return pixels if pixels.shape[:2] == size else None
 
 
-def _with_clean_header(data: bytes) -> bytes:
-    """simplejpeg stops at any warning about the header: stray bytes, or a JFIF version but 1."""
-    kept = (segment for segment in _segments(data) if segment[4:9] != b"JFIF\0")
-    return data[:2] + _JFIF_SEGMENT * (b"JFIF\0" in data[:32]) + b"".join(kept)
+def _by_pillow(data: bytes, header: Header, options: JpegOptions) -> Array:
+    """The components, each at the image's size."""
+    from PIL import Image
+
+    height, width = _scaled_size(header, options)
+    mode, growth = _MODES[len(header.sampling)], _growth(header, options)
+    # Its draft mode has the fast DCT and repeats samples. Its other is accurate, and interpolates.
+    is_draft = options.dct_method != "INTEGER_ACCURATE" or (
+        not options.fancy_upscaling
+        and bool(_growth(header, options._replace(fancy_upscaling=True)))
+    )
+    whole = jpeg_header.with_end(data) if options.try_recover_truncated else data
+    try:
+        settings = mode, mode, options.ratio, is_draft
+        image = Image.frombytes(mode, (width, height), whole, "jpeg", *settings)
+    except ValueError:
+        problem = "it is cut short" if jpeg_header.is_cut_short(data) else "libjpeg cannot read it"
+        raise ValueError(problem) from None
+    stored = np.array(image).reshape(height, width, -1)
+    if not (is_draft and growth):
+        return stored
+    return jpeg_color.interpolate(stored, growth, np.arange(width), 0, width)
 
 
 @kernel("ExtractJpegShape", inputs=["contents: string"], outputs=["image_shape: output_type"])
 def extract_jpeg_shape(contents: Array, *, output_type: DType = INT32) -> Array:
     try:
-        return np.array(_shape(scalar(contents, "contents")), output_type)
+        header = read_header(scalar(contents, "contents"))
     except ValueError as error:
         raise InvalidArgumentError(f"The data is not a JPEG image: {error}.") from None
+    return np.array([header.height, header.width, len(header.sampling)], output_type)
 
 
 @kernel("EncodeJpeg", inputs=["image: uint8"], outputs=["contents: string"])
@@ -173,17 +198,34 @@ def encode_jpeg(
         raise InvalidArgumentError(f"Attr 'density_unit' is {density_unit!r}; use in or cm.")
     per_inch = _CM_PER_INCH if density_unit == "cm" else 1
     file = io.BytesIO()
-    Image.fromarray(image[..., 0] if channels == 1 else image).save(
-        file,
-        "JPEG",
-        quality=quality,
-        progressive=progressive,
-        optimize=optimize_size,
-        subsampling="4:2:0" if chroma_downsampling and channels == 3 else "4:4:4",
-        dpi=(x_density * per_inch, y_density * per_inch),
-        xmp=bytes_of(xmp_metadata),
-    )
+    padded = (height + 16) * (width + 16) * channels
+    room = _buffer_of(_MAX_BYTES_PER_SAMPLE * padded + len(xmp_metadata))
+    with room if progressive or optimize_size else contextlib.nullcontext():
+        Image.fromarray(image[..., 0] if channels == 1 else image).save(
+            file,
+            "JPEG",
+            quality=quality,
+            progressive=progressive,
+            optimize=optimize_size,
+            subsampling="4:2:0" if chroma_downsampling and channels == 3 else "4:4:4",
+            dpi=(x_density * per_inch, y_density * per_inch),
+            xmp=bytes_of(xmp_metadata),
+        )
     return file.getvalue()
+
+
+@contextlib.contextmanager
+def _buffer_of(size: int) -> Iterator[None]:
+    """An encoder with two passes needs room for the whole file, and Pillow guesses too little."""
+    from PIL import ImageFile
+
+    with _buffer_lock:
+        usual = ImageFile.MAXBLOCK
+        try:
+            ImageFile.MAXBLOCK = min(usual + size, 2**31 - 1)
+            yield
+        finally:
+            ImageFile.MAXBLOCK = usual
 
 
 @kernel(

@@ -1,12 +1,13 @@
 """Image files of every kind, and the ways to decode them.
 
 `python -m tests.kernels.images.samples` writes the files, with what TensorFlow makes of them, to
-expected.npz. The tests read only that.
+expected.npz. It needs libjpeg-turbo's `cjpeg`. The tests read only that file.
 """
 
 import io
 import itertools
 import struct
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -88,6 +89,20 @@ def files():
         image = Image.frombytes(mode, (5, 3), photo(3, 5, len(mode)).tobytes())
         yield f"{mode}.bmp", (data := saved(image, "BMP"))
     yield "top_down.bmp", data[:22] + struct.pack("<i", -3) + data[26:]
+    yield from unusual_jpegs()
+
+
+def unusual_jpegs():
+    ppm = saved(Image.fromarray(photo(11, 35)), "PPM")
+    for sampling in ("4x2", "3x1", "2x2,2x1,1x2", "1x1,2x2,2x2", "2x2,1x1,2x2 -rgb"):
+        command = ["cjpeg", "-sample", *sampling.split()]
+        data = subprocess.run(command, input=ppm, capture_output=True, check=True).stdout
+        yield f"{sampling.replace(' ', '')}.jpg", data
+    inks = Image.frombytes("CMYK", (9, 7), photo(7, 9, 4).tobytes())
+    ycck = saved(inks, "JPEG", subsampling="4:2:0").replace(b"\0\0\0\xff\xdb", b"\0\0\2\xff\xdb", 1)
+    yield "ycck.jpg", ycck
+    yield "tiny.jpg", saved(Image.fromarray(photo(3, 2)), "JPEG")
+    yield "ends_early.jpg", saved(Image.fromarray(photo()), "JPEG")[:-40] + b"\xff\xd9"
 
 
 def decodings(name):

@@ -1,4 +1,5 @@
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -34,11 +35,28 @@ def test_pixels_and_refusals_are_tensorflows(name):
                 decode(FILES[name], op, **attrs)
 
 
-@pytest.mark.parametrize("name", [*ONE_OF_EACH, "padded.jpg", "progressive.jpg"])
+@pytest.mark.parametrize("name", [*ONE_OF_EACH, "padded.jpg", "progressive.jpg", "4x2.jpg"])
 @pytest.mark.parametrize("kept", [0.1, 0.5, 0.95])
 def test_a_file_that_is_cut_short_is_an_error(name, kept):
     with pytest.raises(errors.InvalidArgumentError, match="image is damaged"):
         decode(FILES[name][: int(kept * len(FILES[name]))])
+
+
+@pytest.mark.parametrize("quality", [90, 100])
+@pytest.mark.parametrize("passes", ["optimize_size", "progressive"])
+def test_noise_is_encoded_in_two_passes_too(passes, quality):
+    noise = np.random.default_rng(0).choice(np.uint8([0, 255]), (256, 256, 3))
+    plain, small = (
+        decode(run("EncodeJpeg", noise, quality=quality, chroma_downsampling=False, **more).item())
+        for more in ({}, {passes: True})
+    )
+    np.testing.assert_array_equal(small, plain)
+
+
+def test_without_simplejpeg_the_pixels_are_the_same(monkeypatch):
+    monkeypatch.setitem(sys.modules, "simplejpeg", None)
+    for name in filter(lambda name: name.endswith(".jpg"), FILES):
+        test_pixels_and_refusals_are_tensorflows(name)
 
 
 def test_a_cut_jpeg_is_recovered_on_request():
