@@ -6,11 +6,13 @@ A write can block for as long as the reader likes, so it is done on a thread of 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import pickle
 import queue
 import sys
 import warnings
+import weakref
 from functools import partial
 from typing import Any, TextIO
 
@@ -24,27 +26,55 @@ from zrt.transport.endpoint import Endpoint
 _MIN_WAIT_SECONDS = 0.01
 _writes = WorkQueue("zrt-output")
 _shown: dict[str, dict[Any, Any]] = {}  # by file: the warnings that are shown only once
+_streams: weakref.WeakValueDictionary[int, TextIO] = weakref.WeakValueDictionary()
+_numbers = itertools.count(1)
+
+# A fork holds this, so that it copies no stream or handler in the middle of a write.
+writing = interrupts.RLock()
 
 
 def handle(message: Output, endpoint: Endpoint) -> None:
     if message.kind in ("stdout", "stderr"):
-        write(message.data, to_stderr=message.kind == "stderr")
+        stream = _streams.get(message.stream)
+        if stream is None or getattr(stream, "closed", False):
+            write(message.data, to_stderr=message.kind == "stderr")
+        else:
+            _writes.put(partial(_write, stream, message.data))
     else:
         _writes.put(partial(_handle, message, endpoint))
+
+
+def number_of(stream: TextIO | None) -> int:
+    """By which a call's output finds the stream that was current when it was submitted."""
+    for number, known in _streams.items():
+        if known is stream:
+            return number
+    try:
+        _streams[number := next(_numbers)] = stream  # type: ignore[assignment]
+    except TypeError:  # it allows no weak reference
+        return 0
+    return number
 
 
 def _handle(message: Output, endpoint: Endpoint) -> None:
     is_error = False
     try:
-        if message.kind == "log":
-            record = logging.makeLogRecord(pickle.loads(message.data))
-            logging.getLogger(record.name if record.name != "root" else None).handle(record)
-        elif message.kind == "warning":
-            is_error = _warn(*pickle.loads(message.data))
+        with writing:
+            if message.kind == "log":
+                _log(*pickle.loads(message.data))
+            elif message.kind == "warning":
+                is_error = _warn(*pickle.loads(message.data))
     finally:
         if message.reply_to is not None:
             with contextlib.suppress(OpError):
                 endpoint.send(message.reply_to, OutputDone(message.number, is_error))
+
+
+def _log(fields: dict[str, Any], was_handled: bool) -> None:
+    record = logging.makeLogRecord(fields)
+    logger = logging.getLogger(record.name if record.name != "root" else None)
+    if not was_handled or logger.hasHandlers():  # or the last resort would show it again
+        logger.handle(record)
 
 
 def _warn(packed: bytes | None, text: str, file: str, line: int, module: str | None) -> bool:
@@ -78,5 +108,5 @@ def wait_until_written(deadline: Deadline) -> None:
 
 
 def _write(stream: TextIO, text: bytes) -> None:
-    with contextlib.suppress(OSError, ValueError):  # a closed stream fails no step
+    with writing, contextlib.suppress(OSError, ValueError):  # a closed stream fails no step
         stream.write(text.decode(errors="replace"))

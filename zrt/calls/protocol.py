@@ -14,6 +14,8 @@ QUICK_SECONDS = 0.001
 
 # What a task does with its function: call it, make the actor with it, or call that method.
 Role: TypeAlias = Literal["call", "construct", "method"]
+# Libraries' settings: by group and by name, a pickle.
+Settings: TypeAlias = dict[str, dict[str, bytes]]
 
 
 class Message(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
@@ -33,8 +35,17 @@ class Setup(Message, frozen=True):
     pid: int
     is_near: bool  # whether the cluster has a worker on that host
     umask: int
-    threads: int | None = None  # at most this many for BLAS and the like
+    threads: int | None = None  # its share of the CPUs, unless a cluster decides that
     replica: int = 0
+    script_line: int = 0  # where the script's top level was, if it was running
+    imports_script: bool = False  # as under a spawn or forkserver `mp_context`
+    settings: Settings = {}  # those that are not followed
+    executor: int = 0  # among its owner's, from 1
+    random_states: dict[str, int] = {}  # of an executor's owner's global generators
+    # For `multiprocessing`:
+    parent_name: str = "MainProcess"
+    child_number: int = 0
+    authkey: bytes | None = None  # a secret, so only a near cluster gets it
 
 
 class Surroundings(Message, frozen=True):
@@ -48,7 +59,8 @@ class Surroundings(Message, frozen=True):
     has_log_handlers: bool
     reloaded: dict[str, int]  # modules, each with the time of its file in nanoseconds
     recursion_limit: int
-    decimals: tuple[int, str] | None  # the precision and the rounding
+    settings: Settings
+    streams: tuple[int, int]  # the numbers of the owner's stdout and stderr
     environment: dict[bytes, bytes] | None  # it may hold secrets, so only a near cluster gets it
 
 
@@ -136,6 +148,7 @@ class Output(Message, frozen=True):
     data: bytes
     reply_to: Address | None = None
     number: int = 0
+    stream: int = 0  # for text: one of `Surroundings.streams`
 
 
 class OutputDone(Message, frozen=True):

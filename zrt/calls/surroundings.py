@@ -5,29 +5,33 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
+import math
+import multiprocessing
 import operator
 import os
 import socket
 import sys
+import threading
 from types import ModuleType
 from typing import Any
 
 import msgspec
 
+from zrt.calls import internals, output, settings
+from zrt.calls.forking import generators
 from zrt.calls.limits import python_version
-from zrt.calls.protocol import Setup, Surroundings
+from zrt.calls.protocol import Settings, Setup, Surroundings
 from zrt.framework import interrupts
 from zrt.transport.endpoint import Address
 from zrt.transport.socket_limits import require_descriptors
 from zrt.values.program import functions, parts
 
-# Any change of a level empties every logger's cache, so this one's tells of it at no cost.
-_probe: Any = logging.getLogger("zrt.levels")
 _versions = itertools.count(1)
+_executors = itertools.count(1)
 
 
 def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> Setup:
-    script = functions.script_globals()
+    script, process = functions.script_globals(), multiprocessing.current_process()
     file, spec = script.get("__file__"), script.get("__spec__")
     return Setup(
         owner,
@@ -41,14 +45,65 @@ def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> S
         is_near,
         _umask(),
         threads,
+        script_line=_line_of(script),
+        settings=settings.at_start(),
+        parent_name=process.name,
+        authkey=bytes(process.authkey) if is_near else None,
     )
 
 
+def for_executor(setup: Setup, *, imports_script: bool = False) -> Setup:
+    """Its processes' random streams follow from the program's, and from its number."""
+    return msgspec.structs.replace(
+        setup,
+        imports_script=imports_script,
+        executor=next(_executors),
+        random_states=generators.global_states(),
+    )
+
+
+def for_process(setup: Setup, number: int) -> Setup:
+    """Given the process's number among its executor's."""
+    return msgspec.structs.replace(
+        setup, replica=number, child_number=internals.next_child_number()
+    )
+
+
+def _line_of(script: dict[str, Any]) -> int:
+    frame, line = internals.frames_by_thread().get(threading.main_thread().ident or 0), 0
+    while frame is not None:
+        if frame.f_globals is script and frame.f_code.co_name == "<module>":
+            line = frame.f_lineno
+        frame = frame.f_back
+    return line
+
+
 def _umask() -> int:
-    """`os.umask` tells it only by changing it."""
     require_descriptors(1)
     with open("/proc/self/status", "rb", buffering=0) as status:
-        return int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
+        if told := status.read(256).partition(b"Umask:")[2].split():
+            return int(told[0], 8)
+    # This tells it only by changing it, for the other threads too.
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
+class _LevelWatcher:
+    """A logger works out its effective level again after any logger's level has changed."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._logger = logging.getLogger("zrt.levels")
+        self._logger.getEffectiveLevel = self._note_change  # type: ignore[method-assign]
+
+    def _note_change(self) -> int:
+        self._count += 1
+        return logging.NOTSET
+
+    def changes(self) -> int:
+        self._logger.disabled = False  # by `dictConfig`
+        self._logger.isEnabledFor(math.inf)  # type: ignore[arg-type]
+        return self._count
 
 
 class _Watcher:
@@ -57,6 +112,9 @@ class _Watcher:
         self._latest: Surroundings | None = None
         self._without_environment: Surroundings | None = None
         self._seen: object = None
+        self._levels = _LevelWatcher()
+        self._settings: settings.Followed | None = None
+        self._environment = internals.environment()
         self._module_count = 0
         self._names: list[str] = []  # the user's own modules, each with its spec below
         self._specs: list[object] = []
@@ -69,15 +127,19 @@ class _Watcher:
             directory = os.getcwd()
         except FileNotFoundError:
             directory = ""
-        environment = os.environb._data  # type: ignore[attr-defined]
-        settings = directory, bool(logging.root.handlers), sys.getrecursionlimit(), _decimals()
         with self._lock:
-            was_reloaded = self._find_reloads()
-            has_changed = (sys.path, environment, settings) != self._seen or not _probe._cache
-            if self._latest is None or was_reloaded or has_changed:
-                self._latest = self._describe(directory, dict(environment))
-                self._seen = list(sys.path), self._latest.environment, settings
+            has_handlers, limit = bool(logging.root.handlers), sys.getrecursionlimit()
+            small = directory, has_handlers, limit, self._levels.changes(), sys.stdout, sys.stderr
+            is_same = (sys.path, self._environment, small) == self._seen
+            has_new_modules = len(sys.modules) != self._module_count
+            if has_new_modules or not (self._settings and self._settings.is_current()):
+                self._settings = settings.Followed(self._settings)
+                is_same &= bool(self._latest and self._latest.settings == self._settings.packed)
+            if self._find_reloads() or not is_same or self._latest is None:
+                self._seen = None  # until all is described, which an interrupt can prevent
+                self._latest = self._describe(directory, self._settings.packed)
                 self._without_environment = None
+                self._seen = list(sys.path), self._latest.environment, small
             if is_near:
                 return self._latest
             if self._without_environment is None:
@@ -100,8 +162,7 @@ class _Watcher:
         self._names, self._specs = list(own), [module.__spec__ for module in own.values()]
         return self._reloaded != before
 
-    def _describe(self, directory: str, environment: dict[bytes, bytes]) -> Surroundings:
-        _probe.isEnabledFor(logging.CRITICAL)
+    def _describe(self, directory: str, followed: Settings) -> Surroundings:
         loggers = [*logging.root.manager.loggerDict.items(), ("", logging.root)]
         levels = {
             n: log.level for n, log in loggers if isinstance(log, logging.Logger) and log.level
@@ -116,16 +177,10 @@ class _Watcher:
             bool(logging.root.handlers),
             dict(self._reloaded),
             sys.getrecursionlimit(),
-            _decimals(),
-            environment,
+            followed,
+            (output.number_of(sys.stdout), output.number_of(sys.stderr)),
+            dict(self._environment),
         )
-
-
-def _decimals() -> tuple[int, str] | None:
-    if (decimal := sys.modules.get("decimal")) is None:
-        return None
-    context = decimal.getcontext()
-    return context.prec, context.rounding
 
 
 def without_environment(given: Surroundings) -> Surroundings:

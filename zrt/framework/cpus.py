@@ -5,11 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import os
+import sys
 from pathlib import Path
+from typing import Any
 
 from zrt.framework.cgroups import SELF, cgroup_folders
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+POOL_VARIABLES = ("LOKY_MAX_CPU_COUNT", "DASK_NUM_WORKERS")
+_OMP_PAUSE_SOFT = 1
 
 _share: int | None = None
 
@@ -23,8 +27,55 @@ def usable_cpus() -> int:
 def limit_cpus(count: int) -> None:
     """In one of several processes that each have work: pools that it starts get only its share."""
     global _share
-    _share = count
-    os.environ.update(LOKY_MAX_CPU_COUNT=str(count), DASK_NUM_WORKERS=str(count))
+    variables, _share = variables_for(count), count
+    os.environ.update(variables)
+
+
+def variables_for(share: int) -> dict[str, str]:
+    """Those that hold a child's thread and process pools to its share. The user's own win."""
+    own = {name for name, value in os.environ.items() if value != str(_share)}
+    if THREAD_VARIABLES[0] in own:  # BLAS follows it, unless it has a variable of its own
+        own.update(THREAD_VARIABLES)
+    return {name: str(share) for name in (*THREAD_VARIABLES, *POOL_VARIABLES) if name not in own}
+
+
+def follow_thread_variables(*, may_add: bool) -> None:
+    """Have the libraries that are loaded already do what the variables would have had them do."""
+    for library in _libraries():
+        wanted = _threads_by(f"{library.internal_api.upper()}_NUM_THREADS")
+        if wanted and (may_add or wanted < library.num_threads):
+            library.set_num_threads(wanted)
+    torch: Any = sys.modules.get("torch")
+    wanted = _threads_by("MKL_NUM_THREADS")
+    # With MKL inside it, torch has more than OpenMP's number to set.
+    if wanted and hasattr(torch, "set_num_threads"):
+        torch.set_num_threads(wanted if may_add else min(wanted, torch.get_num_threads()))
+
+
+def set_threads(count: int) -> None:
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
+    follow_thread_variables(may_add=True)
+
+
+def stop_thread_pools() -> None:
+    """End the threads of OpenBLAS, and this thread's of OpenMP. Each starts more when it must."""
+    for library in _libraries():
+        if library.internal_api == "openmp":
+            if pause := getattr(library.dynlib, "omp_pause_resource_all", None):
+                pause(_OMP_PAUSE_SOFT)
+        elif shut_down := getattr(library.dynlib, "blas_thread_shutdown_", None):
+            shut_down()  # as it does itself at a fork
+
+
+def _libraries() -> list[Any]:
+    import threadpoolctl
+
+    return list(threadpoolctl.ThreadpoolController().lib_controllers)
+
+
+def _threads_by(name: str) -> int:
+    value = os.environ.get(name) or os.environ.get(THREAD_VARIABLES[0], "")
+    return int(value) if value.isdecimal() else 0
 
 
 @functools.cache

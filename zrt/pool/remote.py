@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from zrt.framework.cpus import THREAD_VARIABLES
+from zrt.framework import cpus
 
 
 def run_chunk(function: Callable[..., Any], chunk: Sequence[tuple[Any, ...]]) -> list[Any]:
@@ -17,10 +16,7 @@ def prepare_for_joblib(
     threads: int | None, initializer: Callable[..., object] | None, initargs: Sequence[Any]
 ) -> None:
     if threads is not None:
-        import threadpoolctl
-
-        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-        threadpoolctl.threadpool_limits(threads)
+        cpus.set_threads(threads)  # as under loky, it wins even over the user's variables
     if initializer is not None:
         initializer(*initargs)
 

@@ -19,6 +19,7 @@ from types import FrameType
 from typing import Any
 
 from zrt.calls import recent_warnings
+from zrt.calls.forking.streams import text_stream
 from zrt.calls.protocol import Output, OutputDone
 from zrt.framework.errors import OpError
 from zrt.transport.endpoint import Address, Endpoint, Inbox
@@ -30,7 +31,7 @@ _MAX_REPEATS = 16  # of one warning in one call
 
 
 class Forwarder:
-    """It takes over the standard streams, the root logger and warnings."""
+    """It takes over the standard streams, logging and warnings."""
 
     def __init__(
         self,
@@ -40,7 +41,7 @@ class Forwarder:
         exporter: Exporter,
         note_stderr: Callable[[str], None],
     ) -> None:
-        self.owner_has_log_handlers = False
+        self._owners_streams = 0, 0  # their numbers there
         self._endpoint = endpoint
         self._name = name
         self._owner = owner
@@ -53,18 +54,31 @@ class Forwarder:
         self._has_sent = False
         self._repeats: collections.Counter[object] = collections.Counter()
         self._streams = sys.stdout, sys.stderr = (
-            self._stream(1, "stdout"),
-            self._stream(2, "stderr"),
+            self._take_over(1, "stdout"),
+            self._take_over(2, "stderr"),
         )
         self._handler = _Handler(self)
         self._show_here = warnings.showwarning
-        self._basic_config = logging.basicConfig
-        logging.root.addHandler(self._handler)
-        logging.basicConfig = self._configure_logging
+        self._above_root = logging.root.parent = logging.Logger("zrt")
+        self._above_root.addHandler(self._handler)
         warnings.resetwarnings()
         warnings.simplefilter("always")
         warnings.showwarning = self._show_warning  # type: ignore[assignment]
         os.register_at_fork(before=self._flush_streams, after_in_child=self._stop_forwarding)
+
+    def follow(self, owners_streams: tuple[int, int], has_root_handlers: bool) -> None:
+        """Records leave from the root logger if the owner's has handlers, and else from above it.
+
+        So `logging.basicConfig` does here what it would do there.
+        """
+        self._flush_streams()
+        self._owners_streams, root = owners_streams, logging.root
+        if has_root_handlers and self._above_root.handlers:
+            self._above_root.removeHandler(self._handler)
+            root.handlers = [self._handler, *itertools.filterfalse(_is_default, root.handlers)]
+        elif not has_root_handlers:
+            root.removeHandler(self._handler)
+            self._above_root.addHandler(self._handler)
 
     def finish_call(self) -> None:
         """Wait until the owner has written all that the call put out."""
@@ -80,7 +94,8 @@ class Forwarder:
         self._has_sent = True
         if kind == "stderr":
             self._note_stderr(data.decode(errors="replace"))
-        self._endpoint.send(self._owner, Output(kind, data))
+        stream = self._owners_streams[kind == "stderr"]
+        self._endpoint.send(self._owner, Output(kind, data, stream=stream))
         return True
 
     def _ask(self, kind: Any, data: bytes) -> bool:
@@ -94,9 +109,13 @@ class Forwarder:
                     return bool(envelope.message.is_error)
         return False
 
-    def _stream(self, descriptor: int, kind: str) -> io.TextIOWrapper[Any]:
+    def _take_over(self, descriptor: int, kind: str) -> io.TextIOWrapper[Any]:
+        """The stream stays the same object, since a forked program may hold it."""
+        stream: io.TextIOWrapper[Any] = getattr(sys, kind)
         raw: Any = _Bytes(self, descriptor, kind)
-        return io.TextIOWrapper(raw, "utf-8", "backslashreplace", line_buffering=True)
+        setattr(sys, f"__{kind}__", text_stream(descriptor))
+        io.TextIOWrapper.__init__(stream, raw, "utf-8", "backslashreplace", line_buffering=True)
+        return stream
 
     def _flush_streams(self) -> None:
         for stream in self._streams:
@@ -108,17 +127,12 @@ class Forwarder:
     def _stop_forwarding(self) -> None:
         """A forked child has no connection. It writes to the descriptors that it inherited."""
         logging.root.removeHandler(self._handler)
+        logging.root.parent = None
         if warnings.showwarning == self._show_warning:
             warnings.showwarning = self._show_here
             warnings.filters = [f for f in warnings.filters if f[0] != "always"]
             for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
                 warnings.simplefilter("ignore", category, append=True)
-
-    def _configure_logging(self, **options: Any) -> None:
-        """`logging.basicConfig`, which does nothing if the owner has configured logging."""
-        if not self.owner_has_log_handlers:
-            logging.root.removeHandler(self._handler)
-        self._basic_config(**options)
 
     def _show_warning(
         self, message: Any, category: type[Warning], filename: str, lineno: int, *_: Any
@@ -136,6 +150,14 @@ class Forwarder:
             raise warning
         if not issubclass(category, DeprecationWarning | ResourceWarning):
             recent_warnings.remember(key[0])
+
+
+def _is_default(handler: logging.Handler) -> bool:
+    """Whether it is the one that `logging.warning` and the like add to a bare root logger."""
+    if type(handler) is not logging.StreamHandler or handler.stream is not sys.stderr:
+        return False
+    probe = logging.makeLogRecord({"name": "a", "levelname": "b", "msg": "c"})
+    return handler.format(probe) == "b:a:c"
 
 
 def _module_of(filename: str) -> str | None:
@@ -178,11 +200,17 @@ class _Handler(logging.Handler):
             logging.Formatter().format(sent)  # this sets its message and its exception's text
             sent.msg, sent.args, sent.exc_info = sent.message, None, None
             fields = {name: _plain(value) for name, value in vars(sent).items()}
-            self._forwarder.send("log", pickle.dumps(fields))
+            self._forwarder.send("log", pickle.dumps((fields, self._was_handled(record))))
             if record.levelno >= logging.WARNING:
                 recent_warnings.remember(sent.message)
         except Exception:
             self.handleError(record)
+
+    def _was_handled(self, record: logging.LogRecord) -> bool:
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger is not None and logger.handlers in ([], [self]):
+            logger = logger.parent
+        return logger is not None
 
 
 def _plain(value: Any) -> Any:

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import ctypes
-import decimal
+import functools
 import gc
 import importlib
-import importlib.machinery
 import io
 import itertools
 import logging
+import multiprocessing
 import os
 import signal
 import socket
 import sys
-import threading
 import time
 import traceback
 import types
 from collections.abc import Callable
 from typing import NoReturn
 
-from zrt.calls import journal
+from zrt.calls import after_import, internals, journal, settings
+from zrt.calls.forking import fork, generators, objects
+from zrt.calls.interpreter import script
 from zrt.calls.interpreter.output import Forwarder
 from zrt.calls.journal import Journal
 from zrt.calls.limits import STARTER_VARIABLE
 from zrt.calls.protocol import Setup, Surroundings
-from zrt.framework.cpus import THREAD_VARIABLES
+from zrt.framework import cpus
 from zrt.framework.errors import FailedPreconditionError
 from zrt.framework.interrupts import Interrupted
 from zrt.transport.endpoint import Endpoint
@@ -60,7 +60,9 @@ class UserProcess:
         self._last_own_module = next(reversed(sys.modules))
         self._surroundings: Surroundings | None = None
         self._environment: dict[bytes, bytes] | None = None  # the owner's, if it is followed
-        self._stale: list[str] = []
+        self._is_local = False  # an executor's own, and not a cluster's
+        self._script_to_import: Setup | None = None
+        self._failure: str | None = None  # of every further call
         signal.signal(journal.INTERRUPT_SIGNAL, self._on_interrupt)
 
     def _on_interrupt(self, *_: object) -> None:
@@ -71,31 +73,52 @@ class UserProcess:
         """Before the first call, on the main thread."""
         if self.output is not None:
             return
+        self.output = Forwarder(
+            self._endpoint, self._name, setup.owner, self.exporter, self._note_stderr
+        )
+        self._is_local = setup.threads is not None
         self._started = time.time_ns() - _CLOCK_TICK_NANOSECONDS
-        script = sys.modules["__main__"] = types.ModuleType("__main__")
-        # With these, a child that `multiprocessing` spawns finds the script as it would at home.
-        if setup.script_file is not None:
-            script.__file__ = os.fsdecode(setup.script_file)
-        if setup.script_module is not None:
-            script.__spec__ = importlib.machinery.ModuleSpec(setup.script_module, None)
-        self.importer = Importer(setup.script, vars(script))
-        sys.argv = list(map(os.fsdecode, setup.argv))
+        if setup.authkey is not None:
+            multiprocessing.current_process().authkey = setup.authkey
+        number = setup.child_number or self.pid
+        internals.become_child(f"ZrtProcess-{number}", number, setup.parent_name, setup.pid)
+        if fork.inherited is None:
+            self._imitate_owner(setup)
+        else:
+            fork.inherited.enter_process((setup.executor, setup.replica))
+            self._surroundings = first = fork.inherited.surroundings
+            self._environment = first.environment
+            self._started = fork.inherited.time - _CLOCK_TICK_NANOSECONDS
+            self._follow_output(first)
+        self.importer = Importer(setup.script, vars(sys.modules["__main__"]))
         self.importer.replica = setup.replica
+        script.keep_from_children(setup)
+
+    def _imitate_owner(self, setup: Setup) -> None:
+        """In a new Python."""
+        objects.inherit(None)
+        script.make_empty(setup)
+        self._script_to_import = setup if setup.imports_script else None
+        sys.argv = list(map(os.fsdecode, setup.argv))
         starter = os.environ.get(STARTER_VARIABLE)
         if starter and setup.host == socket.gethostname():
             # A variable that the owner lacks was deleted there, or else is a server's own.
             self._environment = dict(os.environb) if starter == str(setup.pid) else {}
         os.umask(setup.umask)
         if setup.threads is not None:
-            _limit_threads(setup.threads)
-        self.output = Forwarder(
-            self._endpoint, self._name, setup.owner, self.exporter, self._note_stderr
-        )
+            was_limited = cpus.THREAD_VARIABLES[0] in os.environ  # before numpy was imported
+            cpus.limit_cpus(setup.threads)
+            if not was_limited:
+                cpus.follow_thread_variables(may_add=False)
+        settings.follow(setup.settings, {})
+        for module, state in setup.random_states.items():
+            number = setup.executor, setup.replica
+            after_import.call(module, functools.partial(generators.seed_global, state, number))
 
     def update(self, new: Surroundings | None) -> None:
         """Follow what the owner has changed. What user code here has changed stays."""
         old = self._surroundings
-        if new is not None and (old is None or new.version > old.version):
+        if new is not None and (old is None or new.version != old.version):
             self._surroundings = new
             if old is None or new.path != old.path:
                 before = self._own_path if old is None else sys.path
@@ -106,26 +129,34 @@ class UserProcess:
                 with contextlib.suppress(OSError):  # another host need not have it
                     os.chdir(new.directory)
             self._set_log_levels(new, old)
+            self._follow_output(new)
             if new.environment is not None and self._environment is not None:
-                _follow_environment(new.environment, self._environment)
+                _follow_environment(new.environment, self._environment, self._is_local)
                 self._environment = new.environment
             if old is None or new.recursion_limit != old.recursion_limit:
                 sys.setrecursionlimit(new.recursion_limit)
-            if new.decimals and (old is None or new.decimals != old.decimals):
-                for context in (decimal.getcontext(), decimal.DefaultContext):
-                    context.prec, context.rounding = new.decimals
-            self._stale += [
+            if setup := self._script_to_import:
+                self._script_to_import = None
+                self._failure = script.run_top_level(setup)
+            settings.follow(new.settings, {} if old is None else old.settings)
+            stale = [
                 name
                 for name, modified in new.reloaded.items()
                 if name in sys.modules
                 and modified >= self._started
                 and (old is None or old.reloaded.get(name) != modified)
             ]
-        if self._stale:
-            raise FailedPreconditionError(
-                f"The module '{self._stale[0]}' was edited and reloaded, and this process has "
-                "its older version. Open a new session, or make a new actor."
-            )
+            if stale:
+                self._failure = (
+                    f"The module '{stale[0]}' was edited and reloaded, and this process has "
+                    "its older version. Open a new session, or make a new actor."
+                )
+        if self._failure:
+            raise FailedPreconditionError(self._failure)
+
+    def _follow_output(self, new: Surroundings) -> None:
+        if self.output is not None:
+            self.output.follow(new.streams, new.has_log_handlers)
 
     def _set_log_levels(self, new: Surroundings, old: Surroundings | None) -> None:
         before = {} if old is None else old.log_levels
@@ -134,8 +165,6 @@ class UserProcess:
                 logging.getLogger(name).setLevel(level)
         if old is None or new.log_disabled != old.log_disabled:
             logging.disable(new.log_disabled)
-        if self.output is not None:
-            self.output.owner_has_log_handlers = new.has_log_handlers
 
     def end_if_forked(self, cause: BaseException | None = None) -> None:
         """A child that user code forked has returned, and must not go on as an interpreter."""
@@ -151,9 +180,8 @@ class UserProcess:
         The owner takes the closing of the inbox as the sign that all is written.
         """
         try:
-            for step in (threading._shutdown, atexit._run_exitfuncs):  # type: ignore[attr-defined]
-                with contextlib.suppress(Exception):
-                    step()
+            with contextlib.suppress(Exception):
+                internals.run_exit_handlers()
             _flush_files()
             drop_objects()
             self._drop_user_objects()
@@ -165,7 +193,8 @@ class UserProcess:
             close_inbox()
             self._endpoint.close()
         finally:
-            _libc.exit(0)  # for the exit handlers of C libraries
+            if fork.inherited is None:  # a fork's would act on what the client has open
+                _libc.exit(0)  # for the exit handlers of C libraries
             os._exit(0)
 
     def _drop_user_objects(self) -> None:
@@ -195,22 +224,19 @@ def _flush_files() -> None:
                 found.flush()
 
 
-def _follow_environment(new: dict[bytes, bytes], old: dict[bytes, bytes]) -> None:
-    """The cluster has the last word on threads."""
-    kept = os.environb.keys() & map(os.fsencode, THREAD_VARIABLES)
-    for name in {name for name, _ in old.items() ^ new.items()} - kept:
+def _follow_environment(new: dict[bytes, bytes], old: dict[bytes, bytes], is_local: bool) -> None:
+    """A cluster has the last word on threads. Otherwise the user has, and then zrt."""
+    changed = {name for name, _ in old.items() ^ new.items()}
+    of_threads = changed & os.environb.keys() & set(map(os.fsencode, cpus.THREAD_VARIABLES))
+    for name in changed - (of_threads - new.keys() if is_local else of_threads):
         if name in new:
             os.environb[name] = new[name]
-        else:
+        elif os.fsdecode(name) not in (*cpus.POOL_VARIABLES, STARTER_VARIABLE):
             os.environb.pop(name, None)
         if name == b"TZ":
             time.tzset()
-
-
-def _limit_threads(threads: int) -> None:
-    current = os.environ.get(THREAD_VARIABLES[0], "")
-    if not current.isdecimal() or int(current) > threads:
-        import threadpoolctl
-
-        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-        threadpoolctl.threadpool_limits(threads)
+    if is_local and of_threads & new.keys():
+        if b"OMP_NUM_THREADS" in new:  # the others would override it
+            for name in set(map(os.fsencode, cpus.THREAD_VARIABLES)) - new.keys():
+                os.environb.pop(name, None)
+        cpus.follow_thread_variables(may_add=True)

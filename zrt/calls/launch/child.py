@@ -86,7 +86,7 @@ class Child:
             else:
                 root = str(Path(__file__).parents[3])
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _BOOTSTRAP, root, module, str(pipe_end)],
+                    [*python_command(), "-c", _BOOTSTRAP, root, module, str(pipe_end)],
                     stdin=subprocess.DEVNULL,
                     stderr=stderr,
                     pass_fds=[pipe_end, *pass_fds],
@@ -182,6 +182,18 @@ class Child:
             how = f"was killed by {names.get(-code, 'a signal')} (signal {-code})"
         tail = self._tail.decode(errors="replace").strip()
         return f"(pid {self.pid}) {how}." + (tail and f"\nIts last stderr:\n{tail}")
+
+
+def python_command() -> list[str]:
+    """This Python, with those of its options that change what code does."""
+    flags = sys.flags
+    counts = {"O": flags.optimize, "B": flags.dont_write_bytecode, "b": flags.bytes_warning}
+    counts |= {"I": flags.isolated, "E": flags.ignore_environment, "s": flags.no_user_site, "P": 1}
+    command = [sys.executable, *(f"-{letter * count}" for letter, count in counts.items() if count)]
+    for name, value in sys._xoptions.items():  # documented, for all its name
+        if name != "importtime":
+            command += "-X", name if value is True else f"{name}={value}"
+    return command
 
 
 def announce_ready() -> None:

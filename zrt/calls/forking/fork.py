@@ -1,0 +1,113 @@
+"""The fork of the user's program that becomes an executor's template.
+
+client      Fork()             raises UnsafeFork, or finds what the fork must look after
+            fork()
+template    enter_template()   lets go of what is the client's alone
+process     enter_process()    gets offsets and random streams of its own
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import signal
+import sys
+import time
+import warnings
+
+from zrt.calls import internals, output, settings, surroundings
+from zrt.calls.forking import jupyter, objects, streams, threads
+from zrt.calls.forking.descriptors import Descriptors
+from zrt.calls.forking.generators import Generators
+from zrt.calls.forking.unsafe import UnsafeFork
+from zrt.framework import cpus
+
+_WRITE_SECONDS = 2.0
+
+
+# In a template and its processes: the fork that they come from.
+inherited: Fork | None = None
+
+
+class Fork:
+    """A context manager. Fork inside it, before the program has changed."""
+
+    def __init__(self, share: int) -> None:
+        """`share` is the number of CPUs for each process."""
+        self._share = share
+
+    def __enter__(self) -> Fork:
+        python_threads = threads.check_python_threads()
+        if not output.writing.acquire(timeout=_WRITE_SECONDS):
+            raise UnsafeFork("a write of a task's output is blocked")
+        try:
+            threads.check_native_threads(python_threads)
+            self.surroundings, self.time = surroundings.current(), time.time_ns()
+            self._objects = objects.Objects()
+            self._descriptors = Descriptors(self._objects)
+            self._generators = Generators(self._objects)
+        except BaseException as error:
+            output.writing.release()
+            if isinstance(error, OSError):
+                raise UnsafeFork(f"this process cannot be examined ({error})") from error
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        output.writing.release()
+        vars(self).clear()  # the program's objects
+
+    def fork(self) -> int:
+        """As `os.fork`. The child has every signal blocked."""
+        ctypes.CDLL(None).fflush(None)  # what native code has buffered
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            # From 3.12 on, Python warns of any other thread, however harmless.
+            ignored = "ignore", None, DeprecationWarning, __name__, 0
+            warnings.filters.insert(0, ignored)  # type: ignore[attr-defined]
+            try:
+                pid = os.fork()
+            finally:
+                warnings.filters.remove(ignored)  # type: ignore[attr-defined]
+        except BaseException:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            raise
+        if pid:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return pid
+
+    def enter_template(self) -> None:
+        global inherited
+        gc.freeze()  # or a collection would copy the client's pages, and finalize its garbage
+        sys.settrace(None)  # a debugger's
+        sys.setprofile(None)
+        self._earlier, inherited = inherited, self
+        objects.inherit(self._objects)
+        self._objects.renew_locks()
+        self._held = internals.forget_exit_handlers()
+        internals.forget_event_loop()
+        signal.set_wakeup_fd(-1)
+        self._on_child = signal.getsignal(signal.SIGCHLD)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # this discards one that was for the client
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        self._descriptors.enter_template()
+        streams.enter_template()
+        jupyter.leave_kernel()
+        settings.forget_schedulers()
+        self._limit_threads()
+
+    def enter_process(self, number: object) -> None:
+        """The number is the same in every run, and no other process's."""
+        self._descriptors.enter_process()
+        self._generators.enter_process(number)
+        if self._on_child is not None:
+            signal.signal(signal.SIGCHLD, self._on_child)
+
+    def _limit_threads(self) -> None:
+        chosen = settings.chosen_torch_threads()
+        cpus.limit_cpus(self._share)
+        cpus.follow_thread_variables(may_add=False)
+        if chosen:
+            sys.modules["torch"].set_num_threads(chosen)
+        cpus.stop_thread_pools()  # OpenBLAS starts its threads when it is given a number

@@ -1,0 +1,103 @@
+"""The program's objects that a fork must look after, found in one pass over the collector's."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import gc
+import io
+import itertools
+import operator
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from zrt.calls import internals
+from zrt.calls.forking.unsafe import UnsafeFork
+
+_LOCKS = _thread.LockType, _thread.RLock
+_BUFFERS = io.BufferedWriter, io.BufferedRandom
+_OTHERS = [
+    ("numpy.random", "BitGenerator"),
+    ("numpy.random", "RandomState"),
+    ("sqlite3", "Connection"),
+]
+
+
+class Objects:
+    """Locks, random generators, databases, and all that has a finalizer, which includes files.
+
+    A fork keeps this for good. So none of those finalizers ever runs there, where it would remove
+    the client's temporary file or end its archive.
+    """
+
+    def __init__(self) -> None:
+        wanted = (*_LOCKS, random.Random, *filter(None, itertools.starmap(loaded_class, _OTHERS)))
+        found = _listed()
+        try:
+            kinds = {
+                kind
+                for kind in set(map(type, found))
+                if issubclass(kind, wanted) or any("__del__" in vars(k) for k in kind.__mro__)
+            }
+        except TypeError as error:
+            raise UnsafeFork(f"the program's objects cannot be listed ({error})") from None
+        self._by_kind: dict[type, list[Any]] = {kind: [] for kind in kinds}
+        for item in itertools.compress(found, map(kinds.__contains__, map(type, found))):
+            self._by_kind[type(item)].append(item)
+
+    def of(self, base: type | tuple[type, ...] | None) -> Iterator[Any]:
+        for kind, items in self._by_kind.items():
+            if base is not None and issubclass(kind, base):
+                yield from items
+
+    def holders(self) -> list[list[Any]]:
+        """The lists in which this keeps them."""
+        return list(self._by_kind.values())
+
+    def files(self) -> dict[int, list[Any]]:
+        """By descriptor: each open raw file, and then the buffer and the text layer above it."""
+        layers = {id(raw): [raw] for raw in self.of(io.FileIO) if not raw.closed}
+        files = {found[0].fileno(): found for found in layers.values()}
+        for kinds, below in (_BUFFERS, "raw"), (io.TextIOWrapper, "buffer"):
+            for layer in self.of(kinds):
+                with contextlib.suppress(ValueError, KeyError):  # it is detached, or not a file's
+                    layers[id(layer)] = layers[id(getattr(layer, below))]
+                    layers[id(layer)].append(layer)
+        return files
+
+    def renew_locks(self) -> None:
+        """In a fork, where no thread is left that would release them."""
+        for lock in self.of(_LOCKS):
+            if repr(lock).startswith("<locked"):  # an RLock has no `locked` before 3.14
+                internals.renew_lock(lock)
+
+
+# In an interpreter: what it inherited, which is frozen and which a scan would copy.
+_inherited: list[Any] | None = None
+
+
+def inherit(objects: Objects | None) -> None:
+    global _inherited
+    _inherited = [] if objects is None else list(objects.of(object))
+
+
+def _listed() -> list[Any]:
+    found = gc.get_objects()
+    if _inherited is not None:
+        return found + _inherited
+    if any(map(operator.is_, found, itertools.repeat(sys.modules))):
+        return found
+    del found  # the program has called `gc.freeze`, which hides objects
+    gc.collect()
+    gc.unfreeze()
+    try:
+        return gc.get_objects()
+    finally:
+        gc.freeze()
+
+
+def loaded_class(module: str, name: str) -> Any:
+    """None if the program has not imported the module, and so has no such object."""
+    return getattr(sys.modules.get(module), name, None)

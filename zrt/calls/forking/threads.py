@@ -1,0 +1,149 @@
+"""Whether this process's other threads allow a fork, which leaves them all behind.
+
+A library whose threads are gone waits for them for ever, so only those known here are allowed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import time
+from types import FrameType
+
+from zrt.calls import internals
+from zrt.calls.forking.unsafe import UnsafeFork
+from zrt.framework import cpus
+
+# Python threads, by the module of their outermost function. Nothing in a fork waits for these.
+_HARMLESS_MODULES = (
+    "execnet.",  # pytest-xdist's
+    "IPython.core.history.",
+    "ipykernel.",
+    "logging.handlers.",  # a QueueListener
+    "multiprocessing.queues.",  # a queue starts another
+    "multiprocessing.resource_sharer.",
+    "pytest_timeout.",
+    "tqdm.",
+)
+# They only wrap a thread's function.
+_WRAPPERS = "threading.", "concurrent.futures.thread.", "decorator."
+# Native threads, by their names.
+_HARMLESS_NAMES = "ZMQbg/", "jemalloc_bg_thd"
+# Native threads with no name, by the library that started them, which starts more after a fork.
+_HARMLESS_LIBRARIES = "libarrow.so", "libtorch_cpu.so"
+# Work of the user's on a thread of zrt's, such as a future's callback, gets this long to end.
+_USER_CODE_SECONDS = 2.0
+_EXITING = 0x4  # PF_EXITING, among a thread's flags
+
+
+def check_python_threads() -> set[int]:
+    """Returns their native ids."""
+    end = time.monotonic() + _USER_CODE_SECONDS
+    while busy := _busy_thread():
+        if time.monotonic() > end:
+            raise UnsafeFork(f"the thread {busy!r} is running the program's code")
+        time.sleep(0.001)
+    # A thread that native code started is a dummy here, and stays one after it has left Python.
+    running = internals.frames_by_thread()
+    return {t.native_id or 0 for t in threading.enumerate() if t.ident in running}
+
+
+def _busy_thread() -> str | None:
+    """One of zrt's that is in other code. A thread that will never be harmless is an error."""
+    threads = {thread.ident: thread for thread in threading.enumerate()}
+    busy = None
+    for ident, frame in internals.frames_by_thread().items():
+        if ident == threading.get_ident():
+            continue
+        thread, modules = threads.get(ident), _modules_of(frame)
+        name = getattr(thread, "name", "")
+        if name.startswith("zrt-"):
+            if not all(map(_is_zrts_work, modules)):
+                busy = name
+            continue
+        if isinstance(thread, threading.Timer):
+            modules.append(f"{getattr(thread.function, '__module__', '')}.")
+        entry = next((module for module in modules if not module.startswith(_WRAPPERS)), "")
+        if name == "MainThread" or not entry.startswith(_HARMLESS_MODULES):
+            raise UnsafeFork(f"the thread {name or entry.rstrip('.')!r} is running")
+    return busy
+
+
+def _modules_of(frame: FrameType | None) -> list[str]:
+    """Outermost first, each with a dot at its end."""
+    modules = []
+    while frame is not None:
+        modules.append(f"{frame.f_globals.get('__name__')}.")
+        frame = frame.f_back
+    return modules[::-1]
+
+
+def _is_zrts_work(module: str) -> bool:
+    package = module.partition(".")[0]
+    if package in ("importlib", "_frozen_importlib"):  # a fork would have half a module
+        return False
+    return package in ("zrt", "zmq") or package in sys.stdlib_module_names
+
+
+def check_native_threads(python_threads: set[int]) -> None:
+    if parallel := sys.modules.get("numba.np.ufunc.parallel"):
+        with contextlib.suppress(ValueError):  # it has run nothing in parallel
+            raise UnsafeFork(f"numba has started its {parallel.threading_layer()} threads")
+    if _unknown_thread(python_threads):
+        cpus.stop_thread_pools()
+        if unknown := _unknown_thread(python_threads):
+            raise UnsafeFork(f"{unknown} is running")
+
+
+def _unknown_thread(python_threads: set[int]) -> str | None:
+    own_name, _ = _name_and_flags(os.getpid())
+    # Those that `_thread` started have been judged too, but have no native id to be known by.
+    known = {thread.ident for thread in threading.enumerate()}
+    unlisted = len(internals.frames_by_thread().keys() - known)
+    for thread in sorted(set(map(int, os.listdir("/proc/self/task"))) - python_threads):
+        try:
+            name, flags = _name_and_flags(thread)
+        except OSError:  # it has ended
+            continue
+        if flags & _EXITING or name.startswith(_HARMLESS_NAMES):
+            continue
+        library = _library_of(thread)
+        if name == own_name and library.startswith(_HARMLESS_LIBRARIES):
+            continue
+        if unlisted and library == _library_at(_address_of(ctypes.pythonapi.Py_IsInitialized)):
+            unlisted -= 1
+            continue
+        which = "a native thread" if name == own_name else f"the native thread {name!r}"
+        return which + (library and f" of {library}")
+    return None
+
+
+def _name_and_flags(thread: int) -> tuple[str, int]:
+    with open(f"/proc/self/task/{thread}/stat", "rb", buffering=0) as file:
+        name, _, fields = os.fsdecode(file.read()).partition("(")[2].rpartition(")")
+    return name, int(fields.split()[6])
+
+
+def _library_of(thread: int) -> str:
+    """The name of the file whose code it runs, or nothing."""
+    if (entry := internals.thread_entry(thread)) is None:
+        return ""
+    routine, argument = entry
+    library = _library_at(routine)
+    if library.startswith("libstdc++"):  # a std::thread, whose object's class is its starter's
+        with contextlib.suppress(OSError):
+            return _library_at(internals.read_word(argument))
+    return library
+
+
+def _address_of(function: object) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+def _library_at(address: int) -> str:
+    info = (ctypes.c_char_p * 4)()  # a `Dl_info`, which begins with the path
+    ctypes.PyDLL(None).dladdr(ctypes.c_void_p(address), info)
+    return os.path.basename(os.fsdecode(info[0] or b""))
