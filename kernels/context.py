@@ -68,13 +68,19 @@ class Store:
 
 
 class Memory(Protocol):
-    """Who else can see an array's buffer."""
+    """Who else can see an array's buffer, and how much memory the process may take."""
 
     def is_borrowed(self, array: Array) -> bool:
         """Another process owns it, and may rewrite it once the step is over."""
 
     def is_lent(self, array: Array) -> bool:
         """Another process may be reading it."""
+
+    def is_limited(self) -> bool:
+        """There is a `memory_limit`."""
+
+    def charge(self, size: int) -> Callable[[], object]:
+        """Count memory that is no array's towards that limit, until the result is called."""
 
 
 class PrivateMemory:
@@ -85,6 +91,12 @@ class PrivateMemory:
 
     def is_lent(self, array: Array) -> bool:
         return False
+
+    def is_limited(self) -> bool:
+        return False
+
+    def charge(self, size: int) -> Callable[[], object]:
+        return lambda: None
 
 
 class Scope(NamedTuple):

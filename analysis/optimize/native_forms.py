@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -11,10 +12,10 @@ from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, Node, topological_order
 from zrt.kernels import OPS
-from zrt.kernels.native.reductions import BATCH_NORMS
+from zrt.kernels.native.forms.reductions import BATCH_NORMS
 from zrt.kernels.native.rules import ANY_TYPE, RULES, SHAPE_OPS, is_made_in_each_run
 from zrt.kernels.native.scan import SCAN_OP
-from zrt.kernels.native.translation import ROUGH_USERS
+from zrt.kernels.native.tolerance import tolerant_nodes
 
 PRODUCT_OPS = frozenset(op for op in (*RULES, SCAN_OP) if op in OPS and OPS[op].heavy)
 REUSES = 64  # a guess at how often a convolution or a scan applies each weight
@@ -64,6 +65,10 @@ class NativeForms:
             return weight.task in (None, task)
         return name in self.shapes and task_of(self.body.nodes[name].device) == task
 
+    @functools.cached_property
+    def _tolerant(self) -> set[str]:
+        return tolerant_nodes(self.body)
+
     def _classify(self, node: Node) -> None:
         name = node.name
         if node.op == SCAN_OP:
@@ -91,7 +96,7 @@ class NativeForms:
 
     def _refusal(self, node: Node, known: list[bool]) -> str | None:
         users = self._users[node.name]
-        is_rough = node.op == "Erfc" and ROUGH_USERS.issuperset(op for op, _ in users)
+        is_rough = node.op == "Erfc" and node.name in self._tolerant
         rule = RULES.get("_RoughErfc" if is_rough else node.op)
         if rule is None:
             return "it has no native form"

@@ -16,8 +16,8 @@ from zrt.kernels.math.stages import Formula
 from zrt.kernels.math.transcendental import sigmoid
 from zrt.kernels.registry import kernel
 
-_SELU_SCALE = 1.0507009873554805
-_SELU_FLOOR = 1.7580993408473768  # the scale times alpha
+SELU_SCALE = 1.0507009873554805
+SELU_FLOOR = 1.7580993408473768  # the scale times alpha
 _LEAK = float(np.float32(0.2))  # attrs are stored as float32
 
 
@@ -35,7 +35,7 @@ def _elu(x: Any, out: Any = None) -> Any:
 
 def _selu(x: Any, out: Any = None) -> Any:
     return np.add(
-        _SELU_FLOOR * np.expm1(minimum(x, x.dtype.type(0))), _SELU_SCALE * _relu(x), out=out
+        SELU_FLOOR * np.expm1(minimum(x, x.dtype.type(0))), SELU_SCALE * _relu(x), out=out
     )
 
 
@@ -67,7 +67,7 @@ _gradient("ReluGrad", REALS, "features", lambda dy, x: dy * (x > 0))
 _gradient("Relu6Grad", REALS, "features", lambda dy, x: dy * ((x > 0) & (x < 6)))
 _gradient("EluGrad", FLOATS, "outputs", lambda dy, y: np.where(y < 0, (y + 1) * dy, dy))
 _gradient(
-    "SeluGrad", FLOATS, "outputs", lambda dy, y: dy * np.where(y >= 0, _SELU_SCALE, y + _SELU_FLOOR)
+    "SeluGrad", FLOATS, "outputs", lambda dy, y: dy * np.where(y >= 0, SELU_SCALE, y + SELU_FLOOR)
 )
 _gradient("SoftplusGrad", FLOATS, "features", lambda dy, x: dy * sigmoid(x))
 _gradient("SoftsignGrad", FLOATS, "features", lambda dy, x: dy / np.square(abs(x) + 1))

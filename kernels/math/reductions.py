@@ -72,7 +72,20 @@ def _reduce_whole(ufunc: np.ufunc, x: Array, axes: Axes, dtype: DType) -> Any:
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         if x.size > _SHORT_SUM >= math.prod([x.shape[axis] for axis in axes]):
             return np.expand_dims(np.einsum(x, range(x.ndim), kept), axes)
+    if ufunc is np.add and dtype == dtypes.FLOAT32 and _added_in_turn(x, axes) > _SHORT_SUM:
+        return ufunc.reduce(x, axes, dtypes.FLOAT64, keepdims=True).astype(dtype)
     return ufunc.reduce(x, axes, dtype, keepdims=True)
+
+
+def _added_in_turn(x: Array, axes: Axes) -> int:
+    """How many terms numpy adds one by one. It adds pairwise only along contiguous runs."""
+    count, stride = math.prod([x.shape[axis] for axis in axes]), x.itemsize
+    for axis in sorted(range(x.ndim), key=lambda axis: abs(x.strides[axis])):
+        if x.shape[axis] > 1:
+            if axis not in axes or x.strides[axis] != stride:
+                break
+            count, stride = count // x.shape[axis], stride * x.shape[axis]
+    return count
 
 
 def _reduce_in_shares(ufunc: np.ufunc, x: Array, axes: Axes, dtype: DType) -> Any:

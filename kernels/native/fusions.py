@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, Array
+from zrt.kernels.native.safeguards import LONG_ROW
 from zrt.kernels.native.terms import (
     CONSTANT,
     Term,
@@ -214,7 +215,7 @@ def _layer_norm(term: Term) -> Term | None:
 
 def attention(weights: Term, values: Term) -> Term | None:
     """`weights @ values`, if the weights are the softmax of scores [batch, head, query, key]."""
-    if weights.op != "Softmax" or weights.shared:
+    if weights.op != "Softmax" or weights.shared or weights.shape[-1] > LONG_ROW:
         return None
     scores, by_head, flip = weights.inputs[0], (0, 2, 1, 3), (0, 1, 3, 2)
     is_flipped = scores.op == "Transpose" and scores.attrs["perm"] == flip

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zrt.framework.dtypes import FLOAT16, FLOAT32, INT64, Array, DType
+from zrt.framework.dtypes import FLOAT32, INT64, Array, DType
+from zrt.kernels.native.safeguards import checks_of, total
 from zrt.kernels.native.terms import (
     ABSENT,
     CONSTANT,
@@ -22,8 +22,6 @@ from zrt.kernels.native.terms import (
     constant,
     in_order,
     integers,
-    rounded,
-    total,
 )
 
 CHECKSUM = "checksum"
@@ -53,7 +51,7 @@ class Listing:
         self.constants: dict[str, Term] = {}
         self.inputs: dict[str, int] = {}  # positions among the region's inputs
         self.parameters: dict[str, Array] = {}
-        self.largest_bytes = 0
+        self.terms: dict[str, Term] = {}
         self._names: dict[Term, str] = {ABSENT: ""}
         self._twins: dict[Hashable, str] = {}
         self._sizes: dict[str, Array] = {}
@@ -74,6 +72,9 @@ class Listing:
         constants = tuple(map(_identity, self.constants.values()))
         return (*self.operations,), (*self.types.items(),), constants
 
+    def constant_bytes(self) -> int:
+        return sum(term.nbytes for term in self.constants.values())
+
     def _output(self, term: Term) -> str:
         """A name of its own, which no input and no other output has."""
         source, name = self._visit(term), f"t{len(self.types)}"
@@ -84,10 +85,10 @@ class Listing:
     def _visit(self, root: Term) -> str:
         for term in in_order([root], self._names):
             self._define(term)
-            if term.must_fit_float16:
-                self._sums.append(self._visit(total(rounded(term, FLOAT16))))
-            elif term.dtype == FLOAT32 and (term.op == INPUT or term.may_diverge()):
-                self._sums.append(self._define(total(term)))
+            for check in checks_of(term):
+                for step in in_order([check], self._names):
+                    self._define(step)
+                self._sums.append(self._names[check])
         return self._names[root]
 
     def _define(self, term: Term) -> str:
@@ -99,7 +100,7 @@ class Listing:
             key = (term.op, *inputs, *term.attrs.items()) if inputs else _identity(term)
             name = self._twins.setdefault(key, name)
         self._names[term] = name
-        self.largest_bytes = max(self.largest_bytes, math.prod(term.shape) * term.dtype.itemsize)
+        self.terms.setdefault(name, term)
         if name in self.types:
             return name
         self.types[name] = term.dtype, term.shape if term.op == SIZES else (0,) * len(term.shape)

@@ -16,8 +16,9 @@ from zrt.framework.graph import Body, Node
 from zrt.kernels.context import Context
 from zrt.kernels.indexing import scalar
 from zrt.kernels.invoke import invoke
-from zrt.kernels.native.arrays import repeated
 from zrt.kernels.native.evaluation import evaluate
+from zrt.kernels.native.forms.arrays import repeated
+from zrt.kernels.native.safeguards import checks_of, secure
 from zrt.kernels.native.terms import (
     ITEM,
     PARAMETER,
@@ -34,7 +35,6 @@ from zrt.kernels.native.terms import (
     item_of,
     leaf,
     require,
-    total,
 )
 from zrt.kernels.registry import kernel
 from zrt.kernels.state.elements import partial_shape
@@ -183,11 +183,12 @@ def _scan(
     initial: list[Term], states: list[Term], updates: list[Term], stacked: list[Term], turns: int
 ) -> list[Term]:
     """The last states, and then the stacks."""
-    risky = [term for term in _inner([*updates, *stacked], states) if term.may_diverge()]
-    if risky:
+    secure(_inner([*updates, *stacked], states))
+    checks = [check for term in _inner([*updates, *stacked], states) for check in checks_of(term)]
+    if checks:
         checksum = Term(STATE, (), (), FLOAT32)
         initial, states = [constant(0), *initial], [checksum, *states]
-        updates = [apply("Sum", checksum, *map(total, risky)), *updates]
+        updates = [apply("Sum", checksum, *checks), *updates]
     results = [*updates, *stacked]
     inner = _inner(results, states)
     items = [term for term in inner if term.op == ITEM]
@@ -195,9 +196,9 @@ def _scan(
     used = [*results, *(source for term in steps for source in term.inputs)]
     outer = dict.fromkeys(term for term in used if term not in inner)
     like = [*states, *(Term(ITEM, (), (turns, *t.shape), t.dtype) for t in stacked)]
-    cell = Cell([*states, *items], steps, results, bool(risky))
+    cell = Cell([*states, *items], steps, results, bool(checks))
     inputs = [*initial, *(item.value for item in items), *outer]
-    return apply_many("Scan", inputs, like, body=cell, num_scan_inputs=len(items))[bool(risky) :]
+    return apply_many("Scan", inputs, like, body=cell, num_scan_inputs=len(items))[bool(checks) :]
 
 
 def _inner(results: list[Term], states: list[Term]) -> dict[Term, None]:

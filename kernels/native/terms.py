@@ -7,6 +7,7 @@ go in as parameters. Inputs of other shapes then give the same expressions, and 
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from zrt.framework.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, DType
+from zrt.framework.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Array,
+    DType,
+)
 from zrt.kernels.math.precision import HALVES
 
 Dims: TypeAlias = tuple[int, ...]
@@ -26,9 +37,6 @@ PORT = "port"
 # What differs between the turns of a scan: a state, and an item of the sequence that is its value.
 STATE, ITEM = "state", "item"
 
-# These can make an infinity or a NaN of ordinary numbers, which a later operator may then hide.
-_PARTIAL_OPS = frozenset({"Div", "Exp", "Log", "Pow", "Reciprocal", "Sqrt"})
-
 ELEMENT_TYPES: dict[DType, int] = {
     FLOAT32: 1,
     np.dtype(np.uint8): 2,
@@ -36,6 +44,7 @@ ELEMENT_TYPES: dict[DType, int] = {
     INT64: 7,
     BOOL: 9,
     FLOAT16: 10,
+    FLOAT64: 11,
     BFLOAT16: 16,
 }
 
@@ -66,12 +75,10 @@ class Term:
     scale: Array | None = None  # to multiply a constant by, if a session is made
     shared: bool = False  # it has several users, so folding one into it would repeat its work
     bounded: bool = False  # it is finite if its inputs are, whatever its operator
-    must_fit_float16: bool = False  # it is an input that the graph casts to that
 
-    def may_diverge(self) -> bool:
-        if self.op not in _PARTIAL_OPS or self.bounded:
-            return False
-        return not (self.op == "Div" and self.inputs[1].scalar())
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def scalar(self) -> float | None:
         """The value, if this is a constant of one element."""
@@ -113,10 +120,6 @@ def in_order(roots: Iterable[Term], done: Container[Term] = ()) -> Iterator[Term
 
 def item_of(sequence: Term) -> Term:
     return Term(ITEM, (), sequence.shape[1:], sequence.dtype, value=sequence)
-
-
-def total(term: Term) -> Term:
-    return apply("ReduceSum", term, shape=(), keepdims=0)
 
 
 def rounded(term: Term, half: DType) -> Term:

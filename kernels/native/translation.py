@@ -9,28 +9,24 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Body, Node, Output
 from zrt.kernels.invoke import invoke
-from zrt.kernels.math.precision import HALVES
-from zrt.kernels.native import products, reductions  # noqa: F401  (for their rules)
-from zrt.kernels.native.convolutions import CONVOLUTIONS, dilated
+from zrt.kernels.math.precision import narrow
+from zrt.kernels.native.forms.convolutions import CONVOLUTIONS, dilated
 from zrt.kernels.native.rules import RULES, SHAPE_OPS, is_made_in_each_run, stand_in
 from zrt.kernels.native.scan import SCAN_OP, translate_scan
 from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, leaf, require
+from zrt.kernels.native.tolerance import tolerant_nodes
 from zrt.kernels.registry import OPS
-
-# To these users, an error that is small against one is as good as any rounding.
-ROUGH_USERS = frozenset({
-    "Add", "AddV2", "AvgPool", "BatchMatMulV2", "Conv2D", "DepthwiseConv2dNative", "MatMul", "Mul",
-    "Sub",
-})  # fmt: skip
 
 
 class Translator:
     """For one set of weights. It keeps what it has computed from them."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, *, is_cell: bool = False) -> None:
         self._body = body
+        self._tolerant = tolerant_nodes(body, is_cell=is_cell)
         self._fixed: dict[str, list[Any]] = {}
         self._cells: dict[str, Translator] = {}
         self._users: defaultdict[Output, list[str]] = defaultdict(list)
@@ -58,21 +54,28 @@ class Translator:
         if node.op == SCAN_OP:
             scan = node.attrs["scan"]
             if node.name not in self._cells:
-                self._cells[node.name] = Translator(scan.cell)
+                self._cells[node.name] = Translator(scan.cell, is_cell=True)
             return translate_scan(scan, inputs, self._cells[node.name].results)
+        if node.op == "Cast" and node.types[0] == inputs[0].term.dtype == FLOAT32:
+            return inputs  # 16-bit weights are widened only as they are packed
         if all(tensor.is_fixed for tensor in inputs):
             if node.name not in self._fixed:
-                self._fixed[node.name] = invoke(node, [tensor.value for tensor in inputs])
+                self._fixed[node.name] = invoke(node, self._operands(node, inputs))
             return [Tensor.of(leaf(CONSTANT, value)) for value in self._fixed[node.name]]
         is_known = all(tensor.is_known for tensor in inputs) and not is_made_in_each_run(node)
         if is_known or node.op in SHAPE_OPS:
-            values = invoke(node, list(map(stand_in, inputs)))
+            values = invoke(node, self._operands(node, inputs))
             return [Tensor.of(leaf(PARAMETER, value)) for value in values]
         node = node._replace(attrs={**OPS[node.op].defaults, **node.attrs})
         made = RULES[self._rule_name(node)].translate(node, *inputs)
         outputs = [made] if isinstance(made, Tensor) else made
         require(all(0 not in x.term.shape for x in (*inputs, *outputs) if not x.is_known), "empty")
         return outputs
+
+    def _operands(self, node: Node, inputs: Sequence[Tensor]) -> list[Any]:
+        """For a kernel. A 16-bit weight may not have been widened yet."""
+        typed = zip(inputs, map(self._body.type_of, node.inputs), strict=True)
+        return [narrow(x.value, dtype) if x.is_known else stand_in(x) for x, dtype in typed]
 
     def _dilated(self, last: Node, tensors: Mapping[Output, Tensor]) -> Tensor | None:
         """TensorFlow writes a dilation as SpaceToBatchND, a convolution and BatchToSpaceND."""
@@ -99,10 +102,5 @@ class Translator:
         return None
 
     def _rule_name(self, node: Node) -> str:
-        users = self._users[Output(node.name)]
-        if node.op == "Erfc" or (node.op == "Sigmoid" and ROUGH_USERS.issuperset(users)):
-            return f"_Rough{node.op}"
-        # A cast down and straight up again can only be meant to round.
-        if node.op == "Cast" and node.types[0] in HALVES and "Cast" in users:
-            return "_RoundingCast"
-        return node.op
+        is_rough = node.op == "Erfc" or (node.op == "Sigmoid" and node.name in self._tolerant)
+        return f"_Rough{node.op}" if is_rough else node.op

@@ -65,6 +65,7 @@ class Arena:
         self._retired_checks = SpotChecks(self._retired)
         self._to_free: dict[int, Block] = {}
         self._in_use = 0
+        self._charges: dict[object, int] = {}
         self._unchecked = 0
         self._held = 0
         self._is_sampling = False
@@ -141,6 +142,17 @@ class Arena:
                 self.dropped[block.address] = None
             raise
         return block.address
+
+    def charge(self, size: int) -> Callable[[], object]:
+        """The result ends the charge. It takes no lock, so a finalizer may call it."""
+        key = object()
+        with self._lock:
+            if (member := self._member) is not None and size:
+                self._exclusively(lambda: self._claim(member, size))
+                self._charges[key] = size
+                if self._is_short_of(0):
+                    self._exclusively(lambda: self._give_back(math.inf))
+        return functools.partial(self._charges.pop, key, None)
 
     def block_at(self, address: int) -> Block | None:
         """The block under a live array."""
@@ -246,10 +258,11 @@ class Arena:
         for attempt in range(3):
             if attempt:
                 self._free_unread(None)
-            if attempt == 2 and self._in_use + wanted <= member.limit:
+            if attempt == 2 and self._in_use + self._charged() + wanted <= member.limit:
                 member.refresh_others(_ANSWER_SECONDS)
             self._publish(wanted)
-            if (in_use := self._in_use + member.used_by_others()) + wanted <= member.limit:
+            in_use = self._in_use + self._charged() + member.used_by_others()
+            if in_use + wanted <= member.limit:
                 return
             self._publish()
         raise self._refuse(
@@ -260,14 +273,17 @@ class Arena:
 
     def _publish(self, wanted: int = 0) -> None:
         if (member := self._member) is not None:
-            used, outside = self._in_use + wanted, data_limit.current.used()
+            used, outside = self._in_use + self._charged() + wanted, data_limit.current.used()
             member.publish(used + outside, max(used, self._reserved()) + outside)
             if data_limit.current.is_on:
                 left = member.limit - member.used_by_others() - self._in_use
                 data_limit.current.allow(max(left, outside))
 
     def _reserved(self) -> int:
-        return sum(region.warm_bytes() for region in self._regions) - self._held
+        return sum(region.warm_bytes() for region in self._regions) - self._held + self._charged()
+
+    def _charged(self) -> int:
+        return sum(self._charges.copy().values())
 
     def _free_all(self) -> None:
         try:

@@ -10,7 +10,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -254,6 +254,15 @@ def is_lent(array: Array) -> bool:
     if any(0 <= syscalls.address_of(lent) - block.address < block.size for lent in in_flight):
         return True
     return block.is_held()
+
+
+def is_limited() -> bool:
+    return _budget is not None
+
+
+def charge(size: int) -> Callable[[], object]:
+    """Count a library's own memory towards the limit, until the result is called."""
+    return _current.arena.charge(size if has_allocator() else 0)  # or else all memory counts
 
 
 def usage() -> Usage:

@@ -4,7 +4,6 @@ import numpy as np
 
 from zrt.analysis.optimize.regions import choose_regions
 from zrt.kernels.context import Context, Scope, Store
-from zrt.kernels.native.evaluation import evaluate
 from zrt.kernels.native.region import REGION_OP
 
 
@@ -37,7 +36,7 @@ class Forced:
         return self.region.run_natively(self.inputs(feeds), context())
 
     def numpy(self, *feeds):
-        return evaluate(self.region.body, self.inputs(feeds), context())
+        return self.region.run_on_numpy(self.inputs(feeds), context())
 
     def check(self, *feeds, tolerance=1e-5):
         assert_same(self.native(*feeds), self.numpy(*feeds), tolerance)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from tests.analysis.sketch import Sketch
-from tests.kernels.native.support import Forced, noise
+from tests.kernels.native.support import Forced, context, noise
 from zrt.framework import dtypes
 from zrt.kernels.native import compiled
 from zrt.kernels.native.fusions import ATTENTION
+from zrt.kernels.native.region import run_region
 from zrt.kernels.native.terms import UnsupportedError
 
 
@@ -32,7 +33,8 @@ class Layers(Sketch):
 
 
 def gelu_erfc(s, x, half=0.5):
-    return s.Mul(s.Mul(s.f(half), x), s.Erfc(s.Mul(s.Neg(x), s.f(math.sqrt(0.5)))))
+    gelu = s.Mul(s.Mul(s.f(half), x), s.Erfc(s.Mul(s.Neg(x), s.f(math.sqrt(0.5)))))
+    return s.conv(gelu)
 
 
 def gelu_erf(s, x):
@@ -139,9 +141,9 @@ def operators(monkeypatch):
     found = []
 
     class Recording(compiled.Engine):
-        def __init__(self, listing):
+        def __init__(self, listing, memory):
             found.append([operation.op for operation in listing.operations])
-            super().__init__(listing)
+            super().__init__(listing, memory)
 
     monkeypatch.setattr(compiled, "Engine", Recording)
     return found
@@ -248,12 +250,12 @@ def test_halves_are_computed_wide_but_a_cast_down_and_up_rounds(half):
     def product(s, x):
         return s.MatMul(s.Cast(x, DstT=half), s.Cast(s.f(noise(8, 8)), DstT=half))
 
-    region(product).check(noise(4, 8), tolerance=0.05)
+    region(product).check(noise(4, 8), tolerance=1e-2)
     rounding = region(lambda s, x: s.Cast(s.Cast(x, DstT=half), DstT=dtypes.FLOAT32))
     rounding.check(noise(4, 8), tolerance=0)
 
 
-def test_an_input_that_overflows_its_cast_to_float16_is_left_to_numpy():
+def test_an_input_that_overflows_its_cast_to_float16_is_infinite_either_way():
     def squashed(s, x):
         weights = s.Cast(s.f(noise(8, 8)), DstT=dtypes.FLOAT16)
         return s.Tanh(s.MatMul(s.Cast(x, DstT=dtypes.FLOAT16), weights))
@@ -261,5 +263,18 @@ def test_an_input_that_overflows_its_cast_to_float16_is_left_to_numpy():
     forced, x = region(squashed), noise(4, 8)
     forced.check(x, tolerance=0.05)
     x[0, 0] = 1e5
-    with pytest.raises(UnsupportedError, match="infinite or NaN"):
-        forced.native(x)
+    forced.check(x, tolerance=1e-2)
+    assert (abs(forced.native(x)[0][0]) == 1).all()
+
+
+@pytest.mark.parametrize("half", [dtypes.FLOAT16, dtypes.BFLOAT16])
+def test_a_16_bit_row_has_one_answer_whatever_lies_beside_it(half):
+    s = Layers()
+    hidden = s.MatMul(s.arg(half), s.const(np.eye(8).astype(half)))
+    large = s.const(np.array(2**15, half))
+    shifted = s.Sub(s.AddV2(hidden, large), large)
+    forced = Forced(s, s.RealDiv(shifted, s.Sqrt(s.mean(s.Square(hidden), 1))))
+    row = np.full((1, 8), 300, half)
+    for batch in (row, np.vstack([row, row * 0]), np.vstack([row, row * np.nan])):
+        (found,) = run_region([batch.astype(half)], region=forced.region, context=context())
+        assert found.dtype == half and (found[0] == 1).all()

@@ -16,7 +16,7 @@ from zrt.framework.dtypes import FLOAT32
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import StepAbortedError
 from zrt.kernels.native import compiled
-from zrt.kernels.native.region import FREE_PACKINGS, RUNS_WORTH_PACKING, run_region
+from zrt.kernels.native.region import run_region
 
 SIDE = 64
 
@@ -24,7 +24,7 @@ SIDE = 64
 @pytest.fixture
 def packings(monkeypatch):
     made, engine = [], compiled.Engine
-    monkeypatch.setattr(compiled, "Engine", lambda listing: made.append(1) or engine(listing))
+    monkeypatch.setattr(compiled, "Engine", lambda *given: made.append(1) or engine(*given))
     return made
 
 
@@ -48,28 +48,13 @@ def test_weights_are_packed_once_for_every_batch_size_and_every_equal_copy(packi
     assert len(packings) == 1
 
 
-def test_weights_that_change_at_every_step_are_not_packed_and_each_set_keeps_its_bits(packings):
+def test_a_result_has_the_same_bits_whatever_ran_before():
     run, x = layers(), noise(3, SIDE)
-    versions = [noise(SIDE, SIDE, seed=seed) for seed in range(10)]
-    results = [run(w, x) for w in versions]
-    assert len(packings) == FREE_PACKINGS
-    for w, result in zip(versions, results, strict=True):
-        np.testing.assert_allclose(result, np.tanh(x @ w), atol=1e-5)
-    for index in (0, 9, 5):
-        for _ in range(RUNS_WORTH_PACKING):
-            np.testing.assert_array_equal(run(versions[index].copy(), x), results[index])
-    before = len(packings)
-    run(noise(SIDE, SIDE, seed=10), x)
-    assert len(packings) == before + 1
-
-
-def test_the_weights_that_training_ends_with_are_packed_once_they_have_lasted(packings):
-    run, x = layers(), noise(3, SIDE)
-    for seed in range(10):
-        run(w := noise(SIDE, SIDE, seed=seed), x)
-    for _ in range(3 * RUNS_WORTH_PACKING):
-        np.testing.assert_allclose(run(w, x), np.tanh(x @ w), atol=1e-5)
-    assert len(packings) == FREE_PACKINGS + 1
+    for seed in range(6):
+        w = noise(SIDE, SIDE, seed=seed)
+        fresh = layers()(w, x)
+        for _ in range(12 if seed == 5 else 1):
+            np.testing.assert_array_equal(run(w, x), fresh)
 
 
 def test_an_abort_stops_a_run_between_operators(monkeypatch):
@@ -117,6 +102,30 @@ def test_a_session_sees_updates_names_failing_nodes_and_keeps_nans(cluster):
         assert "not native: a value is infinite or NaN" in traced(session, y, {fed: x})
         with pytest.raises(zrt.errors.InvalidArgumentError, match=r"'layer' \(MatMul"):
             session.run(y, {fed: x[:, 1:]})
+
+
+def test_memory_limit_counts_packed_weights_and_scratch():
+    mib = 1 << 20
+    with zrt.Graph().as_default() as graph:
+        x = zrt.placeholder(np.float32, [None, 1024])
+        weights = zrt.Variable(zrt.raw_ops.Fill(dims=[1024, 4096], value=np.float32(1)))  # 16 MiB
+        hidden = x @ weights
+        y = (np.tanh(hidden) * np.sin(hidden) + hidden).max()
+        size = zrt.placeholder(np.int32, [1])
+        filled = zrt.raw_ops.Fill(dims=size, value=np.uint8(1)).max()
+    with zrt.LocalCluster(1, memory_limit=64 * mib) as cluster:
+        with zrt.Session(cluster.target, graph) as session:
+            session.run(weights.initializer)
+            assert session.run(filled, {size: [40 * mib]}) == 1
+            assert session.run(y, {x: np.zeros((256, 1024))}) == 0
+            with pytest.raises(zrt.errors.ResourceExhaustedError, match="memory_limit"):
+                session.run(filled, {size: [40 * mib]})
+            with pytest.raises(zrt.errors.ResourceExhaustedError, match="memory_limit"):
+                session.run(y, {x: np.zeros((1024, 1024))})  # three tensors of 16 MiB
+            assert session.run(y, {x: np.zeros((256, 1024))}) == 0
+            assert session.run(filled, {size: [24 * mib]}) == 1
+        with zrt.Session(cluster.target, graph) as session:
+            assert session.run(filled, {size: [40 * mib]}) == 1
 
 
 _MODEL = """

@@ -10,7 +10,7 @@ from tests.kernels.native.cases import CASES, Draw
 from tests.kernels.native.support import Forced, assert_same
 from zrt.framework import errors
 from zrt.framework.graph import Output
-from zrt.kernels.native.reductions import BATCH_NORMS
+from zrt.kernels.native.forms.reductions import BATCH_NORMS
 from zrt.kernels.native.rules import RULES
 
 

@@ -8,18 +8,19 @@ from tests.analysis.sketch import Sketch, all_nodes
 from tests.kernels.native.support import assert_same, context, noise, regions_of
 from zrt.analysis.optimize.regions import choose_regions
 from zrt.framework import errors
-from zrt.framework.dtypes import FLOAT32, INT32, VARIANT
+from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, VARIANT
 from zrt.framework.graph import Output
-from zrt.kernels.native.evaluation import evaluate
 from zrt.kernels.native.terms import UnsupportedError
 
 WIDTH = 16
 
 
-def recurrent(keep="all", step=1, activation="Tanh", until_small=False, backwards=False):
+def recurrent(
+    keep="all", step=1, activation="Tanh", until_small=False, backwards=False, dtype=FLOAT32
+):
     """Takes a sequence and a state. Gives the stacked outputs, the last state and the counter."""
     main = Sketch()
-    types = INT32, INT32, VARIANT, VARIANT, FLOAT32
+    types = INT32, INT32, VARIANT, VARIANT, dtype
 
     cond = main.inner()
     time, limit, _, _, state = map(cond.arg, types)
@@ -31,10 +32,10 @@ def recurrent(keep="all", step=1, activation="Tanh", until_small=False, backward
     body = main.inner()
     time, limit, given, made, state = map(body.arg, types)
     place = body.Sub(body.Sub(limit, time), body.const(1)) if backwards else time
-    item = body.TensorListGetItem(given, place, body.const(-1), element_dtype=FLOAT32)
+    item = body.TensorListGetItem(given, place, body.const(-1), element_dtype=dtype)
     gates = body.AddV2(
-        body.MatMul(item, body.const(noise(WIDTH, 2 * WIDTH) / 4)),
-        body.MatMul(state, body.const(noise(WIDTH, 2 * WIDTH, seed=1) / 4)),
+        body.MatMul(item, body.const((noise(WIDTH, 2 * WIDTH) / 4).astype(dtype))),
+        body.MatMul(state, body.Cast(body.const(noise(WIDTH, 2 * WIDTH) / 3), DstT=dtype)),
     )
     halves = body.Split(body.const(1), gates, num_split=2).node
     state = body.Mul(body.Sigmoid(Output(halves, 0)), body.add(activation, Output(halves, 1)))
@@ -42,19 +43,19 @@ def recurrent(keep="all", step=1, activation="Tanh", until_small=False, backward
     made = body.TensorListSetItem(made, index, body.Neg(state))
     updates = [body.AddV2(time, body.const(step)), limit, given, body.Identity(made), state]
 
-    sequence, state, anything = main.arg(FLOAT32), main.arg(FLOAT32), main.const(-1)
+    sequence, state, anything = main.arg(dtype), main.arg(dtype), main.const(-1)
     length = main.GatherV2(main.Shape(sequence), main.const(0), main.const(0))
     size = length if keep == "all" else main.const(1)
     loop = main.While(
         main.const(0),
         length,
         main.TensorListFromTensor(sequence, anything),
-        main.TensorListReserve(anything, size, element_dtype=FLOAT32),
+        main.TensorListReserve(anything, size, element_dtype=dtype),
         state,
         cond=cond.define("cond", [goes_on]),
         body=body.define("body", updates),
     ).node
-    stacked = main.TensorListStack(Output(loop, 3), anything, element_dtype=FLOAT32)
+    stacked = main.TensorListStack(Output(loop, 3), anything, element_dtype=dtype)
     return main.graph([stacked, Output(loop, 4), Output(loop, 0)])
 
 
@@ -84,7 +85,7 @@ def test_a_whole_loop_runs_natively_for_any_length_and_batch(options):
         feeds = noise(length, batch, WIDTH), noise(batch, WIDTH)
         assert_same(run(rewritten, *feeds), run(graph, *feeds))
         region, inputs = bound(*feeds)
-        assert_same(region.run_natively(inputs, context()), evaluate(region.body, inputs))
+        assert_same(region.run_natively(inputs, context()), region.run_on_numpy(inputs, context()))
 
 
 @pytest.mark.parametrize(
@@ -111,3 +112,12 @@ def test_a_loop_that_tests_its_data_stays_a_loop_with_a_region_in_its_body():
     rewritten = choose_regions(graph, min_weights=WIDTH**2)
     assert len(all_nodes(rewritten, "While")) == len(regions_of(rewritten)) == 1
     assert_same(run(rewritten, *feeds), run(graph, *feeds))
+
+
+@pytest.mark.parametrize("half", [FLOAT16, BFLOAT16])
+def test_a_16_bit_loop_rounds_alike_natively_and_on_numpy(half):
+    _, bound = scan_of(recurrent(dtype=half))
+    region, inputs = bound(noise(20, 3, WIDTH).astype(half), noise(3, WIDTH).astype(half))
+    found, expected = region.run_natively(inputs, context()), region.run_on_numpy(inputs, context())
+    assert_same(found, expected, tolerance=1e-2)
+    assert (found[0] == expected[0]).mean() > 0.98

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import math
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, Array
 from zrt.kernels import parallel
-from zrt.kernels.context import Context
+from zrt.kernels.context import Context, Memory
 from zrt.kernels.native.listing import CHECKSUM, Listing, Subgraph, array_of, is_inline
 from zrt.kernels.native.terms import ELEMENT_TYPES, require
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _IR_VERSION, _OPSET = 9, 20
 _FATAL = 4  # Errors are raised, so they need not be logged too.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SETTINGS = {
     # Long enough to span the gap between two operators. More would starve other workers.
     "session.intra_op.spin_duration_us": "100",
@@ -42,16 +44,28 @@ def _runtime() -> Any:
     return onnxruntime
 
 
+@functools.cache
+def _map_large_blocks() -> None:
+    """In the C heap they would leave gaps, which no limit counts."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+    mallopt(_M_TRIM_THRESHOLD, 16 << 20)
+
+
 class Engine:
     """One session. Several threads may run it at once."""
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, memory: Memory) -> None:
         runtime = _runtime()
+        weakref.finalize(self, memory.charge(listing.constant_bytes()))
         constants = _checked_constants(listing)
         large = {name: x for name, x in constants.items() if not is_inline(listing.constants[name])}
         options = runtime.SessionOptions()
         options.intra_op_num_threads = parallel.threads()
         options.enable_mem_pattern = False  # it would keep a plan and a block for every shape
+        if memory.is_limited():  # scratch then counts during a run, so none may stay after it
+            options.enable_cpu_mem_arena = False
+            _map_large_blocks()
         options.log_severity_level = _FATAL
         for key, value in _SETTINGS.items():
             options.add_session_config_entry(key, value)
@@ -60,13 +74,17 @@ class Engine:
             lengths = list(map(len, buffers))
             options.add_external_initializers_from_files_in_memory(list(large), buffers, lengths)
         self._outputs = listing.outputs
-        self._session = runtime.InferenceSession(
-            _model(listing, constants),
-            options,
-            providers=["CPUExecutionProvider"],
-            enable_fallback=False,
-            disabled_optimizers=["Pad_Fusion"],  # it takes zeros before a max pool for no values
-        )
+        try:
+            self._session = runtime.InferenceSession(
+                _model(listing, constants),
+                options,
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
+                disabled_optimizers=["Pad_Fusion"],  # it takes zeros before a max pool for padding
+            )
+        except Exception as error:
+            _raise_if_out_of_memory(error)
+            raise
         self._trim_heap = functools.partial(ctypes.CDLL(None).malloc_trim, 0)
         self._trim_heap()
 
@@ -86,8 +104,17 @@ class Engine:
         options = _runtime().RunOptions()
         with context.on_abort(functools.partial(setattr, options, "terminate", True)):
             context.check()
-            self._session.run_with_iobinding(binding, options)
+            try:
+                self._session.run_with_iobinding(binding, options)
+            except Exception as error:
+                _raise_if_out_of_memory(error)
+                raise
         return math.isfinite(checksum)
+
+
+def _raise_if_out_of_memory(error: Exception) -> None:
+    if any(words in str(error) for words in ("bad_alloc", "Failed to allocate memory")):
+        raise MemoryError("Out of memory in a native region.") from None
 
 
 def _checked_constants(listing: Listing) -> dict[str, Array]:

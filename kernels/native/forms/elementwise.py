@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from zrt.framework.dtypes import BOOL, FLOAT16
+from zrt.framework.dtypes import BOOL
 from zrt.framework.graph import Node
 from zrt.kernels.invoke import invoke
+from zrt.kernels.math.activations import SELU_FLOOR, SELU_SCALE
 from zrt.kernels.math.precision import BOOLS, HALVES, Types
 from zrt.kernels.native.fusions import fused
 from zrt.kernels.native.rules import ANY_TYPE, FLOATS, NUMBERS, rule
 from zrt.kernels.native.terms import (
     CONSTANT,
     ELEMENT_TYPES,
-    INPUT,
     PARAMETER,
     Tensor,
     Term,
@@ -118,6 +118,14 @@ def _softplus(x: Term) -> Term:
     return apply("Add", apply("Add", _bounded("Log", rounded), lost), apply("Relu", x))
 
 
+def _elu(x: Term, floor: float = 1, slope: float = 1) -> Term:
+    """exp(x) - 1 as 2t / (1 - t), with t = tanh(x / 2), which keeps the digits of tiny results."""
+    half = apply("Tanh", apply("Mul", apply("Min", x, constant(0)), constant(0.5)))
+    falling = _bounded("Div", apply("Mul", half, constant(2 * floor)), broadcast("Sub", _ONE, half))
+    rising = apply("Relu", x)
+    return apply("Add", falling, rising if slope == 1 else apply("Mul", rising, constant(slope)))
+
+
 def _comparison(op: str) -> Callable[[Term, Term], Term]:
     return lambda x, y: broadcast(op, x, y, dtype=BOOL)
 
@@ -126,7 +134,7 @@ def _where(condition: Term, then: Term, otherwise: Term) -> Term:
     return broadcast("Where", condition, then, otherwise, dtype=then.dtype)
 
 
-for _op in ("Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Log", "Relu", "Selu", "Sin"):
+for _op in ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Relu", "Sin"):
     _define(_op, _op)
 for _op in ("Softsign", "Sqrt", "Tanh"):
     _define(_op, _op)
@@ -147,6 +155,8 @@ _define("Pow", _power)
 _define("Square", square, NUMBERS)
 _define("SquaredDifference", lambda x, y: square(broadcast("Sub", x, y)), NUMBERS)
 _define("Relu6", lambda x: apply("Clip", x, constant(0), constant(6)))
+_define("Elu", _elu)
+_define("Selu", lambda x: _elu(x, SELU_FLOOR, SELU_SCALE))
 _define("Sigmoid", _sigmoid)
 _define("Softplus", _softplus)
 _define("GreaterEqual", _comparison("GreaterOrEqual"), NUMBERS)
@@ -227,16 +237,7 @@ def _inexact_cast(node: Node) -> str | None:
 
 @rule("Cast", types=ANY_TYPE | {np.dtype(np.uint8)}, refusal=_inexact_cast)
 def cast(node: Node, x: Tensor) -> Tensor:
-    if node.types[0] == FLOAT16 and x.term.op == INPUT and x.term.dtype.itemsize > 1:
-        x.term.must_fit_float16 = True
-    target = computed_as(node.types[0])
-    if target == x.term.dtype:
-        return x
-    return Tensor(apply("Cast", x.term, dtype=target, to=ELEMENT_TYPES[target]), x.order)
-
-
-@rule("_RoundingCast")
-def rounding_cast(node: Node, x: Tensor) -> Tensor:
-    """A cast to 16 bits that does round, where `cast` keeps float32's precision."""
-    (half,) = HALVES.intersection(node.types)
-    return Tensor(rounded(cast(node, x).term, half), x.order)
+    target, term = computed_as(node.types[0]), x.term
+    if target != term.dtype:
+        term = apply("Cast", term, dtype=target, to=ELEMENT_TYPES[target])
+    return Tensor(rounded(term, node.types[0]) if node.types[0] in HALVES else term, x.order)

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from zrt.framework.graph import Node
-from zrt.kernels.native.arrays import joined, padded, sliced
-from zrt.kernels.native.images import (
+from zrt.kernels.native.forms.arrays import joined, padded, sliced
+from zrt.kernels.native.forms.images import (
     channels_first,
     images_of,
     overhangs,

@@ -9,7 +9,7 @@ import numpy as np
 from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Node
 from zrt.kernels.math.precision import BOOLS
-from zrt.kernels.native.elementwise import along_channels, combine, rsqrt, square
+from zrt.kernels.native.forms.elementwise import along_channels, combine, rsqrt, square
 from zrt.kernels.native.rules import rule
 from zrt.kernels.native.terms import Tensor, apply, constant, integers, require
 

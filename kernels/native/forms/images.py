@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from zrt.kernels.native.terms import (
 )
 from zrt.kernels.nn.operands import sizes_in
 from zrt.kernels.nn.windows import Layout, Motion, Window
+
+_LARGE_WINDOW = 256
 
 
 def channels_first(layout: Layout) -> Dims:
@@ -91,10 +94,19 @@ def pool(node: Node, x: Tensor) -> Tensor:
     # Zeros change no maximum of values that are not negative.
     if op == "MaxPool" and unpadded.op == "Relu" and _pads_less_than(padding, sizes):
         images, motion = unpadded, padding
+    if op == "MaxPool" or math.prod(sizes) <= _LARGE_WINDOW:
+        return Tensor(_pooled(op, images, motion, sizes), channels_first(layout))
+    ones = (1,) * len(sizes)
+    for at in range(len(sizes)):  # one long sum would drift
+        size, strides = ((*ones[:at], v[at], *ones[at + 1 :]) for v in (sizes, motion.strides))
+        images = _pooled(op, images, motion._replace(strides=strides), size)
+    return Tensor(images, channels_first(layout))
+
+
+def _pooled(op: str, images: Term, motion: Motion, sizes: Dims) -> Term:
     window = motion.window(images.shape[2:], sizes)
     shape = (*images.shape[:2], *(axis.places for axis in window))
-    term = apply(op, images, shape=shape, **window_attrs(window, motion))
-    return Tensor(term, channels_first(layout))
+    return apply(op, images, shape=shape, **window_attrs(window, motion))
 
 
 def _resized_shape(node: Node, x: Tensor, size: Tensor) -> Dims:
