@@ -80,7 +80,7 @@ class _Rewriter:
         scan: Scan = node.attrs["scan"]
         given = scan.by_port(node.inputs)
         kept = [port for port in scan.fixed if given[port].node in self._known]
-        inputs = []
+        inputs: list[Output] = []
         for port, sources in enumerate(given):
             sources = sources if port in scan.makers else [sources]
             inputs += sources if port in kept else map(self.wide, sources)
