@@ -5,7 +5,7 @@ import pytest
 
 from zrt.framework import dtypes, errors
 from zrt.interpreter.results import outputs_of
-from zrt.values import packing
+from zrt.values import buffers, packing
 from zrt.values.program.exporter import Exporter
 
 LARGE = 1 << 16
@@ -21,7 +21,7 @@ def test_a_result_that_the_function_cannot_rewrite_is_not_copied(shape):
     addresses = []
 
     def make():
-        array = np.ones(LARGE)
+        array = buffers.empty(8 * LARGE).view(F64)  # in the arena, as in an interpreter
         addresses.append(array.ctypes.data)
         return shape(array)
 

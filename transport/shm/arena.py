@@ -161,6 +161,28 @@ class Arena:
                 return self._live.get(region.start_of_block_at(address))
         return None
 
+    def pin(self, block: Block) -> Array:
+        """A live block's bytes, which stay as they are, but do not count as a use of the block."""
+        with self._lock:
+            if (memory := block.pinned_by()) is None:
+                memory = block.region.bytes_of(block)
+                block.pin = weakref.ref(memory, self._reclaimer.notify)
+            return memory
+
+    def take_over(self, block: Block) -> bool:
+        """Make its pin a block's only array, if the array that the block had is dead."""
+        with self._lock:
+            if self._busy or block.address not in self.dropped:
+                return False
+            memory, block.pin, block.user_writable = block.pinned_by(), None, False
+            self._take(block, memory)
+            return True
+
+    def is_read(self, block: Block) -> bool:
+        """Whether some process may still have an array over the block."""
+        with self._lock:
+            return block in (self._live.get(block.address), self._retired.get(block.address))
+
     def usage(self) -> Usage:
         with self._lock:
             self._exclusively(lambda: self._free_unread(None))
@@ -229,7 +251,8 @@ class Arena:
         if len(self.dropped) <= _ROUTINE_CHECKS:  # A repeated step asks for what it dropped.
             for address in list(self.dropped):
                 old = self._live.get(address)
-                if old and old.size == size and not old.is_private and not old.is_held():
+                fits = old and old.size == size and not old.is_private
+                if old and fits and old.pinned_by() is None and not old.is_held():
                     return Block(old.region, old.offset, size, address)
         self._free_unread(_ROUTINE_CHECKS)
         if self._member is not None:
@@ -353,6 +376,8 @@ class Arena:
         self._collect_leases(checks)
         for address in list(self.dropped):
             if (block := self._live.get(address)) is not None:
+                if block.pinned_by() is not None:
+                    continue
                 if block.is_private:
                     block.region.make_shared(block)
                 (self._retired if block.ever_lent else self._to_free)[address] = block

@@ -122,6 +122,10 @@ class Leases:
                     if not ledger.slots[slot]:
                         self.by_slot.pop(slot, None)
 
+    def in_flight(self) -> list[Array]:
+        """The arrays of the leases that are not yet collected. It takes no lock."""
+        return [array for lease in list(self.by_slot.values()) for array in lease.arrays]
+
     def cancel(self, chosen: Callable[[Lease], bool]) -> None:
         """End leases early. Their receivers get an error if they still come for them."""
         with self._lock:

@@ -11,13 +11,15 @@ outlasts `take` only if its block was leased before and after it was locked.
 from __future__ import annotations
 
 import dataclasses
+import errno
 import functools
 import itertools
+import math
 import operator
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -29,6 +31,7 @@ from zrt.transport.shm import syscalls
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
 
 _MAX_ORPHANS = 8
+_SENDING_SECONDS = 0.05  # From naming a descriptor until the lease is made. Later costs a copy.
 
 
 class BlockRef(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -51,7 +54,7 @@ class _Source:
         # By offset and size: a reference whose callback ends the hold.
         self.holds: dict[tuple[int, int], weakref.ref[Hold]] = {}
         self.last_used = 0.0
-        self.may_pass_on = False
+        self.last_passed_on = -math.inf
         self.pin: Array | None = None
 
     @functools.cached_property
@@ -80,6 +83,7 @@ class _Source:
         if self.holds and self.pin is None:
             self.pin = syscalls.pin(self.lock_file)
         self.holds.clear()
+        vars(self).pop("mapping", None)
         self.lock_file.close()
         self.file.close()
 
@@ -106,8 +110,9 @@ class Mapping(msgspec.Struct):
 
 
 class PeerMappings:
-    def __init__(self, reclaimer: Reclaimer) -> None:
+    def __init__(self, reclaimer: Reclaimer, in_flight: Callable[[], Iterable[Array]]) -> None:
         self._reclaimer = reclaimer
+        self._in_flight = in_flight
         self._lock = interrupts.RLock()
         self._sources: dict[tuple[int, int], _Source] = {}
         self._mappings: dict[int, Mapping] = {}  # By the id of the array that all views are of.
@@ -125,6 +130,9 @@ class PeerMappings:
         with self._lock:
             if self._mappings and not is_leased():
                 return None
+            if any(ref.region.identity not in self._sources for ref in refs):
+                # Processes may come and go faster than the reclaimer looks.
+                self._close_orphans([old for old in self._sources.values() if old.is_orphan()])
             try:
                 holds = [self._hold(ref, unconfirmed) for ref in refs]
                 if not is_leased():
@@ -138,13 +146,15 @@ class PeerMappings:
     def map(self, hold: Hold, *, private: bool) -> Array:
         """A held block's bytes. They and their views keep the hold."""
         source, offset, size = hold.source, hold.ref.offset, hold.ref.size
-        if private:
-            memory = syscalls.map_file(source.file, offset, size, writable=True, shared=False)
-            address = syscalls.address_of(memory)
-        else:
-            source.may_pass_on = True
-            whole, start = source.mapping
-            memory, address = np.frombuffer(whole, np.uint8, size, offset), start + offset
+        with self._lock:
+            if source.file.closed:
+                raise OSError(errno.EBADF, "The file of an ended process was closed")
+            if private:
+                memory = syscalls.map_file(source.file, offset, size, writable=True, shared=False)
+                address = syscalls.address_of(memory)
+            else:
+                whole, start = source.mapping
+                memory, address = np.frombuffer(whole, np.uint8, size, offset), start + offset
         key = id(memory)
         reference = weakref.ref(memory, functools.partial(self._mappings.pop, key))
         self._mappings[key] = Mapping(hold, address, private, reference)
@@ -159,35 +169,52 @@ class PeerMappings:
             base = base.obj if type(base) is memoryview else getattr(base, "base", None)
         return None
 
+    def find_at(self, address: int) -> Mapping | None:
+        """Like `find`, for memory that another library has wrapped. It looks at every mapping."""
+        for mapping in list(self._mappings.values()):
+            if 0 <= address - mapping.address < mapping.hold.ref.size:
+                return mapping
+        return None
+
     def keep_open(self, hold: Hold) -> bool:
         """Keep the descriptor that `onward_ref` names. Returns False if it is closed already."""
         with self._lock:
-            hold.source.may_pass_on = True
+            hold.source.last_passed_on = time.monotonic()
             return not hold.source.file.closed
 
     def reclaim(self, idle_since: float) -> ReclaimState:
         """Clean up after dead owners, and close the regions that are no longer read."""
         with self._lock:
-            state = ReclaimState.EMPTY
-            orphans = 0
-            for identity, source in reversed(list(self._sources.items())):
-                count = len(source.holds)
-                if source.is_orphan():
-                    source.sweep()
-                    orphans += 1
-                    # Results need no descriptor. It serves only to punch them out one by one.
-                    worth_sweeping = count > 1 and orphans <= _MAX_ORPHANS
-                    needed = worth_sweeping or (count > 0 and source.may_pass_on)
-                    need = ReclaimState.QUIET if needed else ReclaimState.EMPTY
-                elif count or source.last_used > idle_since:
-                    need = ReclaimState.PENDING
-                else:
-                    need = ReclaimState.EMPTY
-                if need is ReclaimState.EMPTY:
-                    del self._sources[identity]
-                    source.close()
-                state = max(state, need)
+            orphans = [source for source in self._sources.values() if source.is_orphan()]
+            state = self._close_orphans(orphans)
+            for source in list(self._sources.values()):
+                if source not in orphans:
+                    if source.holds or source.last_used > idle_since:
+                        state = ReclaimState.PENDING
+                    else:
+                        self._close(source)
             return state
+
+    def _close_orphans(self, orphans: list[_Source]) -> ReclaimState:
+        """Arrays need no descriptor. It serves to punch them out one by one, and to save a copy."""
+        state = ReclaimState.EMPTY
+        if not orphans:
+            return state
+        sent = {found.hold.source for found in map(self.find, self._in_flight()) if found}
+        packed = {m.hold.source for m in list(self._mappings.values()) if not m.is_private}
+        for age, source in enumerate(reversed(orphans)):
+            source.sweep()
+            if source in sent or time.monotonic() < source.last_passed_on + _SENDING_SECONDS:
+                state = ReclaimState.PENDING
+            elif age < _MAX_ORPHANS and (len(source.holds) > 1 or source in packed):
+                state = max(state, ReclaimState.QUIET)
+            else:
+                self._close(source)
+        return state
+
+    def _close(self, source: _Source) -> None:
+        del self._sources[source.ref.identity]
+        source.close()
 
     def before_fork(self) -> None:
         """Take holds for the child, which last until it ends or executes another program."""

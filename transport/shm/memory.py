@@ -26,9 +26,11 @@ from zrt.transport.shm.copying import copy_into
 from zrt.transport.shm.leases import Leases, ReceivedLeases
 from zrt.transport.shm.mappings import BlockRef, PeerMappings
 from zrt.transport.shm.reclaimer import Reclaimer, ReclaimState
+from zrt.transport.shm.region import Block
 
 SHARED_FROM_BYTES = 256 << 10  # Below this, riding in the message costs less than a hold.
 _IDLE_SECONDS = 3.0
+_MIN_ATTACHED = 16
 
 
 class Memory:
@@ -39,7 +41,9 @@ class Memory:
         self.leases = Leases(self.reclaimer)
         self.received_leases = ReceivedLeases(self.reclaimer)
         self.arena = Arena(self.reclaimer, self.leases.collect)
-        self.mappings = PeerMappings(self.reclaimer)
+        self.mappings = PeerMappings(self.reclaimer, self.leases.in_flight)
+        self._attached: dict[Block, object] = {}
+        self._attached_limit = _MIN_ATTACHED
         # Private views of blocks that their owners may rewrite: the mapping, and the view's bounds.
         self.volatile: dict[int, tuple[weakref.ref[Array], int, int]] = {}
 
@@ -54,19 +58,36 @@ class Memory:
             return ref, address - block.address
         if (mapping := self.mappings.find(array)) is None:
             return None
-        if mapping.is_private and (
-            syscalls.may_be_written(array) or not self.mappings.keep_open(mapping.hold)
-        ):
+        if mapping.is_private and syscalls.may_be_written(array):
+            return None
+        if not self.mappings.keep_open(mapping.hold):
             return None
         return mapping.hold.onward_ref(), address - mapping.address
 
+    def attach(self, array: Array, kept: object) -> None:
+        """Keep an object for as long as any process has this array of the arena's."""
+        if len(self._attached) > self._attached_limit:
+            self.arena.usage()  # This frees what nobody reads.
+            self._drop_attached()
+        block = self.arena.block_at(syscalls.address_of(array))
+        assert block is not None
+        self._attached[block] = kept
+
+    def _drop_attached(self) -> None:
+        for block in list(self._attached):
+            if not self.arena.is_read(block):
+                self._attached.pop(block, None)
+        self._attached_limit = 2 * len(self._attached) + _MIN_ATTACHED
+
     def reclaim(self, idle_since: float, *, thorough: bool) -> ReclaimState:
-        return max(
+        state = max(
             self.received_leases.reclaim(),
             self.leases.reclaim(idle_since),
-            self.arena.reclaim(idle_since, thorough=thorough),
+            self.arena.reclaim(idle_since, thorough=thorough or bool(self._attached)),
             self.mappings.reclaim(idle_since),
         )
+        self._drop_attached()
+        return state
 
 
 _current = Memory()
@@ -181,7 +202,7 @@ def private_view(array: Array) -> Array:
         return copy
     try:
         block = _current.mappings.map(mapping.hold, private=True)
-    except OSError as error:  # Out of mappings.
+    except OSError as error:  # Out of mappings, or its owner ended long ago.
         syscalls.raise_if_foreign(error)
         return np.array(array)
     offset = syscalls.address_of(array) - mapping.address
@@ -250,7 +271,7 @@ def is_lent(array: Array) -> bool:
         return False
     # Leases come first: a receiver takes its hold before it ends the lease.
     leases.collect(None)
-    in_flight = (lent for lease in list(leases.by_slot.values()) for lent in lease.arrays)
+    in_flight = leases.in_flight()
     if any(0 <= syscalls.address_of(lent) - block.address < block.size for lent in in_flight):
         return True
     return block.is_held()

@@ -13,6 +13,7 @@ import array
 import dataclasses
 import os
 import time
+import weakref
 from collections.abc import Iterator
 from io import FileIO
 
@@ -39,6 +40,10 @@ class Block:
     is_taken: bool = False
     is_private: bool = False  # Mapped copy-on-write since a fork, so it may differ from the file.
     watchers: tuple[object, ...] = ()
+    pin: weakref.ref[Array] | None = None  # See `Arena.pin`.
+
+    def pinned_by(self) -> Array | None:
+        return None if self.pin is None else self.pin()
 
     def is_held(self) -> bool:
         return self.ever_lent and bool(syscalls.find_lock(self.region.file, self.offset, self.size))

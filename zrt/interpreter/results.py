@@ -30,10 +30,10 @@ def outputs_of(returned: list[Any], wanted: Sequence[DType], name: str, own: Exp
     outputs = [_output(results.pop(0), dtype, i, name, own) for i, dtype in enumerate(wanted)]
     large = [index for index, output in enumerate(outputs) if _is_large(output)]
     if large:
-        views = [outputs[index] for index in large]
-        buffers.detach(views)
-        for index, view in zip(large, views, strict=True):
-            outputs[index] = view
+        views = [outputs.pop(index) for index in reversed(large)]
+        buffers.detach(views, for_one_step=True)
+        for index in large:
+            outputs.insert(index, views.pop())
     return [Packed(output.taken()) if type(output) is Draft else output for output in outputs]
 
 
@@ -59,7 +59,7 @@ def _split(value: Any, wanted: Sequence[DType], name: str) -> list[Any]:
 def _output(value: Any, dtype: DType, index: int, name: str, own: Exporter) -> Any:
     if dtype == dtypes.OBJECT:
         try:
-            return Draft(value, own)
+            return Draft(value, own, is_result=True)
         except (MemoryError, ResourceExhaustedError):
             raise
         except Exception as error:

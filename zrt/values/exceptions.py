@@ -13,7 +13,7 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import OpError, ResourceExhaustedError, UnknownError
-from zrt.values import packing, reducers
+from zrt.values import exception_state, packing
 from zrt.values.program.exporter import Exporter
 
 _BASE_TYPE = 1 << 10
@@ -34,12 +34,13 @@ def describe(what: str, error: BaseException) -> OpError:
 def pack(error: BaseException, exporter: Exporter) -> list[Array] | None:
     """Without the attributes and arguments that cannot be pickled, if it has any."""
     with contextlib.suppress(Exception):
-        return packing.Draft(error, exporter).copied()
+        return packing.Draft(error, exporter, is_result=True).copied()
     with contextlib.suppress(Exception):
         arguments = [item if _can_pack(item, exporter) else repr(item) for item in error.args]
-        bare = reducers.make_exception(type(error), tuple(arguments))
-        vars(bare).update({k: item for k, item in vars(error).items() if _can_pack(item, exporter)})
-        return packing.Draft(bare, exporter).copied()
+        attributes = exception_state.attributes_of(error)
+        attributes = {name: item for name, item in attributes.items() if _can_pack(item, exporter)}
+        bare = exception_state.Stripped(error, tuple(arguments), attributes)
+        return packing.Draft(bare, exporter, is_result=True).copied()
     return None
 
 
@@ -65,8 +66,9 @@ def with_own_class(error: OpError) -> OpError:
         both = _copy_as(type(error), original)
     except Exception:  # its class is unknown here, or cannot be combined with another
         return error
-    vars(both).update({"message": error.message, "node": error.node, **vars(original)})
-    both.reported = error
+    vars(both).update(message=error.message, node=error.node)
+    exception_state.set_attributes(both, exception_state.attributes_of(original))
+    vars(both)["reported"] = error
     return both  # type: ignore[no-any-return]
 
 
@@ -80,7 +82,7 @@ def _copy_as(ours: Any, original: Exception) -> Any:
         members = {"__module__": combined.__module__, "__init__": lambda *_: None}
         kind = type(combined.__name__, (combined,), members)
         return getattr(kind, make.__name__)(*arguments)
-    both = reducers.make_exception(combined, arguments if make is theirs else original.args)
+    both = exception_state.make_exception(combined, arguments if make is theirs else original.args)
     if theirs is not type(original):
         both.__cause__ = original
     return both

@@ -52,12 +52,17 @@ class Draft:
     """A pickled value whose large buffers are still the value's own memory.
 
     `with_modules` is for a task's function, which takes the variables of the user's modules along.
+    `is_result` is for what user code returned, whose process may go on working, or end.
     """
 
-    def __init__(self, value: Any, exporter: Exporter, *, with_modules: bool = False) -> None:
+    def __init__(
+        self, value: Any, exporter: Exporter, *, with_modules: bool = False, is_result: bool = False
+    ) -> None:
         pickler = _ValuePickler(exporter)
-        pickler.dump(value)
         writer = pickler.writer
+        pickler.captures, writer.is_result = with_modules, is_result
+        pickler.dump(value)
+        writer.finish()
         writer.chunks.insert(0, len(writer.buffers).to_bytes(_COUNT_BYTES))
         self._stream, self._buffers = writer.stream(), writer.buffers
         self.manifest: Manifest | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import pickle
 import threading
 from types import CellType, CodeType, FunctionType
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from zrt.values import reducers
+from zrt.values import arrays, reducers, shared_state
 from zrt.values.program import classes, functions, importer, modules, parts
 from zrt.values.serialization import PROTOCOL, Writer
 
@@ -22,6 +23,12 @@ _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 class _Namespace(NamedTuple):
     id: str
     attributes: dict[str, Any]
+
+
+class Captured(NamedTuple):
+    """Unpickles as its value. From there on, mapped files go as a function's variables do."""
+
+    value: Any
 
 
 def is_definition(value: Any) -> bool:
@@ -35,7 +42,7 @@ def is_definition(value: Any) -> bool:
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """It leaves out the globals of functions, and lists them in `needs`."""
 
-    captures = False
+    captures = False  # whether the values belong to a function, whose writes must reach files
 
     def __init__(self) -> None:
         self.writer = writer = Writer()
@@ -45,6 +52,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.needs: dict[parts.Key, dict[str, Any]] = {}  # each with its namespace
         self.code: list[Any] = []  # the functions and classes met, those that go by name included
         self._own_locks: set[int] = set()
+        self._captured: set[int] = set()
         self._process_objects: dict[int, tuple[str, str]] | None = None
 
     def reducer_override(self, value: Any) -> Any:
@@ -52,8 +60,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is FunctionType:
             self.code.append(value)
             return NotImplemented if functions.is_importable(value) else self.reduce_function(value)
+        if reducer := reducers.registered_for(kind):
+            return shared_state.reduce_with(reducer, value, self.writer)
         if issubclass(kind, np.ndarray):
-            return reducers.reduce_array(value, self.writer, captured=self.captures)
+            captured = self.captures or id(value) in self._captured
+            return arrays.reduce_array(value, self.writer, captured=captured)
+        if kind is Captured:
+            self.captures = True
+            return operator.itemgetter(0), (tuple(value),)
         if issubclass(kind, type):
             self.code.append(value)
             self._note_locks(value if is_definition(value) else None)
@@ -63,6 +77,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is CodeType:
             return functions.reduce_code(value)
         if kind is CellType:
+            self._captured.update(map(id, functions.contents_of(value)))
             return functions.reduce_cell(value)
         if kind is _Namespace:
             return importer.namespace, tuple(value)
@@ -74,7 +89,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _make_lock, (_LOCKS[kind],)
         if kind is functools.cached_property or modules.is_users_class(kind):
             self._note_locks(value)
-        return reducers.reduce_instance(value)
+        return reducers.reduce_instance(value, self.writer)
 
     def _note_locks(self, holder: Any) -> None:
         """A lock guards the threads of one process, so a copy of the user's object gets a new one.

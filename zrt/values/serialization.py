@@ -1,6 +1,6 @@
 """Python objects as lists of tensors: a pickle, then its large buffers, which go by shared memory.
 
-`pack` and `unpack` are for zrt's own messages. Users' values go through `pickling`, which builds on
+`pack` and `unpack` are for zrt's own messages. Users' values go through `packing`, which builds on
 `Writer`. Both run only between processes of one cluster, which trust each other.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 from zrt.framework.dtypes import Array, DType
 from zrt.transport.shm import memory
 from zrt.transport.shm.memory import SHARED_FROM_BYTES
+from zrt.values import buffers
 
 PROTOCOL = 5
 
@@ -28,6 +29,8 @@ class Writer:
     """The file of one pickle. It keeps the large buffers apart, and copies none of them."""
 
     def __init__(self) -> None:
+        self.is_result = False  # so its process may end before the pickle is read
+        self.kept: list[object] = []  # what must live in this process for the pickle to be read
         self.chunks: list[Any] = []
         self.buffers: list[Array] = []
         self.write = self.chunks.append
@@ -51,13 +54,25 @@ class Writer:
             tensor = ordered.ravel().view(np.uint8)
         else:
             tensor = ordered.view(f"u{array.itemsize}")
+        layout = array.dtype, ordered.shape, np.argsort(axes).tolist()
+        return _rebuild_array, (self.apart(tensor), *layout)
+
+    def apart(self, tensor: Array) -> pickle.PickleBuffer:
+        """What to pickle, once, so that this array of unsigned integers goes as a buffer."""
         # A PickleBuffer must be contiguous, so an empty one stands for the tensor.
         marker = pickle.PickleBuffer(bytearray())
         self._arrays[id(marker)] = tensor
-        return _rebuild_array, (marker, array.dtype, ordered.shape, np.argsort(axes).tolist())
+        return marker
+
+    def finish(self) -> None:
+        """Complete `buffers`."""
+        if self.kept:
+            self.buffers += buffers.keeping(self.kept)
+            self.kept = []
 
     def stream(self) -> Array:
         """The pickle itself. A large one is put together in shared memory."""
+        self.finish()
         pieces = [_bytes_of(chunk) for chunk in self.chunks]
         size = sum(map(len, pieces))
         block = memory.current().arena.empty(size) if size >= SHARED_FROM_BYTES else None

@@ -151,7 +151,7 @@ class TaskInterpreter:
             return self._failure(doing, error, start, large)
 
     def _pack(self, returned: list[Any]) -> list[Any]:
-        draft = packing.Draft(returned.pop(), self._process.exporter)
+        draft = packing.Draft(returned.pop(), self._process.exporter, is_result=True)
         return payloads.compact(draft.taken())
 
     def _failure(self, doing: str, error: BaseException, start: int, large: list[Array]) -> Outcome:
