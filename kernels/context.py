@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -11,6 +13,13 @@ from zrt.framework.dtypes import Array
 from zrt.framework.errors import CancelledError
 
 Resource = TypeVar("Resource")
+
+LOGGER = "zrt.graph"
+LOG_LEVELS = {
+    "log(info)": logging.INFO,
+    "log(warning)": logging.WARNING,
+    "log(error)": logging.ERROR,
+}
 
 
 class StepAbortedError(CancelledError):
@@ -99,6 +108,13 @@ class PrivateMemory:
         return lambda: None
 
 
+def _write_here(stream: str, text: str, context: Context) -> None:
+    if stream in LOG_LEVELS:
+        logging.getLogger(LOGGER).log(LOG_LEVELS[stream], "%s", text)
+    else:
+        print(text, end="", file=getattr(sys, stream), flush=True)
+
+
 class Scope(NamedTuple):
     """What the steps of one session share on one worker."""
 
@@ -106,6 +122,9 @@ class Scope(NamedTuple):
     session: Store
     memory: Memory = PrivateMemory()
     streams: Store | None = None  # seeded random streams, if they are an iterator's own
+    # Prints to "stdout", "stderr" or one of `LOG_LEVELS`, wherever the user will see it.
+    write: Callable[[str, str, Context], None] = _write_here
+    recovers: bool = False  # to the session, what was lost before it used it never existed
 
 
 class Context:

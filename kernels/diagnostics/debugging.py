@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
-import sys
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -15,18 +13,10 @@ from zrt.formats.escaping import printable
 from zrt.framework.attrs import bytes_of
 from zrt.framework.dtypes import STRING, Array
 from zrt.framework.errors import InvalidArgumentError, UnimplementedError
-from zrt.kernels.context import Context, ResourceKey
+from zrt.kernels.context import LOG_LEVELS, Context, ResourceKey
 from zrt.kernels.indexing import scalar
 from zrt.kernels.registry import kernel
 from zrt.kernels.text.formatting import summarize_tensor
-
-_log = logging.getLogger(__name__)
-
-_LOG_LEVELS = {
-    "log(info)": logging.INFO,
-    "log(warning)": logging.WARNING,
-    "log(error)": logging.ERROR,
-}
 
 
 def _readable(data: bytes) -> str:
@@ -73,17 +63,19 @@ def print_(
     key = ResourceKey(device, "Print", node)
     if first_n < 0 or next(context.scope.session.get_or_create(key, itertools.count)) < first_n:
         shown = "".join(_show(item, summarize) for item in data)
-        print(_readable(bytes_of(message)) + shown, file=sys.stderr, flush=True)
+        context.scope.write("stderr", f"{_readable(bytes_of(message))}{shown}\n", context)
     return value
 
 
 @kernel("PrintV2", inputs=["input: string"], stateful=True)
-def print_v2(value: Array, *, output_stream: str = "stderr", end: str = "\n") -> None:
+def print_v2(
+    value: Array, *, output_stream: str = "stderr", end: str = "\n", context: Context
+) -> None:
     text = _readable(scalar(value, "input"))
-    if output_stream in _LOG_LEVELS:
-        _log.log(_LOG_LEVELS[output_stream], "%s", text)
+    if output_stream in LOG_LEVELS:
+        context.scope.write(output_stream, text, context)
     elif output_stream in ("stdout", "stderr"):
-        print(text + printable(end), end="", file=getattr(sys, output_stream), flush=True)
+        context.scope.write(output_stream, text + printable(end), context)
     else:
         raise UnimplementedError(
             f"Attr 'output_stream' is {output_stream!r}, but a graph may print only to stdout, "

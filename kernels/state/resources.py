@@ -135,7 +135,9 @@ def checked(handle: Any) -> Handle:
 
 def refuse_if_lost(handle: Handle, context: Context, noun: str, remedy: str) -> None:
     reason = handle.store(context).lost.get(handle.key)
-    if reason is not None:
+    # The session's own store lists all that the session had used when the worker died.
+    is_new_to_it = context.scope.recovers and handle.key not in context.scope.session.lost
+    if reason is not None and not is_new_to_it:
         raise errors.FailedPreconditionError(
             f"{noun} {handle} was lost with its worker: {reason.rstrip('.')}. {remedy}"
         )

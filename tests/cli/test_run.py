@@ -187,3 +187,11 @@ def test_a_closed_pipe_ends_it_quietly():
         os.close(writer)
         assert process.stderr.read() == ""
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    "options", ["--job ps", "--job ps=x", "--job a=1 --job a=2", "--job a=1 --workers 2"]
+)
+def test_serve_refuses_unclear_jobs(command, options):
+    status, _, err = command("serve", *options.split())
+    assert (status, "--job" in err) == (2, True)

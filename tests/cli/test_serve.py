@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import zrt
-from tests.graph_defs import eventually, traced, transfers
+from tests.graph_defs import eventually, loads, traced, transfers
 from zrt.connection.status import status_report
 from zrt.transport.tcp.network import Keys
 
@@ -293,3 +293,37 @@ def test_bad_options_are_refused(tcp, tmp_path):
         ended = command("serve", "--workers", 1, *options)
         assert (ended.returncode > 0, ended.stdout, file.exists()) == (True, "", False)
         assert complaint in ended.stderr
+
+
+@pytest.mark.slow
+def test_a_server_has_the_jobs_and_settings_that_it_is_given():
+    settings = "--job ps=1 --job worker=2 --threads-per-worker 3 --memory-limit 50000000"
+    with running(*ZRT, "serve", *settings.split()) as server:
+        target = server.stdout.readline().strip()
+        with zrt.Graph().as_default() as graph, zrt.device("/job:worker/task:1"):
+            threads = zrt.py_func(lambda: int(os.environ["OMP_NUM_THREADS"]), [], np.int64)
+        with zrt.Session(target, graph) as session:
+            found = [(d.name.split("/")[1], d.memory_limit_bytes) for d in session.list_devices()]
+            assert found == [(f"job:{job}", 50_000_000) for job in ("ps", "worker", "worker")]
+            assert session.run(threads) == 3
+
+
+def keep_unnamed_variable(target, is_closed):
+    with zrt.Graph().as_default() as graph:
+        unnamed, named = zrt.Variable(np.int32(7)), zrt.Variable(np.int32(8), name="named")
+    with zrt.Session(target, graph) as session:
+        session.run([unnamed.initializer, named.initializer])
+    session = zrt.Session(target, graph)
+    assert session.run(unnamed) == 7
+    if is_closed == "True":
+        session.close()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_killed_clients_unnamed_variables_are_freed(server, is_closed):
+    zrt.Session.reset(server.target)
+    with client(keep_unnamed_variable, server.target, is_closed) as process:
+        assert process.wait() == -signal.SIGKILL, process.stderr.read()
+    eventually(lambda: sum(load.resources for load in loads(server.target)) == 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import queue
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -20,9 +20,40 @@ from zrt.connection.access import read_access
 from zrt.framework.errors import InvalidArgumentError, UnavailableError
 from zrt.transport.tcp.network import split_url
 
+_MAX_DIGITS = 9
+
+
+def _read_jobs(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, int]:
+    jobs = {}
+    for text in given:
+        name, _equals, count = text.partition("=")
+        if not name or not count.isdecimal() or len(count) > _MAX_DIGITS:
+            raise click.BadParameter(f"write NAME=COUNT, such as ps=1, not {text!r}.")
+        if name in jobs:
+            raise click.BadParameter(f"job {name!r} is named twice.")
+        jobs[name] = int(count)
+    return jobs
+
 
 @click.command()
-@click.option("--workers", type=int, default=2, show_default=True, help="How many to start.")
+@click.option("--workers", type=int, metavar="N", help="How many to start. Default: 2.")
+@click.option(
+    "--job",
+    "jobs",
+    multiple=True,
+    metavar="NAME=COUNT",
+    callback=_read_jobs,
+    help="A job and its number of workers, in place of --workers. Repeatable.",
+)
+@click.option(
+    "--threads-per-worker",
+    type=int,
+    metavar="N",
+    help="Each worker's BLAS threads. Default: its share of the cores.",
+)
+@click.option(
+    "--memory-limit", type=int, metavar="BYTES", help="Bounds the large tensors on each worker."
+)
 @click.option("--listen", metavar="tcp://HOST:PORT", help="Also accept clients over TCP.")
 @click.option(
     "--connection-file",
@@ -30,13 +61,24 @@ from zrt.transport.tcp.network import split_url
     help="Where to write the keys that --listen asks of clients.",
 )
 @click.option("--ray", metavar="ADDRESS", help="Start the workers on this Ray cluster.")
-def serve(workers: int, listen: str | None, connection_file: Path | None, ray: str | None) -> None:
+def serve(
+    workers: int | None,
+    jobs: dict[str, int],
+    threads_per_worker: int | None,
+    memory_limit: int | None,
+    listen: str | None,
+    connection_file: Path | None,
+    ray: str | None,
+) -> None:
     """Run a cluster until SIGINT or SIGTERM, and print its target."""
     if (listen is None) != (connection_file is None):
         raise click.UsageError("--listen and --connection-file go together.")
     if listen is not None:
         split_url(listen)
-    options = check_options(workers, None, None, None, None)
+    if jobs and workers is not None:
+        raise click.UsageError("Give --workers or --job, not both.")
+    count = 2 if workers is None else workers
+    options = check_options(count, jobs or None, None, threads_per_worker, memory_limit)
     if ray is not None:
         parts = [ray_driver(options, ray, listen=listen)]
     else:

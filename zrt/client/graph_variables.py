@@ -1,7 +1,7 @@
 """Freeing a graph's unnamed variables on a shared cluster, once the graph is gone.
 
 They outlive its sessions, since a later session of the same graph must find them. So they are
-dropped when the graph is garbage collected, or when this process exits.
+dropped when the graph is garbage collected, or when this process ends.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import threading
 import weakref
 
 from zrt.calls.deadline import Deadline
+from zrt.calls.launch.child_watcher import pid_space
 from zrt.connection.connection import connect
 from zrt.framework.errors import OpError
 from zrt.graph.graph import Graph
@@ -34,6 +35,9 @@ def free_with_graph(graph: Graph, target: str) -> None:
     if container is None or (target, container) in _tracked:
         return
     _tracked.add((target, container))
+    with contextlib.suppress(OpError), connect(target) as connection:
+        owner = messages.OwnContainer(container, os.getpid(), pid_space())
+        connection.endpoint.send(connection.master, owner)
     weakref.finalize(graph, _drop_later, target, container).atexit = False
     # A graph has reference cycles, and the collector cannot see the workers' memory that it holds.
     _uncollected_bytes += own_variable_bytes(graph)

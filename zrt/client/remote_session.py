@@ -49,7 +49,9 @@ class _Extension(NamedTuple):
 class RemoteSession:
     """With an empty target it starts a cluster of its own, which grows with the graph."""
 
-    def __init__(self, target: str, config: Any, first: Addition, graph: object) -> None:
+    def __init__(
+        self, target: str, config: Any, first: Addition, graph: object, *, recovers: bool = False
+    ) -> None:
         self._graph = weakref.ref(graph) if isinstance(graph, Graph) else None
         self._owner = os.getpid()
         self._cluster: LocalCluster | None = None
@@ -68,6 +70,7 @@ class RemoteSession:
             config.graph_options.optimizer_options.opt_level != OptimizerOptions.L0,
             config.isolate_session_state,
             bool(config.rpc_options.compression_algorithm or config.rpc_options.compression_level),
+            recovers,
         )
         self._version = 0
         self._has_functions = False

@@ -85,7 +85,13 @@ class Session:
             source = GraphSource(graph, self._target)
             addition, version = source.read()
             with contextlib.ExitStack() as undo:
-                remote = RemoteSession(self._target, self._config, addition, source.graph)
+                remote = RemoteSession(
+                    self._target,
+                    self._config,
+                    addition,
+                    source.graph,
+                    recovers=isinstance(self, RecoveringSession),
+                )
                 undo.callback(remote.close)
                 remote.extend(addition, self._graph_deadline(options))
                 with interrupts.deferred():
@@ -286,6 +292,13 @@ class Session:
     def _graph_deadline(self, options: Any) -> Deadline:
         _check_options(options)
         return Deadline.after(self._timeout if options is None else _seconds(options.timeout_in_ms))
+
+
+class RecoveringSession(Session):
+    """To this one, state that was lost before it first used it never existed, as in TensorFlow.
+
+    It is for a caller that goes back to a checkpoint, and expects new queues and accumulators.
+    """
 
 
 def target_of(session: Session) -> str:

@@ -22,6 +22,7 @@ from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
+from zrt.master.containers import ContainerOwners
 from zrt.master.interpreter_set import InterpreterSet
 from zrt.master.session import MasterSession
 from zrt.master.worker_set import START_TIMEOUT_SECONDS, WorkerSet, WorkerState
@@ -49,6 +50,7 @@ class Master:
         self._clients: set[Address] = set()
         self._sessions: dict[int, MasterSession] = {}
         self._left_behind: dict[str, frozenset[messages.Key]] = {}  # by closed sessions, by task
+        self._owners = ContainerOwners(partial(endpoint.send, self._inbox.address))
         self._suspects: dict[Address, float] = {}  # when each is killed, unless it answers
         self._killed: set[Address] = set()
         self._started = False
@@ -67,6 +69,8 @@ class Master:
             messages.Describe: self._describe,
             messages.Reset: self._reset,
             messages.DropContainer: self._drop_container,
+            messages.OwnContainer: self._owners.add,
+            messages.OwnerEnded: self._owner_ended,
             messages.Suspect: self._suspect,
             messages.Answer: self._clear_suspect,
             messages.Ready: self._worker_ready,
@@ -279,10 +283,21 @@ class Master:
         self._answer(request, self._status())
 
     def _drop_container(self, request: messages.DropContainer) -> None:
+        self._owners.discard(request.container)
+        self._drop(request)
+        self._answer(request)
+
+    def _owner_ended(self, message: messages.OwnerEnded) -> None:
+        for container in self._owners.pop(message.pid):
+            self._drop(messages.DropContainer(0, self._inbox.address, container))
+            for session in self._sessions.values():
+                if any(key[1] == container for keys in session.resources.values() for key in keys):
+                    session.orphaned.add(container)
+
+    def _drop(self, request: messages.DropContainer) -> None:
         for task, keys in self._left_behind.items():
             self._left_behind[task] = frozenset(k for k in keys if k[1] != request.container)
         self._endpoint.send(self._worker_set.ready_addresses(), request)
-        self._answer(request)
 
     # Workers
 

@@ -56,6 +56,7 @@ class MasterSession:
         self.queue = ThreadPoolExecutor(1, "zrt-session")
         # By task: the variables, queues and tables that its plans name.
         self.resources: dict[str, frozenset[messages.Key]] = {}
+        self.orphaned: set[str] = set()  # containers whose process has ended
         self.interpreters = SessionInterpreters(number, everyone)
         self._worker_set = worker_set
         self._endpoint = endpoint
@@ -125,8 +126,9 @@ class MasterSession:
 
     def _register(self, request: messages.MakePlan, assignments: list[Assignment]) -> None:
         self._workers_of_plan[request.call] = [given.role.address for given in assignments]
+        settings = self.settings
         register = messages.Register(
-            request.call, request.reply_to, self.number, self.settings.isolated
+            request.call, request.reply_to, self.number, settings.isolated, settings.recovers
         )
         # The workers of another host get one message, so that a constant crosses to it once.
         batches: dict[str, dict[Address, Assignment]] = {}
@@ -149,5 +151,8 @@ class MasterSession:
         self._current = self._proposed = _Version(0, None, {})
         self.interpreters.functions.by_token.clear()
         self._endpoint.send(self._worker_set.ready_addresses(), messages.CloseSession(self.number))
+        for container in self.orphaned:  # a step in flight may have filled it again
+            drop = messages.DropContainer(0, self.client, container)
+            self._endpoint.send(self._worker_set.ready_addresses(), drop)
         if self._borrows_memory:
             gc.collect()  # planning leaves cycles, and an idle master would never get round to them

@@ -40,6 +40,7 @@ class Settings(Message, frozen=True):
     optimize: bool = True
     isolated: bool = False
     compress: bool = False
+    recovers: bool = False  # to it, what was lost before it used it never existed
 
 
 class Extend(Request, frozen=True):
@@ -103,11 +104,24 @@ class DropContainer(Request, frozen=True):
     container: str
 
 
+class OwnContainer(Message, frozen=True):
+    """Drop this container when this process ends."""
+
+    container: str
+    pid: int
+    pid_space: str
+
+
+class OwnerEnded(Message, frozen=True):
+    pid: int
+
+
 class Register(Request, frozen=True):
     """Install plan `call` on a worker. Tensors: a packed dict of `Assignment`s by address."""
 
     session: int
     isolated: bool
+    recovers: bool = False
 
 
 class FeedInfo(Message, frozen=True):
@@ -349,6 +363,8 @@ ToMaster: TypeAlias = (
     | Describe
     | Reset
     | DropContainer
+    | OwnContainer
+    | OwnerEnded
     | Answer
     | ReleasePlan
     | CloseSession

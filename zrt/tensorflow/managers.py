@@ -12,7 +12,7 @@ from typing import Any
 from tensorflow.python.client import session as tf_session
 from tensorflow.python.training import session_manager
 
-from zrt.tensorflow.session import Session
+from zrt.tensorflow.session import ManagedSession
 
 # TensorFlow refuses targets of these schemes, so no program that worked is affected.
 _SCHEMES = ("ipc://", "file://")
@@ -24,7 +24,7 @@ class _SessionModule:
 
     def Session(self, target: str | bytes = "", graph: Any = None, config: Any = None) -> Any:
         text = target.decode() if isinstance(target, bytes) else str(target)
-        kind = Session if text.startswith(_SCHEMES) else tf_session.Session
+        kind = ManagedSession if text.startswith(_SCHEMES) else tf_session.Session
         return kind(target, graph=graph, config=config)
 
 

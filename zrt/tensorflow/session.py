@@ -16,6 +16,7 @@ import tensorflow.compat.v1 as tf
 from tensorflow.python.client import session as tf_session
 from tensorflow.python.framework import errors_impl
 
+from zrt.client.session import RecoveringSession
 from zrt.client.session import Session as ZrtSession
 from zrt.framework import interrupts
 from zrt.framework.errors import Code, FailedPreconditionError, OpError, UnimplementedError
@@ -34,6 +35,8 @@ class _LostStateError(tf.errors.FailedPreconditionError, tf.errors.AbortedError)
 
 class Session(tf.Session):  # type: ignore[misc]
     """A `tf.compat.v1.Session` on the zrt cluster at `target`, or on a private one."""
+
+    _kind = ZrtSession
 
     def __init__(self, target: str | bytes = "", graph: Any = None, config: Any = None) -> None:
         self._zrt: ZrtSession | None = None
@@ -99,7 +102,7 @@ class Session(tf.Session):  # type: ignore[misc]
             if self._closed:
                 raise RuntimeError("Attempted to use a closed Session.")
             if self._zrt is None:
-                self._zrt = ZrtSession(self._target.decode(), self.graph, self._config)
+                self._zrt = self._kind(self._target.decode(), self.graph, self._config)
             return self._zrt
 
     def _do_run(
@@ -147,6 +150,12 @@ class Session(tf.Session):  # type: ignore[misc]
         with _tensorflow_errors(self.graph):
             results = self._open().run(names, feeds, options, run_metadata)
         return [_unwrapped(result) for result in results]
+
+
+class ManagedSession(Session):
+    """What a `SessionManager` opens, at the start and after each failure."""
+
+    _kind = RecoveringSession
 
 
 def _is_checkpoint_path(tensor: Any) -> bool:

@@ -20,6 +20,7 @@ from zrt.worker import output
 from zrt.worker.execution import Execution
 from zrt.worker.interpreters import Interpreters, Launcher
 from zrt.worker.kept_values import KeptValues
+from zrt.worker.printing import Printer
 from zrt.worker.replicas import ReplicaCalls
 from zrt.worker.steps import StepService
 
@@ -27,11 +28,13 @@ from zrt.worker.steps import StepService
 class _Session(NamedTuple):
     scope: Scope
     replicas: ReplicaCalls
+    printer: Printer
 
 
 class Worker(StepService):
     def __init__(self, endpoint: Endpoint, name: str, task: str, launcher: Launcher) -> None:
         super().__init__(endpoint, name, task, messages.ToWorker)
+        self._name = name
         self._shared = Store()
         self._sessions: dict[int, _Session] = {}
         self._lost_by_session: dict[int, dict[ResourceKey, str]] = {}
@@ -93,12 +96,14 @@ class Worker(StepService):
     def scope_of(self, message: messages.Register) -> Scope:
         number, isolated = message.session, message.isolated
         if number not in self._sessions:
-            scope = Scope(Store() if isolated else self._shared, Store(), memory)
+            printer = Printer(self.endpoint, self._name, message.reply_to)
+            shared = Store() if isolated else self._shared
+            scope = Scope(shared, Store(), memory, None, printer.write, message.recovers)
             lost = self._lost_by_session.pop(number, {})
             for store in (scope.session, scope.cluster) if isolated else (scope.session,):
                 store.lost.update(lost)
             replicas = ReplicaCalls(self.endpoint, self.address, number)
-            self._sessions[number] = _Session(scope, replicas)
+            self._sessions[number] = _Session(scope, replicas, printer)
         return self._sessions[number].scope
 
     def _close_session(self, message: messages.CloseSession, _: Envelope | None = None) -> None:
@@ -113,6 +118,7 @@ class Worker(StepService):
         for execution in list(self._steps.values()):
             if execution.context.scope is session.scope:
                 execution.fail(errors.CancelledError("The step's session was closed."))
+        session.printer.close()
         session.scope.session.clear()
         if session.scope.cluster is not self._shared:
             session.scope.cluster.clear()

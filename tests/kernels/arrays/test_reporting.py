@@ -30,7 +30,8 @@ def test_print_stops_after_first_n(capsys):
 
 
 def test_print_v2_writes_to_the_chosen_stream(capsys):
-    run("PrintV2", b"hello", output_stream="stdout", end="!")
+    context = Context(Scope(Store(), Store()))
+    run("PrintV2", b"hello", output_stream="stdout", end="!", context=context)
     assert capsys.readouterr() == ("hello!", "")
 
 

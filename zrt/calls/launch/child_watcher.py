@@ -51,10 +51,14 @@ class ChildWatcher:
 
     def watch_exit(self, pid: int, on_exit: Callable[[], None]) -> None:
         """Call back once the child has ended. It is not reaped. Add its readers afterwards."""
+        if not self.watch_process(pid, on_exit):
+            self._polled[pid] = on_exit
+
+    def watch_process(self, pid: int, on_exit: Callable[[], object]) -> bool:
+        """The same for any process. False if it has ended, or the kernel cannot do this."""
         pidfd = _libc.syscall(_SYS_PIDFD_OPEN, pid, 0)
         if pidfd < 0:
-            self._polled[pid] = on_exit
-            return
+            return False
         descriptors.keep_from_forks(pidfd)
 
         def ended() -> None:
@@ -63,6 +67,7 @@ class ChildWatcher:
             on_exit()
 
         self.add_reader(pidfd, ended)
+        return True
 
     def write_stderr(self, data: bytes) -> None:
         """Never blocks, so that a full pipe cannot hold up the news of a death."""
@@ -105,6 +110,13 @@ class ChildWatcher:
                     self._epoll.close()
                     self._epoll = self.thread = None
                     return
+
+
+def pid_space() -> str:
+    """Equal in two processes if a pid means the same to both. Empty if that cannot be told."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        return boot.read() + os.readlink("/proc/self/ns/pid")
+    return ""
 
 
 def _has_ended(pid: int) -> bool:
