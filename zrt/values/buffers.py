@@ -37,6 +37,11 @@ def same_bytes(a: Array, b: Array) -> bool:
     return np.array_equal(a, b)
 
 
+def has_bytes(array: Array, data: bytes) -> bool:
+    """For a C-contiguous array."""
+    return array.nbytes == len(data) and not _memcmp(array.ctypes.data, data, len(data))
+
+
 def empty(size: int) -> Array:
     """Bytes in shared memory, if there is any."""
     is_large = size >= memory.SHARED_FROM_BYTES

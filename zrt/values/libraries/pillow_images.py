@@ -38,7 +38,7 @@ def _row_bytes(image: Any) -> int:
 
 def _mapped(block: Array, image: Any) -> Any:
     """`Image.frombuffer` does this too, but copies for some modes, RGB among them."""
-    core: Any = Image.core
+    core = vars(Image)["core"]
     return core.map_buffer(block, image.size, "raw", 0, (image.mode, _row_bytes(image), 1))
 
 

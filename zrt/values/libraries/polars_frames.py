@@ -28,6 +28,7 @@ def reduce_value(value: Any, writer: Writer) -> Any:
         return pl.DataFrame, (value.get_columns(),)
     if type(value) is not pl.Series:
         return NotImplemented
+    rebuild: Any
     if _is_plain(value):
         rebuild, data = _from_numpy, value.to_physical().to_numpy(allow_copy=False)
     elif value.estimated_size() < SHARED_FROM_BYTES:
