@@ -10,12 +10,12 @@ from tools.benchmark import measures, models, photos
 from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS, TENSORFLOWS
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
-from tools.benchmark.work import task_work, workloads
+from tools.benchmark.work import task_work, type_work, workloads
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
 SWEPT_WORKERS = (1, 2, 4, 8, 16)
-GROUPS = ("targets", "tasks", "scaling", "sizes", "workers")
+GROUPS = ("targets", "tasks", "types", "scaling", "sizes", "workers")
 MEAN_MODEL_TARGET = faster(1.4, *TENSORFLOWS)
 
 _ALL = GRAPH_ENGINES
@@ -38,6 +38,7 @@ class Row(NamedTuple):
     group: str = "targets"
     swept: int = 0
     averaged: bool = False  # it counts towards MEAN_MODEL_TARGET
+    package: str | None = None  # one that it needs beside the engine's
 
 
 def all_rows(shrink: int = 1) -> dict[str, Row]:
@@ -49,6 +50,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         *_model_rows(),
         _photo_row(),
         *(row._replace(group="tasks") for row in _task_rows(shrink)),
+        *(row._replace(group="types") for row in _type_rows(shrink)),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
         *_sweep_rows(shrink),
     ]
@@ -341,6 +343,34 @@ def _task_rows(shrink: int) -> Iterator[Row]:
         partial(task_work.stream_time, max(5000 // shrink, 2)),
         (faster(3, *peers),),
         pools,
+    )
+
+
+def _type_rows(shrink: int) -> Iterator[Row]:
+    tables = "torch", "polars", "pyarrow"
+    for key, way, measure, limit in [
+        ("result", "from a task to the client", type_work.to_client, 1.3),
+        ("input", "from a future to a task", type_work.to_task, 2),
+    ]:
+        for library, title in type_work.TITLES.items():
+            targets = [within(limit, "floor")] * (library in tables)
+            targets += [faster(3, "pool")] * (library == "PIL" and key == "result")
+            yield Row(
+                f"{key}-{library.lower()}",
+                f"A 64 MiB {title}, {way}",
+                partial(measure, library, 64 * MIB // shrink),
+                tuple(targets),
+                ("zrt", "pool") if library == "numpy" else ("zrt", "floor", "pool"),
+                fresh=True,  # a fork is not safe once some of these libraries have run
+                package=library,
+            )
+    yield Row(
+        "put-paths",
+        "A task that is given a `put` list of a million paths",
+        partial(type_work.put_paths, 1_000_000 // shrink),
+        (at_most(0.00339),),
+        _ZRT,
+        fresh=True,
     )
 
 

@@ -72,9 +72,9 @@ def _next_batch(engine: str, rows: Sequence[Row]) -> list[Row]:
 
 
 def _what_is_missing(engine: str, row: Row, cache: Path) -> str | None:
-    package = ENGINES[engine].package
-    if not importlib.util.find_spec(package):
-        return f"{package} is not installed"
+    for package in filter(None, [ENGINES[engine].package, row.package]):
+        if not importlib.util.find_spec(package):
+            return f"{package} is not installed"
     if row.model and not models.graph_file(cache, row.model).exists():
         return "TensorFlow has not exported the model"
     return None

@@ -26,8 +26,9 @@ def reduce_value(image: Any, writer: Writer) -> Any:
     block = buffers.empty(size)
     _mapped(block, image).paste(image.im, (0, 0, *image.size))
     twin = object.__new__(type(image))
-    vars(twin).update(vars(image), tobytes=bytes)
-    return _rebuild, (type(image), twin.__getstate__(), writer.apart(buffers.seal(block, image)))
+    vars(twin).update(vars(image), _size=(0, 0), load=bytes, tobytes=bytes)  # with no pixels
+    pixels = writer.apart(buffers.seal(block, image))
+    return _rebuild, (type(image), twin.__getstate__(), image.size, pixels)
 
 
 def _row_bytes(image: Any) -> int:
@@ -42,11 +43,10 @@ def _mapped(block: Array, image: Any) -> Any:
     return core.map_buffer(block, image.size, "raw", 0, (image.mode, _row_bytes(image), 1))
 
 
-def _rebuild(kind: Any, state: Any, block: Array) -> Any:
+def _rebuild(kind: Any, state: Any, size: tuple[int, int], block: Array) -> Any:
     image = kind.__new__(kind)
-    image.frombytes = len  # `__setstate__` calls it with the pixels, which were left out.
     image.__setstate__(state)
-    del image.frombytes
+    image._size = size
     image.im = _mapped(block, image)
     if image.palette is not None:
         image.palette.dirty = 1
