@@ -10,7 +10,7 @@ import numpy as np
 
 from zrt.framework import errors
 from zrt.framework.graph import Node
-from zrt.framework.ops import group
+from zrt.framework.ops import OpDef, group
 from zrt.kernels.context import Context
 from zrt.kernels.registry import OPS, RUNTIME_KEYWORDS
 
@@ -47,6 +47,11 @@ def invoke(node: Node, inputs: Sequence[Any], context: Context | None = None) ->
             returned = op.kernel(*group(op.inputs, node.attrs, inputs), **keywords)
     except Exception as error:
         raise node_error(node, error) from error
+    return flat_outputs(op, returned)
+
+
+def flat_outputs(op: OpDef, returned: Any) -> list[Any]:
+    """One entry a port, of what the op's kernel returned."""
     values = (returned,) if len(op.outputs) == 1 else returned or ()
     return [
         as_tensor(item)

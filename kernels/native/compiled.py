@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from zrt.kernels.context import Context, Memory
 from zrt.kernels.native.engines.onnx import Engine
 from zrt.kernels.native.listing import Listing
 from zrt.kernels.native.safeguards import secure
-from zrt.kernels.native.scratch import scratch_bytes
+from zrt.kernels.native.scratch import largest_bytes, scratch_bytes
 from zrt.kernels.native.strides import stride_early
 from zrt.kernels.native.terms import (
     CONSTANT,
@@ -30,27 +32,38 @@ from zrt.kernels.native.terms import (
     leaf,
     require,
 )
+from zrt.kernels.native.tracing import Trace, concrete
 from zrt.kernels.native.translation import Translator
 
 MAX_SHAPES = 256
 MAX_ENGINES = 4
+_MAX_PROGRAMS = 16
 _MAX_PARAMETER_BYTES = 64 << 20
 _CHECKED_BYTES = 64 << 20
 _ALIGNMENT = 16
 
 
-class _Call(NamedTuple):
-    """What a run needs, for inputs of one shape."""
+class _Program(NamedTuple):
+    """What the inputs have in common whose translations take one path."""
 
     engine: Engine
     inputs: list[tuple[str, int, DType]]  # with positions among the region's inputs
-    parameters: dict[str, Array]
+    parameter_names: list[str]
+    replay: Callable[[Sequence[Any]], Any]  # the fields of a call, for other inputs
+
+
+class _Call(NamedTuple):
+    """What a run needs, for inputs of one shape."""
+
+    program: _Program
+    parameters: list[Array]
     outputs: list[tuple[Dims, DType]]
     known: list[tuple[int, Array]]  # the results that follow from shapes, with their positions
+    largest_bytes: int
     scratch_bytes: int
 
     def kept_bytes(self) -> int:
-        return sum(x.nbytes for x in (*self.parameters.values(), *dict(self.known).values()))
+        return sum(x.nbytes for x in (*self.parameters, *dict(self.known).values()))
 
 
 class Compiled:
@@ -65,6 +78,8 @@ class Compiled:
         # Where a str stands, it says why numpy has to do the work.
         self._calls: dict[Hashable, _Call | str] = {}
         self._engines: dict[Hashable, Engine | str] = {}
+        self._programs: deque[_Program] = deque(maxlen=_MAX_PROGRAMS)
+        self._kept_bytes = 0
 
     def run(self, inputs: Sequence[Any], context: Context) -> list[Any]:
         """`inputs` are those after the weights."""
@@ -74,11 +89,13 @@ class Compiled:
         call = self._calls.get(key) or self._prepare(key, inputs, context.scope.memory)
         if isinstance(call, str):
             raise UnsupportedError(call)
-        given = {name: _aligned(inputs[i], dtype) for name, i, dtype in call.inputs}
+        program = call.program
+        given = {name: _aligned(inputs[i], dtype) for name, i, dtype in program.inputs}
+        given.update(zip(program.parameter_names, call.parameters, strict=True))
         results = [np.empty(shape, dtype) for shape, dtype in call.outputs]
         release = context.scope.memory.charge(call.scratch_bytes) if call.scratch_bytes else None
         try:
-            is_finite = call.engine.run(given | call.parameters, results, context)
+            is_finite = program.engine.run(given, results, context)
         finally:
             if release:
                 release()
@@ -92,43 +109,61 @@ class Compiled:
             if call := self._calls.get(key):
                 return call
             try:
-                call = self._translate(inputs, memory)
+                call = self._replay(inputs) or self._translate(inputs, memory)
+                if call.largest_bytes > _CHECKED_BYTES:
+                    np.empty(call.largest_bytes, np.uint8)  # fails if the machine lacks that much
             except (MemoryError, ResourceExhaustedError):
                 raise  # it may fit another time
             except Exception as error:
                 call = str(error) or repr(error)
-            kept = sum(c.kept_bytes() for c in self._calls.values() if isinstance(c, _Call))
-            if len(self._calls) >= MAX_SHAPES or kept > _MAX_PARAMETER_BYTES:
-                self._calls = {}
+            if len(self._calls) >= MAX_SHAPES or self._kept_bytes > _MAX_PARAMETER_BYTES:
+                self._calls, self._kept_bytes = {}, 0
             self._calls[key] = call
+            self._kept_bytes += call.kept_bytes() if isinstance(call, _Call) else 0
             return call
 
+    def _replay(self, inputs: Sequence[Any]) -> _Call | None:
+        for program in self._programs:
+            if (fields := program.replay(inputs)) is not None:
+                return _Call(program, *fields)
+        return None
+
     def _translate(self, inputs: Sequence[Any], memory: Memory) -> _Call:
+        trace = Trace()
         terms = [leaf(CONSTANT, weight) for weight in self._weights]
-        terms += [leaf(PARAMETER, np.array(shape)) for shape in inputs[: self._shape_count]]
-        for position, x in enumerate(inputs[self._shape_count :], self._shape_count):
-            terms.append(Term(INPUT, (), x.shape, computed_as(x.dtype), value=position))
+        for position, x in enumerate(inputs):
+            if position < self._shape_count:
+                terms.append(leaf(PARAMETER, trace.value(f"inputs[{position}].copy()", x.copy)))
+            else:
+                shape = trace.value(f"inputs[{position}].shape", partial(np.shape, x))
+                terms.append(Term(INPUT, (), shape, computed_as(x.dtype), value=position))
         results = self._translator.results(list(map(Tensor.of, terms)))
-        computed = [result.arranged() for result in results if not result.is_known]
-        stride_early(computed)
-        secure(list(in_order(computed)))
-        listing = Listing(computed)
-        if (largest := max(term.nbytes for term in listing.terms.values())) > _CHECKED_BYTES:
-            np.empty(largest, np.uint8)  # fails if the machine lacks that much
-        return _Call(
-            self._engine(listing, memory),
-            [(name, position, listing.types[name][0]) for name, position in listing.inputs.items()],
-            listing.parameters,
-            [(term.shape, term.dtype) for term in computed],
-            [(index, result.value) for index, result in enumerate(results) if result.is_known],
+        made = [result.arranged() for result in results if not result.is_known]
+        stride_early(made)
+        secure(list(in_order(made)))
+        listing = Listing(made)
+        fields = (
+            list(listing.parameters.values()),
+            [(term.shape, term.dtype) for term in made],
+            [(index, result.traced) for index, result in enumerate(results) if result.is_known],
+            largest_bytes(listing),
             scratch_bytes(listing) if memory.is_limited() else 0,
         )
+        program = _Program(
+            self._engine(listing, memory),
+            [(name, position, listing.types[name][0]) for name, position in listing.inputs.items()],
+            list(listing.parameters),
+            trace.function(fields),
+        )
+        self._programs.appendleft(program)
+        return _Call(program, *concrete(fields))
 
     def _engine(self, listing: Listing, memory: Memory) -> Engine:
         structure = listing.structure()
         if structure not in self._engines:
             if len(self._engines) >= MAX_ENGINES:
                 self._engines, self._calls = {}, {}
+                self._programs.clear()
             try:
                 self._engines[structure] = Engine(listing, memory)
             except UnsupportedError as error:

@@ -223,7 +223,7 @@ def attention(weights: Term, values: Term) -> Term | None:
     if [(t.op, t.shared) for t in factors] != [("MatMul", False)] or not 1e-30 < scale < 1e30:
         return None
     left, right = factors[0].inputs
-    if {(len(t.shape), t.shape[:2]) for t in (left, right, values)} != {(4, weights.shape[:2])}:
+    if any((len(t.shape), t.shape[:2]) != (4, weights.shape[:2]) for t in (left, right, values)):
         return None
     right = transpose(right, flip)
     operands = (right, left, values) if is_flipped else (left, right, values)

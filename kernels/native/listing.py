@@ -23,6 +23,7 @@ from zrt.kernels.native.terms import (
     in_order,
     integers,
 )
+from zrt.kernels.native.tracing import computed, fixed
 
 CHECKSUM = "checksum"
 _MAX_INLINE_ELEMENTS = 64
@@ -50,11 +51,11 @@ class Listing:
         self.types: dict[str, tuple[DType, Dims]] = {}  # a size that may vary is 0
         self.constants: dict[str, Term] = {}
         self.inputs: dict[str, int] = {}  # positions among the region's inputs
-        self.parameters: dict[str, Array] = {}
+        self.parameters: dict[str, Any] = {}  # traced arrays
         self.terms: dict[str, Term] = {}
         self._names: dict[Term, str] = {ABSENT: ""}
         self._twins: dict[Hashable, str] = {}
-        self._sizes: dict[str, Array] = {}
+        self._sizes: dict[str, list[int]] = {}
         self._sums: list[str] = []
         self.outputs = [self._output(term) for term in results]
         self._sums += [self._visit(total(term)) for term in results if term.dtype == FLOAT32]
@@ -62,8 +63,9 @@ class Listing:
         self.operations.append(Operation("Sum", (*terms,), (CHECKSUM,), ()))
         self.types[CHECKSUM] = FLOAT32, ()
         if self._sizes:  # They travel as one input, since each input costs microseconds to bind.
-            self.parameters[SIZES] = np.concatenate(list(self._sizes.values()))
-            self.types[SIZES] = INT64, self.parameters[SIZES].shape
+            sizes = [size for vector in self._sizes.values() for size in vector]
+            self.parameters[SIZES] = computed(np.array, sizes, INT64)
+            self.types[SIZES] = INT64, (len(sizes),)
             split = self._visit(integers(map(len, self._sizes.values())))
             self.operations.insert(0, Operation("Split", (SIZES, split), (*self._sizes,), ()))
 
@@ -109,7 +111,7 @@ class Listing:
         elif term.op == INPUT:
             self.inputs[name] = term.value
         elif term.op == PARAMETER:
-            self.parameters[name] = np.asarray(term.value, term.dtype, order="C")
+            self.parameters[name] = computed(np.asarray, term.value, term.dtype, "C")
         elif term.op == SIZES:
             self._sizes[name] = term.value
         elif inputs:
@@ -119,7 +121,7 @@ class Listing:
     def _operation(self, term: Term, name: str, inputs: list[str]) -> None:
         ports = {f"{name}_{port}": kind for port, kind in enumerate(term.value or ())}
         self.types |= {port: (dtype, (0,) * rank) for port, (dtype, rank) in ports.items()}
-        attrs = term.attrs
+        attrs = {key: fixed(value) for key, value in term.attrs.items()}
         if cell := attrs.get("body"):
             attrs, inputs = {**attrs, "body": self._subgraph(cell)}, inputs[: len(cell.args)]
             self._sums += [f"{name}_0"] * cell.has_checksum

@@ -14,6 +14,7 @@ import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, FLOAT64, DType
 from zrt.kernels.native.terms import (
+    CONSTANT,
     ELEMENT_TYPES,
     INPUT,
     PARAMETER,
@@ -26,6 +27,7 @@ from zrt.kernels.native.terms import (
     integers,
     leaf,
 )
+from zrt.kernels.native.tracing import computed
 
 # float32 sums of more terms than this drift, if they are added one by one, or in vector lanes.
 LONG_SUM, LONG_ROW = 1 << 12, 1 << 14
@@ -86,6 +88,10 @@ def _secured(term: Term) -> Term | None:
             return replace(apply("Div", rough, _long_sum(rough, last)), bounded=True)
         powers = replace(apply("Exp", rough), bounded=True)
         return apply("Sub", rough, apply("Log", _long_sum(powers, last)))
+    elif term.op == "MatMul" and term.inputs[1].op != CONSTANT:  # weights are added in blocks
+        if term.inputs[0].shape[-1] > LONG_ROW and term.shape[-2] == 1:  # and so are several rows
+            operands = (_cast(x, FLOAT64) for x in term.inputs)
+            return _cast(apply("MatMul", *operands, shape=term.shape), FLOAT32)
     elif term.op == "LayerNormalization":
         axes = range(len(term.shape))[term.attrs["axis"] :]
         if _count(term, axes) > LONG_ROW:
@@ -122,7 +128,7 @@ def _long_sum(x: Term, axes: Sequence[int]) -> Term:
 
 
 def _long_mean(x: Term, axes: Sequence[int]) -> Term:
-    count = leaf(PARAMETER, np.float32(_count(x, axes)))
+    count = leaf(PARAMETER, computed(np.float32, _count(x, axes)))
     return replace(apply("Div", _long_sum(x, axes), count), bounded=True)
 
 

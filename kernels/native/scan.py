@@ -31,11 +31,11 @@ from zrt.kernels.native.terms import (
     apply_many,
     constant,
     in_order,
-    inverse,
     item_of,
     leaf,
     require,
 )
+from zrt.kernels.native.tracing import computed
 from zrt.kernels.registry import kernel
 from zrt.kernels.state.elements import partial_shape
 
@@ -98,9 +98,10 @@ def translate_scan(
 ) -> list[Tensor]:
     ports = scan.by_port(inputs)
     sequences = [_sequence(*ports[port]) for port in scan.reads]
-    longest = max(term.shape[0] for term in sequences)
-    counters, indices = _count(scan, [ports[port].value for port in scan.counters], longest)
-    turns = len(indices[0])
+    longest = computed(max, [term.shape[0] for term in sequences])
+    first = [ports[port].traced for port in scan.counters]
+    counters, indices = computed(_count, scan, first, longest)
+    turns = indices[0].shape[0]
     sequences = list(map(_taken, sequences, indices))
 
     initial = [ports[port].arranged() for port in scan.states]
@@ -112,18 +113,18 @@ def translate_scan(
     require([t.shape for t in updates] == [t.shape for t in states], "a state changes its shape")
 
     stacked: list[Term] = []
-    places: dict[int, tuple[Dims, int]] = {}  # the turn that gave each item, and the output
+    places: dict[int, tuple[Any, int]] = {}  # the turn that gave each item, and the output
     for port, item, taken in zip(scan.writes, items, indices[len(sequences) :], strict=True):
-        element_shape, length = (tensor.value for tensor in ports[port])
-        require(partial_shape(element_shape).admits(item.shape) and not length.ndim, "bad shapes")
-        if length == 1 and not any(taken):  # only the last is kept, so it is one more state
-            places[port] = (0,), len(states)
+        element_shape, length = (tensor.traced for tensor in ports[port])
+        require(computed(_admits, element_shape, item.shape), "bad shapes")
+        order, is_last = computed(_turns_of_items, taken, length)
+        if is_last:  # only the last is kept, so it is one more state
+            places[port] = order, len(states)
             initial.append(repeated(Tensor.of(constant(0, item.dtype)), item.shape).term)
             states.append(Term(STATE, (), item.shape, item.dtype))
             updates.append(item)
         else:
-            require(length == turns and sorted(taken) == [*range(turns)], "it leaves items unset")
-            places[port] = inverse(taken), ~len(stacked)
+            places[port] = order, ~len(stacked)
             stacked.append(item)
     outputs = list(map(Tensor.of, _scan(initial, states, updates, stacked[::-1], turns)))
 
@@ -136,29 +137,44 @@ def translate_scan(
         order, place = places[port]
         stack = outputs[place] if place < 0 else outputs[place].expanded(0)
         stack = Tensor.of(_taken(stack.arranged(), order))
-        require(node.attrs.get("num_elements", -1) in (-1, len(order)), "bad shapes")
-        require(partial_shape(element_shape).admits(stack.shape[1:]), "bad shapes")
+        require(node.attrs.get("num_elements", -1) in (-1, order.shape[0]), "bad shapes")
+        require(computed(_admits, element_shape, stack.shape[1:]), "bad shapes")
         found.append(stack)
     return found
 
 
+def _admits(element_shape: Array, shape: Dims) -> bool:
+    return partial_shape(element_shape).admits(shape)
+
+
+def _turns_of_items(indices: Array, length: Array) -> tuple[Array, bool]:
+    """The turn that writes each item of a list, and whether all turns write its only one."""
+    require(not length.ndim, "bad shapes")
+    if length == 1 and not indices.any():
+        return indices[:1], True
+    require(np.array_equal(np.sort(indices), np.arange(length.item())), "it leaves items unset")
+    return np.argsort(indices), False
+
+
 def _sequence(tensor: Tensor, element_shape: Tensor) -> Term:
-    require(
-        tensor.rank and partial_shape(element_shape.value).admits(tensor.shape[1:]), "bad shapes"
-    )
+    fits = tensor.rank and computed(_admits, element_shape.traced, tensor.shape[1:])
+    require(fits, "bad shapes")
     return tensor.arranged()
 
 
-def _taken(sequence: Term, indices: Sequence[int]) -> Term:
+def _taken(sequence: Term, indices: Any) -> Term:
     length, *rest = sequence.shape
-    require(min(indices) >= 0 and max(indices) < length, "an index is out of range")
-    if list(indices) == [*range(length)]:
+    if computed(_takes_all, indices, length):
         return sequence
-    chosen = leaf(PARAMETER, np.array(indices, INT64))
-    return apply("Gather", sequence, chosen, shape=(len(indices), *rest))
+    return apply("Gather", sequence, leaf(PARAMETER, indices), shape=(indices.shape[0], *rest))
 
 
-def _count(scan: Scan, first: list[Any], most: int) -> tuple[list[Any], list[list[Any]]]:
+def _takes_all(indices: Array, length: int) -> bool:
+    require(indices.min() >= 0 and indices.max() < length, "an index is out of range")
+    return np.array_equal(indices, np.arange(length))
+
+
+def _count(scan: Scan, first: list[Any], most: int) -> tuple[list[Any], list[Array]]:
     """The counters' last values, and the indices that each read and write takes in turn.
 
     The counters are taken to go on in equal steps, which is then checked for all turns at once.
@@ -175,7 +191,7 @@ def _count(scan: Scan, first: list[Any], most: int) -> tuple[list[Any], list[lis
     values = evaluate(scan.counting, [counter[:-1] for counter in counters])
     for counter, value in zip(counters, values, strict=False):
         require((counter[1:] == value).all(), "it counts in uneven steps")
-    indices = [np.broadcast_to(index, turns).tolist() for index in values[len(counters) :]]
+    indices = [np.broadcast_to(index, turns).astype(INT64) for index in values[len(counters) :]]
     return [counter[-1] for counter in counters], indices
 
 

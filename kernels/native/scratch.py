@@ -7,9 +7,14 @@ from collections import Counter
 
 from zrt.kernels.native.fusions import ATTENTION
 from zrt.kernels.native.listing import Listing, Operation, Subgraph
+from zrt.kernels.native.tracing import computed
 
 _VIEWS = frozenset({"Identity", "Reshape", "Squeeze", "Unsqueeze"})
 _BLOCKED = frozenset({"AveragePool", "Conv", "GlobalAveragePool", "MaxPool", "Resize"})
+
+
+def largest_bytes(listing: Listing) -> int:
+    return _largest([term.nbytes for term in listing.terms.values()])
 
 
 def scratch_bytes(listing: Listing) -> int:
@@ -25,15 +30,21 @@ def _peak(graph: Subgraph, listing: Listing) -> int:
     uses = Counter(owners.get(name, name) for step in graph.operations for name in step.inputs)
     given = {owners.get(name, name) for name in graph.outputs}
     alive: dict[str, int] = {}
-    peak = 0
+    levels = [0]
     for step in graph.operations:
         for name in step.outputs:
             if name in listing.terms and name not in owners and name not in given:
                 alive[name] = listing.terms[name].nbytes
-        peak = max(peak, sum(alive.values()) + _workspace(step, listing))
+        levels.append(computed(sum, [*alive.values(), _workspace(step, listing)]))
         uses.subtract(owners.get(name, name) for name in step.inputs)
         alive = {name: size for name, size in alive.items() if uses[name] > 0}
-    return peak
+    return _largest(levels)
+
+
+def _largest(sizes: list[int]) -> int:
+    """With no guard on which that is."""
+    largest: int = computed(max, list({id(size): size for size in sizes}.values()))
+    return largest
 
 
 def _workspace(step: Operation, listing: Listing) -> int:
@@ -51,4 +62,4 @@ def _workspace(step: Operation, listing: Listing) -> int:
     if step.op == "ConvTranspose":  # the patches of one image
         images, filters = term.inputs[:2]
         return 4 * math.prod(filters.shape[1:]) * math.prod(images.shape[2:])
-    return 2 * term.nbytes if step.op == "Where" else max(term.inputs[0].nbytes, term.nbytes)
+    return 2 * term.nbytes if step.op == "Where" else _largest([term.inputs[0].nbytes, term.nbytes])

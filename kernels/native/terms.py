@@ -2,10 +2,12 @@
 
 Every shape is known while translating, but none may be written into an attr or a constant: sizes
 go in as parameters. Inputs of other shapes then give the same expressions, and share a session.
+A size that follows from the inputs is traced (see `tracing.py`), though it is typed as an int.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -27,6 +29,8 @@ from zrt.framework.dtypes import (
     DType,
 )
 from zrt.kernels.math.precision import HALVES
+from zrt.kernels.native import tracing
+from zrt.kernels.native.tracing import Varying, computed
 
 Dims: TypeAlias = tuple[int, ...]
 
@@ -128,13 +132,30 @@ def rounded(term: Term, half: DType) -> Term:
 
 
 def broadcast(op: str, *inputs: Term, dtype: Any = None) -> Term:
-    shapes = {term.shape for term in inputs}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape = functools.reduce(broadcast_shapes, [term.shape for term in inputs])
     return apply(op, *inputs, shape=shape, dtype=dtype)
 
 
+def broadcast_shapes(first: Dims, second: Dims) -> Dims:
+    if len(first) < len(second):
+        first, second = second, first
+    shape = list(first)
+    for axis, size in enumerate(second, len(first) - len(second)):
+        if type(shape[axis]) is int and shape[axis] == 1:
+            shape[axis] = size
+        elif not (type(size) is int and size == 1) and size != shape[axis] and size != 1:
+            require(shape[axis] == 1, "bad shapes")
+            shape[axis] = size
+    return tuple(shape)
+
+
+def all_equal(items: Iterable[Any]) -> bool:
+    """A set would do, but would fix every traced size in them."""
+    return all(itertools.starmap(operator.eq, itertools.pairwise(items)))
+
+
 def leaf(kind: str, value: Any) -> Term:
-    value = np.asarray(value)
+    value = value if isinstance(value, Varying) else np.asarray(value)
     return Term(kind, (), value.shape, computed_as(value.dtype), value=value)
 
 
@@ -143,7 +164,10 @@ def constant(value: Any, dtype: Any = FLOAT32) -> Term:
 
 
 def integers(values: Iterable[int], *, fixed: bool = True) -> Term:
-    return leaf(CONSTANT if fixed else SIZES, np.array(list(values), INT64))
+    sizes = list(values)
+    if fixed:
+        return leaf(CONSTANT, np.array(list(map(int, sizes)), INT64))
+    return Term(SIZES, (), (len(sizes),), INT64, value=sizes)
 
 
 def transpose(term: Term, perm: Sequence[int]) -> Term:
@@ -152,7 +176,7 @@ def transpose(term: Term, perm: Sequence[int]) -> Term:
     if list(perm) == sorted(perm):
         return term
     if term.op in (CONSTANT, PARAMETER):
-        return leaf(term.op, term.value.transpose(perm))
+        return leaf(term.op, computed(np.transpose, term.value, tuple(perm)))
     shape = tuple(term.shape[axis] for axis in perm)
     if _is_fixed_pad(term):
         margins = term.inputs[1].value.reshape(2, -1)[:, list(perm)]
@@ -231,9 +255,15 @@ class Tensor(NamedTuple):
         return self.term.op == CONSTANT
 
     @property
-    def value(self) -> Array:
+    def traced(self) -> Any:
+        """The value, to hand to `computed`."""
         require(self.is_known, "an axis or a size depends on data")
-        value: Array = self.arranged().value
+        return self.arranged().value
+
+    @property
+    def value(self) -> Array:
+        """Other values then need a translation of their own."""
+        value: Array = tracing.fixed(self.traced)
         return value
 
     def position(self, axis: int) -> int:
@@ -270,7 +300,7 @@ class Tensor(NamedTuple):
         term = self.term
         shape = (*term.shape[:at], 1, *term.shape[at:])
         if self.is_known:
-            return Tensor(leaf(term.op, term.value.reshape(shape)), tuple(order))
+            return Tensor(leaf(term.op, computed(np.expand_dims, term.value, at)), tuple(order))
         if _is_fixed_pad(term):
             margins = np.insert(term.inputs[1].value.reshape(2, -1), at, 0, axis=1)
             source = Tensor.of(term.inputs[0]).expanded(at).arranged()

@@ -9,15 +9,18 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Body, Node, Output
 from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import narrow
 from zrt.kernels.native.forms.convolutions import CONVOLUTIONS, dilated
-from zrt.kernels.native.rules import RULES, SHAPE_OPS, is_made_in_each_run, stand_in
+from zrt.kernels.native.rules import RULES, SHAPE_OPS, Kernel, is_made_in_each_run, stand_in
 from zrt.kernels.native.scan import SCAN_OP, translate_scan
 from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, leaf, require
 from zrt.kernels.native.tolerance import tolerant_nodes
+from zrt.kernels.native.tracing import computed, fixed
 from zrt.kernels.registry import OPS
 
 
@@ -64,7 +67,7 @@ class Translator:
             return [Tensor.of(leaf(CONSTANT, value)) for value in self._fixed[node.name]]
         is_known = all(tensor.is_known for tensor in inputs) and not is_made_in_each_run(node)
         if is_known or node.op in SHAPE_OPS:
-            values = invoke(node, self._operands(node, inputs))
+            values = computed(Kernel(node), *self._operands(node, inputs))
             return [Tensor.of(leaf(PARAMETER, value)) for value in values]
         node = node._replace(attrs={**OPS[node.op].defaults, **node.attrs})
         made = RULES[self._rule_name(node)].translate(node, *inputs)
@@ -75,7 +78,12 @@ class Translator:
     def _operands(self, node: Node, inputs: Sequence[Tensor]) -> list[Any]:
         """For a kernel. A 16-bit weight may not have been widened yet."""
         typed = zip(inputs, map(self._body.type_of, node.inputs), strict=True)
-        return [narrow(x.value, dtype) if x.is_known else stand_in(x) for x, dtype in typed]
+        return [
+            computed(narrow, x.traced, dtype)
+            if x.is_known and x.term.value.dtype != dtype
+            else stand_in(x)
+            for x, dtype in typed
+        ]
 
     def _dilated(self, last: Node, tensors: Mapping[Output, Tensor]) -> Tensor | None:
         """TensorFlow writes a dilation as SpaceToBatchND, a convolution and BatchToSpaceND."""
@@ -87,10 +95,11 @@ class Translator:
         if first.op != "SpaceToBatchND" or middle.op not in CONVOLUTIONS or len(chain) % 2 == 0:
             return None
         x, blocks, paddings = (tensors[source] for source in first.inputs)
-        rates, crops = (tensors[source].value.tolist() for source in last.inputs[1:])
+        rates, crops = tensors[last.inputs[1]].value.tolist(), tensors[last.inputs[2]]
         if rates != blocks.value.tolist():
             return None
-        filters, margins = tensors[middle.inputs[1]], (paddings.value - crops).tolist()
+        difference = computed(np.subtract, paddings.traced, crops.traced)
+        filters, margins = tensors[middle.inputs[1]], fixed(difference).tolist()
         if not around:
             return dilated(middle, x, filters, rates, margins)
         # In one dimension, the convolution is given images with one row.

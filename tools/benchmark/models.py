@@ -9,6 +9,8 @@ import numpy as np
 from tools.benchmark import photos
 from tools.benchmark.work.workloads import MODEL_TOLERANCE
 
+SMALL_TRANSFORMER = "small-transformer"  # for sequences of any length
+
 _SAMPLES = 3
 _RECIPE = 1  # part of the file names: raise it when a model changes
 _APPLICATIONS = {
@@ -21,7 +23,7 @@ _APPLICATIONS = {
 
 class Model(NamedTuple):
     title: str
-    input_shape: tuple[int, ...]
+    input_shape: tuple[Any, ...]
     batches: tuple[int, ...]
     frozen: bool = True  # or else a SavedModel, with its weights in variables
     tolerance: float = MODEL_TOLERANCE
@@ -38,6 +40,7 @@ MODELS = {
     "gru": Model("Bidirectional GRU SavedModel, 100 steps", (100, 64), (16,), frozen=False),
     # TensorFlow rounds every op's result to 11 bits.
     "mixed": Model("mixed_float16 transformer SavedModel", (64, 512), (2,), False, tolerance=2e-2),
+    SMALL_TRANSFORMER: Model("Small transformer SavedModel", (None, 64), (), frozen=False),
 }
 
 
@@ -71,7 +74,9 @@ def _write_model(cache: Path, name: str, path: Path) -> None:
     random = np.random.default_rng(0)
     shape = MODELS[name].input_shape
     model = _build(keras, name)
-    _calibrate(keras, model, random.standard_normal((8, *shape), np.float32))
+    _calibrate(
+        keras, model, random.standard_normal((8, *(size or 8 for size in shape)), np.float32)
+    )
 
     @tf.function(input_signature=[tf.TensorSpec((None, *shape), tf.float32, name="x")])
     def infer(x: Any) -> Any:
@@ -105,10 +110,11 @@ def _build(keras: Any, name: str) -> Any:
         for _ in range(2):
             y = layers.Dense(4096, activation="relu")(y)
         return keras.Model(x, layers.Dense(1000)(y))
-    for _ in range(2 if name == "mixed" else 6):
-        y = layers.LayerNormalization()(y + layers.MultiHeadAttention(8, 64)(y, y))
-        hidden = layers.Dense(2048, activation="gelu")(y)
-        y = layers.LayerNormalization()(y + layers.Dense(512)(hidden))
+    width, heads = shape[-1], 4 if name == SMALL_TRANSFORMER else 8
+    for _ in range(6 if name == "transformer" else 2):
+        y = layers.LayerNormalization()(y + layers.MultiHeadAttention(heads, width // heads)(y, y))
+        hidden = layers.Dense(4 * width, activation="gelu")(y)
+        y = layers.LayerNormalization()(y + layers.Dense(width)(hidden))
     return keras.Model(x, y)
 
 

@@ -262,6 +262,16 @@ def _model_rows() -> Iterator[Row]:
                 model=name,
                 averaged=model.frozen,
             )
+    yield Row(
+        "new-shape",
+        "A small transformer's first call with a new length, against a known length's",
+        partial(_zrt_only, "new_shape_cost", module="region_work"),
+        (at_most(2),),
+        _ZRT,
+        "times",
+        workers=1,
+        model=models.SMALL_TRANSFORMER,
+    )
     for key, what, measure, target, unit in [
         ("start", "time", measures.model_start_time, faster(3, "tf-local"), "seconds"),
         ("memory", "peak PSS", measures.model_start_memory, within(1, "tf-local"), "bytes"),

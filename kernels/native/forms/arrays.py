@@ -18,12 +18,14 @@ from zrt.kernels.native.terms import (
     ELEMENT_TYPES,
     Tensor,
     aligned,
+    all_equal,
     apply,
     apply_many,
     constant,
     integers,
     require,
 )
+from zrt.kernels.native.tracing import Size, computed
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _BEFORE_START = -(1 << 62)
@@ -31,7 +33,8 @@ _BEFORE_START = -(1 << 62)
 
 @rule("Identity", "Snapshot", "StopGradient", "PreventGradient", "EnsureShape", types=ANY_TYPE)
 def identity(node: Node, x: Tensor) -> Tensor:
-    shapes_from_kernel(node, [x])
+    if node.op == "EnsureShape":
+        shapes_from_kernel(node, [x])
     return x
 
 
@@ -77,7 +80,7 @@ def broadcast_to(node: Node, x: Tensor, shape: Tensor) -> Tensor:
 @rule("Fill", types=ANY_TYPE, static=[0])
 def fill(node: Node, shape: Tensor, value: Tensor) -> Tensor:
     require(shape.rank == 1 and not value.rank, "bad shapes")
-    return repeated(value, sizes(shape.value, "dims"))
+    return repeated(value, computed(sizes, shape.traced, "dims"))
 
 
 @rule("ZerosLike", "OnesLike", types=ANY_TYPE)
@@ -88,11 +91,17 @@ def filled_like(node: Node, x: Tensor) -> Tensor:
 
 @rule("Tile", types=ANY_TYPE, static=[1])
 def tile(node: Node, x: Tensor, multiples: Tensor) -> Tensor:
-    counts = sizes(multiples.value, "multiples")
+    counts = computed(sizes, multiples.traced, "multiples")
     require(len(counts) == x.rank > 0, "bad shapes")
     repeats = [counts[axis] for axis in x.order]
     shape = [size * count for size, count in zip(x.term.shape, repeats, strict=True)]
     return Tensor(apply("Tile", x.term, integers(repeats, fixed=False), shape=shape), x.order)
+
+
+def _bounds(cut: slice, length: int) -> tuple[int, int, int]:
+    """The start, the stop and the count."""
+    taken = range(length)[cut]
+    return taken.start, _BEFORE_START if taken.stop < 0 else taken.stop, len(taken)
 
 
 def sliced(x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
@@ -101,11 +110,8 @@ def sliced(x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
     shape, bounds = list(x.term.shape), []
     for axis, cut in cuts.items():
         at = x.position(axis)
-        taken = range(shape[at])[cut]
-        shape[at] = len(taken)
-        bounds.append(
-            (taken.start, _BEFORE_START if taken.stop < 0 else taken.stop, at, taken.step)
-        )
+        start, stop, shape[at] = computed(_bounds, cut, shape[at])
+        bounds.append((start, stop, at, cut.step or 1))
     starts, stops, axes, steps = zip(*bounds, strict=True)
     ends = integers(starts, fixed=False), integers(stops, fixed=False)
     return Tensor(
@@ -116,14 +122,15 @@ def sliced(x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
 @rule("Slice", types=ANY_TYPE, static=[1, 2])
 def slice_(node: Node, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     (shape,) = shapes_from_kernel(node, [x, begin, size])
-    starts = begin.value.tolist()
+    starts = computed(np.ndarray.tolist, begin.traced)
     return sliced(x, {axis: slice(n, n + shape[axis]) for axis, n in enumerate(starts)})
 
 
 @rule("StridedSlice", types=ANY_TYPE, static=[1, 2, 3])
 def strided_slice(node: Node, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Tensor:
     shapes_from_kernel(node, [x, begin, end, strides])
-    index = strided_index(begin.value, end.value, strides.value, *(node.attrs[m] for m in _MASKS))
+    bounds = begin.traced, end.traced, strides.traced
+    index = computed(strided_index, *bounds, *(node.attrs[mask] for mask in _MASKS))
     skipped = x.rank - sum(item is not None and item is not ... for item in index)
     cuts: dict[int, slice] = {}
     dropped: list[int] = []
@@ -133,7 +140,7 @@ def strided_slice(node: Node, x: Tensor, begin: Tensor, end: Tensor, strides: Te
         if item is None:
             added.append(axis - len(dropped) + len(added))
             continue
-        if isinstance(item, int):
+        if isinstance(item, int | Size):
             cuts[axis] = slice(item, item + 1 or None)
             dropped.append(axis)
         elif item not in (..., slice(None, None, 1)):
@@ -180,7 +187,7 @@ def joined(values: Sequence[Tensor], axis: int) -> Tensor:
     require(len({value.rank for value in values}) == 1, "bad shapes")
     terms, order = aligned(values)
     at = order.index(axis_in(axis, len(order)))
-    require(len({(term.shape[:at], term.shape[at + 1 :]) for term in terms}) == 1, "bad shapes")
+    require(all_equal((term.shape[:at], term.shape[at + 1 :]) for term in terms), "bad shapes")
     shape = list(terms[0].shape)
     shape[at] = sum(term.shape[at] for term in terms)
     return Tensor(apply("Concat", *terms, shape=shape, axis=at), order)
@@ -193,7 +200,7 @@ def concat(node: Node, *operands: Tensor) -> Tensor:
 
 @rule("Pack", types=ANY_TYPE)
 def pack(node: Node, *values: Tensor) -> Tensor:
-    require(len({value.shape for value in values}) == 1, "bad shapes")
+    require(all_equal(value.shape for value in values), "bad shapes")
     axis = axis_in(node.attrs["axis"], values[0].rank + 1)
     return joined([value.expanded(axis) for value in values], axis)
 
@@ -221,7 +228,7 @@ def padded(
 @rule("Pad", "PadV2", static=[1])
 def pad(node: Node, x: Tensor, paddings: Tensor, *fill: Tensor) -> Tensor:
     require(not any(value.rank for value in fill), "bad shapes")
-    return padded(x, read_margins(paddings.value, x.rank), paddings.is_fixed, *fill)
+    return padded(x, computed(read_margins, paddings.traced, x.rank), paddings.is_fixed, *fill)
 
 
 @rule(
@@ -230,7 +237,7 @@ def pad(node: Node, x: Tensor, paddings: Tensor, *fill: Tensor) -> Tensor:
     refusal=lambda node: None if node.attrs["mode"] == "REFLECT" else "its mode is not REFLECT",
 )
 def mirror_pad(node: Node, x: Tensor, paddings: Tensor) -> Tensor:
-    margins = read_margins(paddings.value, x.rank)
+    margins = computed(read_margins, paddings.traced, x.rank)
     require(all(max(pair) < size for pair, size in zip(margins, x.shape, strict=True)), "too wide")
     return padded(x, margins, paddings.is_fixed, mode="reflect")
 
@@ -263,30 +270,32 @@ def space_to_batch(node: Node, x: Tensor, block_shape: Tensor, paddings: Tensor)
     blocks = _blocks(x, block_shape)
     count = len(blocks)
     batch, inner = x.shape[0], x.shape[1 + count :]
-    margins = [[0, 0], *read_margins(paddings.value, count), *[[0, 0]] * len(inner)]
+    margins = [[0, 0], *computed(read_margins, paddings.traced, count), *[[0, 0]] * len(inner)]
     x = padded(x, margins, paddings.is_fixed)
-    grid, spare = np.divmod(x.shape[1 : 1 + count], blocks)
-    require(not spare.any(), "bad blocks")
-    x = x.reshaped([batch, *np.stack([grid, blocks], 1).ravel().tolist(), *inner])
+    spatial = list(zip(x.shape[1:], blocks, strict=False))
+    require(not any(size % block for size, block in spatial), "bad blocks")
+    grid = [size // block for size, block in spatial]
+    x = x.reshaped([batch, *(n for pair in zip(grid, blocks, strict=True) for n in pair), *inner])
     within, across = range(2, 2 * count + 1, 2), range(1, 2 * count, 2)
     x = x.transposed([*within, 0, *across, *range(2 * count + 1, x.rank)])
-    return x.reshaped([batch * math.prod(blocks), *grid.tolist(), *inner])
+    return x.reshaped([batch * math.prod(blocks), *grid, *inner])
 
 
 @rule("BatchToSpaceND", static=[1, 2])
 def batch_to_space(node: Node, x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
     blocks = _blocks(x, block_shape)
     count = len(blocks)
-    batch, spare = divmod(x.shape[0], math.prod(blocks))
-    require(not spare, "bad blocks")
+    batch = x.shape[0] // math.prod(blocks)
+    require(not x.shape[0] % math.prod(blocks), "bad blocks")
     spatial = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
     inner = x.shape[1 + count :]
     x = x.reshaped([*blocks, batch, *x.shape[1:]])
     woven = [axis for i in range(count) for axis in (count + 1 + i, i)]
     x = x.transposed([count, *woven, *range(2 * count + 1, x.rank)])
+    margins = computed(read_margins, crops.traced, count, "crops")
     cuts = {
         axis + 1: slice(before, max(spatial[axis] - after, 0))
-        for axis, (before, after) in enumerate(read_margins(crops.value, count, "crops"))
+        for axis, (before, after) in enumerate(margins)
     }
     return sliced(x.reshaped([batch, *spatial, *inner]), cuts)
 

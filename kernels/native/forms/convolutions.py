@@ -21,6 +21,7 @@ from zrt.kernels.native.forms.images import (
 )
 from zrt.kernels.native.rules import rule, stand_in
 from zrt.kernels.native.terms import Dims, Tensor, Term, apply, constant, require, reshape
+from zrt.kernels.native.tracing import computed
 from zrt.kernels.nn.convolution import Convolution
 from zrt.kernels.nn.windows import Layout, Motion, Window
 
@@ -115,7 +116,8 @@ def convolve_transposed(node: Node, sizes: Tensor, filters: Tensor, x: Tensor) -
     layout = convolution.layout
     require(filters.rank == layout.rank, "bad shapes")
     images = images_of(x, layout)
-    shape = layout.order("", convolution.input_shape(sizes.value, stand_in(filters), stand_in(x)))
+    operands = map(stand_in, (sizes, filters, x))
+    shape = layout.order("", computed(convolution.input_shape, *operands))
     window, grouped = convolution.fit(shape, filters.shape)
     require(images.shape == (shape[0], grouped[-1], *(a.places for a in window)), "bad shapes")
     beyond = overhangs(window)

@@ -9,11 +9,10 @@ import numpy as np
 
 from zrt.framework.dtypes import BOOL
 from zrt.framework.graph import Node
-from zrt.kernels.invoke import invoke
 from zrt.kernels.math.activations import SELU_FLOOR, SELU_SCALE
 from zrt.kernels.math.precision import BOOLS, HALVES, Types
 from zrt.kernels.native.fusions import fused
-from zrt.kernels.native.rules import ANY_TYPE, FLOATS, NUMBERS, rule
+from zrt.kernels.native.rules import ANY_TYPE, FLOATS, NUMBERS, Kernel, rule
 from zrt.kernels.native.terms import (
     CONSTANT,
     ELEMENT_TYPES,
@@ -30,6 +29,7 @@ from zrt.kernels.native.terms import (
     reshape,
     rounded,
 )
+from zrt.kernels.native.tracing import computed
 
 _ONE = constant(1)
 
@@ -187,7 +187,9 @@ def select(node: Node, condition: Tensor, then: Tensor, otherwise: Tensor) -> Te
 
 @rule("MatrixBandPart", types=ANY_TYPE, static=[1, 2])
 def band_part(node: Node, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-    (band,) = invoke(node, [np.ones(x.shape[-2:], BOOL), lower.value, upper.value])
+    (band,) = computed(
+        Kernel(node), computed(np.ones, x.shape[-2:], BOOL), lower.traced, upper.traced
+    )
     inside = Tensor.of(leaf(PARAMETER, band))
     if x.term.dtype == BOOL:
         return combine("And", inside, x)
@@ -201,7 +203,7 @@ def leaky_relu(node: Node, x: Tensor) -> Tensor:
 
 @rule("ClipByValue", types=NUMBERS)
 def clip_by_value(node: Node, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    require({low.shape, high.shape} <= {(), x.shape}, "bad shapes")
+    require(all(bound.shape in ((), x.shape) for bound in (low, high)), "bad shapes")
     return combine("Max", combine("Min", x, high), low)
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from zrt.framework.dtypes import FLOAT32, INT32, INT64
+from zrt.framework.dtypes import FLOAT32, INT32, INT64, Array
 from zrt.framework.graph import Node
-from zrt.kernels.invoke import invoke
-from zrt.kernels.native.rules import rule
+from zrt.kernels.native.rules import Kernel, rule
 from zrt.kernels.native.terms import (
     ABSENT,
     CONSTANT,
@@ -24,6 +23,7 @@ from zrt.kernels.native.terms import (
     leaf,
     require,
 )
+from zrt.kernels.native.tracing import computed
 from zrt.kernels.nn.operands import sizes_in
 from zrt.kernels.nn.windows import Layout, Motion, Window
 
@@ -112,7 +112,7 @@ def _pooled(op: str, images: Term, motion: Motion, sizes: Dims) -> Term:
 def _resized_shape(node: Node, x: Tensor, size: Tensor) -> Dims:
     attrs = node.attrs
     require(x.rank == 4 and not (attrs["align_corners"] and attrs["half_pixel_centers"]), "invalid")
-    return (x.shape[0], x.shape[3], *sizes_in("size", size.value, 2, least=1))
+    return (x.shape[0], x.shape[3], *computed(sizes_in, "size", size.traced, 2, 1))
 
 
 @rule("ResizeBilinear", static=[1])
@@ -120,9 +120,11 @@ def resize_bilinear(node: Node, x: Tensor, size: Tensor) -> Tensor:
     shape, order = _resized_shape(node, x, size), (0, 3, 1, 2)
     corners, centers = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
     images = x.arranged(order)
-    factors, spare = np.divmod(shape, images.shape)
+    pairs = list(zip(shape[2:], images.shape[2:], strict=True))
+    target = [ABSENT, integers(shape, fixed=False)]
     # Only whole and constant factors keep the blocked layout of the convolutions round it.
-    target = [ABSENT, integers(shape, fixed=False)] if spare.any() else [constant(factors)]
+    if not any(resized % length for resized, length in pairs):
+        target = [constant([1, 1, *(int(resized // length) for resized, length in pairs)])]
     mode = "align_corners" if corners else "half_pixel" if centers else "asymmetric"
     attrs = {"mode": "linear", "coordinate_transformation_mode": mode}
     return Tensor(apply("Resize", images, ABSENT, *target, shape=shape, **attrs), order)
@@ -135,16 +137,23 @@ def resize_nearest(node: Node, x: Tensor, size: Tensor) -> Tensor:
     term = x.arranged(order)
     factors, sources = [1, 1], []
     for length, resized in zip(term.shape[2:], shape[2:], strict=True):
-        column = np.arange(length).reshape(1, -1, 1, 1)
-        sources.append(invoke(node, [column, np.array([resized, 1], INT32)])[0].ravel())
-        if np.array_equal(sources[-1], column.repeat(resized // length)):
-            factors.append(resized // length)
+        taken, repeats = computed(_nearest, Kernel(node), length, resized)
+        sources.append(taken)
+        if repeats:
+            factors.append(int(resized // length))
     if len(factors) == 4:
         attrs = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         operands = term, ABSENT, constant(factors, FLOAT32)
         return Tensor(apply("Resize", *operands, shape=shape, mode="nearest", **attrs), order)
     term = x.arranged()
     for axis, taken in enumerate(sources, 1):
-        dims = (*term.shape[:axis], len(taken), *term.shape[axis + 1 :])
-        term = apply("Gather", term, leaf(PARAMETER, taken.astype(INT64)), shape=dims, axis=axis)
+        dims = (*term.shape[:axis], shape[axis + 1], *term.shape[axis + 1 :])
+        term = apply("Gather", term, leaf(PARAMETER, taken), shape=dims, axis=axis)
     return Tensor.of(term)
+
+
+def _nearest(kernel: Kernel, length: int, resized: int) -> tuple[Array, bool]:
+    """The source of each pixel along one axis, and whether all are repeated equally often."""
+    column = np.arange(length, dtype=INT64).reshape(1, -1, 1, 1)
+    sources = kernel(column, np.array([resized, 1], INT32))[0].ravel()
+    return sources, np.array_equal(sources, column.repeat(resized // length))

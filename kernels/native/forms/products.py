@@ -6,12 +6,20 @@ import math
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from zrt.framework.graph import Node
 from zrt.kernels.native.fusions import attention
 from zrt.kernels.native.rules import rule
-from zrt.kernels.native.terms import CONSTANT, ITEM, Tensor, Term, apply, item_of, require, reshape
+from zrt.kernels.native.terms import (
+    CONSTANT,
+    ITEM,
+    Tensor,
+    Term,
+    apply,
+    broadcast_shapes,
+    item_of,
+    require,
+    reshape,
+)
 
 _OPERAND = r"([a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*)"
 _EQUATION = f"{_OPERAND},{_OPERAND}->{_OPERAND}"
@@ -21,7 +29,7 @@ def _product(a: Term, b: Term) -> Term:
     require(a.shape[-1] == b.shape[-2], "bad shapes")
     if a.op == ITEM and b.op == CONSTANT and len(b.shape) == 2:
         return item_of(_product(a.value, b))  # one large product, before the scan
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     return attention(a, b) or apply("MatMul", a, b, shape=shape)
 
 

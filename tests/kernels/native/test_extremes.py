@@ -172,36 +172,34 @@ def test_a_tiny_gate_keeps_its_digits_where_they_matter():
     layers.region(loss).check(np.linspace(-60, 0, 61, dtype=np.float32))
 
 
-def lengthened(inputs, d):
-    """The inputs with one of their sizes many times as long, and values of one sign."""
-    first = next((x for x in inputs if isinstance(x, np.ndarray)), np.zeros(()))
-    if not first.ndim:
-        return None
-    size = first.shape[d.axis(first.ndim)]
-    longer = []
-    for x in inputs:
+def lengthened(op, seed, times):
+    """A case with one of its sizes so many times as long, and values of one sign."""
+    d = Draw([seed, zlib.crc32(op.encode())])
+    inputs, attrs = CASES[op](d, op)
+    size = d.choice(*next((x.shape for x in inputs if isinstance(x, np.ndarray)), ()), 2)
+    for position, x in enumerate(inputs):
         if isinstance(x, np.ndarray) and size in x.shape:
             axis = x.shape.index(size) if d.flag() else ~x.shape[::-1].index(size)
-            x = np.repeat(abs(x) if x.dtype.kind == "f" else x, 20_000 // size, axis)
-        longer.append(x)
-    return longer if max(map(np.size, longer)) < 1 << 20 else None
+            inputs[position] = np.repeat(abs(x) if x.dtype.kind == "f" else x, times, axis)
+    return region_for(op, inputs, attrs, d)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", sorted(CASES))
 def test_long_axes_come_out_as_numpys(op):
-    for seed in range(4):
-        d = Draw([seed, zlib.crc32(op.encode())])
-        inputs, attrs = CASES[op](d, op)
-        if longer := lengthened(inputs, d):
-            forced, feeds = region_for(op, longer, attrs, d)
-            try:
-                expected = forced.numpy(*feeds)
-            except errors.OpError:
-                continue
-            for ours, theirs in zip(forced.native(*feeds), expected, strict=True):
-                ours, theirs = ours.astype(float), theirs.astype(float)
-                np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
+    margin = 1e-3 if "MatMul" in op else 1e-4  # BLAS drifts too
+    for seed in range(6):
+        try:
+            short = [lengthened(op, seed, times) for times in (32, 64)]
+            sizes = [sum(x.size for x in (*feeds, *f.numpy(*feeds))) for f, feeds in short]
+        except errors.OpError:
+            continue
+        if sizes[1] > 2.1 * sizes[0]:  # it would grow with the square
+            continue
+        forced, feeds = lengthened(op, seed, min(20_000, (64 << 18) // sizes[1]))
+        for ours, theirs in zip(forced.native(*feeds), forced.numpy(*feeds), strict=True):
+            ours, theirs = ours.astype(float), theirs.astype(float)
+            np.testing.assert_allclose(ours, theirs, atol=margin * abs(theirs).max())
 
 
 def exact_softmax(x):
@@ -249,6 +247,14 @@ def test_a_long_sum_does_not_drift_either_way(shape, build, exact):
     forced, expected = layers.region(build), exact(x.astype(float))
     for (found,) in (forced.native(x), forced.numpy(x)):
         np.testing.assert_allclose(found, expected, atol=5e-6 * abs(expected).max(), rtol=0)
+
+
+def test_a_long_row_times_a_matrix_does_not_drift():
+    forced = layers.region(
+        lambda s, x: s.MatMul(s.Slice(x, s.const([0, 0]), s.const([-1, 1])), x, transpose_a=True)
+    )
+    x = np.full((LONG, 2), 0.1, np.float32)
+    np.testing.assert_allclose(forced.native(x)[0], LONG * float(x[0, 0]) ** 2, rtol=1e-6)
 
 
 def test_the_address_of_an_input_changes_no_bit():
