@@ -69,4 +69,4 @@ def _message(stream: str, text: str) -> Output:
     if stream not in LOG_LEVELS:
         return Output("stdout" if stream == "stdout" else "stderr", text.encode(errors="replace"))
     record = {"name": LOGGER, "msg": text, "created": time.time(), "levelno": LOG_LEVELS[stream]}
-    return Output("log", pickle.dumps({**record, "levelname": stream[4:-1].upper()}))
+    return Output("log", pickle.dumps(({**record, "levelname": stream[4:-1].upper()}, False)))
