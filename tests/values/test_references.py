@@ -56,6 +56,13 @@ def test_a_captured_memmap_takes_writes(executor, path):
     assert (np.load(path) == 3).all()
 
 
+def test_so_does_one_whose_file_has_no_name(executor, path):
+    array = np.load(path, mmap_mode="r+")
+    path.unlink()
+    executor.submit(lambda: add_one(array)).result()
+    assert (array == 2).all()
+
+
 @pytest.mark.parametrize("mode", ["r", "r+"])
 def test_a_returned_memmap_stays(executor, path, mode):
     result = executor.submit(np.load, path, mmap_mode=mode).result()

@@ -2,7 +2,7 @@
 
 | The array is | What travels |
 |---|---|
-| A function's own | The file's name, so that writes reach the file |
+| A function's own | The file's name, or with none the open file, so that writes reach it |
 | An argument, large and mapped read-only | The open file, which the receiver maps copy-on-write |
 | Any other argument, or a result | Its values |
 """
@@ -78,15 +78,18 @@ def reduce_mapped(array: Array, base: mmap.mmap, writer: Writer, *, captured: bo
     path = "" if mapping.descriptor is None else os.readlink(f"/proc/self/fd/{mapping.descriptor}")
     if captured and os.path.isfile(path):
         return _map_named, (path, array.flags.writeable, layout)
-    if captured and array.flags.writeable:
+    if writer.is_result or (mapping.descriptor is None and not captured):
+        return None
+    if mapping.descriptor is None:
         raise pickle.PicklingError(
-            "an array lies in shared memory that has no file name, so writes to it would be "
-            "lost. Use a numpy.memmap of a named file."
+            "an array lies in shared memory that has no file, so writes to it would be lost. Use a "
+            "numpy.memmap of a named file."
         )
-    if mapping.descriptor is None or mapping.is_writable or type(array) is not kind:
+    if not captured and type(array) is not kind:
         return None
     file = descriptors.offer(mapping.descriptor, writer)
-    return _map_open, (file, path, _version(os.fstat(mapping.descriptor)), layout)
+    version = _version(os.fstat(mapping.descriptor))
+    return _map_open, (file, path, version, layout, mapping.is_writable)
 
 
 def _mapping_at(address: int) -> _Mapping:
@@ -124,11 +127,13 @@ def _map_named(path: str, writable: bool, layout: _Layout) -> Array:
 
 
 def _map_open(
-    offered: descriptors.Offered, path: str, version: tuple[int, int], layout: _Layout
+    offered: descriptors.Offered, path: str, version: tuple[int, int], layout: _Layout, shared: bool
 ) -> Array:
     try:
         file = FileIO(offered.detach())
     except descriptors.UnreachableError:  # Another host may have the same file system.
+        if shared:
+            raise
         if _version(os.stat(path)) != version:
             raise ValueError(f"{path} is not the file that the array was mapped from") from None
         file = FileIO(path)
@@ -137,5 +142,5 @@ def _map_open(
         extra = layout.start % mmap.PAGESIZE
         start, size = layout.start - extra, layout.size + extra
         return layout.over(
-            syscalls.map_file(file, start, size, writable=True, shared=False)[extra:]
+            syscalls.map_file(file, start, size, writable=True, shared=shared)[extra:]
         )

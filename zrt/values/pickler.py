@@ -6,6 +6,7 @@ import functools
 import operator
 import pickle
 import threading
+from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ class Captured(NamedTuple):
     """Unpickles as its value. From there on, mapped files go as a function's variables do."""
 
     value: Any
+    reduce_array: Callable[[Any], Any] | None = None  # It comes first, unless it gives None.
 
 
 def is_definition(value: Any) -> bool:
@@ -43,6 +45,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """It leaves out the globals of functions, and lists them in `needs`."""
 
     captures = False  # whether the values belong to a function, whose writes must reach files
+    _reduce_array: Callable[[Any], Any] | None = None
 
     def __init__(self) -> None:
         self.writer = writer = Writer()
@@ -63,11 +66,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reducer := reducers.registered_for(kind):
             return shared_state.reduce_with(reducer, value, self.writer)
         if issubclass(kind, np.ndarray):
+            if self._reduce_array and (reduced := self._reduce_array(value)):
+                return reduced
             captured = self.captures or id(value) in self._captured
             return arrays.reduce_array(value, self.writer, captured=captured)
         if kind is Captured:
-            self.captures = True
-            return operator.itemgetter(0), (tuple(value),)
+            self.captures, self._reduce_array = True, value.reduce_array
+            return operator.itemgetter(0), (value[:1],)
         if issubclass(kind, type):
             self.code.append(value)
             self._note_locks(value if is_definition(value) else None)
