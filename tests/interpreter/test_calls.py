@@ -165,8 +165,8 @@ def test_writes_to_a_captured_file_reach_it(session, tmp_path):
     session.run(zrt.py_func(lambda: column.fill(7), [], []))
     assert np.load(tmp_path / "a.npy")[:, 2].tolist() == [0, 7, 7, 7]
     os.remove(tmp_path / "a.npy")
-    with pytest.raises(errors.InvalidArgumentError, match="no file name"):
-        zrt.py_func(lambda: file.fill(1), [], [])
+    session.run(zrt.py_func(lambda: file.fill(1), [], []))
+    assert file.all()
 
 
 def test_the_working_directory_is_the_callers(session, tmp_path, monkeypatch):
