@@ -60,7 +60,7 @@ class Endpoint:
     """A process's inboxes and its connections to others'. Any thread may use it."""
 
     def __init__(self, folder: Path, host: str = "local") -> None:
-        self._folder = folder.absolute()
+        self.folder = folder.absolute()
         self._prefix = f"{host}/"
         self._memory = memory.current()
         self._lock = interrupts.RLock()
@@ -74,7 +74,7 @@ class Endpoint:
         self._closed = False
         self._inherited = False
         socket_limits.require_descriptors(socket_limits.TO_START)
-        with socket_limits.socket_errors(self._folder):
+        with socket_limits.socket_errors(self.folder):
             self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
             self._context.set(zmq.MAX_SOCKETS, _MAX_SOCKETS)
             self._notices = Notices()
@@ -93,7 +93,7 @@ class Endpoint:
         path = self._path_of(address)
         decoder = wire.Decoder(message_type)
         self._refuse_if_inherited()
-        with self._lock, socket_limits.socket_errors(self._folder), contextlib.ExitStack() as undo:
+        with self._lock, socket_limits.socket_errors(self.folder), contextlib.ExitStack() as undo:
             if self._closed:
                 raise errors.FailedPreconditionError(
                     f"Cannot open {address}: the endpoint is closed."
@@ -208,11 +208,11 @@ class Endpoint:
                 )
                 self._peer_watcher.call_soon(on_gone)  # after the notice, which says why
 
-        with socket_limits.socket_errors(self._folder):
+        with socket_limits.socket_errors(self.folder):
             if self._peer_watcher.watch(path + WATCH_SUFFIX, on_end) is None:
                 if self._was_removed(path):
                     self._notices.report(
-                        [(address, None)], socket_limits.sockets_removed(self._folder)
+                        [(address, None)], socket_limits.sockets_removed(self.folder)
                     )
                 self._peer_watcher.call_soon(on_gone)
 
@@ -288,7 +288,7 @@ class Endpoint:
         name = address.removeprefix(self._prefix)
         if name in ("", ".", "..") or "/" in name or name.endswith(WATCH_SUFFIX):
             raise errors.InvalidArgumentError(f"{name!r} cannot name an inbox.")
-        path = str(self._folder / name)
+        path = str(self.folder / name)
         if len(os.fsencode(path + WATCH_SUFFIX)) > _MAX_SOCKET_PATH:
             raise errors.InvalidArgumentError(
                 f"The path {path} is too long for a socket. Use a folder with a shorter path."
@@ -322,10 +322,10 @@ class Endpoint:
     def _start_channel(self, address: Address, path: str) -> Channel:
         if not (os.path.exists(path) and os.path.exists(path + WATCH_SUFFIX)):
             if self._was_removed(path):
-                raise socket_limits.sockets_removed(self._folder)
+                raise socket_limits.sockets_removed(self.folder)
             return Channel()
         socket_limits.require_descriptors(socket_limits.TO_CONNECT)
-        with socket_limits.socket_errors(self._folder), contextlib.ExitStack() as undo:
+        with socket_limits.socket_errors(self.folder), contextlib.ExitStack() as undo:
             pusher = undo.enter_context(self._context.socket(zmq.PUSH))
             pusher.set(zmq.SNDHWM, 0)
             pusher.set(zmq.LINGER, 0)

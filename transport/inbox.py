@@ -96,6 +96,10 @@ class Inbox:
                     return envelope
         raise self._refusal()
 
+    def has_message(self) -> bool:
+        with self._reading:
+            return not self._closed and bool(self._get(_EVENTS) & _READABLE)
+
     def fileno(self) -> int:
         """Becomes readable when an envelope comes, provided that `receive` last gave None."""
         return self._socket.fileno()

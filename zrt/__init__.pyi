@@ -14,7 +14,7 @@ from .graph.queues import FIFOQueue
 from .graph.sources import constant, group, placeholder
 from .graph.variables import Variable, global_variables_initializer
 from .models.model import load_saved_model
-from .pool.executor import Executor
+from .pool.executor import Executor, current_executor
 from .pool.registration import register_joblib
 from .proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
 from .proto.graph_pb2 import GraphDef
@@ -37,6 +37,7 @@ __all__ = [
     "cond",
     "constant",
     "control_dependencies",
+    "current_executor",
     "device",
     "eager",
     "errors",

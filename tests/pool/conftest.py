@@ -4,9 +4,20 @@ import zrt
 
 
 @pytest.fixture(scope="module")
-def executor(shared_cluster):
+def executor():
+    with zrt.Executor(2) as executor:
+        yield executor
+
+
+@pytest.fixture(scope="module")
+def on_cluster(shared_cluster):
     with zrt.Executor(2, target=shared_cluster.target) as executor:
         yield executor
+
+
+@pytest.fixture(scope="module", params=["executor", "on_cluster"])
+def anywhere(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import zrt
+from tests.faults.harness import is_running
 from tests.graph_defs import eventually
 from zrt import errors
 from zrt.transport.shm import memory
@@ -115,11 +116,6 @@ def test_a_future_of_another_executor_is_refused(executor, single):
         executor.submit(abs, single.submit(int)).result()
 
 
-def test_a_task_that_uses_its_executor_is_refused(executor):
-    with pytest.raises(TypeError, match="executor cannot be sent"):
-        executor.submit(lambda: executor.submit(int)).result()
-
-
 def test_a_value_is_freed_with_its_last_future(single):
     gc.collect()
     mappings = memory.current().mappings
@@ -171,7 +167,7 @@ def test_timeout_and_abort_end_a_running_task(single, gate):
     pid = single.submit(os.getpid).result()
     with pytest.raises(TimeoutError, match=r"'sleep' did not finish within 0\.05 s"):
         single.options(timeout=0.05).submit(time.sleep, 600).result()
-    assert single.submit(os.getpid).result() == pid
+    assert pid != (pid := single.submit(os.getpid).result())
     command = f"touch {gate.entered}; sleep 600".encode()
     stuck = single.submit(lambda: ctypes.PyDLL(None).system(command))
     eventually(gate.entered.exists)
@@ -210,7 +206,8 @@ def test_an_initializer_that_fails_breaks_the_pool(cluster):
         executor.submit(int).result()
 
 
-def test_device_chooses_the_worker(executor, shared_cluster):
+def test_device_chooses_the_worker(on_cluster, shared_cluster):
+    executor = on_cluster
     pid = executor.options(device="/task:1").submit(os.getpid).result()
     assert [name for name, p in shared_cluster.pids.items() if p == pid and "task:1/" in name]
     with pytest.raises(errors.InvalidArgumentError, match="No process of this executor"):
@@ -245,12 +242,12 @@ def test_an_actor_keeps_its_state_and_its_order_until_it_dies(executor, gate):
         executor.actor(Log).add(1).result()
 
 
-def test_an_actor_ends_with_its_block_or_its_handle(executor, shared_cluster, tmp_path):
+def test_an_actor_ends_with_its_block_or_its_handle(executor, tmp_path):
     with executor.actor(lambda: open(tmp_path / "file", "w")) as file:
         file.write("text")
     assert (tmp_path / "file").read_text() == "text"
     pid = executor.actor(lambda: os.getpid)().result()
-    eventually(lambda: pid not in shared_cluster.pids.values())
+    eventually(lambda: not is_running(pid))
 
 
 def test_work_can_be_watched(executor, shared_cluster, tmp_path, capsys):

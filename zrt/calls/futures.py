@@ -22,9 +22,9 @@ from zrt.framework.errors import FailedPreconditionError, OpError
 T = TypeVar("T")
 
 PENDING, RUNNING, CANCELLED, FINISHED = range(4)
-_results = WorkQueue("zrt-results", max_delay=0.02)
+results = WorkQueue("zrt-results", max_delay=0.02)
 _errors = WorkQueue("zrt-errors", max_delay=0.02)
-_callbacks = WorkQueue("zrt-callbacks", max_delay=0.1)
+callbacks = WorkQueue("zrt-callbacks", max_delay=0.1)
 _log = logging.getLogger(__name__)
 _pid = os.getpid()
 
@@ -73,7 +73,7 @@ class Future(concurrent.futures.Future[T]):
         return self._error
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
-        _callbacks.start()
+        callbacks.start()
         with self._lock:
             if self._phase < CANCELLED:
                 self._callbacks.append(fn)
@@ -109,15 +109,15 @@ class Future(concurrent.futures.Future[T]):
         with self._lock:
             super().set_result(result)
             self._value = result
-            if callbacks := self._end(FINISHED):
-                _callbacks.put(partial(self._call, callbacks))
+            if due := self._end(FINISHED):
+                callbacks.put(partial(self._call, due))
 
     def set_exception(self, exception: BaseException | None) -> None:
         with self._lock:
             super().set_exception(exception)
             self._error = exception
-            if callbacks := self._end(FINISHED):
-                _callbacks.put(partial(self._call, callbacks))
+            if due := self._end(FINISHED):
+                callbacks.put(partial(self._call, due))
 
     def resolve(self, produce: Callable[[], T]) -> None:
         """Finish with what `produce` returns or raises, unless the future was cancelled."""
@@ -134,7 +134,7 @@ class Future(concurrent.futures.Future[T]):
 
     def resolve_soon(self, produce: Callable[[], T], *, failed: bool = False) -> None:
         """`resolve` on another thread. A `failed` one does not queue behind results."""
-        (_errors if failed else _results).put(partial(self.resolve, produce))
+        (_errors if failed else results).put(partial(self.resolve, produce))
 
     def resolve_now(self, produce: Callable[[], T]) -> None:
         """`resolve` with a quick `produce`, on a thread that must not wait and is not the main one.

@@ -1,12 +1,12 @@
-"""A memory file in which an interpreter records what it is doing, for its worker to read.
+"""A memory file in which an interpreter records what it is doing, for its supervisor to read.
 
-The worker can read it while user code holds the interpreter's GIL, and after the interpreter's
-death. It starts with the 8-byte fields below. The outcomes of the current batch follow, each as a
-4-byte length and its msgpack.
+The supervisor can read it while user code holds the interpreter's GIL, and after the interpreter's
+death. It starts with the 8-byte fields below. The outcomes or items of the current batch follow,
+each as a 4-byte length and its msgpack.
 
-To take tasks back, the worker sets STOP and then reads END; after each task, the interpreter sets
-END and then reads STOP. Both write with a system call, which orders the write before the read. So
-if the worker finds k outcomes, no task after task k will start.
+To take tasks back, the supervisor sets STOP and then reads END; after each task, the interpreter
+sets END and then reads STOP. Both write with a system call, which orders the write before the read.
+So if the supervisor finds k outcomes, no task after task k will start.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from io import FileIO
 
 import msgspec
 
-from zrt.calls.protocol import Outcome
+from zrt.calls.protocol import Finished, Item, Outcome
 from zrt.transport.shm import syscalls
 
 INTERRUPT_SIGNAL = signal.SIGRTMIN + 5  # user code may have handlers for the usual ones
@@ -29,8 +29,8 @@ HAS_STATE = 1  # whether that call carries state
 CALLS = 2  # how many there have been
 BATCH = 3  # the last batch that was begun
 END = 4  # where its outcomes end
-INTERRUPT = 5  # from the worker: the call that its signal is meant for
-STOP = 6  # from the worker: the batch that must start no more tasks
+INTERRUPT = 5  # from the supervisor: the call that its signal is meant for
+STOP = 6  # from the supervisor: the batch that must start no more tasks
 FORBIDDEN = 7  # the number of the last `Forbid` that it has read
 
 _FIELD_BYTES = 8
@@ -38,7 +38,7 @@ _LENGTH_BYTES = 4
 _START = 64
 _SIZE = 1 << 20
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Outcome).decode
+_decode = msgspec.msgpack.Decoder(Outcome | Item).decode
 
 
 class Journal:
@@ -56,9 +56,9 @@ class Journal:
         self.fields[END] = _START
         self.fields[BATCH] = self.fields[CALL] = batch
 
-    def record(self, outcome: Outcome) -> bool:
+    def record(self, entry: Outcome | Item) -> bool:
         """False if there is no room for it."""
-        data, start = _encode(outcome), self.fields[END]
+        data, start = _encode(entry), self.fields[END]
         end = start + _LENGTH_BYTES + len(data)
         if end > _SIZE:
             return False
@@ -70,15 +70,18 @@ class Journal:
         data = value.to_bytes(_FIELD_BYTES, sys.byteorder)
         os.pwrite(self.file.fileno(), data, field * _FIELD_BYTES)
 
-    def outcomes(self, batch: int) -> list[Outcome]:
-        """Those recorded so far. None if that batch is not the current one."""
+    def progress(self, address: str, batch: int, *, running: bool) -> Finished:
+        """What is recorded so far. Nothing if that batch is not the current one."""
         was_current = self.fields[BATCH] == batch
         data = self._bytes[_START : self.fields[END]]
-        if not was_current or self.fields[BATCH] != batch:
-            return []
-        outcomes, start = [], 0
-        while start < len(data):
-            body = start + _LENGTH_BYTES
-            start = body + int.from_bytes(data[start:body])
-            outcomes.append(_decode(data[body:start]))
-        return outcomes
+        found, start = Finished(address, batch, [], running, []), 0
+        if was_current and self.fields[BATCH] == batch:
+            while start < len(data):
+                body = start + _LENGTH_BYTES
+                start = body + int.from_bytes(data[start:body])
+                entry = _decode(data[body:start])
+                if isinstance(entry, Item):
+                    found.items.append(entry)
+                else:
+                    found.outcomes.append(entry)
+        return found

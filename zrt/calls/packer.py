@@ -6,11 +6,14 @@ import contextvars
 import dataclasses
 import functools
 import operator
+import weakref
 from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
-from zrt.values import packing, payloads
+from zrt.framework.dtypes import Array
+from zrt.values import packing, payloads, serialization
+from zrt.values.payloads import Payload
 from zrt.values.program import functions, mutability
 from zrt.values.program.exporter import Exporter
 from zrt.values.program.parts import Part
@@ -18,6 +21,11 @@ from zrt.values.program.parts import Part
 _FUNCTIONS_REMEMBERED = 256
 _NO_ARGUMENTS = packing.plain_arguments((), {}) or [], ()
 _inputs: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("inputs")
+# While a value is pickled: the futures and actors that it names, each with its executor's id. What
+# names one must not be cached, or it would never end.
+noted: contextvars.ContextVar[list[tuple[int, Any]] | None] = contextvars.ContextVar(
+    "noted", default=None
+)
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -58,8 +66,11 @@ class _Guard:
 
 
 class Packer:
-    def __init__(self) -> None:
-        self.exporter = Exporter()
+    """With `self_contained`, each value has its parts in it, so that it can be relayed."""
+
+    def __init__(self, exporter: Exporter | None = None, *, self_contained: bool = False) -> None:
+        self.exporter = exporter or Exporter()
+        self._finish = _with_parts if self_contained else _without_parts
         self._latest: dict[str, tuple[_Guard | None, PackedFunction]] = {}  # by name
 
     def clear(self) -> None:
@@ -75,9 +86,10 @@ class Packer:
         if latest and guard and guard.function is function and guard.holds():
             return latest
         inputs: list[Any] = []
+        named = len(noted.get() or ())
         draft = self._draft(function, inputs, with_modules=True)
-        packed = PackedFunction(name, *_without_parts(draft), tuple(inputs))
-        if inputs or type(packed.value[0]) is not bytes:
+        packed = PackedFunction(name, *self._finish(draft), tuple(inputs))
+        if inputs or len(noted.get() or ()) > named or type(packed.value[0]) is not bytes:
             return packed
         if latest and latest.value == packed.value:
             packed = latest  # so that a batch has it once
@@ -94,7 +106,7 @@ class Packer:
             return _NO_ARGUMENTS
         if plain := packing.plain_arguments(arguments, keywords):
             return plain, ()
-        return _without_parts(self._draft((arguments, keywords), inputs))
+        return self._finish(self._draft((arguments, keywords), inputs))
 
     def value(self, value: Any) -> list[Any]:
         return payloads.compact(packing.Draft(value, self.exporter).copied())
@@ -107,6 +119,31 @@ class Packer:
             _inputs.reset(token)
 
 
+class SentParts:
+    """The parts that one process has been sent."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, weakref.ref[Part]] = {}
+        self._dropped: list[str] = []
+
+    def clear(self) -> None:
+        self._parts.clear()
+
+    def news(self, parts: list[Part], tensors: list[Array]) -> tuple[Payload | None, list[str]]:
+        """Those of these that it lacks, and the ids of those that it can forget."""
+        if not parts and not self._dropped:
+            return None, []
+        new = {part.id: part for part in parts if part.id not in self._parts}
+        pending = self._dropped
+        for name, part in new.items():
+            self._parts[name] = weakref.ref(part, lambda _, name=name: pending.append(name))  # type: ignore[misc]
+        dropped = [pending.pop() for _ in range(len(pending))]
+        for name in dropped:
+            self._parts.pop(name, None)
+        packed = payloads.compact(serialization.pack(list(new.values()))) if new else None
+        return (packed and payloads.attach(packed, tensors)) or None, dropped
+
+
 def name_of(function: Any) -> str:
     if type(function) is str:
         return function
@@ -115,11 +152,15 @@ def name_of(function: Any) -> str:
 
 
 def reduce_future(future: Any) -> Any:
-    """In a task's pickles, a future stands for its value."""
+    """In a task's function and arguments, a future stands for its value. Elsewhere, None."""
     if (inputs := _inputs.get(None)) is None:
-        raise TypeError("A future can be pickled only as part of a task for its executor.")
+        return None
     inputs.append(future)
     return packing.input_at, (len(inputs) - 1,)
+
+
+def _with_parts(draft: packing.Draft) -> tuple[list[Any], tuple[Part, ...]]:
+    return payloads.compact(draft.copied()), ()
 
 
 def _without_parts(draft: packing.Draft) -> tuple[list[Any], tuple[Part, ...]]:

@@ -1,4 +1,9 @@
-"""The messages that concern interpreters: their life, their output, and an executor's tasks."""
+"""The messages that concern interpreters: their life, their output, and the calls that they make.
+
+A call is a `Task` in `RunTasks`, and is done with its `Outcome` in `Finished`. A generator yields
+`Item`s while it has credit, and gets more with another call. `Recall`, `Interrupt` and
+`StopInterpreter` cancel; they go to the interpreter's supervisor, which needs no help from it.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +15,13 @@ from zrt.framework.failure import Failure
 from zrt.transport.endpoint import Address
 from zrt.values.payloads import Payload
 
-QUICK_SECONDS = 0.001
-
-# What a task does with its function: call it, make the actor with it, or call that method.
-Role: TypeAlias = Literal["call", "construct", "method"]
 # Libraries' settings: by group and by name, a pickle.
 Settings: TypeAlias = dict[str, dict[str, bytes]]
+# What a task does: call its function, as a task or as the initializer; make the actor with it; call
+# that method of the actor; or go on with the generator that it began.
+Role: TypeAlias = Literal["call", "initialize", "construct", "method", "resume"]
+# How an interpreter is ended: as Python exits; by interrupting its call first; by SIGTERM; SIGKILL.
+Stop: TypeAlias = Literal["close", "abort", "terminate", "kill"]
 
 
 class Message(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
@@ -64,6 +70,15 @@ class Surroundings(Message, frozen=True):
     environment: dict[bytes, bytes] | None  # it may hold secrets, so only a near cluster gets it
 
 
+class Locator(Message, frozen=True):
+    """How any process reaches an executor's runtime."""
+
+    owner: int
+    folder: str
+    address: Address
+    places: tuple[str, ...]  # one for each of its processes
+
+
 class InterpreterInfo(Message, frozen=True):
     address: Address
     worker: Address
@@ -80,6 +95,10 @@ class InterpreterLoad(Message, frozen=True):
     busy: bool
     calls: int
     resident_bytes: int
+
+
+class Wake(Message, frozen=True):
+    """It only ends the reader's wait, or opens the connection."""
 
 
 # From the master to a worker, and back.
@@ -100,6 +119,7 @@ class StopInterpreter(Message, frozen=True):
     """From its owner to the master, from there to its worker, and from there to itself."""
 
     address: Address
+    how: Stop = "close"
 
 
 class Retire(Message, frozen=True):
@@ -113,13 +133,12 @@ class Retire(Message, frozen=True):
 
 
 class Interrupt(Message, frozen=True):
-    """End this step's or this batch's call. `urgent` allows it no grace period."""
+    """End this step's or this batch's call. One that has state gets a grace period."""
 
     address: Address
     call: int
     owner: int
     reply_to: Address
-    urgent: bool = False
 
 
 class Forbid(Message, frozen=True):
@@ -165,48 +184,70 @@ class Task(Message, frozen=True):
     arguments: Payload
     inputs: list[Payload] = []  # the values of the futures among its arguments
     role: Role = "call"
+    credit: int | None = None  # for a generator: how many items it may make now. 0 closes it
 
 
 class RunTasks(Message, frozen=True):
     """A batch. The interpreter may end it early, and gets the next only after its `Finished`."""
 
-    owner: int
     batch: int
     functions: list[Payload]
     tasks: list[Task]
     setup: Setup | None = None
+    locator: Locator | None = None
     surroundings: Surroundings | None = None
     new_parts: Payload | None = None  # a list of them, which it keeps until they are dropped
     dropped_parts: list[str] = []
-    quick_reply_to: Address | None = None  # if it takes less than QUICK_SECONDS
 
 
 class Outcome(Message, frozen=True):
-    """With a `failure`, the payload is the exception, if that could be pickled."""
+    """With a `failure`, the payload is the exception, if that could be pickled.
+
+    With neither, the task is a generator that has used its credit.
+    """
 
     payload: Payload | None
     start: int  # nanoseconds since the epoch
     end: int
     failure: Failure | None = None
+    refs: list[int] = []  # the futures and actors in the value
+
+
+class Item(Message, frozen=True):
+    """What a generator has yielded. A message has the value's tensors."""
+
+    address: Address
+    task: int
+    number: int
+    payload: Payload
+    refs: list[int] = []
 
 
 class Finished(Message, frozen=True):
     """The outcomes of a batch's first tasks. If it is `running`, the next task is its last."""
 
-    owner: int
     address: Address
     batch: int
     outcomes: list[Outcome]
     running: bool = False
+    items: list[Item] = []  # from a dead interpreter's journal, since their messages may be lost
 
 
 class Recall(Message, frozen=True):
     """To the worker: keep a batch's later tasks from starting, and answer with a `Finished`."""
 
-    owner: int
     address: Address
     batch: int
     reply_to: Address
+
+
+class Gone(Message, frozen=True):
+    """A process has ended: a worker or an interpreter, with the cause, or a client."""
+
+    address: Address
+    cause: str = ""
+    progress: Finished | None = None  # from an interpreter's journal
+    owner: int = 0
 
 
 # Large values on another host than their owner's stay with the worker there until they are needed.
@@ -215,6 +256,7 @@ class Recall(Message, frozen=True):
 class Keep(Message, frozen=True):
     """Tensors: the last outcome's value. The worker passes `finished` on once it has them."""
 
+    owner: int
     value: int
     finished: Finished
     reply_to: Address
@@ -239,7 +281,7 @@ class DropValues(Message, frozen=True):
     values: list[int]
 
 
-ForOwner: TypeAlias = CallState | Retire | Finished | Value
+ForOwner: TypeAlias = CallState | Retire
 ForWorker: TypeAlias = (
     Launch | StopInterpreter | Interrupt | CallState | Recall | Keep | Push | DropValues
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from zrt.calls.launch.child import Child, announce_ready, note_stderr, print_stack_on_crash
-from zrt.cluster.fork_server import ForkServer, ServerArguments
+from zrt.calls.launch.template import Template, TemplateArguments
 from zrt.framework.cpus import usable_cpus
 from zrt.kernels import parallel
 from zrt.transport.endpoint import Endpoint
@@ -39,12 +39,13 @@ def main(encoded: bytes) -> None:
     memory.configure(limit=arguments.memory_limit)
     # A kernel may split its work over every core, since stages seldom all compute at once.
     threads = arguments.threads or usable_cpus()
-    where = arguments.folder, arguments.host, arguments.inbox, arguments.task
-    fork_server = ForkServer(ServerArguments(*where, threads, arguments.memory_limit))
+    given = TemplateArguments(arguments.folder, arguments.host, arguments.memory_limit)
+    template = Template(given, fork=True)
     parallel.set_threads(threads)
     memory.adopt_process()
     endpoint = Endpoint(Path(arguments.folder), arguments.host)
-    worker = Worker(endpoint, arguments.inbox, arguments.task, fork_server)
+    settings = msgspec.json.encode((arguments.task, threads))
+    worker = Worker(endpoint, arguments.inbox, arguments.task, template, settings)
     gc.freeze()
     announce_ready()
     worker.serve(note_stderr)

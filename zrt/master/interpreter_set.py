@@ -187,11 +187,11 @@ class InterpreterSet:
                 )
                 self._send(listener, gone)
 
-    def stop(self, addresses: Iterable[Address]) -> None:
+    def stop(self, addresses: Iterable[Address], how: protocol.Stop = "close") -> None:
         with self._changed:
             for interpreter in filter(None, map(self._all.get, addresses)):
                 interpreter.is_stopping = True
-                self._send(interpreter.worker, protocol.StopInterpreter(interpreter.address))
+                self._send(interpreter.worker, protocol.StopInterpreter(interpreter.address, how))
 
     def close_owner(self, owner: int) -> None:
         with self._changed:

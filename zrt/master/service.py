@@ -63,7 +63,7 @@ class Master:
             messages.UsePlan: self._use_plan,
             messages.StartInterpreters: self._start_interpreters,
             protocol.Launched: self._interpreters.on_launched,
-            protocol.StopInterpreter: lambda message: self._interpreters.stop([message.address]),
+            protocol.StopInterpreter: lambda m: self._interpreters.stop([m.address], m.how),
             protocol.Retire: self._retire,
             messages.Grow: self._grow,
             messages.Describe: self._describe,

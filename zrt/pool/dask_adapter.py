@@ -17,22 +17,23 @@ from dask.local import nested_get
 from dask.order import order
 from dask.utils import key_split
 
-from zrt.calls.packer import Packer
+from zrt.calls.api.future import TaskFuture
+from zrt.calls.api.submitter import Submitter
 from zrt.pool import remote
-from zrt.pool.submitter import Submitter
-from zrt.pool.tasks import TaskFuture
 
 # These tasks make a folder that a shuffle goes through. Rows written on another host would be lost.
 _DISK_SHUFFLES = ("partd", "zpartd")
 _STORE = "store-map"  # in the keys of `dask.array.store`
 
 
-def compute(anywhere: Submitter, one_host: Submitter, packer: Packer, graph: Any, keys: Any) -> Any:
+def compute(anywhere: Submitter, one_host: Submitter, graph: Any, keys: Any) -> Any:
     wanted = set(flatten(keys)) if isinstance(keys, list) else {keys}
     nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
     nodes = cull(nodes, wanted)
     uses_disk = any(key_split(key) in _DISK_SHUFFLES for key in nodes)
     submitter = one_host if uses_disk else anywhere
+    submitter.owner.open()
+    packer = submitter.owner.packer
     uses = collections.Counter(key for node in nodes.values() for key in node.dependencies)
     futures: dict[Any, TaskFuture[Any]] = {}
     everything: list[weakref.ref[TaskFuture[Any]]] = []  # a future that is held keeps its value
@@ -45,8 +46,8 @@ def compute(anywhere: Submitter, one_host: Submitter, packer: Packer, graph: Any
             else:
                 if _STORE in str(key) and _holds_array(node, nodes):
                     node = DataNode(key, _run_here(node, nodes, inputs))
-                function = packer.function(remote.run_dask_node, key_split(key))
-                futures[key] = submitter.start(function, (node, inputs), {})
+                function: Any = packer.function(remote.run_dask_node, key_split(key))
+                futures[key] = submitter.submit(function, node, inputs)
                 everything.append(weakref.ref(futures[key]))
             uses.subtract(inputs.keys())
             for name in [name for name in inputs if not uses[name] and name not in wanted]:

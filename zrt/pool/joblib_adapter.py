@@ -11,10 +11,10 @@ from typing import Any
 import joblib
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, SequentialBackend
 
+from zrt.calls.api.future import TaskFuture
 from zrt.framework.cpus import usable_cpus
 from zrt.pool import remote
 from zrt.pool.executor import Executor, is_usable
-from zrt.pool.tasks import TaskFuture
 
 # One executor serves call after call, as joblib's own does, until its settings change.
 _shared: dict[tuple[int, str, int | None], Executor] = {}

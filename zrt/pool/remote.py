@@ -8,10 +8,6 @@ from typing import Any
 from zrt.framework import cpus
 
 
-def run_chunk(function: Callable[..., Any], chunk: Sequence[tuple[Any, ...]]) -> list[Any]:
-    return [function(*arguments) for arguments in chunk]
-
-
 def prepare_for_joblib(
     threads: int | None, initializer: Callable[..., object] | None, initargs: Sequence[Any]
 ) -> None:

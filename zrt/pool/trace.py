@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import json
+import os
+from typing import Any
 
-from zrt.calls.protocol import InterpreterInfo
-
-
-class Span(NamedTuple):
-    name: str
-    process: InterpreterInfo
-    start: int
-    end: int
+from zrt.calls.owner.links import Span
+from zrt.formats.files import write_atomically
 
 
-def events_of(spans: list[Span]) -> list[dict[str, Any]]:
+def write_spans(spans: list[Span], path: str | os.PathLike[str]) -> None:
+    with write_atomically(path) as file:
+        file.write(json.dumps({"traceEvents": _events_of(spans)}).encode())
+
+
+def _events_of(spans: list[Span]) -> list[dict[str, Any]]:
     origin = min((span.start for span in spans), default=0)
     rows = {info: number for number, info in enumerate(dict.fromkeys(s.process for s in spans))}
     events: list[dict[str, Any]] = [

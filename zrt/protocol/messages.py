@@ -8,7 +8,9 @@ from typing import TypeAlias
 import msgspec
 
 from zrt.calls import protocol
+from zrt.calls.protocol import Gone as Gone
 from zrt.calls.protocol import InterpreterInfo, Setup, Surroundings
+from zrt.calls.protocol import Wake as Wake
 from zrt.framework.failure import Failure
 from zrt.transport.endpoint import Address
 
@@ -229,25 +231,12 @@ class Ready(Message, frozen=True):
     worker: Address
 
 
-class Gone(Message, frozen=True):
-    """A process has ended: a worker or an interpreter, with the cause, or a client."""
-
-    address: Address
-    cause: str = ""
-    progress: protocol.Finished | None = None  # from an interpreter's journal
-    owner: int = 0
-
-
 class MarkLost(Message, frozen=True):
     """What the worker that this one replaces held: cluster-wide, and by session."""
 
     cause: str
     shared: tuple[Key, ...]
     private: dict[int, tuple[Key, ...]]
-
-
-class Wake(Message, frozen=True):
-    pass
 
 
 # Steps.

@@ -28,10 +28,10 @@ class KeptValues:
 
     def keep(self, message: protocol.Keep, envelope: Envelope) -> None:
         finished = message.finished
-        if finished.owner in self._closed:
+        if message.owner in self._closed:
             return
         try:
-            self._values.setdefault(finished.owner, {})[message.value] = envelope.open()
+            self._values.setdefault(message.owner, {})[message.value] = envelope.open()
         except errors.OpError as error:
             lost = {"payload": None, "failure": Failure.of(error)}
             finished.outcomes[-1] = msgspec.structs.replace(finished.outcomes[-1], **lost)

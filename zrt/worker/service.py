@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from zrt.calls import protocol
+from zrt.calls.launch.supervisor import TASK_INTERPRETER, Supervisor
+from zrt.calls.launch.template import Template
 from zrt.calls.limits import INTERPRETERS_STOP_SECONDS
 from zrt.framework import errors
 from zrt.framework.graph import Node
@@ -18,11 +20,12 @@ from zrt.transport.shm import memory
 from zrt.transport.shm.meminfo import resident_memory
 from zrt.worker import output
 from zrt.worker.execution import Execution
-from zrt.worker.interpreters import Interpreters, Launcher
 from zrt.worker.kept_values import KeptValues
 from zrt.worker.printing import Printer
 from zrt.worker.replicas import ReplicaCalls
 from zrt.worker.steps import StepService
+
+_SESSION_INTERPRETER = "zrt.interpreter.main"
 
 
 class _Session(NamedTuple):
@@ -32,13 +35,17 @@ class _Session(NamedTuple):
 
 
 class Worker(StepService):
-    def __init__(self, endpoint: Endpoint, name: str, task: str, launcher: Launcher) -> None:
+    def __init__(
+        self, endpoint: Endpoint, name: str, task: str, template: Template, settings: bytes
+    ) -> None:
+        """`settings` are for the sessions' interpreters."""
         super().__init__(endpoint, name, task, messages.ToWorker)
         self._name = name
         self._shared = Store()
         self._sessions: dict[int, _Session] = {}
         self._lost_by_session: dict[int, dict[ResourceKey, str]] = {}
-        self._interpreters = own = Interpreters(endpoint, launcher, self.timers)
+        self._interpreters = own = Supervisor(template, endpoint.send, self.timers.after)
+        self._session_settings = settings
         self._kept = KeptValues(endpoint)
         self._handlers |= {
             messages.Describe: self._describe,
@@ -51,7 +58,7 @@ class Worker(StepService):
             messages.Failed: self._replica_report,
             messages.Gone: self._replica_gone,
             protocol.CallState: self._replica_state,
-            protocol.Launch: lambda message, _: own.launch(message),
+            protocol.Launch: self._launch,
             protocol.StopInterpreter: lambda message, _: own.stop(message),
             protocol.Interrupt: lambda message, _: own.interrupt(message),
             protocol.Recall: lambda message, _: own.recall(message),
@@ -63,6 +70,12 @@ class Worker(StepService):
     def serve(self, note_stderr: Callable[[str], None]) -> NoReturn:
         output.capture(note_stderr)
         self.scheduler.run()
+
+    def _launch(self, message: protocol.Launch, _: Envelope) -> None:
+        if message.runs_tasks:
+            self._interpreters.launch(message, TASK_INTERPRETER, self.address.encode())
+        else:
+            self._interpreters.launch(message, _SESSION_INTERPRETER, self._session_settings)
 
     # Functions with replicas
 

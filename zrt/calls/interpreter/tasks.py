@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import logging
+import sys
 import time
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, NoReturn
 
-from zrt.calls import journal, protocol
+from zrt.calls import journal, packer, protocol
+from zrt.calls.interpreter.generators import Generator, Loop
+from zrt.calls.interpreter.loading import Loader
 from zrt.calls.interpreter.process import UserProcess
 from zrt.calls.journal import Journal
+from zrt.calls.owner import directory
 from zrt.calls.protocol import Outcome, RunTasks, Task
 from zrt.framework import cpus, errors
 from zrt.framework.dtypes import Array
@@ -15,11 +23,28 @@ from zrt.framework.failure import Failure
 from zrt.framework.interrupts import Interrupted
 from zrt.transport.endpoint import Address, Endpoint, Envelope
 from zrt.transport.shm import memory
-from zrt.values import exceptions, packing, payloads, serialization
+from zrt.values import exceptions, packing, payloads
 from zrt.values.payloads import Payload
-from zrt.values.program.parts import Part
 
 _BATCH_NANOSECONDS = 10_000_000  # then it gives the rest back, for whoever is free
+_SPECIAL = frozenset({GeneratorType, AsyncGeneratorType, CoroutineType})
+
+
+class _Run:
+    """A batch that has begun."""
+
+    __slots__ = ("batch", "doing", "is_last", "large", "outcomes", "refs", "task", "tensors")
+
+    def __init__(self, batch: RunTasks) -> None:
+        self.batch = batch
+        self.task = batch.tasks[0]
+        self.tensors: list[Array] = []
+        self.outcomes: list[Outcome] = []
+        self.doing = ""
+        self.is_last = False  # no other task may begin
+        # Of the last result. They are safe only once taken, so no task may risk a crash first.
+        self.large: list[Array] = []
+        self.refs: list[tuple[int, Any]] = []
 
 
 class TaskInterpreter:
@@ -28,14 +53,19 @@ class TaskInterpreter:
     ) -> None:
         self._endpoint = endpoint
         self._inbox = endpoint.inbox(name, protocol.ForTasks)
+        self.address = self._inbox.address
         self._worker = worker
         self._process = process
         self._journal = record
-        self._owner: Address = ""
-        self._parts: dict[str, Part] = {}
+        self._loader = Loader(process)
+        self.unpack = self._loader.unpack
+        self._owner = protocol.Locator(0, "", "", ())
+        self._runs: list[_Run] = []  # each after the first is in the place of a task that waits
+        self._context = contextvars.Context()  # as it was before the outermost task
         self._pushed: dict[int, list[Array] | errors.OpError] = {}
+        self._generators: dict[int, Generator] = {}
+        self._loop = Loop()
         self._actor: Any = None
-        self._function: tuple[object, Any, object] | None = None  # its payload, it, its manifest
         self._is_stopping = False
 
     def serve(self) -> NoReturn:
@@ -47,147 +77,176 @@ class TaskInterpreter:
         self._process.end(self._drop_objects, self._inbox.close)
 
     def _drop_objects(self) -> None:
-        self._actor = self._function = None
+        self._generators.clear()
+        self._actor = None
+        self._loader.clear()
 
     def _receive(self) -> None:
         envelope = self._inbox.receive(spin=True)
         assert envelope is not None
         message = envelope.message
         if type(message) is RunTasks:
+            self._journal.begin_batch(message.batch)
             self._run_batch(message, envelope)
         elif type(message) is protocol.Value:
             try:
-                self._pushed[message.value] = _opened(envelope, message.failure)
+                if message.failure is not None:
+                    raise message.failure.as_error()
+                self._pushed[message.value] = envelope.open()
             except errors.OpError as error:
                 self._pushed[message.value] = error
         else:
             self._is_stopping = True
 
+    # For this process's guest, through which tasks use their executor
+
+    @property
+    def packer(self) -> packer.Packer:
+        return self._loader.packer
+
+    def current_task(self) -> int:
+        for run in self._runs[-1:]:
+            if run.task.role == "initialize":
+                raise errors.FailedPreconditionError("An initializer cannot submit tasks.")
+            return run.task.id
+        return 0
+
+    def begin_wait(self) -> int:
+        for run in self._runs[-1:]:
+            if not run.is_last and len(run.batch.tasks) > 1:
+                run.is_last = True  # first, so that the batch's loop sees this or is seen
+                progress = protocol.Finished(
+                    self.address, run.batch.batch, list(run.outcomes), True
+                )
+                self._endpoint.send(self._owner.address, progress)
+            return run.batch.batch
+        return 0
+
+    def can_run_in_place(self) -> bool:
+        return bool(self._runs) and not self._loop.is_running()
+
+    def run_in_place(self, batch: RunTasks, envelope: Envelope) -> None:
+        """With as much stack as any task has, and none of the waiting task's context."""
+        limit, depth = sys.getrecursionlimit(), 0
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code is not self._run_batch.__code__:
+            frame, depth = frame.f_back, depth + 1
+        sys.setrecursionlimit(limit + depth)
+        try:
+            self._context.copy().run(self._run_batch, batch, envelope)
+        finally:
+            sys.setrecursionlimit(limit)
+            self._process.interruptible = self._runs[0].batch.batch
+        if self._journal.fields[journal.INTERRUPT] == self._process.interruptible:
+            raise Interrupted
+
+    # Batches
+
     def _run_batch(self, batch: RunTasks, envelope: Envelope) -> None:
         record, fields, process = self._journal, self._journal.fields, self._process
-        record.begin_batch(batch.batch)
-        outcomes: list[Outcome] = []
-        large: list[Array] = []
+        self._runs.append(run := _Run(batch))
         try:
-            tensors = self._prepare(batch, envelope)
+            self._prepare(run, envelope)
         except errors.OpError as error:
-            outcomes.append(Outcome(None, 0, 0, Failure.of(error)))
+            run.outcomes.append(Outcome(None, 0, 0, Failure.of(error)))
         else:
-            limit = time.time_ns() + _BATCH_NANOSECONDS
+            limit, last = time.time_ns() + _BATCH_NANOSECONDS, batch.tasks[-1]
             for task in batch.tasks:
-                outcomes.append(outcome := self._run(task, batch, tensors, large))
-                # A large result is safe only once it is taken, so no task may risk a crash first.
-                is_last = large or outcome.end > limit or task is batch.tasks[-1]
-                if is_last or not record.record(outcome) or fields[journal.STOP] == batch.batch:
+                run.task = task
+                run.outcomes.append(outcome := self._run(run, task))
+                if task is last or run.large or run.refs or outcome.end > limit:
                     break
-            del tensors
-        fields[journal.CALLS] += len(outcomes)
+                if not record.record(outcome) or fields[journal.STOP] == batch.batch or run.is_last:
+                    break
+        run.tensors = []
+        self._runs.pop()
+        fields[journal.CALLS] += len(run.outcomes)
         if process.output is not None:
             process.output.finish_call()
-        fields[journal.CALL] = 0
-        self._reply(batch, outcomes, large)
+        if not self._runs:
+            fields[journal.CALL] = 0
+        self._reply(run)
 
-    def _prepare(self, batch: RunTasks, envelope: Envelope) -> list[Array]:
-        process = self._process
-        if batch.setup is not None:
-            self._owner = batch.setup.owner
+    def _prepare(self, run: _Run, envelope: Envelope) -> None:
+        process, batch = self._process, run.batch
+        if batch.setup is not None and batch.locator is not None:
+            self._owner = batch.locator
+            directory.set_home(batch.locator, self._endpoint, self)
             process.adopt(batch.setup)
             if batch.setup.threads is not None:
                 cpus.limit_cpus(batch.setup.threads)
-        for name in batch.dropped_parts:
-            if part := self._parts.pop(name, None):
-                process.importer.forget(part)
-        tensors = envelope.open()
-        if batch.new_parts is not None:
-            new = serialization.unpack(
-                payloads.as_tensors(payloads.detach(batch.new_parts, tensors))
-            )
-            self._parts.update((part.id, part) for part in new)
+        run.tensors = envelope.open()
+        if batch.new_parts is not None or batch.dropped_parts:
+            self._loader.take_news(batch, run.tensors)
         process.update(batch.surroundings)
-        return tensors
+        if len(self._runs) == 1:
+            self._context = contextvars.copy_context()
 
-    def _reply(self, batch: RunTasks, outcomes: list[Outcome], large: list[Array]) -> None:
-        finished = protocol.Finished(batch.owner, self._inbox.address, batch.batch, outcomes)
-        last = outcomes[-1]
+    def _reply(self, run: _Run) -> None:
+        outcomes, owner = run.outcomes, self._owner.address
+        finished, last = protocol.Finished(self.address, run.batch.batch, outcomes), outcomes[-1]
         try:
-            if large and last.failure is None and not self._endpoint.is_local(self._owner):
-                value = batch.tasks[len(outcomes) - 1].id
-                outcomes[-1] = Outcome(value, last.start, last.end)
-                self._endpoint.send(
-                    self._worker, protocol.Keep(value, finished, self._owner), large
-                )
+            if run.large and not (last.failure or run.refs or self._endpoint.is_local(owner)):
+                outcomes[-1] = Outcome(run.task.id, last.start, last.end)
+                keep = protocol.Keep(self._owner.owner, run.task.id, finished, owner)
+                self._endpoint.send(self._worker, keep, run.large)
             else:
-                is_quick = last.end - last.start < protocol.QUICK_SECONDS * 1e9
-                to = (is_quick and batch.quick_reply_to) or self._owner
-                self._endpoint.send(to, finished, large)
+                self._endpoint.send(owner, finished, run.large)
         except errors.ResourceExhaustedError as error:
             outcomes[-1] = Outcome(None, last.start, last.end, Failure.of(error))
-            self._endpoint.send(self._owner, finished)
+            self._endpoint.send(owner, finished)
 
-    def _run(
-        self, task: Task, batch: RunTasks, tensors: list[Array], large: list[Array]
-    ) -> Outcome:
+    # Tasks
+
+    def _run(self, run: _Run, task: Task) -> Outcome:
         process, start = self._process, time.time_ns()
-        doing = "Unpickling the task raised"
         try:
             try:
-                process.interruptible = batch.batch
-                function, arguments, keywords = self._load(task, batch, tensors)
-                doing = "The task raised"
-                returned = [function(*arguments, **keywords)]
+                process.interruptible = self._runs[0].batch.batch
+                returned = [None] if task.role == "resume" else self._call(run, task)
+                if task.credit is not None and not self._yield_items(run, task, returned):
+                    return Outcome(None, start, time.time_ns())
             finally:
                 process.interruptible = 0
-                function = arguments = keywords = None
             process.end_if_forked()
-            if task.role == "construct":
-                self._actor, returned = returned[0], [None]
-                self._journal.fields[journal.HAS_STATE] = True
-            doing = "Pickling the task's result raised"
-            value = packing.plain(returned[0]) or self._pack(returned)
-            return Outcome(payloads.attach(value, large), start, time.time_ns())
+            if task.role == "construct" or task.role == "initialize":
+                self._journal.fields[journal.HAS_STATE] = is_actor = task.role == "construct"
+                self._actor, returned = returned[0] if is_actor else None, [None]
+            if (value := packing.plain(returned[0])) is not None:
+                return Outcome(value, start, time.time_ns())
+            run.doing = "Pickling the task's result raised"
+            payload = self._pack(returned, run.large, run.refs)
+            return Outcome(payload, start, time.time_ns(), None, self._own_ids(run.refs))
         except BaseException as error:
             process.interruptible = 0  # again: the signal may have come inside `finally`
             process.end_if_forked(error)
-            return self._failure(doing, error, start, large)
+            return self._failure(run, error, start)
 
-    def _pack(self, returned: list[Any]) -> list[Any]:
-        draft = packing.Draft(returned.pop(), self._process.exporter, is_result=True)
-        return payloads.compact(draft.taken())
+    def _call(self, run: _Run, task: Task) -> list[Any]:
+        """The function is unpacked last, so that the globals are those that it was sent with."""
+        run.doing, loader = "Unpickling the task raised", self._loader
+        with packing.inputs_being(self._inputs(run, task)) if task.inputs else _NO_INPUTS:
+            arguments, keywords = loader.unpack(payloads.detach(task.arguments, run.tensors))
+            function = loader.function(run.batch.functions[task.function], run.tensors)
+        run.doing = "The task raised"
+        if task.role == "method":
+            function = getattr(self._actor, function)
+        returned = [function(*arguments, **keywords)]
+        if type(returned[0]) in _SPECIAL and task.role != "construct":
+            if type(returned[0]) is CoroutineType:
+                returned = [self._loop.run(returned.pop())]
+            elif task.credit is None and task.role != "initialize":
+                raise TypeError(
+                    f"'{returned[0].__qualname__}' is a generator. Use iterate() to get its items."
+                )
+        return returned
 
-    def _failure(self, doing: str, error: BaseException, start: int, large: list[Array]) -> Outcome:
-        payload, report = None, exceptions.describe(doing, error)
-        if isinstance(error, Interrupted):
-            report = errors.CancelledError("The task was interrupted.")
-        elif isinstance(error, _LostInput):
-            report = error.args[0]
-        elif tensors := exceptions.pack(error, self._process.exporter):
-            payload = payloads.attach(payloads.compact(tensors), large)
-        if isinstance(error, MemoryError) and (refusal := memory.last_refusal()):
-            report = report.reworded(f"{refusal}\n{report.message}")
-        return Outcome(payload, start, time.time_ns(), Failure.of(report))
-
-    def _load(self, task: Task, batch: RunTasks, tensors: list[Array]) -> tuple[Any, Any, Any]:
-        """The function comes last, so that the globals are those that it was sent with."""
-        if not task.inputs:
-            arguments, keywords = self._unpack(task.arguments, tensors)
-            return self._function_of(task, batch, tensors), arguments, keywords
-        packed = [self._await(payload, tensors) for payload in task.inputs]
+    def _inputs(self, run: _Run, task: Task) -> list[Any]:
+        packed = [self._await(payload, run.tensors) for payload in task.inputs]
         self._pushed.clear()
         if lost := [value for value in packed if isinstance(value, errors.OpError)]:
             raise _LostInput(lost[0])
-        with packing.inputs_being([self._unpack_value(packed.pop(0)) for _ in task.inputs]):
-            arguments, keywords = self._unpack(task.arguments, tensors)
-            return self._function_of(task, batch, tensors), arguments, keywords
-
-    def _function_of(self, task: Task, batch: RunTasks, tensors: list[Array]) -> Any:
-        payload, importer = batch.functions[task.function], self._process.importer
-        if (known := self._function) and known[0] == payload and known[2] is importer.active:
-            function = known[1]
-        else:
-            function = self._unpack(payload, tensors)
-            if isinstance(payload, list) and packing.is_reusable(function):
-                self._function = payload, function, importer.active
-        return getattr(self._actor, function) if task.role == "method" else function
+        return [self._loader.unpack(packed.pop(0)) for _ in task.inputs]
 
     def _await(self, payload: Payload, tensors: list[Array]) -> Any:
         """A value that another host keeps comes in a message of its own."""
@@ -199,18 +258,68 @@ class TaskInterpreter:
                 raise Interrupted
         return self._pushed[payload]
 
-    def _unpack(self, payload: Payload, tensors: list[Array]) -> Any:
-        return self._unpack_value(payloads.detach(payload, tensors))
+    def _pack(
+        self, returned: list[Any], large: list[Array], refs: list[tuple[int, Any]]
+    ) -> Payload:
+        token = packer.noted.set(refs)
+        try:
+            return payloads.attach(self._loader.pack(returned), large)
+        finally:
+            packer.noted.reset(token)
 
-    def _unpack_value(self, value: list[Any]) -> Any:
-        return packing.unpack_compact(value, self._process.importer, self._parts)
+    def _own_ids(self, refs: list[tuple[int, Any]]) -> list[int]:
+        return [named.id for owner, named in refs if owner == self._owner.owner]
+
+    def _yield_items(self, run: _Run, task: Task, returned: list[Any]) -> bool:
+        """Until its credit is used. True if the generator has ended."""
+        if task.role != "resume":
+            self._generators[task.id] = Generator(returned.pop(), self._loop)
+            returned.append(None)
+        generator, limit = self._generators.pop(task.id), time.time_ns() + _BATCH_NANOSECONDS
+        for _ in range(task.credit or 0):
+            run.doing = "The generator raised"
+            if not (made := generator.next()):
+                return True
+            self._process.end_if_forked()
+            run.doing = "Pickling the generator's item raised"
+            if not self._send_item(task, generator, made) or time.time_ns() > limit:
+                break
+        if task.credit:
+            self._generators[task.id] = generator
+        else:
+            generator.close()
+        return not task.credit
+
+    def _send_item(self, task: Task, generator: Generator, made: list[Any]) -> bool:
+        """Whether a crash cannot lose it now, so that the generator may go on."""
+        large: list[Array] = []
+        refs: list[tuple[int, Any]] = []
+        payload = packing.plain(made[0]) or self._pack(made, large, refs)
+        item = protocol.Item(self.address, task.id, generator.made, payload, self._own_ids(refs))
+        generator.made += 1
+        if self._process.output is not None:
+            self._process.output.finish_call()
+        self._endpoint.send(self._owner.address, item, large)
+        return not large and not refs and self._journal.record(item)
+
+    def _failure(self, run: _Run, error: BaseException, start: int) -> Outcome:
+        payload, report = None, exceptions.describe(run.doing, error)
+        run.large.clear()
+        if isinstance(error, Interrupted):
+            report = errors.CancelledError("The task was interrupted.")
+        elif isinstance(error, _LostInput):
+            report = error.args[0]
+        elif tensors := exceptions.pack(error, self._process.exporter):
+            payload = payloads.attach(payloads.compact(tensors), run.large)
+        if isinstance(error, MemoryError) and (refusal := memory.last_refusal()):
+            report = report.reworded(f"{refusal}\n{report.message}")
+        if run.task.role == "initialize":  # as the standard pool does
+            logging.getLogger("concurrent.futures").critical("Exception in initializer: %s", report)
+        return Outcome(payload, start, time.time_ns(), Failure.of(report))
+
+
+_NO_INPUTS = contextlib.nullcontext()
 
 
 class _LostInput(Exception):
     pass
-
-
-def _opened(envelope: Envelope, failure: Failure | None) -> list[Array]:
-    if failure is not None:
-        raise failure.as_error()
-    return envelope.open()

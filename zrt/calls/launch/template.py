@@ -1,7 +1,7 @@
-"""The process from which a worker's interpreters are forked, and the worker's handle on it.
+"""The template: the process of which interpreters are forks, and its parent's handle on it.
 
-It is forked from the worker before that has threads, and never has any itself. It is the parent of
-the interpreters, so they die with it, as it does with the worker.
+It never has threads. It is the parent of the interpreters, so they die with it, as it does with its
+own parent: a worker, or the client of a local executor.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import importlib
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -22,27 +22,34 @@ from zrt.calls.launch.child import Child, announce_ready
 from zrt.calls.launch.child_watcher import ChildWatcher, shared_watcher
 from zrt.transport.shm import memory
 
-_INTERPRETER = "zrt.cluster.interpreter_main"
 _MAX_MESSAGE_BYTES = 1 << 16
 _STOP_SECONDS = 1.0
 
 
-class ServerArguments(msgspec.Struct, frozen=True):
+class TemplateArguments(msgspec.Struct, frozen=True):
     folder: str
     host: str
-    worker: str  # its inbox
-    task: str
-    threads: int
-    memory_limit: int | None
+    memory_limit: int | None = None
     socket: int = -1
     is_forked: bool = True
+
+
+class InterpreterArguments(msgspec.Struct, frozen=True):
+    """What the `main` of an interpreter's module gets, as JSON."""
+
+    folder: str
+    host: str
+    name: str
+    journal: int
+    settings: bytes
 
 
 class _Request(msgspec.Struct, frozen=True):
     """Start the interpreter, whose journal comes with the message; or send it a signal."""
 
     name: str
-    runs_tasks: bool = False
+    main: str = ""
+    settings: bytes = b""
     signal: int = 0
 
 
@@ -59,32 +66,48 @@ class _Callbacks(NamedTuple):
     on_exit: Callable[[str], None]
 
 
-class ForkServer:
-    """Make it while this process has no threads. If it dies, a fresh Python takes its place."""
+class Template:
+    """A fork of this process, or a new Python. If it dies, a new Python takes its place."""
 
-    def __init__(self, arguments: ServerArguments) -> None:
+    def __init__(
+        self,
+        arguments: TemplateArguments,
+        *,
+        fork: bool,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self._arguments = arguments
+        self._environment = environment
         self._lock = threading.RLock()
         self._interpreters: dict[str, _Callbacks] = {}
         self._is_followed = False
-        self._socket, child = self._spawn(fork=True)
+        self._socket, child = self._spawn(fork=fork)
         self._child: Child | None = child
+        self.pid = child.pid
 
     def _spawn(self, *, fork: bool) -> tuple[socket.socket, Child]:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             given = msgspec.structs.replace(self._arguments, socket=theirs.fileno(), is_forked=fork)
             encoded = msgspec.json.encode(given)
-            return ours, Child(__name__, encoded, fork=fork, pass_fds=[theirs.fileno()])
+            return ours, Child(
+                __name__,
+                encoded,
+                environment=self._environment,
+                fork=fork,
+                pass_fds=[theirs.fileno()],
+            )
 
     def start(
         self,
         name: str,
-        runs_tasks: bool,
+        main: str,
+        settings: bytes,
         journal: int,
         on_ready: Callable[[int], None],
         on_exit: Callable[[str], None],
     ) -> None:
+        """Report, from another thread, its id once it is ready, and the cause of its end."""
         with self._lock:
             if self._child is not None and not self._is_followed and self._child.has_ended():
                 self._follow()
@@ -93,7 +116,7 @@ class ForkServer:
                 self._socket, self._child = self._spawn(fork=False)
                 self._is_followed = False
             self._follow()
-            request = msgspec.json.encode(_Request(name, runs_tasks))
+            request = msgspec.json.encode(_Request(name, main, settings))
             socket.send_fds(self._socket, [request], [journal])
             self._interpreters[name] = _Callbacks(on_ready, on_exit)
 
@@ -142,11 +165,11 @@ class ForkServer:
             if child is self._child:
                 self._child, lost, self._interpreters = None, self._interpreters, {}
         for callbacks in lost.values():
-            callbacks.on_exit(f"was lost with its fork server, which {cause}")
+            callbacks.on_exit(f"was lost with its template, which {cause}")
 
 
 class _Server:
-    def __init__(self, arguments: ServerArguments) -> None:
+    def __init__(self, arguments: TemplateArguments) -> None:
         self._arguments = arguments
         self._socket = socket.socket(fileno=arguments.socket)
         self._children: dict[str, Child] = {}
@@ -174,14 +197,15 @@ class _Server:
 
     def _fork(self, request: _Request, journals: list[int]) -> None:
         name = request.name
-        importlib.import_module(_INTERPRETER).prepare()
+        importlib.import_module(request.main).prepare()
         gc.freeze()
         try:
             if not journals:
                 raise OSError("out of file descriptors")
-            given = self._arguments, name, request.runs_tasks, journals[0]
+            where = self._arguments.folder, self._arguments.host, name
+            given = InterpreterArguments(*where, journals[0], request.settings)
             child = self._children[name] = Child(
-                _INTERPRETER, msgspec.json.encode(given), fork=True
+                request.main, msgspec.json.encode(given), fork=True
             )
         except OSError as error:
             self._tell(_Event(name, 0, f"could not be started: {error}."))
@@ -201,7 +225,7 @@ class _Server:
 
 
 def main(encoded: bytes) -> None:
-    arguments = msgspec.json.decode(encoded, type=ServerArguments)
+    arguments = msgspec.json.decode(encoded, type=TemplateArguments)
     if not arguments.is_forked:
         memory.configure(limit=arguments.memory_limit)
     announce_ready()

@@ -1,6 +1,7 @@
-"""A worker's interpreters: starting them, ending calls that run on, and stopping them.
+"""Looking after interpreters: starting them, ending calls that run on, and stopping them.
 
-All of it goes by their journals and by signals, so it works while user code holds their GIL.
+All of it goes by their journals and by signals, so it works while user code holds their GIL. A
+worker has a supervisor, and so has the client of a local executor.
 """
 
 from __future__ import annotations
@@ -13,14 +14,16 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from zrt.calls import journal, protocol
 from zrt.calls.journal import Journal
+from zrt.calls.launch import programs
+from zrt.calls.launch.template import Template
 from zrt.calls.limits import grace_seconds
-from zrt.calls.timers import Timers
-from zrt.protocol import messages
-from zrt.transport.endpoint import Address, Endpoint
+from zrt.transport.endpoint import Address
+
+TASK_INTERPRETER = "zrt.calls.interpreter.main"
 
 _CHECK_SECONDS = 0.02
 _SLOW_CHECK_SECONDS = 0.1
@@ -28,20 +31,7 @@ _STUCK_SECONDS = 0.05  # a call that outlasts its interrupt by this much will no
 _KILL_SECONDS = 1.0  # from the interrupt of a call whose time is up, to the kill
 
 
-class Launcher(Protocol):
-    def start(
-        self,
-        name: str,
-        runs_tasks: bool,
-        journal: int,
-        on_ready: Callable[[int], None],
-        on_exit: Callable[[str], None],
-    ) -> None:
-        """Report, from another thread, its id once it is ready, and the cause of its end."""
-
-    def signal(self, name: str, number: int) -> None: ...
-
-    def stop(self) -> None: ...
+_SIGNALS = {"terminate": signal.SIGTERM, "kill": signal.SIGKILL}
 
 
 @dataclasses.dataclass(eq=False)
@@ -51,7 +41,8 @@ class _Interpreter:
     runs_tasks: bool
     pid: int = 0
     forbidden: int = 0  # how many `Forbid`s it has been sent
-    is_stopping: bool = False
+    stop: protocol.Stop | None = None
+    programs: list[programs.Program] = dataclasses.field(default_factory=list)  # to end with it
     why_killed: str = ""
 
     @property
@@ -59,52 +50,60 @@ class _Interpreter:
         return self.address.rpartition("/")[2]
 
 
-class Interpreters:
-    def __init__(self, endpoint: Endpoint, launcher: Launcher, timers: Timers) -> None:
-        self._endpoint = endpoint
-        self._launcher = launcher
-        self._timers = timers
+class Supervisor:
+    """`send` takes an address and a message. `after` calls a function that many seconds later."""
+
+    def __init__(
+        self,
+        template: Template,
+        send: Callable[[Address, Any], object],
+        after: Callable[[float, Callable[[], None]], None],
+    ) -> None:
+        self._template = template
+        self._send = send
+        self._after = after
         self._grace = grace_seconds()
         self._changed = threading.Condition()
         self._all: dict[Address, _Interpreter] = {}
 
-    def launch(self, message: protocol.Launch) -> None:
-        address, tell = message.address, partial(self._endpoint.send, message.master)
+    def launch(self, message: protocol.Launch, main: str, settings: bytes = b"") -> None:
+        """`main` names the module that the interpreter runs, which gets `settings`."""
+        address, tell = message.address, partial(self._send, message.master)
 
         def ready(pid: int) -> None:
             interpreter.pid = pid
             tell(protocol.Launched(address, pid))
-            if interpreter.is_stopping:
-                self._endpoint.send(address, protocol.StopInterpreter(address))
+            if interpreter.stop:
+                self._send(address, protocol.StopInterpreter(address))
             elif not message.runs_tasks:
-                self._endpoint.send(address, messages.Wake())  # connect now, and not at its close
+                self._send(address, protocol.Wake())  # connect now, and not at its close
 
         def ended(cause: str) -> None:
             with self._changed:
                 del self._all[address]
                 batch = interpreter.journal.fields[journal.BATCH]
-                last = protocol.Finished(0, address, batch, interpreter.journal.outcomes(batch))
+                last = interpreter.journal.progress(address, batch, running=False)
                 interpreter.journal.close()
                 self._changed.notify_all()
-            tell(messages.Gone(address, interpreter.why_killed + cause, last))
+            programs.kill(interpreter.programs)
+            tell(protocol.Gone(address, interpreter.why_killed + cause, last))
 
         try:
             with self._changed:
                 interpreter = _Interpreter(address, Journal(), message.runs_tasks)
                 descriptor = interpreter.journal.file.fileno()
-                self._launcher.start(interpreter.name, message.runs_tasks, descriptor, ready, ended)
+                self._template.start(interpreter.name, main, settings, descriptor, ready, ended)
                 self._all[address] = interpreter
         except OSError as error:
-            tell(messages.Gone(address, f"could not be started: {error}."))
+            tell(protocol.Gone(address, f"could not be started: {error}."))
 
     def recall(self, message: protocol.Recall) -> None:
         with self._changed:
             if (interpreter := self._all.get(message.address)) is None:
                 return
             interpreter.journal.publish(journal.STOP, message.batch)
-            outcomes = interpreter.journal.outcomes(message.batch)
-        progress = message.owner, message.address, message.batch, outcomes
-        self._endpoint.send(message.reply_to, protocol.Finished(*progress, running=True))
+            progress = interpreter.journal.progress(message.address, message.batch, running=True)
+        self._send(message.reply_to, progress)
 
     def interrupt(self, message: protocol.Interrupt) -> None:
         with self._changed:
@@ -113,7 +112,7 @@ class Interpreters:
             if not interpreter.runs_tasks:
                 interpreter.forbidden += 1
                 forbid = protocol.Forbid(message.call, interpreter.forbidden)
-                self._endpoint.send(interpreter.address, forbid)
+                self._send(interpreter.address, forbid)
             number = interpreter.forbidden
         self._check_call(message, number, time.monotonic(), None)
 
@@ -128,33 +127,42 @@ class Interpreters:
             may_begin = fields[journal.FORBIDDEN] < number  # read first, or a call could slip by
             is_running = fields[journal.CALL] == message.call
             # A call with state may finish, which leaves that state whole.
-            start = self._grace if fields[journal.HAS_STATE] and not message.urgent else 0
-            if is_running and age >= start:
+            start = self._grace if fields[journal.HAS_STATE] else 0
+            if is_running and age >= start and not interpreter.runs_tasks:
                 self._signal_call(interpreter, message.call)
             if not is_running:
                 is_running = _is_stopped(interpreter.pid)
-            limit = max(start + _KILL_SECONDS, 0 if message.urgent else self._grace)
+            # An actor is not interrupted, since later calls would find its state half changed.
+            limit = start if interpreter.runs_tasks else max(start + _KILL_SECONDS, self._grace)
             if is_running and age >= limit:
                 self._kill(interpreter, f"ignored an abort for {age:.0f} s")
-        if is_running != told and (not is_running or age >= _STUCK_SECONDS):
+        if (
+            is_running != told
+            and not interpreter.runs_tasks
+            and (not is_running or age >= _STUCK_SECONDS)
+        ):
             told = is_running
             state = protocol.CallState(message.owner, message.address, message.call, told)
-            self._endpoint.send(message.reply_to, state)
+            self._send(message.reply_to, state)
         # The call may be about to begin, before its interpreter has read of the abort.
         if is_running or may_begin or age < _STUCK_SECONDS:
             if may_begin and not is_running:
                 since = time.monotonic()
             pause = _CHECK_SECONDS if age < _KILL_SECONDS else _SLOW_CHECK_SECONDS
-            self._timers.after(pause, partial(self._check_call, message, number, since, told))
+            self._after(pause, partial(self._check_call, message, number, since, told))
 
     def stop(self, message: protocol.StopInterpreter) -> None:
         with self._changed:
             interpreter = self._all.get(message.address)
-            if interpreter is None or interpreter.is_stopping:
+            if interpreter is None or (interpreter.stop and message.how == "close"):
                 return
-            interpreter.is_stopping = True
-            if interpreter.pid:
-                self._endpoint.send(interpreter.address, message)
+            interpreter.stop = message.how
+            if interpreter.pid and message.how != "close":
+                interpreter.programs += programs.started_by(interpreter.pid)
+            if message.how in _SIGNALS:
+                self._template.signal(interpreter.name, _SIGNALS[message.how])
+            elif interpreter.pid:
+                self._send(interpreter.address, message)
         self._check_stop(interpreter, time.monotonic())
 
     def _check_stop(self, interpreter: _Interpreter, since: float) -> None:
@@ -166,18 +174,19 @@ class Interpreters:
                 interpreter.journal.publish(journal.STOP, call)
                 self._signal_call(interpreter, call)
             if age > _STUCK_SECONDS and _is_stopped(interpreter.pid):
-                self._launcher.signal(interpreter.name, signal.SIGCONT)
-            has_nothing_to_save = call and not fields[journal.HAS_STATE]
+                self._template.signal(interpreter.name, signal.SIGCONT)
+            is_aborted = interpreter.stop != "close"
+            has_nothing_to_save = is_aborted or (call and not fields[journal.HAS_STATE])
             if age >= (min(_KILL_SECONDS, self._grace) if has_nothing_to_save else self._grace):
                 self._kill(interpreter, f"did not end within {age:.0f} s of its owner's close")
-        self._timers.after(_SLOW_CHECK_SECONDS, partial(self._check_stop, interpreter, since))
+        self._after(_SLOW_CHECK_SECONDS, partial(self._check_stop, interpreter, since))
 
     def stop_all(self, timeout: float) -> None:
         for address in list(self._all):
             self.stop(protocol.StopInterpreter(address))
         with self._changed:
             self._changed.wait_for(lambda: not self._all, timeout)
-        self._launcher.stop()
+        self._template.stop()
 
     def describe(self) -> tuple[protocol.InterpreterLoad, ...]:
         with self._changed:
@@ -194,11 +203,12 @@ class Interpreters:
 
     def _signal_call(self, interpreter: _Interpreter, call: int) -> None:
         interpreter.journal.publish(journal.INTERRUPT, call)
-        self._launcher.signal(interpreter.name, journal.INTERRUPT_SIGNAL)
+        self._template.signal(interpreter.name, journal.INTERRUPT_SIGNAL)
 
     def _kill(self, interpreter: _Interpreter, why: str) -> None:
         interpreter.why_killed = interpreter.why_killed or f"{why}, so it "
-        self._launcher.signal(interpreter.name, signal.SIGKILL)
+        interpreter.programs += programs.started_by(interpreter.pid) if interpreter.pid else []
+        self._template.signal(interpreter.name, signal.SIGKILL)
 
 
 def _is_stopped(pid: int) -> bool:

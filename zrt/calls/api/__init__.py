@@ -1,0 +1,1 @@
+"""What users hold: futures, maps, iterators and actors' handles. They work in any process."""

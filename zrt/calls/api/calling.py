@@ -1,0 +1,69 @@
+"""Making a task of a call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zrt.calls import packer
+from zrt.calls.owner.base import ActorRef, Owner
+from zrt.calls.packer import PackedFunction
+from zrt.calls.protocol import Role
+from zrt.calls.scheduling.tasks import Flow, Result, Settings, Task
+from zrt.framework.errors import InvalidArgumentError
+
+
+def new_task(
+    owner: Owner,
+    surroundings: Any,
+    settings: Settings,
+    function: Any,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Task:
+    """As in the standard pool, what cannot be pickled fails the task. Pass it to `start`."""
+    refs: list[tuple[int, Any]] = []
+    token = packer.noted.set(refs)
+    try:
+        packed = function if type(function) is PackedFunction else owner.packer.function(function)
+        futures = list(packed.inputs)
+        value = owner.packer.arguments(arguments, keywords, futures)
+        task = Task(owner.new_id(), packed.name, packed, value, (), settings, surroundings)
+        if futures:
+            if any(future.owner is not owner for future in futures):
+                raise InvalidArgumentError(
+                    "An argument is a future of another executor. Pass its result() instead."
+                )
+            task.inputs = tuple([future.task for future in futures])
+        if refs:
+            task.refs = tuple(refs)
+        return task
+    except Exception as error:
+        return Task(owner.new_id(), packer.name_of(function), outcome=Result(None, error))
+    finally:
+        packer.noted.reset(token)
+
+
+def start(owner: Owner, task: Task) -> None:
+    if task.outcome is None:
+        owner.submit(task)
+    else:
+        owner.put(task)
+
+
+def aim_at(owner: Owner, task: Task, actor: ActorRef, role: Role) -> Task:
+    task.role, task.actor, task.refs = role, actor.target, (*task.refs, (owner.id, actor))
+    return task
+
+
+def as_generator(task: Task) -> Task:
+    task.flow = Flow()
+    return task
+
+
+def new_value(owner: Owner, value: Any) -> Task:
+    token = packer.noted.set(refs := list[Any]())
+    try:
+        packed = owner.packer.value(value)
+    finally:
+        packer.noted.reset(token)
+    return Task(owner.new_id(), "put", outcome=Result(packed, refs=tuple(refs)))

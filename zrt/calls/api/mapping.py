@@ -1,0 +1,187 @@
+"""`map`. Its tasks have no futures, which would cost more than a tiny task does."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import Any
+
+from zrt.calls import packer
+from zrt.calls.api import calling
+from zrt.calls.api.future import unpack
+from zrt.calls.owner.base import Owner
+from zrt.calls.scheduling.tasks import Result, Settings, Task
+
+_AHEAD_FOR_EACH_PROCESS = 64  # of an unordered map over an input of unknown length
+
+
+class Map:
+    def __init__(
+        self,
+        owner: Owner,
+        settings: Settings,
+        timeout: float | None,
+        executor: object,
+        *,
+        ordered: bool,
+        return_exceptions: bool,
+    ) -> None:
+        self._owner = owner
+        self._settings = settings
+        self._executor = executor  # held, since one that is dropped shuts down
+        self._end = None if timeout is None else time.monotonic() + timeout
+        self._ordered = ordered
+        self._return_exceptions = return_exceptions
+        self._chunk = 1
+        self._started: collections.deque[Task] = collections.deque()
+        self._indices: dict[Task, int] = {}  # without `ordered`: those that are not yet given
+        self._ready: collections.deque[Task] = collections.deque()
+
+    def begin(
+        self,
+        function: Callable[..., Any],
+        iterables: Sequence[Iterable[Any]],
+        chunksize: int,
+        buffersize: int | None,
+    ) -> Iterator[Any]:
+        if buffersize is None and not self._ordered and length_of(iterables) is None:
+            buffersize = _AHEAD_FOR_EACH_PROCESS * len(self._owner.places)
+        calls: Iterator[tuple[Any, ...]] = zip(*iterables, strict=False)
+        name = packer.name_of(function)
+        if chunksize > 1 and not self._return_exceptions:  # where each item has its own fate
+            items, self._chunk, name = calls, chunksize, f"{name} (chunks)"
+            function = functools.partial(run_chunk, function)
+            chunks = iter(lambda: tuple(itertools.islice(items, chunksize)), ())
+            calls = zip(chunks, itertools.count(0, chunksize))
+        starts = self._starts(function, name, calls, is_lazy=buffersize is not None)
+        try:
+            collections.deque(itertools.islice(starts, buffersize), maxlen=0)
+        except KeyboardInterrupt:
+            self._stop("abort")
+            raise
+        if buffersize is None:
+            self._executor = None
+        return self._results(starts if buffersize else None)
+
+    def _starts(
+        self, function: Any, name: str, calls: Iterator[tuple[Any, ...]], *, is_lazy: bool
+    ) -> Iterator[None]:
+        """Each step submits a task. The function is taken as it is at the first."""
+        owner, settings, no_keywords = self._owner, self._settings, dict[str, Any]()
+        surroundings = owner.open()
+        token = packer.noted.set(refs := list[Any]())
+        with contextlib.suppress(Exception):  # each task gets the error
+            function = owner.packer.function(function, name)
+        packer.noted.reset(token)
+        for index, arguments in enumerate(calls):
+            if is_lazy:
+                surroundings = owner.open()
+            task = calling.new_task(owner, surroundings, settings, function, arguments, no_keywords)
+            if refs:
+                task.refs += tuple(refs)
+            if not self._ordered:
+                self._indices[task] = index
+                owner.watch(task, self._ready.append)
+            if self._ordered or owner.is_guest:
+                self._started.append(task)
+            calling.start(owner, task)
+            yield
+
+    def _results(self, starts: Iterator[None] | None) -> Iterator[Any]:
+        """It holds no result after yielding it."""
+        owner, started = self._owner, self._started
+        late: Exception | None = None
+        index = -1
+        try:
+            while started if self._ordered else self._indices:
+                if self._ordered:
+                    outcome = started[0].outcome or self._wait_for(started[0])
+                    index += 1
+                    started.popleft()
+                else:
+                    index, outcome = self._next_ready()
+                *results, error = unpack(owner, outcome, None)
+                del outcome
+                if error is not None:
+                    results = [self._failed(error, index * self._chunk)]
+                elif self._chunk > 1:
+                    results = results.pop()[::-1]
+                del error
+                if starts is not None:
+                    try:
+                        next(starts, None)
+                    except (
+                        Exception
+                    ) as failure:  # it belongs after the results of the earlier items
+                        late = failure
+                while results:
+                    yield results.pop()
+            if late is not None:
+                raise late
+        except KeyboardInterrupt:  # nobody can get these results, so running tasks end too
+            self._stop("abort")
+            raise
+        finally:
+            self._stop("cancel")
+
+    def _remaining(self) -> float | None:
+        return None if self._end is None else max(self._end - time.monotonic(), 0)
+
+    def _wait_for(self, task: Task) -> Result:
+        self._owner.wait_for(task, self._remaining())
+        if task.outcome is None:
+            raise TimeoutError
+        return task.outcome
+
+    def _next_ready(self) -> tuple[int, Result]:
+        ready = self._ready
+        if not (ready or self._owner.wait_until(lambda: ready, self._remaining(), self._started)):
+            raise TimeoutError
+        while self._started and self._started[0].outcome is not None:
+            self._started.popleft()
+        task = ready.popleft()
+        assert task.outcome is not None
+        return self._indices.pop(task), task.outcome
+
+    def _failed(self, error: BaseException, index: int) -> BaseException:
+        if self._chunk == 1:
+            _name_item(error, index)
+        elif not hasattr(error, "item_index"):
+            error.add_note(f"It came from the map's chunk that starts at item {index}.")
+        if not self._return_exceptions:
+            raise error
+        return error
+
+    def _stop(self, action: Any) -> None:
+        tasks = list(self._started if self._ordered else self._indices)
+        self._started.clear()
+        self._indices.clear()
+        self._owner.act_on_all([task for task in reversed(tasks) if not task.outcome], action)
+
+
+def length_of(iterables: Sequence[Iterable[Any]]) -> int | None:
+    lengths = [len(items) if isinstance(items, Sized) else -1 for items in iterables]
+    return None if -1 in lengths else min(lengths, default=0)
+
+
+def run_chunk(
+    function: Callable[..., Any], chunk: Sequence[tuple[Any, ...]], first: int
+) -> list[Any]:
+    results: list[Any] = []
+    try:
+        for arguments in chunk:
+            results.append(function(*arguments))
+    except Exception as error:
+        _name_item(error, first + len(results))
+        raise
+    return results
+
+
+def _name_item(error: BaseException, index: int) -> None:
+    with contextlib.suppress(Exception):  # its class may be frozen
+        error.item_index = index  # type: ignore[attr-defined]
+        error.add_note(f"It came from the map's item {index}.")

@@ -1,0 +1,307 @@
+"""A runtime's side of the protocol with its interpreters. It is its scheduler's driver."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from zrt.calls import protocol, surroundings
+from zrt.calls.launch.launcher import Launcher
+from zrt.calls.owner import messages
+from zrt.calls.owner.table import Table, lost_value
+from zrt.calls.packer import PackedFunction, SentParts
+from zrt.calls.protocol import InterpreterInfo, Surroundings
+from zrt.calls.scheduling.failures import TaskLostError
+from zrt.calls.scheduling.scheduler import Scheduler
+from zrt.calls.scheduling.tasks import PAUSED, Batch, Kept, Process, Result, Task
+from zrt.framework import errors
+from zrt.framework.dtypes import Array
+from zrt.transport.endpoint import Address, Endpoint, host_of
+from zrt.values import buffers, payloads
+from zrt.values.payloads import Payload
+
+Tensors = list[Array] | errors.OpError  # a message's, or why they could not be taken in
+
+
+class Span(NamedTuple):
+    name: str
+    process: InterpreterInfo
+    start: int
+    end: int
+
+
+class Link:
+    """What one interpreter has been told."""
+
+    def __init__(self, known: Surroundings) -> None:
+        self.info: InterpreterInfo | None = None
+        self.sent = SentParts()
+        self.is_told = False
+        self.surroundings = self.first_surroundings = known
+        self.constructor: object = None  # an actor's, held so that it keeps its parts
+
+    def forget(self) -> None:
+        """A batch did not reach it whole."""
+        self.sent.clear()
+        self.is_told = False
+
+    def news(self, wanted: Surroundings | None) -> Surroundings | None:
+        if wanted is not None and wanted.version > self.surroundings.version:
+            self.surroundings = wanted
+            return wanted
+        return None if self.is_told else self.surroundings
+
+
+class Links:
+    scheduler: Scheduler
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        endpoint: Endpoint,
+        table: Table,
+        locator: protocol.Locator,
+        change: Callable[..., object],
+        *,
+        copies_results: bool,
+    ) -> None:
+        self.by_address: dict[Address, Process] = {}
+        self.leaving: set[Address] = set()  # told to stop, and not yet gone
+        self.traces: dict[int, list[Span]] = {}
+        self.latest: Any = None  # the surroundings of the latest task
+        self._launcher = launcher
+        self._endpoint = endpoint
+        self._table = table
+        self._locator = locator
+        self._change = change
+        self._copies_results = copies_results
+        self._setup = surroundings.setup_for(
+            locator.address, is_near=launcher.is_near, threads=launcher.threads
+        )
+
+    # For the scheduler
+
+    def start(self, process: Process) -> None:
+        process.link = Link(self.latest)
+        then = partial(self._change, self._on_started, process)
+        self._launcher.start(process.place, self._setup, then)
+
+    def stop(self, process: Process, how: protocol.Stop) -> None:
+        if (info := process.link.info) is not None:
+            self.by_address.pop(info.address, None)
+            self.leaving.add(info.address)
+            self._launcher.tell(info, protocol.StopInterpreter(info.address, how))
+
+    def fits(self, process: Process, task: Task) -> bool:
+        """Not if the client has reloaded a module since it started."""
+        first, wanted = process.link.first_surroundings, task.surroundings
+        return bool(wanted.version <= first.version or wanted.reloaded == first.reloaded)
+
+    def recall(self, process: Process, batch: Batch) -> None:
+        info = process.link.info
+        self._launcher.tell(
+            info, protocol.Recall(info.address, batch.number, self._locator.address)
+        )
+
+    def interrupt(self, process: Process, batch: Batch) -> bool:
+        if process.is_actor:
+            info, owner = process.link.info, self._locator
+            message = protocol.Interrupt(info.address, batch.number, owner.owner, owner.address)
+            self._launcher.tell(info, message)
+        return process.is_actor
+
+    def send(self, process: Process, batch: Batch) -> None:
+        link: Link = process.link
+        assert link.info is not None
+        tensors: list[Array] = []
+        kept: dict[int, Kept] = {}
+        try:
+            message = self._message_for(process, batch, tensors, kept)
+            if len(process.batches) == 1:
+                self._endpoint.send(link.info.address, message, tensors)
+            else:
+                guest, wait = process.batches[-2].hosting
+                self._endpoint.send(guest, messages.InPlace(wait, message), tensors)
+        except errors.OpError:
+            link.forget()
+            raise
+        for value in kept.values():
+            self._table.push(value, link.info.address)
+
+    def _message_for(
+        self, process: Process, batch: Batch, tensors: list[Array], kept: dict[int, Kept]
+    ) -> protocol.RunTasks:
+        link, first = process.link, batch.tasks[0]
+        flow, credit = first.flow, None
+        if flow is not None:
+            credit = 0 if flow.is_closing else max(flow.credit(), 1)
+            if flow.home is not None:
+                resume = protocol.Task(first.id, 0, [], [], "resume", credit)
+                return protocol.RunTasks(batch.number, [], [resume])
+        if first.role == "construct":
+            link.constructor = first.function
+        functions: dict[PackedFunction, int] = {}
+        parts: list[Any] = []
+        specs = []
+        for task in batch.tasks:
+            index = functions.setdefault(task.function, len(functions))
+            value, own_parts = task.arguments
+            inputs = [self._input(one, tensors, kept) for one in task.inputs] if task.inputs else []
+            arguments = payloads.attach(value, tensors)
+            specs.append(protocol.Task(task.id, index, arguments, inputs, task.role, credit))
+            parts += own_parts
+        packed = [payloads.attach(function.value, tensors) for function in functions]
+        for function in functions:
+            parts += function.parts
+        new, dropped = link.sent.news(parts, tensors)
+        if (news := link.news(first.surroundings)) and not self._setup.is_near:
+            news = surroundings.without_environment(news)
+        setup = locator = None
+        if not link.is_told:
+            setup = msgspec.structs.replace(self._setup, replica=process.number)
+            locator, link.is_told = self._locator, True
+        return protocol.RunTasks(batch.number, packed, specs, setup, locator, news, new, dropped)
+
+    def _input(self, task: Task, tensors: list[Array], kept: dict[int, Kept]) -> Payload:
+        assert task.outcome is not None
+        if isinstance(value := self.value_of(task.outcome), Kept):
+            kept[value.id] = value
+            return value.id
+        return payloads.attach(value, tensors)
+
+    def value_of(self, outcome: Result) -> list[Any] | Kept:
+        """If the worker that kept it has died, this process may have fetched a copy."""
+        value: list[Any] | Kept = outcome.value
+        if isinstance(value, Kept) and (death := self._launcher.death_of(value.holder)):
+            if value.fetched is None:
+                raise lost_value(death)
+            return value.fetched
+        return value
+
+    # From interpreters and their launcher
+
+    def _on_started(self, process: Process, info: InterpreterInfo | errors.OpError) -> None:
+        is_wanted = process in self.scheduler.processes.all
+        if isinstance(info, errors.OpError):
+            if is_wanted:
+                self.scheduler.on_start_failed(process, info)
+            return
+        process.link.info, process.host = info, host_of(info.address)
+        if is_wanted:
+            self.by_address[info.address] = process
+            self.scheduler.on_started(process)
+        else:
+            self.stop(process, "close")
+
+    def has_ended(self, process: Process) -> bool:
+        info = process.link and process.link.info
+        is_leaving = info is not None and info.address in self.leaving
+        return not is_leaving and process not in self.scheduler.processes.all
+
+    def on_finished(self, message: protocol.Finished, tensors: Tensors) -> None:
+        process = self.by_address.get(message.address)
+        if process and process.batches and process.batches[-1].number == message.batch:
+            self._take_outcomes(process, message.outcomes, tensors)
+            if message.running:
+                self.scheduler.on_last_task(process)
+            else:
+                self.scheduler.on_batch_end(process, time.monotonic())
+
+    def _take_outcomes(
+        self, process: Process, outcomes: list[protocol.Outcome], tensors: Tensors
+    ) -> None:
+        batch, host = process.batches[-1], process.host
+        if not (new := outcomes[batch.reported :]):
+            return
+        results = [
+            Result(one.payload, None, host)
+            if type(one.payload) is list and one.failure is None and not one.refs
+            else self._result_of(process, one, tensors)
+            for one in new
+        ]
+        for trace in list(self.traces.values()) if self.traces else ():
+            spans = zip(batch.tasks, new, strict=False)
+            trace += [Span(t.name, process.link.info, o.start, o.end) for t, o in spans if o.start]
+        self.scheduler.on_outcomes(process, results, (new[-1].end - new[0].start) / len(new) / 1e9)
+
+    def _result_of(self, process: Process, outcome: protocol.Outcome, tensors: Tensors) -> Result:
+        if not outcome.start:  # it could not take the batch in
+            process.link.forget()
+        error = outcome.failure.as_error() if outcome.failure else None
+        if outcome.payload is None:
+            return PAUSED if error is None else Result(None, error)
+        result = self._received(process, outcome.payload, outcome.refs, tensors)
+        result.error = error or result.error
+        return result
+
+    def _received(
+        self, process: Process, payload: Payload, refs: list[int], tensors: Tensors
+    ) -> Result:
+        value: Any = payload
+        if isinstance(payload, int):
+            value = self._table.keep(process.link.info.worker, payload)
+        elif isinstance(payload, dict):
+            if isinstance(tensors, errors.UnavailableError):
+                return Result(None, TaskLostError(tensors.message))
+            if isinstance(tensors, errors.OpError):
+                return Result(None, tensors)
+            value = payloads.detach(payload, tensors)
+            if self._copies_results:  # or each process that has gone would cost a descriptor
+                value = list(map(buffers.copy_of, value))
+        return Result(value, None, process.host, self._table.share(refs) if refs else ())
+
+    def on_item(self, item: protocol.Item, tensors: Tensors) -> None:
+        process, task = self.by_address.get(item.address), self.scheduler.unfinished.get(item.task)
+        if process and task and task.flow and task.flow.made == item.number:
+            result = self._received(process, item.payload, item.refs, tensors)
+            try:
+                if result.error is not None:
+                    raise result.error
+                task.flow.add(result)
+            except errors.OpError as error:
+                self.scheduler.abort(task, error.with_traceback(None))
+
+    def on_gone(self, message: protocol.Gone) -> None:
+        """Without `progress`, its worker died too, and any task of its batch may have run."""
+        self.leaving.discard(message.address)
+        if (process := self.by_address.get(message.address)) is None:
+            self._fail_receivers(message.address, message.cause)
+            return
+        begun, progress = math.inf, message.progress
+        if progress is not None and process.batches:
+            begun = progress.batch == process.batches[0].number
+            if begun and len(process.batches) == 1:
+                for item in progress.items:
+                    self.on_item(item, [])
+                self._take_outcomes(process, progress.outcomes, [])
+        self.by_address.pop(message.address, None)
+        self.leaving.discard(message.address)
+        if process in self.scheduler.processes.all:
+            self.scheduler.on_gone(process, message.cause, begun)
+
+    def on_unreachable(self, address: Address, cause: str) -> None:
+        """A message to or from it was lost, so nothing is known of its batch."""
+        if process := self.by_address.get(address):
+            self.scheduler.on_gone(process, cause, math.inf, "kill")
+        elif address in self.leaving:
+            info = InterpreterInfo(address, "", "", 0)
+            self._launcher.tell(info, protocol.StopInterpreter(address, "kill"))
+
+    def on_worker_unheard(self, worker: Address, cause: str) -> None:
+        """It reports on its interpreters' batches, and passes their large results on."""
+        for address, process in list(self.by_address.items()):
+            if process.link.info.worker == worker:
+                self.on_unreachable(address, cause)
+
+    def _fail_receivers(self, worker: Address, cause: str) -> None:
+        """Tasks that wait for a value from this worker would wait for ever."""
+        running = [b.tasks[0] for p in self.by_address.values() for b in p.batches if b.tasks]
+        for task in running:
+            values = (other.outcome and other.outcome.value for other in task.inputs)
+            if any(isinstance(value, Kept) and value.holder == worker for value in values):
+                self.scheduler.abort(task, lost_value(cause))

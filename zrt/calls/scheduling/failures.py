@@ -1,0 +1,30 @@
+"""The errors of tasks that did not run to their end. Each is also the standard pool's."""
+
+from __future__ import annotations
+
+import concurrent.futures
+from concurrent.futures import process
+
+from zrt.framework import errors
+
+
+class TaskTimeoutError(errors.DeadlineExceededError, TimeoutError):
+    pass
+
+
+class TaskAbortedError(errors.CancelledError, concurrent.futures.CancelledError):
+    pass
+
+
+class TaskLostError(errors.UnavailableError, process.BrokenProcessPool):
+    pass
+
+
+def remote_traceback(text: str) -> Exception:
+    return process._RemoteTraceback(f'\n"""\n{text}\n"""')  # type: ignore[arg-type]
+
+
+def broken_pool_error(reason: str) -> Exception:
+    error = process.BrokenProcessPool(reason.partition("\n")[0])
+    error.__cause__ = remote_traceback(reason)
+    return error
