@@ -1,5 +1,6 @@
 """The files that `--feed` reads and `--out` writes."""
 
+import contextlib
 import csv
 import json
 from pathlib import Path
@@ -11,9 +12,9 @@ from PIL import Image
 
 import zrt
 from tests.cli.graphs import named, saved_as
-from zrt.cli import results
-from zrt.cli.feeds import read_feeds
+from zrt.cli.inputs.feeds import Feeds, Settings
 from zrt.cli.model import Model
+from zrt.cli.outputs.writers import writing
 from zrt.client.feeds import to_tensor
 from zrt.framework import dtypes
 from zrt.framework.errors import OpError
@@ -32,7 +33,11 @@ def fed(*options, **inputs):
         for name, (dtype, shape) in inputs.items():
             named(f"{name}_out", zrt.placeholder(dtype, shape, name=name))
     model = Model("g.pb", None, ())
-    feeds = read_feeds(model, options).items()
+    with contextlib.ExitStack() as stack:
+        opened = Feeds(model, options, Settings(), stack)
+        for source in opened.sources:
+            opened.read_now(source)
+    feeds = opened.constants().items()
     return {key.node: to_tensor(value, model.dtype_of(key)).tolist() for key, value in feeds}
 
 
@@ -49,7 +54,7 @@ def read(text, dtype=np.float64, shape=(None, 2), file="in.csv"):
         "a;b\n1,5;-2\n3;4,25\n",
         "sep=;\n1.5;-2\n3;4.25\n",
         "1.5\t-2\r3\t4.25\r",
-        "Sales; 2024\n\nx,y\n1.5, -2\n,\n\n3,4.25\n \n",
+        "Sales; 2024\n\nx,y\n1.5, -2\n\n3,4.25\n \n,\n",
         "Report,,\na,b,\n1.5,-2,\n3,4.25,\n",
         '"a","b"\n"1,5","-2"\n"3","4,25"\n',
         ",0,1\n0,1.5,-2\n1,3,4.25\n",
@@ -96,7 +101,7 @@ def test_csv_takes_the_inputs_type_and_rank(text, dtype, shape, expected):
         ('1,"2\n', float, "Check its quotes"),
         ("x[0],x[2]\n1,2\n", float, "missing or repeated"),
         ("review\ngood\n", object, "must name the column 'x'"),
-        ("x\ncafé\n".encode("cp1252"), object, "line 2: it is not UTF-8"),
+        ("x[0],x[1]\ncafé,a\n".encode("cp1252"), object, "line 2: it is not UTF-8"),
     ],
 )
 def test_csv_that_is_wrong_or_unclear_gets_its_cause(text, dtype, message):
@@ -129,7 +134,7 @@ def test_columns_and_keys_go_to_the_inputs_that_they_name():
         ("[[1], [1, 2]]", "unequal length"),
         ("[1, null]", "a null"),
         ('["one"]', "'one' is not a number"),
-        ('[{"x": 1}, {"y": 1}]', "record 2 differs"),
+        ('[{"x": [1, 2]}, {"y": 1}]', "record 2: in column 'x', the value is missing"),
     ],
     ids=lambda value: value[:20],
 )
@@ -174,13 +179,15 @@ def test_text_and_file_names_are_never_taken_for_each_other():
 
 
 def write(file, **arrays):
-    results.writer_for(file, len(arrays))(Path(file), arrays)
+    with writing(file, Path(file), list(arrays)) as writer:
+        writer.add({}, arrays)
+        writer.finish()
 
 
 TEXTS = ["=1+1", " @x", "-5", "007", "TRUE", "'=1", "'tis", "a;=b", 'é,"\r\n', "", " a ", "nul\0"]
 
 
-@pytest.mark.parametrize("file", ["out.npz", "out.csv", "out.json"])
+@pytest.mark.parametrize("file", ["out.npz", "out.csv", "out.json", "out.jsonl"])
 @pytest.mark.parametrize(
     "array",
     [
@@ -239,6 +246,6 @@ def test_a_run_reads_and_writes_them(command):
 
 @pytest.mark.parametrize("text", ["MARCH1", "Sep 2", "#N/A", "€5"])
 def test_text_that_looks_like_a_date_an_error_or_money_stays_text(text):
-    results.writer_for("out.csv", 1)(Path("out.csv"), {"x": np.array([text.encode()], object)})
+    write("out.csv", x=np.array([text.encode()], object))
     assert Path("out.csv").read_text("utf-8-sig").splitlines()[1] == f'"\'{text}"'
     assert fed("x=out.csv", x=(object, (None,))) == {"x": [text.encode()]}

@@ -10,7 +10,7 @@ from tools.benchmark import measures, models, photos
 from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS, TENSORFLOWS
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
-from tools.benchmark.work import task_work, type_work, workloads
+from tools.benchmark.work import scoring_work, task_work, type_work, workloads
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
@@ -49,6 +49,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         *_function_rows(shrink),
         *_model_rows(),
         _photo_row(),
+        *_scoring_rows(shrink),
         *(row._replace(group="tasks") for row in _task_rows(shrink)),
         *(row._replace(group="types") for row in _type_rows(shrink)),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
@@ -382,6 +383,28 @@ def _type_rows(shrink: int) -> Iterator[Row]:
         _ZRT,
         fresh=True,
     )
+
+
+def _scoring_rows(shrink: int) -> Iterator[Row]:
+    rows = max(300_000 // shrink, 2)
+    yield Row(
+        "score-csv",
+        "`zrt run` on a CSV file of 300,000 rows, from launch",
+        partial(scoring_work.launch_time, rows),
+        (faster(2, "tf-local"), within(1.5, "floor")),
+        ("zrt", "floor", "tf-local"),
+        package="pyarrow",
+    )
+    for what, title, most in [("memory", "Peak memory", 1.2), ("time", "Time", 11)]:
+        yield Row(
+            f"score-{what}",
+            f"{title} of `zrt run` on 3,000,000 rows, against 300,000",
+            partial(scoring_work.growth, what, rows),
+            (at_most(most),),
+            _ZRT,
+            "times",
+            package="pyarrow",
+        )
 
 
 def _scaling_rows(shrink: int) -> Iterator[Row]:

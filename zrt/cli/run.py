@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
+import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 import click
 
 from zrt.analysis.report import endpoints
-from zrt.cli import results
-from zrt.cli.feeds import read_feeds
+from zrt.cli import batches, engines
+from zrt.cli.inputs.feeds import Feeds, Settings
+from zrt.cli.inputs.images import Resize
 from zrt.cli.model import Model, model_options, step_of
+from zrt.cli.outputs import writers
+from zrt.cli.outputs.summary import Summary
+from zrt.cli.scoring import Scorer
 from zrt.cli.terminal import print_lines
-from zrt.client.session import Session
 from zrt.client.trace import write_trace
-from zrt.cluster.local import LocalCluster
+from zrt.formats.escaping import printable
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.graph import Output
-from zrt.models.loading import initialize
-from zrt.proto.config_pb2 import ConfigProto, RunMetadata, RunOptions
+from zrt.kernels.images.sizes import MAX_PIXELS
+from zrt.proto.config_pb2 import RunMetadata
 
+_REJECTS_ENDINGS = (".csv", ".jsonl")
 _MAX_TIMEOUT = 1_000_000
 _UNFED_SHOWN = 10
 
@@ -30,18 +36,53 @@ def _check_timeout(context: click.Context, _: click.Parameter, seconds: float | 
     return seconds or 0.0
 
 
+def _check_resize(context: click.Context, _: click.Parameter, text: str | None) -> Resize:
+    if text is None or text == "model":
+        return "model" if text else None
+    found = re.fullmatch(r"([1-9]\d{0,5})[xX]([1-9]\d{0,5})", text)
+    if found is None or int(found[1]) * int(found[2]) > MAX_PIXELS:
+        raise click.BadParameter(f"write WIDTHxHEIGHT, such as 224x224, not {text!r}.", context)
+    return int(found[2]), int(found[1])
+
+
 @click.command()
 @click.option(
     "--feed",
     "feed_options",
     multiple=True,
     metavar="NAME=VALUE",
-    help="A literal; an .npy, .npz, .csv, .json or image file; or @FILE for its bytes. "
-    "A file alone feeds the inputs that it names, or the only one. Repeatable.",
+    help="A literal; a .csv, .jsonl, .json, .parquet, .npy, .npz or image file; a folder or a "
+    "pattern; - for standard input; or @FILE for its bytes. Without NAME=, it feeds the inputs "
+    "that it names, or the only one. Repeatable.",
 )
 @model_options
 @click.option(
-    "--out", metavar="FILE", help="Write the results to an .npz, .npy, .csv or .json file."
+    "--out",
+    metavar="FILE",
+    help="Write the results to a .csv, .jsonl, .json, .parquet, .npy or .npz file.",
+)
+@click.option(
+    "--batch-size",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Read, run and write N records at a time, with a copy of the model on each worker.",
+)
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Copy this column to the output, and leave it out of the features. Repeatable.",
+)
+@click.option(
+    "--rejects", metavar="FILE", help="Write bad records to this .csv or .jsonl file, and go on."
+)
+@click.option(
+    "--resize",
+    is_flag=False,
+    flag_value="model",
+    metavar="[WIDTHxHEIGHT]",
+    callback=_check_resize,
+    help="Resize images to the model's size, or to this one.",
 )
 @click.option(
     "--init", "init_ops", multiple=True, metavar="OP", help="An op to run first. Repeatable."
@@ -63,41 +104,93 @@ def run(
     workers: int | None,
     soft_placement: bool,
     out: str | None,
+    batch_size: int | None,
+    keep: Sequence[str],
+    rejects: str | None,
+    resize: Resize,
     init_ops: Sequence[str],
     timeout: float,
     trace: str | None,
 ) -> None:
-    """Run MODEL once: a graph file, a SavedModel folder or a .meta file."""
-    out_path = None if out is None else results.writable_path(out, [path])
-    trace_path = None if trace is None else results.writable_path(trace, [path, out or path])
+    """Run MODEL: a graph file, a SavedModel folder or a .meta file."""
+    if trace and batch_size:
+        raise click.UsageError("--trace records one step, so it does not go with --batch-size.")
+    if rejects is not None and not rejects.lower().endswith(_REJECTS_ENDINGS):
+        raise InvalidArgumentError(f"Cannot write '{rejects}': it must end in .csv or .jsonl.")
+    paths = _writable_paths(path, feed_options, out, rejects, trace)
     model = Model(path, signature, tags)
     wanted = model.fetches(fetches)
-    feeds = read_feeds(model, feed_options)
-    _refuse_unfed(model, feeds, wanted)
-    tensors = [key for key, name in wanted.items() if ":" in name]
-    write = None if out is None else results.writer_for(out, len(tensors))
+    metadata, summary = RunMetadata() if trace else None, Summary(list(wanted))
+    with contextlib.ExitStack() as stack:
+        settings = Settings(keep, resize, batch_size is not None, list(paths.values()))
+        feeds = Feeds(model, feed_options, settings, stack)
+        _refuse_unfed(model, feeds.tensors, wanted)
+        has_records = bool(batch_size or keep or rejects or feeds.has_files)
+        sources = batches.take_sources(feeds) if has_records else []
+        for source in () if has_records else feeds.sources:
+            feeds.read_now(source)
+        tensors = [key for key, name in wanted.items() if ":" in name]
+        keys = _distinct([*(name for source in sources for name in source.kept), *tensors])
+        job = engines.Job(
+            model,
+            wanted,
+            feeds.constants(),
+            feeds.tensors,
+            init_ops,
+            workers,
+            timeout,
+            soft_placement,
+        )
+        # It is entered first, so it is put in place last.
+        writer = (
+            summary if out is None else stack.enter_context(writers.writing(out, paths[out], keys))
+        )
+        if not has_records:
+            with engines.one_session(job, metadata) as session:
+                values = session.run({})
+            writer.add({}, {key: values[key] for key in tensors})
+        else:
+            set_aside = None
+            if rejects is not None:
+                columns = batches.REJECTS_COLUMNS
+                set_aside = stack.enter_context(writers.writing(rejects, paths[rejects], columns))
+            records = batches.read_batches(sources, batch_size, stack)
+            running = engines.replicas(job) if batch_size else engines.one_session(job, metadata)
+            with running as engine:
+                inputs = [each for source in sources for each in source.inputs]
+                scorer = Scorer(engine, inputs, has_files=feeds.has_files, goes_on=bool(rejects))
+                good, bad = batches.run_batches(scorer, records, writer, set_aside)
+        writer.finish()
+    if out is None:
+        print_lines(summary.lines())
+    if rejects is not None:
+        told = f"{bad:,} of {good + bad:,} records were rejected" + f", see '{rejects}'" * bool(bad)
+        click.echo(f"zrt: {printable(told)}.", err=True)
+    if trace is not None:
+        write_trace(metadata, paths[trace])
 
-    feed_dict = {str(tensor): value for tensor, value in feeds.items()}
-    config = ConfigProto(
-        operation_timeout_in_ms=math.ceil(timeout * 1000), allow_soft_placement=soft_placement
-    )
-    options = RunOptions(trace_level=RunOptions.FULL_TRACE if trace else RunOptions.NO_TRACE)
-    metadata = RunMetadata()
-    with (
-        LocalCluster(jobs=model.jobs(workers)) as cluster,
-        Session(cluster.target, config=config) as session,
-    ):
-        initialize(session, model.stored)
-        for op in init_ops:
-            session.run(op, feed_dict)
-        values = session.run(wanted, feed_dict, options, metadata)
 
-    if out_path and write:
-        write(out_path, {key: values[key] for key in tensors})
-    else:
-        print_lines(results.summary(values))
-    if trace_path is not None:
-        write_trace(metadata, trace_path)
+def _writable_paths(
+    model: str, feed_options: Sequence[str], out: str | None, rejects: str | None, trace: str | None
+) -> dict[str, Path]:
+    """The output may replace an input, as it appears only at the end. The rejects may not."""
+    fed = [
+        text.removeprefix("@") for o in feed_options for text in (o, o.partition("=")[2]) if text
+    ]
+    paths: dict[str, Path] = {}
+    for name, spared in ((out, []), (rejects, fed), (trace, [])):
+        if name is not None:
+            paths[name] = writers.writable_path(name, [model, *paths, *spared])
+    return paths
+
+
+def _distinct(keys: list[str]) -> list[str]:
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InvalidArgumentError(
+                f"Two columns of the output would be named {key!r}. Rename the one that is kept."
+            )
+    return keys
 
 
 def _refuse_unfed(model: Model, feeds: Collection[Output], wanted: Mapping[str, str]) -> None:

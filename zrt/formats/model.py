@@ -60,7 +60,7 @@ class SavedModelFile:
         return _from_saved_model(self.bounds, self._meta_graph())
 
     def graph_def(self) -> GraphDef:
-        return _without_devices(self._meta_graph().graph_def)
+        return without_devices(self._meta_graph().graph_def)
 
     def _meta_graph(self) -> MetaGraphDef:
         message = parse_message(self.path, self.data)
@@ -142,7 +142,7 @@ def _checkpoint_beside(meta_file: Path) -> Path:
     return others[0] if len(others) == 1 else prefix
 
 
-def _without_devices(graph_def: GraphDef) -> GraphDef:
+def without_devices(graph_def: GraphDef) -> GraphDef:
     """The stored devices are those of the machines that trained the model."""
     bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
     for node in itertools.chain.from_iterable(bodies):
@@ -151,7 +151,7 @@ def _without_devices(graph_def: GraphDef) -> GraphDef:
 
 
 def _from_meta_graph(meta_graph: MetaGraphDef, bounds: Bounds, checkpoint: Path) -> StoredModel:
-    graph_def = _without_devices(meta_graph.graph_def)
+    graph_def = without_devices(meta_graph.graph_def)
     names = sorted(set(meta_graph.signature_def) - {_INIT_SIGNATURE, _TRAIN_SIGNATURE})
     restores = any(node.op in _VARIABLE_OPS for node in graph_def.node) or (
         bool(meta_graph.saver_def.restore_op_name) and reader.exists(checkpoint)

@@ -32,7 +32,9 @@ from zrt.models.source import Source
 class Deployment:
     """With an empty target it starts a cluster of its own, with a worker for each replica."""
 
-    def __init__(self, source: Source, target: str, device: str, count: int) -> None:
+    def __init__(
+        self, source: Source, target: str, device: str, count: int, deadline: Deadline = NEVER
+    ) -> None:
         if not isinstance(target, str):
             raise InvalidArgumentError(
                 f"A target is a string, such as a cluster's `.target`, not {type(target).__name__}."
@@ -52,7 +54,7 @@ class Deployment:
             connection = self._connection = undo.enter_context(connect(target))
             replicas = []
             for placement in place_replicas(connection, device, count):
-                replicas.append(replica := Replica(connection, placement, source))
+                replicas.append(replica := Replica(connection, placement, source, deadline))
                 undo.callback(replica.close)
             self._replicas = ReplicaSet(connection, replicas)
             undo.callback(self._replicas.close)
@@ -92,8 +94,14 @@ class Deployment:
             self._in_flight.notify()
 
     def submit(
-        self, signature: Signature, feeds: Mapping[str, Any], deadline: Deadline
+        self,
+        signature: Signature,
+        feeds: Mapping[str, Any],
+        deadline: Deadline,
+        *,
+        may_keep: bool = False,
     ) -> Future[Any]:
+        """With `may_keep`, the caller will not write to the feeds, so they need no copy."""
         call = object()
         try:
             self._in_flight.add(call)
@@ -101,7 +109,7 @@ class Deployment:
             if self._only is not None:
                 future = self._only.submit(signature, feeds, deadline)
             else:
-                future = self._enqueue(signature, _snapshot(feeds), deadline)
+                future = self._enqueue(signature, feeds if may_keep else _snapshot(feeds), deadline)
             self._in_flight.track(future)
         finally:
             self._in_flight.discard(call)

@@ -22,13 +22,13 @@ from zrt.graph.graph import current
 from zrt.models.comparison import find_difference
 from zrt.models.deployment import Deployment
 from zrt.models.signatures import SignatureFunction, Signatures
-from zrt.models.source import Source
+from zrt.models.source import SavedModelSource
 
 
 class Model:
     """A loaded SavedModel. Its variables and tables are its own, and end with `close`."""
 
-    def __init__(self, source: Source, deployment: Deployment) -> None:
+    def __init__(self, source: SavedModelSource, deployment: Deployment) -> None:
         self._source = source
         self._deployment = deployment
         self.signatures: Mapping[str, SignatureFunction] = Signatures(
@@ -63,7 +63,7 @@ class Model:
         replicas.restore(update)
 
     def _refuse_another_model(self, folder: Path, stored: Checkpoint, keys: dict[str, str]) -> None:
-        other = Source(folder, self._source.tags)
+        other = SavedModelSource(folder, self._source.tags)
         if other.checksums != stored.checksums():
             raise FailedPreconditionError(f"'{folder}' was replaced while it was read. Try again.")
         if difference := find_difference(self._source, other, keys):
@@ -100,5 +100,5 @@ def load_saved_model(
     `tags` chooses among several graphs; the default is the only one, or else the one for "serve".
     With several `replicas`, each call goes to a copy of the model that is free.
     """
-    source = Source(path, tags)
+    source = SavedModelSource(path, tags)
     return Model(source, Deployment(source, target, current.device, replicas))

@@ -35,7 +35,9 @@ class _Instance(NamedTuple):
 class Replica:
     """A session whose state is its own and lies on one device. A new worker gets a new session."""
 
-    def __init__(self, connection: Connection, placement: Placement, source: Source) -> None:
+    def __init__(
+        self, connection: Connection, placement: Placement, source: Source, deadline: Deadline
+    ) -> None:
         self._connection = connection
         self._placement = placement
         self._source = source
@@ -45,8 +47,8 @@ class Replica:
         self._in_flight = InFlight()
         self._called: set[str] = set()
         self._was_restored = self._is_closed = False
-        with self._new_instance(NEVER) as self._instance:
-            self._fill(self._instance, NEVER)
+        with self._new_instance(deadline) as self._instance:
+            self._fill(self._instance, deadline)
 
     def close(self) -> None:
         self._is_closed = True
@@ -111,6 +113,10 @@ class Replica:
 
     def refill_from(self, healthy: Replica) -> None:
         """The caller sees to it that no restore is scheduled meanwhile."""
+        is_as_loaded = not (self._was_restored or healthy._was_restored or healthy._update)
+        if is_as_loaded and self._source.has_same_variables():
+            self.catch_up()
+            return
         update = self._source.update_from(healthy.fetch_state())
         with self._locked(NEVER):
             if self.is_lost():
@@ -172,7 +178,7 @@ class Replica:
         self._source.check_assets()
         if not self._source.has_same_variables():
             raise FailedPreconditionError(
-                f"{lost} The variables in '{self._source.bounds.folder}' are no longer those that "
+                f"{lost} The variables in '{self._source.folder}' are no longer those that "
                 f"it was loaded with. {_RESTORE}"
             )
 
@@ -191,6 +197,8 @@ class Replica:
     def _fill(self, instance: _Instance, deadline: Deadline) -> None:
         source = self._source
         initialize_state(instance.runner, source.stored, lambda: source.layouts, deadline)
+        for op, feeds in source.setup_steps:
+            instance.runner((), [op], feeds, deadline)
 
     def _switch_to(self, instance: _Instance) -> None:
         old, self._instance = self._instance, instance

@@ -1,26 +1,23 @@
-"""Reading the files that `--feed` names. Nothing is ever unpickled."""
+"""Reading raw bytes and numpy's files. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from zrt.cli import numbers
-from zrt.cli.results import LENGTHS
 from zrt.formats import files
 from zrt.framework import dtypes
 from zrt.framework.dtypes import Array, DType
-from zrt.framework.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
+from zrt.framework.errors import DataLossError, InvalidArgumentError, NotFoundError
 from zrt.framework.shapes import Shape
-from zrt.kernels.images.decoding import decode_png
+
+LENGTHS = ":lengths"  # the end of the key under which an .npz file has its strings' lengths
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
-_MAX_CHANNELS = 4
 
 
 def read_bytes(path: Path) -> bytes:
@@ -87,55 +84,10 @@ def _damage_reported(path: Path) -> Iterator[None]:
         raise DataLossError(f"'{path}' is damaged or truncated: {error}") from None
 
 
-def read_json(path: Path) -> Any:
-    """A value, or a dict of them. A list of records gives a list for each key."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(entries := dict(pairs)) < len(pairs):
-            raise ValueError("an object has the same key twice")
-        return entries
-
-    try:
-        content = json.loads(read_bytes(path), object_pairs_hook=unique)
-    except (ValueError, RecursionError) as error:
-        raise InvalidArgumentError(f"'{path}' is not valid JSON: {error}.") from None
-    if not (isinstance(content, list) and content and isinstance(content[0], dict)):
-        return content
-    for index, record in enumerate(content):
-        if not isinstance(record, dict) or record.keys() != content[0].keys():
-            raise InvalidArgumentError(f"In '{path}', record {index + 1} differs in its keys.")
-    return {key: [record[key] for record in content] for key in content[0]}
-
-
-def json_array(path: Path, value: Any, dtype: DType) -> Array:
-    """Numbers may be strings, as those must be that JSON lacks, such as "NaN"."""
-    array = np.array(value, object)
-    items = array.ravel().tolist()
-    kinds = set(map(type, items))
-    problems = {list: "lists of unequal length", dict: "a nested object", type(None): "a null"}
-    for kind in kinds & problems.keys():
-        raise InvalidArgumentError(f"'{path}' has {problems[kind]}, which no tensor can hold.")
-    if dtype == dtypes.STRING or (str not in kinds and dtypes.is_float(dtype)):
-        return array
-    try:
-        return numbers.parse_cells(list(map(str, items)), dtype).reshape(array.shape)
-    except numbers.CellError as error:
-        raise InvalidArgumentError(f"In '{path}', {error}") from None
-
-
-def read_pixels(path: Path, dtype: DType, shape: Shape) -> Array:
-    """The image with the input's channels and rank. It is neither resized nor scaled."""
-    dims = shape.dims or ()
-    is_flat = len(dims) == 2 or (len(dims) == 3 and dims[-1] > _MAX_CHANNELS)
-    channels = 1 if is_flat else dims[-1] if dims and 0 < dims[-1] <= _MAX_CHANNELS else 0
-    data = np.array(read_bytes(path), object)
-    try:  # despite its name, the op decodes every format
-        pixels = decode_png(
-            data, channels=channels, dtype=dtype if dtype == "u2" else np.dtype("B")
-        )
-    except OpError as error:
-        raise type(error)(f"Cannot read '{path}': {error.message}") from None
-    return with_leading_axes(pixels[..., 0] if is_flat else pixels, shape)
+def reinterpreted(value: Any, dtype: DType) -> Any:
+    """numpy saves bfloat16 as two bytes with no type."""
+    is_raw = dtype == dtypes.BFLOAT16 and isinstance(value, np.ndarray) and value.dtype == "V2"
+    return value.view(dtype) if is_raw else value
 
 
 def with_leading_axes(array: Array, shape: Shape) -> Array:

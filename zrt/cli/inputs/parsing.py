@@ -1,0 +1,99 @@
+"""From a source's pieces to its records."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from zrt.cli.inputs.records import (
+    REJECTS_ADVICE,
+    BadRecord,
+    Parsed,
+    Piece,
+    Records,
+    Source,
+    in_batches,
+)
+from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.shapes import Shape
+
+
+def read_records(source: Source, stack: contextlib.ExitStack) -> Iterator[Records]:
+    parsed = ((piece, piece.parse()) for piece in source.pieces)
+    return _fitted(source, _records(parsed))
+
+
+def read_whole(source: Source) -> dict[str, Any]:
+    """An array for each input."""
+    with contextlib.ExitStack() as stack:
+        records = next(in_batches(map(_refuse_bad, read_records(source, stack)), sys.maxsize))
+    found = {}
+    for name, _, shape in source.inputs:
+        table = records.values[name]
+        if not isinstance(table, np.ndarray):
+            row = next(at for at, item in enumerate(table) if np.shape(item) != np.shape(table[0]))
+            cause = f"the lists for '{name}' are of unequal length, which no tensor can hold."
+            raise records.bad_record(row, cause).as_error()
+        found[name] = table.reshape(()) if shape.dims == () and table.size == 1 else table
+    return found
+
+
+def _refuse_bad(records: Records) -> Records:
+    if records.bad:
+        raise records.bad[min(records.bad)].as_error(REJECTS_ADVICE)
+    return records
+
+
+def _records(parsed_pieces: Iterable[tuple[Piece, Parsed]]) -> Iterator[Records]:
+    """Only the whole file may tell whether 1,234 has a decimal comma."""
+    marks: dict[str, dict[str, BadRecord]] = {}
+    count = 0
+    for piece, parsed in parsed_pieces:
+        origins = np.full(len(parsed.places), piece, object)
+        records = Records(parsed.places, origins, parsed.values, parsed.kept)
+        records.bad = {row: records.bad_record(row, cause) for row, cause in parsed.causes.items()}
+        for name, cells in parsed.marks.items():
+            seen = marks.setdefault(name, {})
+            seen |= {kind: records.bad_record(*cells[kind]) for kind in cells.keys() - seen.keys()}
+            if "comma" in seen and "dot" in seen:
+                raise seen["comma"].as_error()
+        count += len(records)
+        piece.estimated_total = round(count / piece.progress) if piece.progress else 0
+        if len(records):
+            yield records
+    for seen in marks.values():
+        if "grouped" in seen and "clear" not in seen:
+            raise seen["grouped"].as_error()
+
+
+def _fitted(source: Source, chunks: Iterator[Records]) -> Iterator[Records]:
+    """Rows of the wrong shape are the file's fault, and not each record's."""
+    if not (head := list(itertools.islice(chunks, 2))):
+        raise InvalidArgumentError(f"'{source.file}' has no rows of values.")
+    first = head[0]
+    for name, _, shape in source.inputs:
+        table, dims = first.values[name], shape.dims
+        if dims is None or not isinstance(table, np.ndarray):
+            continue
+        if Shape(dims[1:]).admits(table.shape[1:]):
+            continue
+        is_lone = sum(map(len, head)) == 1 and len(source.inputs) == 1 and not source.kept
+        if is_lone and len(dims) == 1 and table.ndim == 2 and source.is_table:
+            again = np.zeros(table.shape[1], np.int64)  # one row may hold a whole vector
+            values, bad = {name: table[0]}, first.bad
+            head = [Records(first.places[again], first.origins[again], values, {}, bad)]
+            continue
+        advice = " Pass --keep for each column that is no feature." * source.is_table
+        raise InvalidArgumentError(
+            f"'{name}' has shape {shape}, but a record of '{source.file}' has shape "
+            f"{list(table.shape[1:])}.{advice}"
+        )
+    del first
+    while head:
+        yield head.pop(0)
+    yield from chunks

@@ -1,0 +1,1 @@
+"""What `zrt run` writes."""
