@@ -1,21 +1,22 @@
-"""The calls of a `py_func` that has replicas. The node's worker gives each to one that is free.
+"""The calls of a `py_func` that has replicas: a driver for the scheduler of calls.
 
-Each call is a step of its own on the replica, with the worker as its client.
+The node's worker has the scheduler. Each of its processes is room for one call on a replica, and
+each call is a step of its own there, with the worker as its client.
 """
 
 from __future__ import annotations
 
 import collections
-import dataclasses
 import itertools
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from zrt.calls import protocol
-from zrt.calls.scheduling.dispatch import Dispatcher
+from zrt.calls.scheduling.scheduler import Scheduler
+from zrt.calls.scheduling.tasks import Batch, Process, Result, Settings, Task
 from zrt.framework import errors
 from zrt.framework.graph import Node
 from zrt.protocol import messages
@@ -23,33 +24,17 @@ from zrt.transport.endpoint import Address, Endpoint, Envelope
 from zrt.values import payloads
 from zrt.worker.execution import Execution
 
-
-class _Slot(NamedTuple):
-    """Room for one call on a replica."""
-
-    replica: Address
-    number: int
+_ABORTED = errors.CancelledError("The step was aborted.")
 
 
-@dataclasses.dataclass(eq=False, slots=True)
-class _Call:
+class _Call(NamedTuple):
     execution: Execution
     node: Node
-    inputs: list[Any]
     then: Callable[[list[Any]], None]
-    slot: _Slot = _Slot("", 0)  # noqa: RUF009
-
-    @property
-    def replica(self) -> Address:
-        return self.slot.replica
-
-    @property
-    def token(self) -> str:
-        return str(self.node.attrs["token"])
 
 
 class ReplicaCalls:
-    """Those of one session. Any thread may use it."""
+    """Those of one session. Any thread may use it. A task's id is that of its step."""
 
     def __init__(self, endpoint: Endpoint, address: Address, session: int) -> None:
         self._endpoint = endpoint
@@ -57,104 +42,128 @@ class ReplicaCalls:
         self._session = session
         self._new_id = itertools.count(secrets.randbits(62) + 1).__next__
         self._lock = threading.RLock()
-        self._dispatcher: Dispatcher[_Slot, _Call] = Dispatcher(_replica_of, _least_busy)
-        self._known: set[Address] = set()
+        self._scheduler = Scheduler(self, choose=_least_busy)
+        self._workers: dict[Address, Address] = {}  # by replica
         self._deaths: dict[Address, str] = {}
-        self._running: dict[int, _Call] = {}
+        self._running: dict[int, Process] = {}
+        self._unfinished: dict[Execution, set[Task]] = {}
+        self._ended: list[tuple[_Call, Result]] = []
 
     def add(
         self, execution: Execution, node: Node, inputs: list[Any], then: Callable[[list[Any]], None]
     ) -> None:
-        call = _Call(execution, node, inputs, then)
-        replicas = frozenset(execution.assignment.replicas[call.token])
+        replicas = execution.assignment.replicas[node.attrs["token"]]
+        call, settings = _Call(execution, node, then), Settings(allowed=frozenset(replicas))
+        task = Task(self._new_id(), node.name, call, inputs, settings=settings)
+        task.watchers = [partial(self._on_end, call)]
         execution.begin_call(node)
-        with self._lock:
-            for address in sorted(replicas - self._known - self._deaths.keys()):
-                self._known.add(address)
-                for number in range(execution.assignment.concurrency[call.token]):
-                    self._dispatcher.release(_Slot(address, number))
-            self._dispatcher.add(call, replicas)
-        self._dispatch()
+        self._change(self._add, task, execution, replicas)
 
     def on_report(self, step: int, envelope: Envelope) -> None:
-        if (call := self._running.get(step)) is None:
-            return
-        report, execution = envelope.message, call.execution
-        try:
-            if isinstance(report, messages.Failed):
-                raise report.failure.as_error()
-            outputs = envelope.open()
-        except errors.OpError as error:
-            execution.fail(error)
-        else:
-            outputs = payloads.unflatten(outputs, report.counts) if report.counts else outputs
-            execution.end_call(call.node)
-            execution.schedule(call.node, partial(call.then, outputs))
-        self.finish(step)
+        if step in self._running:
+            report = envelope.message
+            try:
+                if isinstance(report, messages.Failed):
+                    raise report.failure.as_error()
+                outputs = envelope.open()
+                outputs = payloads.unflatten(outputs, report.counts) if report.counts else outputs
+            except errors.OpError as error:
+                self.finish(step, Result(report, error))
+            else:
+                self.finish(step, Result(outputs))
 
-    def finish(self, step: int) -> None:
+    def finish(self, step: int, outcome: Result | None = None) -> None:
         """The replica is done with the call."""
-        with self._lock:
-            if (call := self._running.pop(step, None)) and call.replica not in self._deaths:
-                self._dispatcher.release(call.slot)
-        self._dispatch()
+        self._change(self._finish, step, outcome or Result(None, _ABORTED))
 
     def abort(self, execution: Execution) -> None:
         """A replica stays busy until its worker says that the call has ended."""
-        for step, call in list(self._running.items()):
-            if call.execution is execution:
-                worker = execution.assignment.replicas[call.token][call.replica]
-                self._endpoint.send(call.replica, messages.Abort(step, None))
-                interrupt = protocol.Interrupt(call.replica, step, self._session, self._address)
-                self._endpoint.send(worker, interrupt)
+        if execution in self._unfinished:
+            self._change(self._abort, execution)
 
     def on_death(self, address: Address, cause: str) -> None:
-        with self._lock:
-            self._deaths[address] = cause
-            for slot in [slot for slot in self._dispatcher.free if slot.replica == address]:
-                self._dispatcher.remove(slot)
-            steps = [step for step, call in self._running.items() if call.replica == address]
-            lost = list(map(self._running.pop, steps))
-        for call in lost:
-            call.execution.fail(errors.UnavailableError(cause), is_root=True)
-        self._dispatch()
+        self._change(self._lose, address, cause)
 
-    def _dispatch(self) -> None:
-        failures: list[tuple[_Call, errors.OpError]] = []
+    def _change(self, change: Callable[..., None], *arguments: Any) -> None:
         with self._lock:
-            for replicas in list(self._dispatcher.queues) if self._deaths else ():
-                if replicas and replicas <= self._deaths.keys():
-                    cause = self._deaths[min(map(str, replicas))]
-                    calls = self._dispatcher.queues.pop(replicas)
-                    failures += [(call, errors.UnavailableError(cause)) for call in calls]
-            while (taken := self._dispatcher.take()) is not None:
-                slot, call = taken
-                try:
-                    call.execution.context.check()
-                    self._send(slot, call)
-                except errors.OpError as error:
-                    self._dispatcher.release(slot)
-                    failures.append((call, error))
-        for call, failure in failures:
-            if not call.execution.context.aborted:
-                call.execution.fail(failure, is_root=True)
+            change(*arguments)
+            self._scheduler.dispatch(0)
+            ended, self._ended = self._ended, []
+        for (execution, node, then), outcome in ended:
+            if not isinstance(outcome.error, errors.OpError):
+                execution.end_call(node)
+                execution.schedule(node, partial(then, outcome.value))
+            elif not execution.context.aborted:  # an error that no replica reported begins here
+                execution.fail(outcome.error, is_root=outcome.value is None)
 
-    def _send(self, slot: _Slot, call: _Call) -> None:
-        execution, step = call.execution, self._new_id()
-        plan, surroundings = execution.header.plan, execution.surroundings
-        header = messages.Header(step, plan, self._address, surroundings=surroundings)
-        tensors, counts = payloads.flatten(call.inputs)
-        start = messages.Start(header, tuple(range(len(counts))), counts)
-        self._endpoint.send(slot.replica, start, tensors, tag=step)
-        call.slot, call.inputs, self._running[step] = slot, [], call
+    def _add(self, task: Task, execution: Execution, replicas: Mapping[Address, Address]) -> None:
+        for address in sorted(replicas.keys() - self._workers.keys()):
+            self._workers[address] = replicas[address]
+            for _ in range(execution.assignment.concurrency[task.function.node.attrs["token"]]):
+                self._scheduler.processes.start(slot := Process(address, is_replaced=False))
+                self._scheduler.on_started(slot)
+            if address in self._deaths:
+                self._lose(address, self._deaths[address])
+        self._unfinished.setdefault(execution, set()).add(task)
+        self._scheduler.add(task)
         if execution.context.aborted:
-            self.abort(execution)
+            self._abort(execution)
+
+    def _finish(self, step: int, outcome: Result) -> None:
+        if (slot := self._running.pop(step, None)) is not None and slot.batches:
+            self._scheduler.on_outcomes(slot, [outcome])
+            self._scheduler.on_batch_end(slot, 0)
+
+    def _abort(self, execution: Execution) -> None:
+        for task in list(self._unfinished.get(execution, ())):
+            self._scheduler.abort(task, _ABORTED)
+
+    def _lose(self, address: Address, cause: str) -> None:
+        self._deaths[address] = cause
+        self._running = {step: one for step, one in self._running.items() if one.place != address}
+        for slot in [one for one in self._scheduler.processes.all if one.place == address]:
+            self._scheduler.on_gone(slot, cause, 1)
+
+    def _on_end(self, call: _Call, task: Task) -> None:
+        assert task.outcome is not None
+        self._ended.append((call, task.outcome))
+        (others := self._unfinished[call.execution]).discard(task)
+        if not others:
+            del self._unfinished[call.execution]
+
+    # For the scheduler. The master starts and stops the replicas.
+
+    def start(self, process: Process) -> None:
+        pass
+
+    def stop(self, process: Process, how: object) -> None:
+        pass
+
+    def fits(self, process: Process, task: Task) -> bool:
+        return True
+
+    def send(self, process: Process, batch: Batch) -> None:
+        task = batch.tasks[0]
+        execution: Execution = task.function.execution
+        execution.context.check()
+        plan, surroundings = execution.header.plan, execution.surroundings
+        header = messages.Header(task.id, plan, self._address, surroundings=surroundings)
+        tensors, counts = payloads.flatten(task.arguments)
+        start = messages.Start(header, tuple(range(len(counts))), counts)
+        self._endpoint.send(process.place, start, tensors, tag=task.id)
+        task.arguments, self._running[task.id] = None, process
+
+    def recall(self, process: Process, batch: Batch) -> None:
+        pass
+
+    def interrupt(self, process: Process, batch: Batch) -> bool:
+        replica, step = process.place, batch.tasks[0].id
+        self._endpoint.send(replica, messages.Abort(step, None))
+        interrupt = protocol.Interrupt(replica, step, self._session, self._address)
+        self._endpoint.send(self._workers[replica], interrupt)
+        return True
 
 
-def _replica_of(slot: _Slot) -> Address:
-    return slot.replica
-
-
-def _least_busy(_: _Call, free: list[_Slot]) -> _Slot:
-    counts = collections.Counter(map(_replica_of, free))
-    return max(free, key=lambda slot: counts[slot.replica])
+def _least_busy(_: Task, free: list[Process]) -> Process:
+    counts = collections.Counter(slot.place for slot in free)
+    return max(free, key=lambda slot: counts[slot.place])

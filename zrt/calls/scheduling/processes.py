@@ -32,10 +32,15 @@ class Driver(Protocol):
 
 
 class Processes:
-    def __init__(self, driver: Driver, initializer: Callable[[], Task] | None) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        initializer: Callable[[], Task] | None,
+        choose: Callable[[Task, list[Process]], Process],
+    ) -> None:
         self.all: set[Process] = set()
         self.pool: set[Process] = set()  # those that are not actors
-        self.dispatcher: Dispatcher[Process, Task] = Dispatcher(_place_of, _nearest)
+        self.dispatcher: Dispatcher[Process, Task] = Dispatcher(_place_of, choose)
         self._driver = driver
         self._initializer = initializer
         self._numbers = itertools.count()
@@ -69,7 +74,7 @@ def _place_of(process: Process) -> str:
     return process.place
 
 
-def _nearest(task: Task, free: list[Process]) -> Process:
+def nearest(task: Task, free: list[Process]) -> Process:
     """One on the host that has most of the task's large inputs."""
     if not task.inputs or len(free) == 1:
         return free[-1]  # the one that was used last is still polling

@@ -17,6 +17,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 
 from zrt.calls.limits import MAX_INTERPRETERS
@@ -28,7 +29,7 @@ from zrt.calls.scheduling.failures import (
     TaskTimeoutError,
     broken_pool_error,
 )
-from zrt.calls.scheduling.processes import Driver, Processes
+from zrt.calls.scheduling.processes import Driver, Processes, nearest
 from zrt.calls.scheduling.tasks import PAUSED, Action, Batch, Process, Result, Task
 from zrt.calls.scheduling.waits import Waits
 from zrt.framework import errors
@@ -44,15 +45,18 @@ class Scheduler:
     def __init__(
         self,
         driver: Driver,
-        size: int,
+        size: int = sys.maxsize,
         initializer: Callable[[], Task] | None = None,
         max_tasks: int | None = None,
+        *,
+        choose: Callable[[Task, list[Process]], Process] = nearest,
     ) -> None:
+        """`size` tasks run at once. `choose` picks one of the free processes for a task."""
         self.unfinished: dict[int, Task] = {}
         self.finished = 0
         self.failure: BaseException | None = None
         self.start_error: BaseException | None = None  # why some place has no process any more
-        self.processes = Processes(driver, initializer)
+        self.processes = Processes(driver, initializer, choose)
         self.dispatcher = self.processes.dispatcher
         self.waits = Waits(self.processes, size)
         self.wake_at = math.inf  # when `on_tick` is due
@@ -420,6 +424,8 @@ class Scheduler:
         elif process.failed_starts >= _MAX_FAILED_STARTS:
             reason = f"The initializer failed {_MAX_FAILED_STARTS} times. {cause}"
             self.fail_all(broken_pool_error(reason))
+        elif not process.is_replaced:
+            self.start_error = errors.UnavailableError(cause)
         elif self.failure is None:
             self.processes.start_after(process)
 

@@ -150,10 +150,18 @@ class Batch(msgspec.Struct, eq=False):
 class Process:
     """It stands for a process from the moment that one is asked for."""
 
-    def __init__(self, place: str, *, is_actor: bool = False, is_extra: bool = False) -> None:
+    def __init__(
+        self,
+        place: str,
+        *,
+        is_actor: bool = False,
+        is_extra: bool = False,
+        is_replaced: bool = True,
+    ) -> None:
         self.place = place
         self.is_actor = is_actor
         self.is_extra = is_extra  # it stands in for one whose task waits
+        self.is_replaced = is_replaced  # if it dies
         self.number = 0  # among its scheduler's, in the order of their starts
         self.host = ""
         self.link: Any = None  # the driver's
