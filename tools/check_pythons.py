@@ -56,7 +56,7 @@ def check(name: str, folder: Path, pytest_arguments: list[str]) -> str:
         create(name, folder)
     install = ["uv", "pip", "install", "--quiet", "--python", python]
     if name == "lowest-dependencies":
-        _run(*install, "--upgrade", "--resolution", "lowest-direct", "--editable", ".")
+        _run(*install, "--upgrade", "--resolution", "lowest-direct", "--editable", ".[dask,joblib]")
     # This keeps what is installed. The test tools come at their newest, as they have no floors.
     _run(*install, "--editable", ".[test]")
     _run(python, "-m", "pytest", *pytest_arguments)

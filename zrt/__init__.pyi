@@ -15,7 +15,8 @@ from .graph.sources import constant, group, placeholder
 from .graph.variables import Variable, global_variables_initializer
 from .models.model import load_saved_model
 from .pool.executor import Executor, current_executor
-from .pool.registration import register_joblib
+from .pool.optional import register_joblib
+from .pool.process_pool import Pool
 from .proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
 from .proto.graph_pb2 import GraphDef
 from .transport.shm.memory import shared_empty
@@ -29,6 +30,7 @@ __all__ = [
     "GraphDef",
     "LocalCluster",
     "Object",
+    "Pool",
     "RayCluster",
     "RunMetadata",
     "RunOptions",

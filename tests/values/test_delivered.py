@@ -31,20 +31,11 @@ def test_a_result_is_copied_only_if_its_process_keeps_it(executor, links, end, k
         assert executor.submit(wrappers.is_copied, links, end, keep).result() == (keep is not None)
 
 
-class Camera:
-    def __init__(self):
-        self.frame = np.zeros(wrappers.LENGTH)
-
-    def read(self, link):
-        self.frame += 1
-        return wrappers.LINKS[link](self.frame)
-
-
 LINKS_WITHOUT_TORCH = [link for link in wrappers.LINKS if link != "torch"]
 
 
 def test_an_actors_results_stay(executor):
-    with executor.actor(Camera) as camera:
+    with executor.actor(wrappers.Camera) as camera:
         frames = [camera.read(link).result() for link in LINKS_WITHOUT_TORCH]
     assert [frame[0] for frame in frames] == list(range(1, len(frames) + 1))
 
@@ -53,7 +44,7 @@ def test_an_actors_results_stay(executor):
 def test_a_nodes_results_stay(cluster, dtype):
     with zrt.Graph().as_default() as graph:
         link = zrt.placeholder(zrt.Object)
-        frame = zrt.py_func(Camera().read, [link], dtype)
+        frame = zrt.py_func(wrappers.Camera().read, [link], dtype)
     with zrt.Session(cluster.target, graph=graph) as session:
         frames = [session.run(frame, {link: name}) for name in LINKS_WITHOUT_TORCH]
     assert [frame[0] for frame in frames] == list(range(1, len(frames) + 1))
@@ -79,7 +70,7 @@ def count_descriptors():
 def test_results_of_ended_processes_keep_no_descriptors(executor):
     futures, counts = [], []
     for _ in range(24):
-        with executor.actor(Camera) as camera:
+        with executor.actor(wrappers.Camera) as camera:
             futures.append(camera.read("slice"))
             futures[-1].exception()
         counts.append(count_descriptors())

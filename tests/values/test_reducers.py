@@ -73,6 +73,7 @@ class Locked(Exception):
 
 ERRORS = [
     lambda: Slotted(3, private="x"),
+    lambda: Frozen(3),
     Locked,
     lambda: np.exceptions.AxisError(3, 1),
 ]

@@ -1,8 +1,11 @@
 """A value is given to a second task only if that task could not tell it from a new one."""
 
 import collections
+import concurrent.futures
 import dataclasses
 import pathlib
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -100,3 +103,47 @@ def test_models():
     assert is_as_new_after("v(v.bias)", model)
     for statement in ("v(v.bias).sum().backward()", "v.eval()", "v.weight.data[0] = 1", "v.half()"):
         assert not is_as_new_after(statement, model)
+
+
+class Counted:
+    unpacked = 0
+
+    def __setstate__(self, state):
+        Counted.unpacked += 1
+        vars(self).update(state)
+
+
+def test_a_put_value_is_unpacked_again_only_after_a_change(executor):
+    def look(value, change=False):
+        length = len(value.items)
+        value.items += [0] * change
+        return length, Counted.unpacked
+
+    (value := Counted()).items = [1, 2]
+    shared = executor.put(value)
+    found = [executor.submit(look, shared, step == 2).result() for step in range(5)]
+    assert found == [(2, 1), (2, 1), (2, 1), (2, 2), (2, 2)]
+
+
+def test_a_process_frees_a_put_value_with_its_future(executor):
+    shared = executor.put(Plain([]))
+    executor.submit(lambda value: kept.append(weakref.ref(value)), shared).result()
+    assert executor.submit(lambda: kept[-1]() is not None).result()
+    del shared
+    while executor.submit(lambda: kept[-1]() is not None).result():
+        time.sleep(0.01)
+
+
+def fail_to_unpickle():
+    class Broken:
+        def __reduce__(self):
+            return divmod, (1, 0)
+
+    return Broken()
+
+
+def test_a_result_that_fails_to_unpickle_wakes_a_wait_for_exceptions(executor):
+    futures = [executor.submit(fail_to_unpickle), executor.submit(time.sleep, 600)]
+    done, _ = concurrent.futures.wait(futures, return_when="FIRST_EXCEPTION")
+    futures[1].abort()
+    assert done == {futures[0]} and isinstance(futures[0].exception(), ZeroDivisionError)

@@ -101,3 +101,12 @@ def is_copied(links, end, keep):
     start = buffer[0].ctypes.data
     draft = packing.Draft(make(buffer.pop(), links, end, keep), Exporter(), is_result=True)
     return not 0 <= draft.taken()[1].ctypes.data - start < 8 * LENGTH
+
+
+class Camera:
+    def __init__(self):
+        self.frame = np.zeros(LENGTH)
+
+    def read(self, link):
+        self.frame += 1
+        return LINKS[link](self.frame)

@@ -355,6 +355,15 @@ def _task_rows(shrink: int) -> Iterator[Row]:
         (faster(3, *peers),),
         pools,
     )
+    for method, count, times in [("map", 100_000, 1), ("imap", 20_000, 3)]:
+        yield Row(
+            f"pool-{method}",
+            f"`Pool.{method}` of {count:,} tiny items",
+            partial(task_work.pool_time, method, max(count // shrink, 2)),
+            (faster(times, "pool"),),
+            ("zrt", "pool"),
+            fresh=True,
+        )
 
 
 def _type_rows(shrink: int) -> Iterator[Row]:

@@ -23,6 +23,10 @@ Role: TypeAlias = Literal["call", "initialize", "construct", "method", "resume"]
 # How an interpreter is ended: as Python exits; by interrupting its call first; by SIGTERM; SIGKILL.
 Stop: TypeAlias = Literal["close", "abort", "terminate", "kill"]
 
+# How the report of a failed task starts, by what failed.
+UNPICKLING_TASK = "Unpickling the task raised"
+PICKLING_RESULT = "Pickling the task's result raised"
+
 
 class Message(msgspec.Struct, tag=True, array_like=True, frozen=True, gc=False):
     pass
@@ -185,6 +189,7 @@ class Task(Message, frozen=True):
     inputs: list[Payload] = []  # the values of the futures among its arguments
     role: Role = "call"
     credit: int | None = None  # for a generator: how many items it may make now. 0 closes it
+    puts: list[int] = []  # for each input, its id if it may be kept unpacked, or else 0
 
 
 class RunTasks(Message, frozen=True):
@@ -198,6 +203,12 @@ class RunTasks(Message, frozen=True):
     surroundings: Surroundings | None = None
     new_parts: Payload | None = None  # a list of them, which it keeps until they are dropped
     dropped_parts: list[str] = []
+
+
+class Forget(Message, frozen=True):
+    """No more tasks will take this `put` value."""
+
+    value: int
 
 
 class Outcome(Message, frozen=True):
@@ -285,4 +296,4 @@ ForOwner: TypeAlias = CallState | Retire
 ForWorker: TypeAlias = (
     Launch | StopInterpreter | Interrupt | CallState | Recall | Keep | Push | DropValues
 )
-ForTasks: TypeAlias = RunTasks | Value | StopInterpreter
+ForTasks: TypeAlias = RunTasks | Value | Forget | StopInterpreter

@@ -31,7 +31,7 @@ def outputs_of(returned: list[Any], wanted: Sequence[DType], name: str, own: Exp
     large = [index for index, output in enumerate(outputs) if _is_large(output)]
     if large:
         views = [outputs.pop(index) for index in reversed(large)]
-        buffers.detach(views, for_one_step=True)
+        buffers.detach(views, [], for_one_step=True)
         for index in large:
             outputs.insert(index, views.pop())
     return [Packed(output.taken()) if type(output) is Draft else output for output in outputs]

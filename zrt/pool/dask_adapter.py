@@ -1,104 +1,241 @@
-"""Running a Dask graph. Each node is a task, with the futures of its dependencies as arguments."""
+"""A Dask scheduler. Dask's own loop picks the tasks and calls the callbacks.
+
+A task runs in a process, and its value stays in a future, unless it needs this process: see
+`dask_placement`. Then it runs on a thread here, as under the threaded scheduler.
+"""
 
 from __future__ import annotations
 
-import collections
 import concurrent.futures
-import io
-import weakref
-from collections.abc import Mapping
+import contextlib
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
-import numpy as np
-from dask._task_spec import Alias, DataNode, convert_legacy_graph, cull
-from dask.core import flatten
-from dask.local import nested_get
+import dask
+from dask._task_spec import Alias, DataNode, convert_legacy_graph
+from dask.callbacks import Callback
+from dask.local import batch_execute_tasks, get_async
 from dask.order import order
 from dask.utils import key_split
 
+from zrt.calls import protocol
 from zrt.calls.api.future import TaskFuture
 from zrt.calls.api.submitter import Submitter
-from zrt.pool import remote
+from zrt.calls.scheduling.tasks import Settings
+from zrt.framework.errors import FailedPreconditionError, OpError
+from zrt.pool import dask_placement, remote
+from zrt.values.pickler import Captured
 
 # These tasks make a folder that a shuffle goes through. Rows written on another host would be lost.
 _DISK_SHUFFLES = ("partd", "zpartd")
-_STORE = "store-map"  # in the keys of `dask.array.store`
+_CLIENTS_OWN_CONFIG = ("pool", "cache", "num_workers", "chunksize")
+_POSTTASK = 3  # in a callback's tuple
 
 
-def compute(anywhere: Submitter, one_host: Submitter, graph: Any, keys: Any) -> Any:
-    wanted = set(flatten(keys)) if isinstance(keys, list) else {keys}
-    nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
-    nodes = cull(nodes, wanted)
-    uses_disk = any(key_split(key) in _DISK_SHUFFLES for key in nodes)
-    submitter = one_host if uses_disk else anywhere
-    submitter.owner.open()
-    packer = submitter.owner.packer
-    uses = collections.Counter(key for node in nodes.values() for key in node.dependencies)
-    futures: dict[Any, TaskFuture[Any]] = {}
-    everything: list[weakref.ref[TaskFuture[Any]]] = []  # a future that is held keeps its value
-    try:
-        for key in _dependencies_first(nodes):
-            node = nodes[key]
-            inputs = {name: futures[name] for name in node.dependencies}
-            if isinstance(node, Alias):
-                futures[key] = inputs[node.target]
-            else:
-                if _STORE in str(key) and _holds_array(node, nodes):
-                    node = DataNode(key, _run_here(node, nodes, inputs))
-                function: Any = packer.function(remote.run_dask_node, key_split(key))
-                futures[key] = submitter.submit(function, node, inputs)
-                everything.append(weakref.ref(futures[key]))
-            uses.subtract(inputs.keys())
-            for name in [name for name in inputs if not uses[name] and name not in wanted]:
-                del futures[name]
-            del inputs
-        for future in concurrent.futures.as_completed(futures.values()):
-            future.result()
-        return nested_get(keys, {key: future.result() for key, future in futures.items()})
-    except BaseException:
-        for reference in reversed(everything):
-            if (unfinished := reference()) is not None:
-                unfinished.abort()
-        raise
+class _Remote:
+    """A value that a process made."""
+
+    def __init__(self, future: TaskFuture[Any]) -> None:
+        self.future = future
 
 
-class _ArrayFinder(cloudpickle.Pickler):  # type: ignore[misc]
-    found = False
-
-    def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return super().reducer_override(value)
-        self.found |= not isinstance(value, np.memmap)
-        return int, ()
+def _value_of(value: Any) -> Any:
+    return value.future.result() if type(value) is _Remote else value
 
 
-def _holds_array(node: Any, nodes: Mapping[Any, Any]) -> bool:
-    """Whether it may write to an array of this process, which a task would get a copy of."""
-    finder = _ArrayFinder(io.BytesIO())
-    finder.dump([node, *_literals(node, nodes).values()])
-    return finder.found
+class _Run:
+    """`holds_values` is for a caller that looks at them, as a cache does."""
 
+    def __init__(
+        self, submitter: Submitter, nodes: Mapping[Any, Any], size: int, *, holds_values: bool
+    ) -> None:
+        self.needs_one_host: set[Any] = set()
+        self._placement = dask_placement.Placement(nodes)
+        self._shared: dict[Any, TaskFuture[Any]] = {}
+        self._submitter = submitter
+        self._holds_values = holds_values
+        self._config = _pickled_config()
+        self._functions: dict[str, Any] = {}
+        self._running: set[TaskFuture[Any]] = set()
+        self._is_stopped = False
+        self._threads = concurrent.futures.ThreadPoolExecutor(size, "dask")
 
-def _literals(node: Any, nodes: Mapping[Any, Any]) -> dict[Any, Any]:
-    return {key: nodes[key].value for key in node.dependencies if isinstance(nodes[key], DataNode)}
-
-
-def _run_here(node: Any, nodes: Mapping[Any, Any], inputs: Mapping[Any, TaskFuture[Any]]) -> Any:
-    own = _literals(node, nodes)
-    return node(
-        {key: own[key] if key in own else future.result() for key, future in inputs.items()}
-    )
-
-
-def _dependencies_first(nodes: Mapping[Any, Any]) -> list[Any]:
-    """In Dask's own order, which keeps few values alive."""
-    done: dict[Any, None] = {}
-    priorities = order(nodes)
-    pending = sorted(nodes, key=priorities.__getitem__, reverse=True)
-    while pending:
-        if missing := [key for key in nodes[pending[-1]].dependencies if key not in done]:
-            pending += missing
+    def submit(self, _: object, batch: list[tuple[Any, ...]]) -> concurrent.futures.Future[Any]:
+        """As `get_async` calls it."""
+        [(key, (node, inputs), *_rest)] = batch
+        done: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        finish = functools.partial(self._finish, done, key)
+        here = functools.partial(
+            self._on_thread, contextvars.copy_context(), finish, key, node, inputs
+        )
+        if type(node) is Alias:
+            finish(lambda: inputs[node.target])
+        elif self._placement.needs_client(key, node, _own(inputs)):
+            here()
         else:
-            done[pending.pop()] = None
-    return list(done)
+
+            def on_end(future: TaskFuture[Any]) -> None:
+                if _failed_to_travel(future):
+                    here(is_whole=True)
+                else:
+                    finish(lambda: _checked(future))
+
+            self._start(key, node, inputs).add_done_callback(on_end)
+        return done
+
+    def _finish(self, done: Any, key: Any, make: Callable[[], Any]) -> None:
+        try:
+            value = make()
+            where = value.future.task.outcome.host if type(value) is _Remote else "client"
+            result = (_value_of(value) if self._holds_values else value, where), False
+        except BaseException as error:
+            result = (error, error.__traceback__), True
+        done.set_result([(key, *result)])
+
+    def _start(self, key: Any, node: Any, inputs: Mapping[Any, Any]) -> TaskFuture[Any]:
+        name = key_split(key)
+        if (function := self._functions.get(name)) is None:
+            owner = self._submitter.owner
+            owner.open()
+            function = self._functions[name] = owner.packer.function(remote.run_dask_node, name)
+        given = {name: self._argument(name, value) for name, value in inputs.items()}
+        future = self._submitter.submit(function, self._config, Captured((node, given)))
+        self._running.add(future)
+        future.add_done_callback(self._running.discard)
+        if self._is_stopped:
+            future.abort()
+        return future
+
+    def _argument(self, key: Any, value: Any) -> Any:
+        if type(value) is _Remote:
+            return value.future
+        if key in self._placement.shared_data and key not in self._shared:
+            with contextlib.suppress(Exception):  # its task then fails to travel too
+                self._shared[key] = self._submitter.put(Captured(value))
+        return self._shared.get(key, value)
+
+    def _on_thread(
+        self, context: Any, finish: Any, key: Any, node: Any, inputs: Any, is_whole: bool = False
+    ) -> None:
+        self._submitter.owner.open()  # A fork is safe only before there are threads.
+        work = functools.partial(self._run_here, key, node, inputs, is_whole=is_whole)
+        with contextlib.suppress(RuntimeError):  # the run is over
+            self._threads.submit(context.run, finish, work)
+
+    def _run_here(self, key: Any, node: Any, inputs: Mapping[Any, Any], *, is_whole: bool) -> Any:
+        if key in self.needs_one_host:
+            raise FailedPreconditionError(
+                f"The task {key} must run in the client, but shuffles through the disk of another "
+                "host. Use Dask's 'tasks' shuffle."
+            )
+        is_whole = is_whole or key in self._placement.targets
+        if is_whole or (parts := dask_placement.parts_of(node, inputs)) is None:
+            return node({name: _value_of(value) for name, value in inputs.items()})
+        graph, last, values = parts
+        for name in sorted(graph, key=order(graph).__getitem__):
+            part = graph[name]
+            values[name] = self._run_part(name, part, {n: values[n] for n in part.dependencies})
+        return values[last]
+
+    def _run_part(self, key: Any, node: Any, inputs: Mapping[Any, Any]) -> Any:
+        """Of a fused task, only those parts run here that have to."""
+        if type(node) is Alias:
+            return inputs[node.target]
+        if type(node) is DataNode or self._placement.needs_client(key, node, _own(inputs)):
+            return self._run_here(key, node, inputs, is_whole=False)
+        future = self._start(key, node, inputs)
+        concurrent.futures.wait([future])
+        if _failed_to_travel(future):
+            return self._run_here(key, node, inputs, is_whole=True)
+        return _checked(future)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for future in list(self._running):
+            future.abort()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _own(inputs: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: value for key, value in inputs.items() if type(value) is not _Remote}
+
+
+def _checked(future: TaskFuture[Any]) -> _Remote:
+    if future.task.outcome and future.task.outcome.error is not None:
+        future.result()
+    return _Remote(future)
+
+
+def _failed_to_travel(future: TaskFuture[Any]) -> bool:
+    """Whether the task or its result could not be pickled, or the task unpickled."""
+    assert future.task.outcome is not None
+    error = future.task.outcome.error
+    if isinstance(error, OpError):
+        return error.message.startswith((protocol.PICKLING_RESULT, protocol.UNPICKLING_TASK))
+    return future.task.is_refused
+
+
+def _pickled_config() -> bytes:
+    own = {k: v for k, v in dask.config.config.items() if k not in _CLIENTS_OWN_CONFIG}
+    own["scheduler"] = "synchronous"  # every core has a task already
+    with contextlib.suppress(Exception):
+        return cloudpickle.dumps(own)  # type: ignore[no-any-return]
+    return cloudpickle.dumps({k: v for k, v in own.items() if dask_placement.can_travel(v)})  # type: ignore[no-any-return]
+
+
+def compute(executor: Submitter, graph: Any, keys: Any, **options: Any) -> Any:
+    owner = executor.owner
+    nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+    callbacks = options.get("callbacks") or Callback.active
+    holds_values = any(callback[_POSTTASK] for callback in callbacks) or any(
+        options.get(name, dask.config.get(name, None)) not in (None, False)
+        for name in ("cache", "rerun_exceptions_locally")
+    )
+    limit = options.pop("num_workers", None)
+    size = min(limit or len(owner.places), len(owner.places))
+    folders = {key for key in nodes if key_split(key) in _DISK_SHUFFLES}
+    if folders:
+        executor = Submitter(owner, Settings(allowed=frozenset(owner.places_on_one_host())))
+    run = _Run(executor, nodes, size, holds_values=holds_values)
+    if folders and not owner.is_near():
+        run.needs_one_host = {key for key, node in nodes.items() if folders & node.dependencies}
+    # A second task waits for each process, unless that would break a limit or a profiler's times.
+    width = size if limit or holds_values else 2 * size
+    options.pop("pool", None)
+    try:
+        return _resolved(
+            keys, get_async(run.submit, width, nodes, keys, **options | {"chunksize": 1})
+        )
+    finally:
+        run.stop()
+
+
+def _resolved(keys: Any, values: Any) -> Any:
+    return tuple(map(_resolved, keys, values)) if isinstance(keys, list) else _value_of(values)
+
+
+def submit_batch(
+    executor: Submitter, function: Any, batch: Any = None, *_: object
+) -> concurrent.futures.Future[Any] | None:
+    """For Dask's own schedulers, when they are given the executor: tasks are placed as ever.
+
+    None for other work, and for tasks that Dask has pickled itself.
+    """
+    if function is not batch_execute_tasks or type(batch[0][1]) is not tuple:
+        return None
+    run, done = _Run(executor, {}, 1, holds_values=True), concurrent.futures.Future[Any]()
+    parts, lock = [run.submit(None, [task]) for task in batch], threading.Lock()
+
+    def on_end(_: object) -> None:
+        with lock:
+            if all(part.done() for part in parts) and not done.done():
+                run.stop()
+                done.set_result([result for part in parts for result in part.result()])
+
+    for part in parts:
+        part.add_done_callback(on_end)
+    return done

@@ -8,9 +8,10 @@ import numbers
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from zrt.calls import protocol
+from zrt.calls.api.future import TaskFuture
 from zrt.calls.api.submitter import Submitter
 from zrt.calls.deadline import Deadline
 from zrt.calls.launch.launcher import Launcher
@@ -25,6 +26,9 @@ from zrt.calls.scheduling.tasks import Settings
 from zrt.framework import interrupts
 from zrt.framework.cpus import usable_cpus
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
+from zrt.pool import optional
+
+T = TypeVar("T")
 
 
 class Executor(Submitter, concurrent.futures.Executor):
@@ -71,13 +75,21 @@ class Executor(Submitter, concurrent.futures.Executor):
         settings = Settings(Deadline.after(timeout).timeout, int(retries), allowed)
         return Submitter(self.owner, settings, self)
 
-    def dask_get(self, graph: Any, keys: Any, **_: Any) -> Any:
-        """A Dask scheduler: `dask.compute(x, scheduler=executor.dask_get)`."""
-        from zrt.pool.dask_adapter import compute
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
+        """An argument that is one of this executor's futures stands for its value."""
+        is_dasks = getattr(fn, "__module__", None) == "dask.local"
+        if is_dasks and (future := optional.dask_adapter().submit_batch(self, fn, *args)):
+            return future  # type: ignore[no-any-return]
+        return Submitter.submit(self, fn, *args, **kwargs)
 
-        owner = self.owner
-        one_host = Submitter(owner, Settings(allowed=frozenset(owner.places_on_one_host())))
-        return compute(self, one_host, graph, keys)
+    def dask_get(self, graph: Any, keys: Any, **options: Any) -> Any:
+        """A Dask scheduler: `dask.compute(x, scheduler=executor.dask_get)`."""
+        return optional.dask_adapter().compute(self, graph, keys, **options)
+
+    @property
+    def _max_workers(self) -> int:
+        """Dask and others read this of the standard pool."""
+        return len(self.maker.places)
 
     @contextlib.contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
@@ -154,6 +166,12 @@ def current_executor() -> Executor:
     if (owner := directory.home()) is None:
         raise FailedPreconditionError("current_executor() works only in a task or an actor.")
     return _view_of(owner)
+
+
+def runtime_of(executor: Executor) -> Runtime:
+    """For the adapters, which make their executors themselves."""
+    assert isinstance(executor.maker, Runtime)
+    return executor.maker
 
 
 def is_usable(executor: Executor) -> bool:

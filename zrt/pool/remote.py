@@ -1,24 +1,55 @@
-"""Functions that run in an executor's interpreters, which should not import the rest."""
+"""The adapters' functions that run in an executor's processes, which should not import the rest."""
 
 from __future__ import annotations
 
+import functools
+import os
+import pickle
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from zrt.framework import cpus
+from zrt.values.pickler import Captured
 
 
-def prepare_for_joblib(
-    threads: int | None, initializer: Callable[..., object] | None, initargs: Sequence[Any]
-) -> None:
-    if threads is not None:
-        cpus.set_threads(threads)  # as under loky, it wins even over the user's variables
-    if initializer is not None:
-        initializer(*initargs)
+def map_chunk(function: Callable[..., Any], chunk: Sequence[Any]) -> list[Any]:
+    return [function(item) for item in chunk]
 
 
-def run_dask_node(node: Any, inputs: dict[Any, Any]) -> Any:
-    import dask
+def starmap_chunk(function: Callable[..., Any], chunk: Sequence[Any]) -> list[Any]:
+    return [function(*arguments) for arguments in chunk]
 
-    with dask.config.set(scheduler="synchronous"):  # every core has a task already
-        return node(inputs)
+
+def run_joblib_batch(variables: dict[str, str], batch: Callable[[], Any]) -> Captured:
+    """The limits on threads follow `n_jobs`, which may change while a process lives."""
+    if any(os.environ.get(name) != value for name, value in variables.items()):
+        _set_thread_variables(variables)
+    return Captured(batch())
+
+
+def _set_thread_variables(variables: dict[str, str]) -> None:
+    numba: Any = sys.modules.get("numba")
+    if numba is not None:  # It raises if its variable changes once it has threads.
+        wanted = int(variables.pop("NUMBA_NUM_THREADS"))
+        numba.set_num_threads(min(wanted, numba.config.NUMBA_NUM_THREADS))
+    if any(os.environ.get(name) != value for name, value in variables.items()):
+        os.environ.update(variables)
+        cpus.follow_thread_variables(may_add=True)
+
+
+_load_config = functools.lru_cache(maxsize=1)(pickle.loads)
+
+
+def run_dask_node(config: bytes, work: tuple[Any, dict[Any, Any]]) -> Captured:
+    import dask.config
+
+    node, inputs = work
+    before = dict(dask.config.config)
+    try:
+        dask.config.config.clear()
+        dask.config.config.update(_load_config(config))
+        return Captured(node(inputs))
+    finally:
+        dask.config.config.clear()
+        dask.config.config.update(before)

@@ -101,11 +101,12 @@ def snapshot(buffer: Array) -> Array:
     return copy
 
 
-def detach(views: list[Array], *, for_one_step: bool = False) -> None:
+def detach(views: list[Array], spent: list[object], *, for_one_step: bool = False) -> None:
     """Replace each view with one that this process cannot write to: a copy, unless that is proved.
 
     The proof for a block of the arena is that its array dies when the views are dropped, whatever
     lies in between. So the caller must have dropped every other reference of its own.
+    Views of other memory are added to `spent`, so that the caller may free them when it has time.
 
     The reader of views that are `for_one_step` copies what it must not keep: a `shared_empty`
     buffer, or a small part of a block.
@@ -114,7 +115,7 @@ def detach(views: list[Array], *, for_one_step: bool = False) -> None:
     pinned: dict[Block, list[int]] = collections.defaultdict(list)
     for index in range(len(views)):
         if id(views[index]) not in _sealed:
-            views[index], block = _rebased(views[index], for_one_step)
+            views[index], block = _rebased(views[index], spent, for_one_step)
             if block is not None:
                 pinned[block].append(index)
     for block, indices in pinned.items():
@@ -124,13 +125,15 @@ def detach(views: list[Array], *, for_one_step: bool = False) -> None:
                 views[index] = copy_of(views[index])
 
 
-def _rebased(view: Array, for_one_step: bool) -> tuple[Array, Block | None]:
+def _rebased(view: Array, spent: list[object], for_one_step: bool) -> tuple[Array, Block | None]:
     """The same elements with no reference to the view, and the block if they lie in the arena."""
     arena, (low, high) = memory.current().arena, byte_bounds(view)
     if (block := arena.block_at(low)) is not None and high <= block.address + block.size:
         return _laid_over(view, arena.pin(block), block.address), block
-    original = _as_received(view, may_be_rewritten=for_one_step)
-    return copy_of(view) if original is None else original, None
+    if (original := _as_received(view, may_be_rewritten=for_one_step)) is not None:
+        return original, None
+    spent.append(view)
+    return copy_of(view), None
 
 
 def _as_received(view: Array, *, may_be_rewritten: bool) -> Array | None:

@@ -65,6 +65,7 @@ class Draft:
         writer.finish()
         writer.chunks.insert(0, len(writer.buffers).to_bytes(_COUNT_BYTES))
         self._stream, self._buffers = writer.stream(), writer.buffers
+        self.spent = writer.spent
         self.manifest: Manifest | None = None
         self.needs: dict[Key, Mapping[str, Any]] = dict(pickler.needs)
         batch = pickler.batch or (Batch(exporter) if with_modules else None)
@@ -83,7 +84,7 @@ class Draft:
     def taken(self) -> list[Array]:
         """The tensors of a value that the caller has dropped. What lives on elsewhere is copied."""
         if self._buffers:
-            buffers.detach(self._buffers)
+            buffers.detach(self._buffers, self.spent)
         return self._tensors(self._buffers, with_parts=True)
 
     def _tensors(self, own: list[Array], with_parts: bool) -> list[Array]:
@@ -113,6 +114,15 @@ def unpack(
         return pickle.loads(stream[_COUNT_BYTES:], buffers=own)
 
 
+def load_code(value: list[Any], into: Importer, stored: Mapping[str, Part]) -> None:
+    """Bring a compact value's functions and classes up to date, as unpacking it would."""
+    tensors = payloads.as_tensors(value)
+    end = 1 + int.from_bytes(tensors[0].data[:_COUNT_BYTES])
+    if len(tensors) > end:
+        with into.loading(Manifest(*serialization.unpack(tensors[end:])), stored):
+            pass
+
+
 def plain(value: Any) -> list[bytes] | None:
     """The compact form of a number or a short string, at a fraction of a `Draft`'s cost."""
     if is_plain(value):
@@ -126,6 +136,11 @@ def plain_arguments(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> lis
     if all(map(is_plain, arguments)) and (not keywords or all(map(is_plain, keywords.values()))):
         return [_NO_BUFFERS + pickle.dumps((arguments, keywords), serialization.PROTOCOL)]
     return None
+
+
+def plain_unchecked(value: Any) -> list[bytes]:
+    """For a value that is made of plain ones."""
+    return [_NO_BUFFERS + pickle.dumps(value, serialization.PROTOCOL)]
 
 
 def is_plain(value: Any) -> bool:

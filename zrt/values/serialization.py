@@ -31,6 +31,7 @@ class Writer:
     def __init__(self) -> None:
         self.is_result = False  # so its process may end before the pickle is read
         self.kept: list[object] = []  # what must live in this process for the pickle to be read
+        self.spent: list[object] = []  # what was copied, and may be slow to free
         self.chunks: list[Any] = []
         self.buffers: list[Array] = []
         self.write = self.chunks.append

@@ -1,5 +1,6 @@
 """The work of the executors' rows, and the ways to measure it."""
 
+import importlib
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -109,6 +110,17 @@ def stream_time(count: int, bench: Bench) -> float:
     """The warm-up is short, since one stream takes the slowest peers many seconds."""
     timing.time_step(task_stream(bench.pool, 50))
     return timing.median(partial(timing.time_step, task_stream(bench.pool, count)), bench.seconds)
+
+
+def pool_time(method: str, count: int, bench: Bench) -> float:
+    """`multiprocessing.Pool`'s `map` or `imap`, with its default chunks."""
+    module = importlib.import_module("zrt" if bench.name == "zrt" else "multiprocessing")
+    echo = sys.modules["__main__"].echo
+    rounds = (range(int(x), int(x) + count) for x in values())
+    cases = (Case((numbers,), expect(numbers)) for numbers in rounds)
+    with module.Pool(bench.workers) as pool:
+        work = Work(lambda numbers: list(getattr(pool, method)(echo, numbers)), cases)
+        return timing.warm_median(partial(timing.time_step, work), bench.seconds)
 
 
 def transposed_memory(size: int, bench: Bench) -> float:

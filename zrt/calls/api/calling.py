@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from zrt.calls import packer
@@ -38,9 +39,19 @@ def new_task(
             task.refs = tuple(refs)
         return task
     except Exception as error:
-        return Task(owner.new_id(), packer.name_of(function), outcome=Result(None, error))
+        name = packer.name_of(function)
+        return Task(owner.new_id(), name, outcome=Result(None, error), is_refused=True)
     finally:
         packer.noted.reset(token)
+
+
+def pack_once(owner: Owner, function: Any, name: str) -> tuple[Any, tuple[Any, ...]]:
+    """For many tasks: what to give `new_task` as the function, and what to add to their `refs`."""
+    token = packer.noted.set(refs := list[Any]())
+    with contextlib.suppress(Exception):  # each task gets the error
+        function = owner.packer.function(function, name)
+    packer.noted.reset(token)
+    return function, tuple(refs)
 
 
 def start(owner: Owner, task: Task) -> None:

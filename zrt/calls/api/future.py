@@ -154,7 +154,7 @@ def unpack(
         return None, failure if error is None else error
     if error is None or packed is None:
         return value, error
-    value.__cause__ = remote_traceback(str(error))  # type: ignore[union-attr]
+    object.__setattr__(value, "__cause__", remote_traceback(str(error)))  # it may be frozen
     return None, value
 
 

@@ -73,16 +73,13 @@ class Map:
         """Each step submits a task. The function is taken as it is at the first."""
         owner, settings, no_keywords = self._owner, self._settings, dict[str, Any]()
         surroundings = owner.open()
-        token = packer.noted.set(refs := list[Any]())
-        with contextlib.suppress(Exception):  # each task gets the error
-            function = owner.packer.function(function, name)
-        packer.noted.reset(token)
+        function, refs = calling.pack_once(owner, function, name)
         for index, arguments in enumerate(calls):
             if is_lazy:
                 surroundings = owner.open()
             task = calling.new_task(owner, surroundings, settings, function, arguments, no_keywords)
             if refs:
-                task.refs += tuple(refs)
+                task.refs += refs
             if not self._ordered:
                 self._indices[task] = index
                 owner.watch(task, self._ready.append)

@@ -95,6 +95,8 @@ class TaskInterpreter:
                 self._pushed[message.value] = envelope.open()
             except errors.OpError as error:
                 self._pushed[message.value] = error
+        elif type(message) is protocol.Forget:
+            self._loader.forget(message.value)
         else:
             self._is_stopping = True
 
@@ -166,6 +168,7 @@ class TaskInterpreter:
         if not self._runs:
             fields[journal.CALL] = 0
         self._reply(run)
+        self._loader.spent = []
 
     def _prepare(self, run: _Run, envelope: Envelope) -> None:
         process, batch = self._process, run.batch
@@ -214,7 +217,7 @@ class TaskInterpreter:
                 self._actor, returned = returned[0] if is_actor else None, [None]
             if (value := packing.plain(returned[0])) is not None:
                 return Outcome(value, start, time.time_ns())
-            run.doing = "Pickling the task's result raised"
+            run.doing = protocol.PICKLING_RESULT
             payload = self._pack(returned, run.large, run.refs)
             return Outcome(payload, start, time.time_ns(), None, self._own_ids(run.refs))
         except BaseException as error:
@@ -224,7 +227,7 @@ class TaskInterpreter:
 
     def _call(self, run: _Run, task: Task) -> list[Any]:
         """The function is unpacked last, so that the globals are those that it was sent with."""
-        run.doing, loader = "Unpickling the task raised", self._loader
+        run.doing, loader = protocol.UNPICKLING_TASK, self._loader
         with packing.inputs_being(self._inputs(run, task)) if task.inputs else _NO_INPUTS:
             arguments, keywords = loader.unpack(payloads.detach(task.arguments, run.tensors))
             function = loader.function(run.batch.functions[task.function], run.tensors)
@@ -246,7 +249,8 @@ class TaskInterpreter:
         self._pushed.clear()
         if lost := [value for value in packed if isinstance(value, errors.OpError)]:
             raise _LostInput(lost[0])
-        return [self._loader.unpack(packed.pop(0)) for _ in task.inputs]
+        puts = task.puts or [0] * len(packed)
+        return [self._loader.input(packed.pop(0), put) for put in puts]
 
     def _await(self, payload: Payload, tensors: list[Array]) -> Any:
         """A value that another host keeps comes in a message of its own."""

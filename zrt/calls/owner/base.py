@@ -104,6 +104,9 @@ class Owner(abc.ABC):
     def places_on_one_host(self) -> tuple[str, ...]:
         return self.places[:1]
 
+    def is_near(self) -> bool:
+        return False
+
     def export(self, named: Task | ActorRef) -> None:
         """It is being pickled."""
         if (found := noted.get()) is not None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,7 +24,7 @@ from zrt.calls.scheduling.tasks import PAUSED, Batch, Kept, Process, Result, Tas
 from zrt.framework import errors
 from zrt.framework.dtypes import Array
 from zrt.transport.endpoint import Address, Endpoint, host_of
-from zrt.values import buffers, payloads
+from zrt.values import payloads
 from zrt.values.payloads import Payload
 
 Tensors = list[Array] | errors.OpError  # a message's, or why they could not be taken in
@@ -59,6 +61,7 @@ class Link:
 
 class Links:
     scheduler: Scheduler
+    post: Callable[[Callable[[], object]], None]  # to the mailbox's thread
 
     def __init__(
         self,
@@ -67,8 +70,6 @@ class Links:
         table: Table,
         locator: protocol.Locator,
         change: Callable[..., object],
-        *,
-        copies_results: bool,
     ) -> None:
         self.by_address: dict[Address, Process] = {}
         self.leaving: set[Address] = set()  # told to stop, and not yet gone
@@ -79,7 +80,7 @@ class Links:
         self._table = table
         self._locator = locator
         self._change = change
-        self._copies_results = copies_results
+        self._put_in: dict[int, weakref.WeakSet[Process]] = {}  # those that may keep it unpacked
         self._setup = surroundings.setup_for(
             locator.address, is_near=launcher.is_near, threads=launcher.threads
         )
@@ -153,7 +154,8 @@ class Links:
             value, own_parts = task.arguments
             inputs = [self._input(one, tensors, kept) for one in task.inputs] if task.inputs else []
             arguments = payloads.attach(value, tensors)
-            specs.append(protocol.Task(task.id, index, arguments, inputs, task.role, credit))
+            puts = [self._put_id(process, one) for one in task.inputs] if task.inputs else []
+            specs.append(protocol.Task(task.id, index, arguments, inputs, task.role, credit, puts))
             parts += own_parts
         packed = [payloads.attach(function.value, tensors) for function in functions]
         for function in functions:
@@ -173,6 +175,23 @@ class Links:
             kept[value.id] = value
             return value.id
         return payloads.attach(value, tensors)
+
+    def _put_id(self, process: Process, task: Task) -> int:
+        if task.name != "put" or len(process.batches) > 1:
+            return 0
+        if task.id not in self._put_in:
+            self._put_in[task.id] = weakref.WeakSet()
+            weakref.finalize(
+                task, self.post, partial(self._change, self._forget, task.id)
+            ).atexit = False
+        self._put_in[task.id].add(process)
+        return task.id
+
+    def _forget(self, put: int) -> None:
+        for process in self._put_in.pop(put, ()):
+            if process.link.info.address in self.by_address:
+                with contextlib.suppress(errors.OpError):
+                    self._endpoint.send(process.link.info.address, protocol.Forget(put))
 
     def value_of(self, outcome: Result) -> list[Any] | Kept:
         """If the worker that kept it has died, this process may have fetched a copy."""
@@ -251,8 +270,6 @@ class Links:
             if isinstance(tensors, errors.OpError):
                 return Result(None, tensors)
             value = payloads.detach(payload, tensors)
-            if self._copies_results:  # or each process that has gone would cost a descriptor
-                value = list(map(buffers.copy_of, value))
         return Result(value, None, process.host, self._table.share(refs) if refs else ())
 
     def on_item(self, item: protocol.Item, tensors: Tensors) -> None:

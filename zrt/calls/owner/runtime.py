@@ -49,6 +49,7 @@ class Runtime(Owner):
 
     scheduler: Scheduler
     links: Links
+    finishes_at_exit = True  # or its tasks are ended then
 
     def __init__(
         self,
@@ -102,6 +103,18 @@ class Runtime(Owner):
     def places_on_one_host(self) -> tuple[str, ...]:
         return self.launcher.places_on_one_host
 
+    def is_near(self) -> bool:
+        """Whether `places_on_one_host` are on this process's."""
+        return self.launcher.is_near and set(self.places) == set(self.places_on_one_host())
+
+    def resize(self, size: int) -> None:
+        """Processes that are too many end once they have been idle for a moment."""
+        with self._starting:
+            if size != len(self.places):
+                self.places = tuple(itertools.islice(itertools.cycle(self.places), size))
+                if self.is_started:
+                    self.change(self.scheduler.waits.resize, self.places)
+
     def _start(self) -> None:
         launcher = self.launcher
         with contextlib.ExitStack() as undo:
@@ -110,10 +123,7 @@ class Runtime(Owner):
             first_task = self._initializer and self._pack_initializer(self._initializer)
             inbox = self._endpoint.inbox(f"calls-{self.id:x}", messages.ToRuntime)
             locator = protocol.Locator(self.id, str(folder), inbox.address, self.places)
-            copies = self._max_tasks is not None
-            self.links = links = Links(
-                launcher, self._endpoint, self._table, locator, self.change, copies_results=copies
-            )
+            self.links = links = Links(launcher, self._endpoint, self._table, locator, self.change)
             links.latest, links.traces = surroundings.current(), self.traces
             links.scheduler = Scheduler(links, len(self.places), first_task, self._max_tasks)
             self.scheduler = links.scheduler
@@ -121,6 +131,7 @@ class Runtime(Owner):
             self.scheduler.wanted_only_by = self._guests.wanted_only_by
             with interrupts.deferred():
                 self._mailbox = Mailbox(inbox, self._on_message, self._on_alarm)
+                links.post = self._mailbox.post
                 undo.callback(self._mailbox.close)
                 self._mailbox.start()
                 launcher.listen(self._mailbox, self)
@@ -440,14 +451,20 @@ def _finish_at_exit() -> None:
         was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
         for runtime in _open_runtimes():
             try:
-                runtime.terminate() if was_interrupted else runtime.finish_work()
+                if was_interrupted:
+                    runtime.terminate()
+                elif runtime.finishes_at_exit:
+                    runtime.finish_work()
             except KeyboardInterrupt:
                 was_interrupted = True
                 runtime.terminate()
 
     def close_all() -> None:
         for runtime in _open_runtimes():
-            runtime.shutdown(wait=True, cancel=False)
+            if runtime.finishes_at_exit:
+                runtime.shutdown(wait=True, cancel=False)
+            else:
+                runtime.terminate()
 
     with contextlib.suppress(RuntimeError):  # the program is exiting already
         threading._register_atexit(finish_all)  # type: ignore[attr-defined]

@@ -99,6 +99,7 @@ class Task(msgspec.Struct, eq=False, weakref=True):
     outcome: Result | None = None
     is_cancelled: bool = False
     is_shared: bool = False  # some value names it, so its future may be anywhere
+    is_refused: bool = False  # it could not be pickled
     # The scheduler's:
     dependents: list[Task] | None = None
     missing: int = 0  # the inputs that are not there yet

@@ -43,6 +43,14 @@ class Waits:
         self._processes = processes
         self._short_since = self._idle_since = math.inf
 
+    def resize(self, places: tuple[str, ...]) -> None:
+        self.size = len(places)
+        pool = sorted(self._processes.pool, key=lambda process: process.number)
+        for index, process in enumerate(pool):
+            process.is_extra = index >= self.size
+        for place in places[len(pool) :]:
+            self._processes.start(Process(place))
+
     def drop_ended(self) -> None:
         for key in [key for key, wait in self.open.items() if wait.is_over()]:
             del self.open[key]

@@ -36,6 +36,7 @@ def reduce_value(value: Any, writer: Writer) -> Any:
         return NotImplemented
     types = [column.type for column in columns]
     block = _write([list(map(_trimmed, own)) for own in chunks], types)
+    writer.spent.append(value)
     kind = next(
         k for k in (pa.Table, pa.RecordBatch, pa.ChunkedArray, pa.Array) if isinstance(value, k)
     )

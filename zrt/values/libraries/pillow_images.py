@@ -25,6 +25,7 @@ def reduce_value(image: Any, writer: Writer) -> Any:
         return NotImplemented
     block = buffers.empty(size)
     _mapped(block, image).paste(image.im, (0, 0, *image.size))
+    writer.spent.append(image)
     twin = object.__new__(type(image))
     vars(twin).update(vars(image), _size=(0, 0), load=bytes, tobytes=bytes)  # with no pixels
     pixels = writer.apart(buffers.seal(block, image))
