@@ -1,4 +1,4 @@
-"""zrt runs dataflow graphs on worker processes."""
+"""zrt runs Python functions, streams and dataflow graphs on worker processes."""
 
 import lazy_loader as _lazy_loader
 

@@ -1,1 +1,1 @@
-"""`zrt.Executor`: tasks and actors on interpreters, and its adapters for joblib and Dask."""
+"""`zrt.Executor`, and what it stands in for: `multiprocessing.Pool`, joblib and Dask."""

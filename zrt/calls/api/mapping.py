@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import functools
 import itertools
 import time
@@ -102,6 +103,8 @@ class Map:
                 else:
                     index, outcome = self._next_ready()
                 *results, error = unpack(owner, outcome, None)
+                if error is not None and error is outcome.error:
+                    error = _own_copy(error)
                 del outcome
                 if error is not None:
                     results = [self._failed(error, index * self._chunk)]
@@ -176,6 +179,14 @@ def run_chunk(
         _name_item(error, first + len(results))
         raise
     return results
+
+
+def _own_copy(error: BaseException) -> BaseException:
+    """One cause, such as a failed initializer, may fail many items."""
+    with contextlib.suppress(Exception):
+        cause, error = error.__cause__, copy.copy(error)
+        error.__cause__, error.__notes__ = cause, list(getattr(error, "__notes__", ()))
+    return error
 
 
 def _name_item(error: BaseException, index: int) -> None:
