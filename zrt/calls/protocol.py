@@ -52,6 +52,7 @@ class Setup(Message, frozen=True):
     settings: Settings = {}  # those that are not followed
     executor: int = 0  # among its owner's, from 1
     random_states: dict[str, int] = {}  # of an executor's owner's global generators
+    gpus: list[str] = []  # the process's own
     # For `multiprocessing`:
     parent_name: str = "MainProcess"
     child_number: int = 0

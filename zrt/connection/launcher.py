@@ -6,16 +6,20 @@ import collections
 import contextlib
 import itertools
 import math
-from collections.abc import Callable
+import os
+import socket
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from zrt.calls import protocol
 from zrt.calls.deadline import NEVER
+from zrt.calls.launch import visible_gpus
 from zrt.calls.launch.launcher import Events
 from zrt.calls.mailbox import Mailbox
 from zrt.calls.packer import Packer
+from zrt.calls.scheduling.tasks import Gpu, GpusByPlace
 from zrt.connection.connection import connect
 from zrt.framework import errors
 from zrt.framework.cpus import usable_cpus
@@ -40,6 +44,7 @@ class ClusterLauncher:
             self.threads = max(usable_cpus() // crowd, 1) if connection.access is None else None
             self.is_near = connection.is_near(NEVER)
             undo.pop_all()
+        self._gpus: GpusByPlace = {}
         self._own: set[Address] = set()
 
     def open(
@@ -87,6 +92,26 @@ class ClusterLauncher:
         if self._connection.failure is None:
             with contextlib.suppress(errors.OpError):
                 self._connection.endpoint.send(to, message)
+
+    def gpus(self) -> GpusByPlace:
+        if not any(self._gpus.values()):
+            self._gpus = dict(self._ask_for_gpus())
+        return self._gpus
+
+    def _ask_for_gpus(self) -> Iterator[tuple[str, tuple[Gpu, ...]]]:
+        """Where processes follow this one's environment, its own variable chooses the GPUs."""
+        connection = self._connection
+        for worker in connection.status(NEVER).workers:
+            if worker.task in self.places and worker.ready:
+                with connection.call() as call:
+                    question = messages.Describe(call.id, connection.address)
+                    connection.endpoint.send(worker.address, question)
+                    load = call.wait({worker.address: worker.task}, NEVER)[0].message.body
+                is_own = (
+                    load.follows == socket.gethostname() and visible_gpus.VARIABLE in os.environ
+                )
+                names = visible_gpus.visible_gpus() if is_own else load.visible_gpus
+                yield worker.task, tuple((worker.host, name) for name in names)
 
     def death_of(self, worker: Address) -> str | None:
         return self._connection.deaths.get(worker)

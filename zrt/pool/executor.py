@@ -22,6 +22,7 @@ from zrt.calls.owner.base import Owner
 from zrt.calls.owner.links import Span
 from zrt.calls.owner.runtime import Runtime
 from zrt.calls.scheduling.failures import TaskLostError
+from zrt.calls.scheduling.gpus import check_wish
 from zrt.calls.scheduling.tasks import Settings
 from zrt.framework import interrupts
 from zrt.framework.cpus import usable_cpus
@@ -63,16 +64,25 @@ class Executor(Submitter, concurrent.futures.Executor):
             runtime.start_and_check()
 
     def options(
-        self, *, timeout: float | None = None, retries: int = 0, device: str | None = None
+        self,
+        *,
+        timeout: float | None = None,
+        retries: int = 0,
+        device: str | None = None,
+        gpus: int = 0,
     ) -> Submitter:
         """`submit`, `map`, `iterate` and `actor` with these settings.
 
         `timeout` counts from a task's start. `retries` is for a task whose process dies.
+        `gpus` gives each task or actor that many GPUs of its own, by `CUDA_VISIBLE_DEVICES`.
         """
-        if not isinstance(retries, numbers.Integral) or retries < 0:
-            raise InvalidArgumentError(f"retries must be a whole number, not {retries!r}.")
+        for name, count in (("retries", retries), ("gpus", gpus)):
+            if not isinstance(count, numbers.Integral) or count < 0:
+                raise InvalidArgumentError(f"{name} must be a whole number, not {count!r}.")
         allowed = None if device is None else _places_matching(device, self.owner.places)
-        settings = Settings(Deadline.after(timeout).timeout, int(retries), allowed)
+        settings = Settings(Deadline.after(timeout).timeout, int(retries), allowed, int(gpus))
+        if gpus and isinstance(runtime := self.owner, Runtime):
+            check_wish(settings, runtime.launcher.gpus())
         return Submitter(self.owner, settings, self)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:

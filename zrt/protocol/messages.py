@@ -189,6 +189,8 @@ class Load(Message, frozen=True):
     shared_bytes: int
     resident_bytes: int
     interpreters: tuple[protocol.InterpreterLoad, ...] = ()
+    visible_gpus: tuple[str, ...] = ()
+    follows: str = ""  # the machine whose clients give its interpreters their environment
 
 
 class Answer(Message, frozen=True):

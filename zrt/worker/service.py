@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -10,7 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 from zrt.calls import protocol
 from zrt.calls.launch.supervisor import TASK_INTERPRETER, Supervisor
 from zrt.calls.launch.template import Template
-from zrt.calls.limits import INTERPRETERS_STOP_SECONDS
+from zrt.calls.launch.visible_gpus import visible_gpus
+from zrt.calls.limits import INTERPRETERS_STOP_SECONDS, STARTER_VARIABLE
 from zrt.framework import errors
 from zrt.framework.graph import Node
 from zrt.kernels.context import ResourceKey, Scope, Store
@@ -143,7 +145,9 @@ class Worker(StepService):
         stores = {self._shared, *(s.cluster for s in scopes), *(s.session for s in scopes)}
         counts = len(self._steps), len(self._plans), sum(map(len, stores)) + len(self._kept)
         sizes = sum(memory.usage()), resident_memory()
-        self._answer(message, messages.Load(*counts, *sizes, self._interpreters.describe()))
+        follows = socket.gethostname() if os.environ.get(STARTER_VARIABLE) else ""
+        for_tasks = self._interpreters.describe(), visible_gpus(), follows
+        self._answer(message, messages.Load(*counts, *sizes, *for_tasks))
 
     def _reset(self, message: messages.Reset, _: Envelope) -> None:
         self._shared.clear()

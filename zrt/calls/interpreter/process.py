@@ -26,6 +26,7 @@ from zrt.calls.forking import fork, generators, objects
 from zrt.calls.interpreter import script
 from zrt.calls.interpreter.output import Forwarder
 from zrt.calls.journal import Journal
+from zrt.calls.launch import visible_gpus
 from zrt.calls.limits import STARTER_VARIABLE
 from zrt.calls.protocol import Setup, Surroundings
 from zrt.framework import cpus
@@ -61,6 +62,7 @@ class UserProcess:
         self._surroundings: Surroundings | None = None
         self._environment: dict[bytes, bytes] | None = None  # the owner's, if it is followed
         self._is_local = False  # an executor's own, and not a cluster's
+        self._own_variables: dict[str, str] = {}  # which do not follow the owner's
         self._script_to_import: Setup | None = None
         self._failure: str | None = None  # of every further call
         signal.signal(journal.INTERRUPT_SIGNAL, self._on_interrupt)
@@ -73,6 +75,9 @@ class UserProcess:
         """Before the first call, on the main thread."""
         if self.output is not None:
             return
+        if setup.gpus:
+            self._own_variables[visible_gpus.VARIABLE] = ",".join(setup.gpus)
+            os.environ.update(self._own_variables)
         self.output = Forwarder(
             self._endpoint, self._name, setup.owner, self.exporter, self._note_stderr
         )
@@ -132,6 +137,7 @@ class UserProcess:
             self._follow_output(new)
             if new.environment is not None and self._environment is not None:
                 _follow_environment(new.environment, self._environment, self._is_local)
+                os.environ.update(self._own_variables)
                 self._environment = new.environment
             if old is None or new.recursion_limit != old.recursion_limit:
                 sys.setrecursionlimit(new.recursion_limit)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from zrt.calls import protocol
 from zrt.calls.mailbox import Mailbox
 from zrt.calls.packer import Packer
+from zrt.calls.scheduling.tasks import GpusByPlace
 from zrt.framework.errors import OpError
 from zrt.transport.endpoint import Address, Endpoint
 from zrt.transport.remote import Undelivered
@@ -52,6 +53,9 @@ class Launcher(Protocol):
         message: protocol.Recall | protocol.Interrupt | protocol.StopInterpreter,
     ) -> None:
         """Pass it to the interpreter's supervisor."""
+
+    def gpus(self) -> GpusByPlace:
+        """The same at every call. The first may have to wait for other hosts."""
 
     def death_of(self, worker: Address) -> str | None: ...
     def reset(self) -> None:

@@ -15,9 +15,11 @@ from zrt.calls.launch.folder import LOCAL_HOST, SocketFolder
 from zrt.calls.launch.launcher import Events
 from zrt.calls.launch.supervisor import TASK_INTERPRETER, Supervisor
 from zrt.calls.launch.template import Template, TemplateArguments
+from zrt.calls.launch.visible_gpus import visible_gpus
 from zrt.calls.limits import STARTER_VARIABLE
 from zrt.calls.mailbox import Mailbox
 from zrt.calls.packer import Packer
+from zrt.calls.scheduling.tasks import Gpu, GpusByPlace
 from zrt.framework.cpus import usable_cpus
 from zrt.framework.errors import OpError, UnavailableError
 from zrt.transport.endpoint import Address, Endpoint
@@ -34,6 +36,7 @@ class LocalLauncher:
         self.places = self.places_on_one_host = (PLACE,) * size
         self.threads: int | None = max(usable_cpus() // size, 1)
         self.kind, self.reason = "not started", ""
+        self._gpus: tuple[Gpu, ...] = ()
         self._numbers = itertools.count(1)
         self._starting: dict[Address, Callable[[protocol.InterpreterInfo | OpError], object]] = {}
         self._resources = contextlib.ExitStack()
@@ -116,6 +119,11 @@ class LocalLauncher:
         else:
             cause = f"Its process {message.cause}"
             self._events.on_gone(protocol.Gone(message.address, cause, message.progress))
+
+    def gpus(self) -> GpusByPlace:
+        if not self._gpus:
+            self._gpus = tuple((LOCAL_HOST, name) for name in visible_gpus())
+        return {PLACE: self._gpus}
 
     def death_of(self, worker: Address) -> str | None:
         return None

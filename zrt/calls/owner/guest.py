@@ -276,9 +276,8 @@ class Guest(Owner):
         ids = [task.id for task in listed]
         try:
             self._offers[number] = offers
-            self._send(
-                messages.Wait(self._address, number, host.begin_wait(), ids, needs_all, may_host)
-            )
+            how = needs_all, may_host, deadline.at is None
+            self._send(messages.Wait(self._address, number, host.begin_wait(), ids, *how))
             while True:
                 self._mailbox.read_until(is_due, spin=False)
                 if not self._sleep_until(is_due, deadline.remaining()):

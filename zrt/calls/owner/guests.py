@@ -204,7 +204,9 @@ class Guests:
         for batch in process.batches if process else ():
             if process and batch.number == message.batch:
                 tasks = list(map(self._table.task, message.tasks))
-                wait = Wait(process, batch, tasks, message.needs_all, message.may_host)
+                wait = Wait(
+                    process, batch, tasks, message.needs_all, message.may_host, message.is_endless
+                )
                 self._scheduler.waits.open[guest.address, message.number] = wait
                 if message.may_host:
                     batch.hosting = guest.address, message.number

@@ -21,7 +21,7 @@ from zrt.calls.protocol import InterpreterInfo, Surroundings
 from zrt.calls.scheduling.failures import TaskLostError
 from zrt.calls.scheduling.scheduler import Scheduler
 from zrt.calls.scheduling.tasks import PAUSED, Batch, Kept, Process, Result, Task
-from zrt.framework import errors
+from zrt.framework import errors, interrupts
 from zrt.framework.dtypes import Array
 from zrt.transport.endpoint import Address, Endpoint, host_of
 from zrt.values import payloads
@@ -91,6 +91,15 @@ class Links:
         process.link = Link(self.latest)
         then = partial(self._change, self._on_started, process)
         self._launcher.start(process.place, self._setup, then)
+
+    def find_gpus(self) -> None:
+        def find() -> None:
+            try:
+                self._change(self.scheduler.gpus.on_found, self._launcher.gpus())
+            except errors.OpError as error:
+                self._change(self.scheduler.gpus.on_found, error)
+
+        interrupts.start_thread("zrt-gpus", find)  # since it may ask other hosts
 
     def stop(self, process: Process, how: protocol.Stop) -> None:
         if (info := process.link.info) is not None:
@@ -166,6 +175,8 @@ class Links:
         setup = locator = None
         if not link.is_told:
             setup = msgspec.structs.replace(self._setup, replica=process.number)
+            if process.gpus:
+                setup = msgspec.structs.replace(setup, gpus=[name for _, name in process.gpus])
             locator, link.is_told = self._locator, True
         return protocol.RunTasks(batch.number, packed, specs, setup, locator, news, new, dropped)
 

@@ -67,6 +67,7 @@ class Wait(FromGuest, frozen=True):
     tasks: list[int]
     needs_all: bool
     may_host: bool
+    is_endless: bool = False
 
 
 class Resume(FromGuest, frozen=True):

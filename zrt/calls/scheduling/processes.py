@@ -39,7 +39,7 @@ class Processes:
         choose: Callable[[Task, list[Process]], Process],
     ) -> None:
         self.all: set[Process] = set()
-        self.pool: set[Process] = set()  # those that are not actors
+        self.pool: set[Process] = set()  # those that are not actors, and have no GPUs
         self.dispatcher: Dispatcher[Process, Task] = Dispatcher(_place_of, choose)
         self._driver = driver
         self._initializer = initializer
@@ -49,13 +49,14 @@ class Processes:
         process.number = next(self._numbers)
         self.all.add(process)
         if not process.is_actor:
-            self.pool.add(process)
+            if not process.gpus:
+                self.pool.add(process)
             if self._initializer is not None:
                 process.queue.appendleft(self._initializer())
         self._driver.start(process)
 
     def start_after(self, old: Process) -> None:
-        if not old.is_extra:
+        if not old.is_extra and not old.gpus:
             new = Process(old.place)
             new.failed_starts = old.failed_starts
             self.start(new)

@@ -29,6 +29,7 @@ from zrt.calls.scheduling.failures import (
     TaskTimeoutError,
     broken_pool_error,
 )
+from zrt.calls.scheduling.gpus import Gpus
 from zrt.calls.scheduling.processes import Driver, Processes, nearest
 from zrt.calls.scheduling.tasks import PAUSED, Action, Batch, Process, Result, Task
 from zrt.calls.scheduling.waits import Waits
@@ -59,6 +60,7 @@ class Scheduler:
         self.processes = Processes(driver, initializer, choose)
         self.dispatcher = self.processes.dispatcher
         self.waits = Waits(self.processes, size)
+        self.gpus = Gpus(driver, self.processes, self.waits, self._fail)
         self.wake_at = math.inf  # when `on_tick` is due
         self.outcome_due_by = math.inf  # when a batch of tiny tasks that is out should have ended
         # Gives the tasks that nobody wants once this one is aborted.
@@ -98,7 +100,9 @@ class Scheduler:
         elif task.actor is not None:
             task.actor.queue.append(task)
             if task.role == "construct":
-                self.processes.start(task.actor)
+                self.gpus.add(task) if task.settings.gpus else self.processes.start(task.actor)
+        elif task.settings.gpus and not task.missing:
+            self.gpus.add(task)
         elif not task.missing:
             self.dispatcher.add(task, task.settings.allowed)
 
@@ -118,6 +122,15 @@ class Scheduler:
             if task.dependents:
                 ending += self._release(task, outcome)
 
+    def _fail(self, task: Task, error: BaseException) -> None:
+        self.end(task, Result(None, error))
+
+    def _put_back(self, task: Task) -> None:
+        if task.settings.gpus:
+            self.gpus.add(task)
+        else:
+            self.dispatcher.put_back([task], task.settings.allowed)
+
     def _release(self, ended: Task, outcome: Result) -> list[Task]:
         """Gives the dependents that fail with it. The others go first, while their data is warm."""
         dependents, ended.dependents = ended.dependents or [], None
@@ -126,7 +139,7 @@ class Scheduler:
         for task in reversed(dependents):
             task.missing -= 1
             if not task.missing and task.actor is None and task.outcome is None:
-                self.dispatcher.put_back([task], task.settings.allowed)
+                self._put_back(task)
         return []
 
     def act(self, task: Task, action: Action) -> bool:
@@ -189,7 +202,7 @@ class Scheduler:
 
     def stop_pausing(self, error: BaseException) -> None:
         """From now on, a generator that would wait for the client ends with this error."""
-        self._instead_of_pausing = error
+        self._instead_of_pausing, self.gpus.is_ending = error, True
         for process in list(self.processes.all):
             for task in list(process.generators):
                 self.resume(task)
@@ -219,6 +232,8 @@ class Scheduler:
                 self._send(process, task, None, 1, now)
         self._has_waits = not is_plain
         room = math.inf if is_plain else waits.room()
+        if self.gpus.holders or self.gpus.queues:
+            room = self._dispatch_to_gpus(now)
         while room > 0 and dispatcher.free and (taken := dispatcher.take()) is not None:
             process, task = taken
             if not task.is_waiting():
@@ -238,6 +253,13 @@ class Scheduler:
             able = processes.pool - waits.waiting()
             self._fail_queued(self.start_error, {process.place for process in able})
         self._set_times(now)
+
+    def _dispatch_to_gpus(self, now: float) -> int:
+        """Gives the room that is left."""
+        gpus, self._has_waits = self.gpus, True
+        for process, task in gpus.dispatch(self.waits.room() - gpus.running(), self.start_error):
+            self._send(process, task, None, 1, now)
+        return self.waits.room() - gpus.running()
 
     def _serve_own_queue(self, process: Process, now: float) -> None:
         queue = process.queue
@@ -288,7 +310,7 @@ class Scheduler:
             elif task.actor is not None:
                 process.queue.appendleft(task)
             elif task.role != "initialize":
-                self.dispatcher.put_back([task], task.settings.allowed)
+                self._put_back(task)
 
     # Time
 
@@ -366,7 +388,7 @@ class Scheduler:
             return
         if process.tasks_run >= self._max_tasks:
             self._replace(process)
-        elif process in self.processes.all:
+        elif process in self.processes.pool:
             self.dispatcher.release(process)
 
     def _retry(self, task: Task) -> bool:
@@ -375,7 +397,7 @@ class Scheduler:
         if may_retry := is_repeatable and task.attempts <= task.settings.retries:
             if task.flow is not None:
                 task.flow.home, task.flow.is_paused = None, False
-            self.dispatcher.put_back([task], task.settings.allowed)
+            self._put_back(task)
         return may_retry
 
     # Processes
@@ -384,7 +406,8 @@ class Scheduler:
         process.is_ready = True
         if not process.is_actor and not process.queue:
             process.failed_starts = 0
-            self.dispatcher.release(process)
+            if not process.gpus:
+                self.dispatcher.release(process)
 
     def on_start_failed(self, process: Process, error: errors.OpError) -> None:
         process.failed_starts += 1

@@ -13,6 +13,8 @@ import msgspec
 from zrt.calls.protocol import Role
 
 Action: TypeAlias = Literal["cancel", "abort", "is running"]
+Gpu: TypeAlias = tuple[str, str]  # its host, and its name there
+GpusByPlace: TypeAlias = dict[str, tuple[Gpu, ...]]
 
 MAX_DEPTH = 100  # of tasks that have submitted one another and are all unfinished
 _WINDOW_ITEMS = 64
@@ -23,6 +25,7 @@ class Settings(msgspec.Struct, frozen=True, array_like=True):
     timeout: float | None = None
     retries: int = 0
     allowed: frozenset[str] | None = None  # the places that it may run in
+    gpus: int = 0
 
 
 DEFAULTS = Settings()
@@ -165,6 +168,7 @@ class Process:
         self.is_replaced = is_replaced  # if it dies
         self.number = 0  # among its scheduler's, in the order of their starts
         self.host = ""
+        self.gpus: tuple[Gpu, ...] = ()  # its own. With any, it is not in the pool
         self.link: Any = None  # the driver's
         self.is_ready = False
         self.queue: collections.deque[Task] = collections.deque()  # what only it may run

@@ -29,6 +29,7 @@ class Wait(msgspec.Struct, eq=False):
     tasks: list[Task]
     needs_all: bool
     may_host: bool  # it has no timeout, and its thread can run a task
+    is_endless: bool = False  # it has no timeout, and is no mere look at a future
 
     def is_over(self) -> bool:
         has_ended = [task.outcome is not None for task in self.tasks]
@@ -55,10 +56,12 @@ class Waits:
         for key in [key for key, wait in self.open.items() if wait.is_over()]:
             del self.open[key]
 
+    def waiting_anywhere(self) -> set[Process]:
+        return {w.process for w in self.open.values() if w.process.batches[-1:] == [w.batch]}
+
     def waiting(self) -> set[Process]:
-        """The processes that hold a task and are not running one."""
-        found = {w.process for w in self.open.values() if w.process.batches[-1:] == [w.batch]}
-        pool = self._processes.pool
+        """The processes of the pool that hold a task and are not running one."""
+        found, pool = self.waiting_anywhere(), self._processes.pool
         return (found & pool) | {p for p in pool if p.generators and not (p.batches or p.queue)}
 
     def room(self) -> int:
@@ -70,7 +73,7 @@ class Waits:
         has_many_extras = len(self._processes.pool) >= self.size + _FEW_EXTRAS
         for wait in list(self.open.values()):
             process = wait.process
-            is_innermost = process.batches[-1:] == [wait.batch] and not process.is_actor
+            is_innermost = process.batches[-1:] == [wait.batch] and process in self._processes.pool
             # Where any one will do, the one that is run here might not be the first to end.
             may_host = wait.may_host and (wait.needs_all or has_many_extras)
             if is_innermost and may_host and (task := self._needed_by(wait)) is not None:
