@@ -204,6 +204,7 @@ class RunTasks(Message, frozen=True):
     surroundings: Surroundings | None = None
     new_parts: Payload | None = None  # a list of them, which it keeps until they are dropped
     dropped_parts: list[str] = []
+    names: list[str] = []  # of the functions
 
 
 class Forget(Message, frozen=True):
@@ -253,6 +254,19 @@ class Recall(Message, frozen=True):
     reply_to: Address
 
 
+class AskStack(Message, frozen=True):
+    """To the interpreter's supervisor, which answers with a `Stack`."""
+
+    address: Address
+    number: int
+    reply_to: Address
+
+
+class Stack(Message, frozen=True):
+    number: int
+    text: str  # as in a traceback; or why there is none
+
+
 class Gone(Message, frozen=True):
     """A process has ended: a worker or an interpreter, with the cause, or a client."""
 
@@ -294,7 +308,6 @@ class DropValues(Message, frozen=True):
 
 
 ForOwner: TypeAlias = CallState | Retire
-ForWorker: TypeAlias = (
-    Launch | StopInterpreter | Interrupt | CallState | Recall | Keep | Push | DropValues
-)
+ForSupervisor: TypeAlias = StopInterpreter | Interrupt | Recall | AskStack
+ForWorker: TypeAlias = ForSupervisor | Launch | CallState | Keep | Push | DropValues
 ForTasks: TypeAlias = RunTasks | Value | Forget | StopInterpreter

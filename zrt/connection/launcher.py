@@ -80,11 +80,7 @@ class ClusterLauncher:
         request = messages.StartInterpreters(call, connection.address, self.id, (place,), setup)
         self._send(connection.master, request)
 
-    def tell(
-        self,
-        interpreter: protocol.InterpreterInfo,
-        message: protocol.Recall | protocol.Interrupt | protocol.StopInterpreter,
-    ) -> None:
+    def tell(self, interpreter: protocol.InterpreterInfo, message: protocol.ForSupervisor) -> None:
         is_stop = isinstance(message, protocol.StopInterpreter)
         self._send(self._connection.master if is_stop else interpreter.worker, message)
 

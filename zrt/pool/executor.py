@@ -19,7 +19,7 @@ from zrt.calls.launch.local import LocalLauncher
 from zrt.calls.limits import MAX_INTERPRETERS
 from zrt.calls.owner import directory
 from zrt.calls.owner.base import Owner
-from zrt.calls.owner.links import Span
+from zrt.calls.owner.links import Span, running_spans
 from zrt.calls.owner.runtime import Runtime
 from zrt.calls.scheduling.failures import TaskLostError
 from zrt.calls.scheduling.gpus import check_wish
@@ -103,15 +103,21 @@ class Executor(Submitter, concurrent.futures.Executor):
 
     @contextlib.contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
-        """Write the tasks that end within the block as JSON that Perfetto opens."""
+        """Write the tasks that run within the block as JSON that Perfetto opens."""
         from zrt.pool.trace import write_spans
 
         runtime, spans = self._runtime("trace"), list[Span]()
+
+        def finish() -> None:
+            del runtime.traces[id(spans)]
+            for process in runtime.scheduler.processes.all if runtime.is_started else ():
+                spans.extend(running_spans(process, "unfinished"))
+
         runtime.traces[id(spans)] = spans
         try:
             yield
         finally:
-            del runtime.traces[id(spans)]
+            runtime.change(finish) if runtime.is_started else finish()
             write_spans(spans, path)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -22,7 +22,9 @@ def _events_of(spans: list[Span]) -> list[dict[str, Any]]:
         {"ph": "M", "pid": row, "name": "process_name", "args": {"name": info.name}}
         for info, row in rows.items()
     ]
-    for name, info, start, end in spans:
+    for name, info, start, end, state in spans:
         times = {"ts": (start - origin) / 1000, "dur": (end - start) / 1000}
         events.append({"ph": "X", "pid": rows[info], "tid": info.pid, "name": name, **times})
+        if state:
+            events[-1]["args"] = {"state": state}
     return events

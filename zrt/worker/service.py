@@ -64,6 +64,7 @@ class Worker(StepService):
             protocol.StopInterpreter: lambda message, _: own.stop(message),
             protocol.Interrupt: lambda message, _: own.interrupt(message),
             protocol.Recall: lambda message, _: own.recall(message),
+            protocol.AskStack: lambda message, _: own.give_stack(message),
             protocol.Keep: self._kept.keep,
             protocol.Push: self._kept.push,
             protocol.DropValues: self._kept.drop,

@@ -51,6 +51,10 @@ class TaskFuture(Waitable[T]):
         """End the task, even if it is running. Returns False if it had ended already."""
         return self.cancelled() or self._end("abort")
 
+    def stack(self) -> str:
+        """Where its task is now, as in a traceback. Empty if it is not running."""
+        return self.owner.stack(self.task)
+
     def _end(self, action: Any) -> bool:
         """As in the standard, a cancelled future's callbacks have run when this returns."""
         self._is_cancelling = True

@@ -17,6 +17,7 @@ from zrt.calls.interpreter.tasks import TaskInterpreter
 from zrt.calls.journal import Journal
 from zrt.calls.launch.child import announce_ready, note_stderr, print_stack_on_crash
 from zrt.calls.launch.template import InterpreterArguments
+from zrt.calls.status.process import ProcessStatus
 from zrt.transport import wire
 from zrt.transport.endpoint import Endpoint
 from zrt.transport.shm import meminfo, memory
@@ -44,7 +45,9 @@ def begin(encoded: bytes) -> tuple[InterpreterArguments, Endpoint, UserProcess, 
     memory.adopt_process()
     endpoint = Endpoint(Path(arguments.folder), arguments.host)
     journal = Journal(FileIO(arguments.journal, "r+"))
-    return arguments, endpoint, UserProcess(endpoint, arguments.name, journal, note_stderr), journal
+    status = ProcessStatus("interpreter", arguments.folder, f"{arguments.host}/{arguments.name}")
+    process = UserProcess(endpoint, arguments.name, journal, status, note_stderr)
+    return arguments, endpoint, process, journal
 
 
 def serve(interpreter: Interpreter) -> NoReturn:

@@ -29,6 +29,7 @@ from zrt.calls.journal import Journal
 from zrt.calls.launch import visible_gpus
 from zrt.calls.limits import STARTER_VARIABLE
 from zrt.calls.protocol import Setup, Surroundings
+from zrt.calls.status.process import ProcessStatus
 from zrt.framework import cpus
 from zrt.framework.errors import FailedPreconditionError
 from zrt.framework.interrupts import Interrupted
@@ -45,9 +46,15 @@ class UserProcess:
     """The state of the process, apart from what runs in it."""
 
     def __init__(
-        self, endpoint: Endpoint, name: str, record: Journal, note_stderr: Callable[[str], None]
+        self,
+        endpoint: Endpoint,
+        name: str,
+        record: Journal,
+        status: ProcessStatus,
+        note_stderr: Callable[[str], None],
     ) -> None:
         self.pid = os.getpid()
+        self.status = status
         self.exporter = Exporter()
         self.importer = Importer()
         self.output: Forwarder | None = None
@@ -98,6 +105,8 @@ class UserProcess:
         self.importer = Importer(setup.script, vars(sys.modules["__main__"]))
         self.importer.replica = setup.replica
         script.keep_from_children(setup)
+        if sys.breakpointhook is sys.__breakpointhook__:
+            sys.breakpointhook = _breakpoint
 
     def _imitate_owner(self, setup: Setup) -> None:
         """In a new Python."""
@@ -220,6 +229,16 @@ class UserProcess:
         for namespace in namespaces:
             namespace.clear()
         gc.collect()
+
+
+def _breakpoint(*arguments: object, **keywords: object) -> object:
+    """pdb would read an empty input, and quit. A debugger that the user has named may not."""
+    if os.environ.get("PYTHONBREAKPOINT", "") not in ("", "pdb.set_trace"):
+        return sys.__breakpointhook__(*arguments, **keywords)
+    raise RuntimeError(
+        "breakpoint() has no terminal here: call the function directly to debug it, "
+        "or run `zrt stack` to see where it is."
+    )
 
 
 def _flush_files() -> None:

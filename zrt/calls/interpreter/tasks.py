@@ -17,6 +17,7 @@ from zrt.calls.interpreter.process import UserProcess
 from zrt.calls.journal import Journal
 from zrt.calls.owner import directory
 from zrt.calls.protocol import Outcome, RunTasks, Task
+from zrt.calls.status.file import ITEM, OWNER
 from zrt.framework import cpus, errors
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
@@ -33,7 +34,17 @@ _SPECIAL = frozenset({GeneratorType, AsyncGeneratorType, CoroutineType})
 class _Run:
     """A batch that has begun."""
 
-    __slots__ = ("batch", "doing", "is_last", "large", "outcomes", "refs", "task", "tensors")
+    __slots__ = (
+        "batch",
+        "doing",
+        "failed",
+        "is_last",
+        "large",
+        "outcomes",
+        "refs",
+        "task",
+        "tensors",
+    )
 
     def __init__(self, batch: RunTasks) -> None:
         self.batch = batch
@@ -41,6 +52,7 @@ class _Run:
         self.tensors: list[Array] = []
         self.outcomes: list[Outcome] = []
         self.doing = ""
+        self.failed = 0  # since the last change of function
         self.is_last = False  # no other task may begin
         # Of the last result. They are safe only once taken, so no task may risk a crash first.
         self.large: list[Array] = []
@@ -147,19 +159,27 @@ class TaskInterpreter:
     def _run_batch(self, batch: RunTasks, envelope: Envelope) -> None:
         record, fields, process = self._journal, self._journal.fields, self._process
         self._runs.append(run := _Run(batch))
+        status, function, begun = process.status, 0, 0
+        status.begin(run, batch.names[0], run.task.id)
         try:
             self._prepare(run, envelope)
         except errors.OpError as error:
             run.outcomes.append(Outcome(None, 0, 0, Failure.of(error)))
         else:
             limit, last = time.time_ns() + _BATCH_NANOSECONDS, batch.tasks[-1]
+            shown = status.fields
             for task in batch.tasks:
-                run.task = task
+                if task.function != function:
+                    status.end(run, len(run.outcomes) - begun, run.failed)
+                    function, begun, run.failed = task.function, len(run.outcomes), 0
+                    status.begin(run, batch.names[function], task.id)
+                run.task, shown[ITEM] = task, task.id
                 run.outcomes.append(outcome := self._run(run, task))
                 if task is last or run.large or run.refs or outcome.end > limit:
                     break
                 if not record.record(outcome) or fields[journal.STOP] == batch.batch or run.is_last:
                     break
+        status.end(run, len(run.outcomes) - begun, run.failed)
         run.tensors = []
         self._runs.pop()
         fields[journal.CALLS] += len(run.outcomes)
@@ -174,6 +194,7 @@ class TaskInterpreter:
         process, batch = self._process, run.batch
         if batch.setup is not None and batch.locator is not None:
             self._owner = batch.locator
+            process.status.fields[OWNER] = batch.locator.owner
             directory.set_home(batch.locator, self._endpoint, self)
             process.adopt(batch.setup)
             if batch.setup.threads is not None:
@@ -309,6 +330,7 @@ class TaskInterpreter:
     def _failure(self, run: _Run, error: BaseException, start: int) -> Outcome:
         payload, report = None, exceptions.describe(run.doing, error)
         run.large.clear()
+        run.failed += 1
         if isinstance(error, Interrupted):
             report = errors.CancelledError("The task was interrupted.")
         elif isinstance(error, _LostInput):

@@ -19,6 +19,7 @@ class Events(Protocol):
     """A launcher calls these on the mailbox's thread."""
 
     def on_progress(self, progress: protocol.Finished) -> None: ...
+    def on_stack(self, stack: protocol.Stack) -> None: ...
     def on_gone(self, message: protocol.Gone) -> None: ...
     def on_undelivered(self, notice: Undelivered) -> None: ...
     def on_failure(self, error: OpError) -> None: ...
@@ -47,11 +48,7 @@ class Launcher(Protocol):
         then: Callable[[protocol.InterpreterInfo | OpError], object],
     ) -> None: ...
 
-    def tell(
-        self,
-        interpreter: protocol.InterpreterInfo,
-        message: protocol.Recall | protocol.Interrupt | protocol.StopInterpreter,
-    ) -> None:
+    def tell(self, interpreter: protocol.InterpreterInfo, message: protocol.ForSupervisor) -> None:
         """Pass it to the interpreter's supervisor."""
 
     def gpus(self) -> GpusByPlace:

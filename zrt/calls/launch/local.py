@@ -89,15 +89,13 @@ class LocalLauncher:
             self._supervisor.stop(protocol.StopInterpreter(address, "kill"))
             then(UnavailableError(f"A process did not start in {_START_SECONDS:g} s."))
 
-    def tell(
-        self,
-        interpreter: protocol.InterpreterInfo,
-        message: protocol.Recall | protocol.Interrupt | protocol.StopInterpreter,
-    ) -> None:
+    def tell(self, interpreter: protocol.InterpreterInfo, message: protocol.ForSupervisor) -> None:
         if isinstance(message, protocol.Recall):
             self._supervisor.recall(message)
         elif isinstance(message, protocol.Interrupt):
             self._supervisor.interrupt(message)
+        elif isinstance(message, protocol.AskStack):
+            self._supervisor.give_stack(message)
         else:
             self._supervisor.stop(message)
 
@@ -108,9 +106,13 @@ class LocalLauncher:
         else:
             self._endpoint.send(to, message)
 
-    def _on_report(self, message: protocol.Launched | protocol.Finished | protocol.Gone) -> None:
+    def _on_report(
+        self, message: protocol.Launched | protocol.Finished | protocol.Stack | protocol.Gone
+    ) -> None:
         if isinstance(message, protocol.Finished):
             self._events.on_progress(message)
+        elif isinstance(message, protocol.Stack):
+            self._events.on_stack(message)
         elif isinstance(message, protocol.Launched):
             if then := self._starting.pop(message.address, None):
                 then(protocol.InterpreterInfo(message.address, "", PLACE, message.pid))

@@ -21,6 +21,7 @@ from zrt.calls.journal import Journal
 from zrt.calls.launch import programs
 from zrt.calls.launch.template import Template
 from zrt.calls.limits import grace_seconds
+from zrt.framework import errors, interrupts
 from zrt.transport.endpoint import Address
 
 TASK_INTERPRETER = "zrt.calls.interpreter.main"
@@ -28,6 +29,7 @@ TASK_INTERPRETER = "zrt.calls.interpreter.main"
 _CHECK_SECONDS = 0.02
 _SLOW_CHECK_SECONDS = 0.1
 _STUCK_SECONDS = 0.05  # a call that outlasts its interrupt by this much will not end soon
+_STACK_SECONDS = 3.0
 _KILL_SECONDS = 1.0  # from the interrupt of a call whose time is up, to the kill
 
 
@@ -104,6 +106,21 @@ class Supervisor:
             interpreter.journal.publish(journal.STOP, message.batch)
             progress = interpreter.journal.progress(message.address, message.batch, running=True)
         self._send(message.reply_to, progress)
+
+    def give_stack(self, message: protocol.AskStack) -> None:
+        def give(pid: int) -> None:
+            from zrt.calls.status.stacks import stack_of
+
+            try:
+                text = stack_of(pid, _STACK_SECONDS)
+            except errors.OpError as error:
+                text = f"  No stack. {error.message}"
+            with contextlib.suppress(errors.OpError):
+                printable = text.encode(errors="backslashreplace").decode()
+                self._send(message.reply_to, protocol.Stack(message.number, printable))
+
+        interpreter = self._all.get(message.address)
+        interrupts.start_thread("zrt-stack", give, interpreter.pid if interpreter else 0)
 
     def interrupt(self, message: protocol.Interrupt) -> None:
         with self._changed:

@@ -59,6 +59,10 @@ class Owner(abc.ABC):
     def act(self, task: Task, action: Action) -> bool: ...
 
     @abc.abstractmethod
+    def stack(self, task: Task) -> str:
+        """Empty if it is not running."""
+
+    @abc.abstractmethod
     def new_actor(self, settings: Settings) -> ActorRef:
         """It starts with the task that constructs it."""
 

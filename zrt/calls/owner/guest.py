@@ -64,6 +64,7 @@ class Guest(Owner):
         self._expected: collections.deque[Task] = collections.deque()
         self._expected_in = 0  # a batch
         self._replies: dict[int, bool] = {}
+        self._stacks: dict[int, str] = {}
         self._offers: dict[int, collections.deque[Envelope]] = {}  # by wait
         inbox = endpoint.inbox(f"guest-{self.new_id():x}", messages.ToGuest)
         self._address = inbox.address
@@ -163,6 +164,11 @@ class Guest(Owner):
         self._send(message)
         self.wait_until(lambda: message.number in self._replies or self._failure)
         return self._replies.pop(message.number, False)
+
+    def stack(self, task: Task) -> str:
+        self._send(messages.Locate(self._address, number := self.new_id(), task.id))
+        self.wait_until(lambda: number in self._stacks or self._failure)
+        return self._stacks.pop(number, "")
 
     def new_actor(self, settings: Settings) -> ActorRef:
         id = self.new_id()
@@ -299,6 +305,8 @@ class Guest(Owner):
                 self._on_ended(message)
             elif type(message) is messages.Reply:
                 self._replies[message.number] = message.answer
+            elif type(message) is protocol.Stack:
+                self._stacks[message.number] = message.text
             elif type(message) is messages.InPlace:
                 self._offers.get(message.wait, collections.deque()).append(envelope)
             elif type(message) is protocol.Item:

@@ -64,6 +64,7 @@ class Guests:
             messages.CloseActor: self._close_actor,
             messages.Took: self._took,
             messages.Fetch: self._fetch,
+            messages.Locate: self._locate,
         }
 
     def on_message(self, message: messages.FromGuest, tensors: Tensors) -> None:
@@ -184,6 +185,13 @@ class Guests:
     def _act(self, guest: _Guest, message: messages.Act, _: Tensors) -> None:
         answer = self._scheduler.act(self._table.task(message.task), message.action)
         self._send(guest, messages.Reply(message.number, answer))
+
+    def _locate(self, guest: _Guest, message: messages.Locate, _: Tensors) -> None:
+        def answer(text: str) -> None:
+            with contextlib.suppress(errors.OpError):
+                self._send(guest, protocol.Stack(message.number, text))
+
+        self._links.stacks.ask(self._table.task(message.task), answer)
 
     def _fetch(self, guest: _Guest, message: messages.Fetch, _: Tensors) -> None:
         outcome = self._table.task(message.task).outcome

@@ -15,6 +15,7 @@ import msgspec
 from zrt.calls import protocol, surroundings
 from zrt.calls.launch.launcher import Launcher
 from zrt.calls.owner import messages
+from zrt.calls.owner.stacks import StackRequests
 from zrt.calls.owner.table import Table, lost_value
 from zrt.calls.packer import PackedFunction, SentParts
 from zrt.calls.protocol import InterpreterInfo, Surroundings
@@ -35,6 +36,7 @@ class Span(NamedTuple):
     process: InterpreterInfo
     start: int
     end: int
+    state: str = ""  # unless the task ran to its end
 
 
 class Link:
@@ -44,6 +46,7 @@ class Link:
         self.info: InterpreterInfo | None = None
         self.sent = SentParts()
         self.is_told = False
+        self.reported_until = 0  # when the last task with an outcome ended
         self.surroundings = self.first_surroundings = known
         self.constructor: object = None  # an actor's, held so that it keeps its parts
 
@@ -70,11 +73,13 @@ class Links:
         table: Table,
         locator: protocol.Locator,
         change: Callable[..., object],
+        after: Callable[[float, Callable[[], object]], None],
     ) -> None:
         self.by_address: dict[Address, Process] = {}
         self.leaving: set[Address] = set()  # told to stop, and not yet gone
         self.traces: dict[int, list[Span]] = {}
         self.latest: Any = None  # the surroundings of the latest task
+        self.stacks = StackRequests(launcher, locator.address, after, change)
         self._launcher = launcher
         self._endpoint = endpoint
         self._table = table
@@ -103,6 +108,7 @@ class Links:
 
     def stop(self, process: Process, how: protocol.Stop) -> None:
         if (info := process.link.info) is not None:
+            self._trace_ended_early(process)
             self.by_address.pop(info.address, None)
             self.leaving.add(info.address)
             self._launcher.tell(info, protocol.StopInterpreter(info.address, how))
@@ -152,7 +158,7 @@ class Links:
             credit = 0 if flow.is_closing else max(flow.credit(), 1)
             if flow.home is not None:
                 resume = protocol.Task(first.id, 0, [], [], "resume", credit)
-                return protocol.RunTasks(batch.number, [], [resume])
+                return protocol.RunTasks(batch.number, [], [resume], names=[first.name])
         if first.role == "construct":
             link.constructor = first.function
         functions: dict[PackedFunction, int] = {}
@@ -178,7 +184,10 @@ class Links:
             if process.gpus:
                 setup = msgspec.structs.replace(setup, gpus=[name for _, name in process.gpus])
             locator, link.is_told = self._locator, True
-        return protocol.RunTasks(batch.number, packed, specs, setup, locator, news, new, dropped)
+        names = [function.name for function in functions] if len(functions) > 1 else [first.name]
+        return protocol.RunTasks(
+            batch.number, packed, specs, setup, locator, news, new, dropped, names
+        )
 
     def _input(self, task: Task, tensors: list[Array], kept: dict[int, Kept]) -> Payload:
         assert task.outcome is not None
@@ -257,6 +266,7 @@ class Links:
         for trace in list(self.traces.values()) if self.traces else ():
             spans = zip(batch.tasks, new, strict=False)
             trace += [Span(t.name, process.link.info, o.start, o.end) for t, o in spans if o.start]
+        process.link.reported_until = new[-1].end
         self.scheduler.on_outcomes(process, results, (new[-1].end - new[0].start) / len(new) / 1e9)
 
     def _result_of(self, process: Process, outcome: protocol.Outcome, tensors: Tensors) -> Result:
@@ -310,7 +320,13 @@ class Links:
         self.by_address.pop(message.address, None)
         self.leaving.discard(message.address)
         if process in self.scheduler.processes.all:
+            if begun:
+                self._trace_ended_early(process)
             self.scheduler.on_gone(process, message.cause, begun)
+
+    def _trace_ended_early(self, process: Process) -> None:
+        for trace in list(self.traces.values()):
+            trace += running_spans(process, "ended early")
 
     def on_unreachable(self, address: Address, cause: str) -> None:
         """A message to or from it was lost, so nothing is known of its batch."""
@@ -333,3 +349,14 @@ class Links:
             values = (other.outcome and other.outcome.value for other in task.inputs)
             if any(isinstance(value, Kept) and value.holder == worker for value in values):
                 self.scheduler.abort(task, lost_value(cause))
+
+
+def running_spans(process: Process, state: str) -> list[Span]:
+    """Its running tasks, up to now."""
+    now, link, spans = time.time_ns(), process.link, []
+    for batch in process.batches:
+        if batch.tasks:
+            sent = now - int((time.monotonic() - batch.started_at) * 1e9)
+            start = link.reported_until if batch.reported else sent
+            spans.append(Span(batch.tasks[0].name, link.info, min(start, now), now, state))
+    return spans

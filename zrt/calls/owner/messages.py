@@ -100,6 +100,13 @@ class Fetch(FromGuest, frozen=True):
     task: int
 
 
+class Locate(FromGuest, frozen=True):
+    """Answered with a `Stack`."""
+
+    number: int
+    task: int
+
+
 class Ended(Message, frozen=True):
     """A large value is left out, and its payload is the task's id. The error is a pickle."""
 
@@ -124,6 +131,7 @@ ToRuntime: TypeAlias = (
     | protocol.Item
     | protocol.Output
     | protocol.Value
+    | protocol.Stack
     | Join
     | Submit
     | Put
@@ -136,5 +144,6 @@ ToRuntime: TypeAlias = (
     | CloseActor
     | Took
     | Fetch
+    | Locate
 )
-ToGuest: TypeAlias = Ended | Reply | InPlace | protocol.Item | protocol.Value
+ToGuest: TypeAlias = Ended | Reply | InPlace | protocol.Item | protocol.Value | protocol.Stack

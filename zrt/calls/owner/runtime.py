@@ -123,12 +123,14 @@ class Runtime(Owner):
             first_task = self._initializer and self._pack_initializer(self._initializer)
             inbox = self._endpoint.inbox(f"calls-{self.id:x}", messages.ToRuntime)
             locator = protocol.Locator(self.id, str(folder), inbox.address, self.places)
-            self.links = links = Links(launcher, self._endpoint, self._table, locator, self.change)
+            links = Links(launcher, self._endpoint, self._table, locator, self.change, self._after)
+            self.links = links
             links.latest, links.traces = surroundings.current(), self.traces
             links.scheduler = Scheduler(links, len(self.places), first_task, self._max_tasks)
             self.scheduler = links.scheduler
             self._guests = Guests(self._endpoint, links, self._table, self._new_actor, self._watch)
             self.scheduler.wanted_only_by = self._guests.wanted_only_by
+            self.scheduler.ask_stack = links.stacks.ask
             with interrupts.deferred():
                 self._mailbox = Mailbox(inbox, self._on_message, self._on_alarm)
                 links.post = self._mailbox.post
@@ -208,6 +210,18 @@ class Runtime(Owner):
             act = self.scheduler.act
             change = functools.partial(self.change, lambda: [act(task, action) for task in tasks])
             self._mailbox.post(change) if self._is_changing else change()
+
+    def stack(self, task: Task) -> str:
+        answers: list[str] = []
+
+        def answer(text: str) -> None:
+            answers.append(text)
+            self.wake_waiters()
+
+        if task.outcome is None and not self.is_inherited:
+            self.change(self.links.stacks.ask, task, answer)
+            self._sleep_until(lambda: answers or self.is_closed, None)
+        return "".join(answers)
 
     def new_actor(self, settings: Settings) -> ActorRef:
         with self._lock:
@@ -316,6 +330,8 @@ class Runtime(Owner):
         elif kind is protocol.Value:
             receive_value(self._table.kept.get(message.value), envelope)
             self.wake_waiters()
+        elif kind is protocol.Stack:
+            self.on_stack(message)
         else:
             tensors: Tensors
             try:
@@ -332,12 +348,18 @@ class Runtime(Owner):
     def _on_alarm(self) -> None:
         self.change(self.scheduler.on_tick, time.monotonic())
 
+    def _after(self, seconds: float, work: Callable[[], object]) -> None:
+        self._mailbox.after(seconds, work)
+
     def _watch(self, guest: Address) -> None:
         gone = functools.partial(self.change, self._guests.on_gone, guest, "")
         self._endpoint.watch(guest, functools.partial(self._mailbox.post, gone))
 
     def on_progress(self, progress: protocol.Finished) -> None:
         self.change(self.links.on_finished, progress, [])
+
+    def on_stack(self, stack: protocol.Stack) -> None:
+        self.change(self.links.stacks.on_answer, stack)
 
     def on_gone(self, message: protocol.Gone) -> None:
         self.change(self.links.on_gone, message)

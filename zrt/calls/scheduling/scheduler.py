@@ -19,6 +19,7 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from zrt.calls.limits import MAX_INTERPRETERS
 from zrt.calls.protocol import Stop
@@ -38,6 +39,7 @@ from zrt.framework import errors
 _RECALL_SECONDS = 0.02
 _DUE_SECONDS = 0.005
 _CLOSE_SECONDS = 1.0  # for a generator to reach its next item, once its reader has left
+_STACK_SECONDS = 1.0  # for the stack of a task that has timed out
 _MAX_FAILED_STARTS = 3
 _INPUT_CANCELLED = "The task needs the value of a future that was cancelled."
 
@@ -65,6 +67,8 @@ class Scheduler:
         self.outcome_due_by = math.inf  # when a batch of tiny tasks that is out should have ended
         # Gives the tasks that nobody wants once this one is aborted.
         self.wanted_only_by: Callable[[Task], Iterable[Task]] = lambda _: ()
+        # Has the function called later, with the task's stack.
+        self.ask_stack: Callable[[Task, Callable[[str], None]], None] | None = None
         self._driver = driver
         self._has_waits = False
         self._instead_of_pausing: BaseException | None = None
@@ -330,9 +334,15 @@ class Scheduler:
                     self._recall(process, batch)
                 if batch.deadline <= now and batch.tasks:
                     batch.deadline, task = math.inf, batch.tasks[0]
-                    limit = task.settings.timeout or _CLOSE_SECONDS
-                    late = f"The task '{task.name}' did not finish within {limit:g} s."
-                    self.abort(task, TaskTimeoutError(late))
+                    if self.ask_stack is None or batch.is_late:
+                        self._time_out(task, "")
+                    else:
+                        batch.is_late, batch.deadline = True, now + _STACK_SECONDS
+                        self.ask_stack(task, partial(self._time_out, task))
+
+    def _time_out(self, task: Task, stack: str) -> None:
+        if task.outcome is None:
+            self.abort(task, timeout_error(task, stack))
 
     def _recall(self, process: Process, batch: Batch) -> None:
         batch.recall_at = math.inf
@@ -356,6 +366,8 @@ class Scheduler:
                     self.resume(task)
                     continue
                 process.generators.discard(task)
+            if batch.is_late:
+                outcome = Result(None, timeout_error(task, ""))
             if task.role == "initialize":
                 self._on_initialized(process, outcome)
             elif task.outcome is not None:
@@ -424,6 +436,7 @@ class Scheduler:
         """`begun` is how many of the remaining tasks of its first batch may have started."""
         self.processes.remove(process, how)
         lost = dict.fromkeys(process.generators)
+        late = [task for batch in process.batches if batch.is_late for task in batch.tasks]
         for batch in process.batches:
             while batch.tasks and (begun > 0 or batch is not process.batches[0]):
                 lost[batch.tasks.popleft()] = None
@@ -438,6 +451,8 @@ class Scheduler:
                 process.failed_starts += 1
             elif task.outcome is not None:
                 task.drop_call()
+            elif task in late:
+                self.end(task, Result(None, timeout_error(task, "")))
             elif not self._retry(task):
                 error = TaskLostError(f"The task '{task.name}' was lost. {cause}")
                 self.end(task, Result(None, error))
@@ -472,3 +487,9 @@ class Scheduler:
         self.processes.remove(process)
         if self.failure is None:
             self.processes.start_after(process)
+
+
+def timeout_error(task: Task, stack: str) -> TaskTimeoutError:
+    limit = task.settings.timeout or _CLOSE_SECONDS
+    where = stack and f" It was at (most recent call last):\n{stack}"
+    return TaskTimeoutError(f"The task '{task.name}' did not finish within {limit:g} s.{where}")

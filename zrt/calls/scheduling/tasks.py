@@ -148,6 +148,7 @@ class Batch(msgspec.Struct, eq=False):
     due_by: float = 0  # if its tasks are tiny, when it should long have ended
     recall_at: float = math.inf
     deadline: float = math.inf
+    is_late: bool = False  # its task has timed out, and its stack is awaited
     hosting: Any = None  # the driver's: where the next batch goes if it runs in this one's place
 
 

@@ -1,0 +1,1 @@
+"""What processes record of their work, and how others read it without their help."""

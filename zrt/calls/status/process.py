@@ -1,0 +1,64 @@
+"""The status file of a worker or an interpreter, and the thread that gives its stacks.
+
+An observer sends both signals to that thread alone, so no system call of another is interrupted.
+At ASK the thread takes the GIL like any other, and appends a line of JSON to the file. If C code
+keeps the GIL, no frame can change, and at DUMP faulthandler appends them all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import fcntl
+import os
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from types import FrameType
+
+import msgspec
+
+from zrt.calls import internals
+from zrt.calls.status.file import ASKED, THREAD, Kind, StatusFile
+from zrt.framework import interrupts
+
+ASK_SIGNAL = signal.SIGRTMIN + 6
+DUMP_SIGNAL = signal.SIGRTMIN + 7
+
+_MAX_FRAMES = 10_000
+
+
+class ProcessStatus(StatusFile):
+    def __init__(self, kind: Kind, folder: str, name: str) -> None:
+        super().__init__(kind, folder, name)
+        self.describe: Callable[[], Sequence[str]] = tuple  # what it is doing, in words
+        if self.file is not None:
+            fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
+            faulthandler.register(DUMP_SIGNAL, self.file, all_threads=True)
+            interrupts.start_thread("zrt-stacks", self._serve, self.file.fileno())
+
+    def _serve(self, descriptor: int) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {DUMP_SIGNAL})
+        self.fields[THREAD] = threading.get_native_id()
+        while True:
+            signal.sigwait([ASK_SIGNAL])
+            with contextlib.suppress(Exception):  # such as at the recursion limit
+                answer = self.fields[ASKED], _stacks(), self.describe()
+                os.write(descriptor, b"\n%b\n" % msgspec.json.encode(answer))
+
+
+def _stacks() -> list[tuple[str, list[tuple[bytes, int, str]]]]:
+    """For each thread: its name, and its frames from the innermost."""
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    frames = internals.frames_by_thread()
+    del frames[threading.get_ident()]  # a cycle, which would keep every thread's variables
+    return [(names.get(ident, ""), _walk(frame)) for ident, frame in frames.items()]
+
+
+def _walk(frame: FrameType | None) -> list[tuple[bytes, int, str]]:
+    found: list[tuple[bytes, int, str]] = []
+    while frame is not None and len(found) < _MAX_FRAMES:
+        code = frame.f_code
+        found.append((os.fsencode(code.co_filename), frame.f_lineno or 0, code.co_name))
+        frame = frame.f_back
+    return found
