@@ -107,7 +107,7 @@ def test_batches_give_the_file_that_one_step_gives(command, monkeypatch, ending)
         ("--feed in.csv --resize", "no image is fed"),
         ("--feed x=[[1,2]] --batch-size 2", "No --feed holds records"),
         ("--feed none/*.png", "no files"),
-        ("--feed in.csv", "shape .3.. Pass --keep"),
+        ("--feed in.csv", "shape .3.. Its columns are 'name', 'y', 'b'. Pass --keep"),
     ],
 )
 def test_a_job_that_cannot_work_is_refused(command, options, message):
@@ -209,7 +209,9 @@ def test_files_go_to_a_model_that_takes_any_size_or_their_bytes(command, shape):
 
 @slow
 @pytest.mark.parametrize(
-    "text", [b"a,b\n1,2\n3,4\n", gzip.compress(b'{"x": [1, 2]}\n{"x": [3, 4]}')]
+    "text",
+    [b"a,b\n1,2\n3,4\n", gzip.compress(b'{"x": [1, 2]}\n{"x": [3, 4]}')],
+    ids=["csv", "jsonl.gz"],
 )
 def test_standard_input_is_read_and_a_terminal_shows_progress(command, text):
     write_model()

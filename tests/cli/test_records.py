@@ -92,7 +92,10 @@ def test_an_empty_row_is_a_record_unless_only_such_rows_follow(end):
     assert read(column, (None,), object) == [(3, ""), (4, "1"), (5, ""), (6, "2")]
 
 
-def test_a_first_record_with_only_its_label_is_not_taken_for_the_header():
+def test_a_first_record_with_no_number_is_not_taken_for_the_header():
+    bad = "in column 1, 'oops' is not a number."
+    assert read("Sales\n2nd half\na,b\noops,oops\n1,2\n") == [(4, bad), (5, [1, 2])]
+    assert read("Sales\n\nprice\noops\n1\n", (None,)) == [(4, bad), (5, 1)]
     assert read(",a,b\nfirst,,\nsecond,1,2\n") == [(2, missing(2)), (3, [1, 2])]
 
 

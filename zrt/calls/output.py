@@ -9,21 +9,18 @@ import contextlib
 import itertools
 import logging
 import pickle
-import queue
 import sys
 import warnings
 import weakref
 from functools import partial
 from typing import Any, TextIO
 
-from zrt.calls.deadline import Deadline
 from zrt.calls.protocol import Output, OutputDone
 from zrt.calls.work_queue import WorkQueue
 from zrt.framework import interrupts
 from zrt.framework.errors import OpError
 from zrt.transport.endpoint import Endpoint
 
-_MIN_WAIT_SECONDS = 0.01
 _writes = WorkQueue("zrt-output")
 _shown: dict[str, dict[Any, Any]] = {}  # by file: the warnings that are shown only once
 _streams: weakref.WeakValueDictionary[int, TextIO] = weakref.WeakValueDictionary()
@@ -96,15 +93,6 @@ def _warn(packed: bytes | None, text: str, file: str, line: int, module: str | N
 def write(text: bytes, *, to_stderr: bool) -> None:
     if stream := sys.stderr if to_stderr else sys.stdout:
         _writes.put(partial(_write, stream, text))
-
-
-def wait_until_written(deadline: Deadline) -> None:
-    """Wait for the writes so far. Those that outlast the deadline go on in the background."""
-    written: queue.SimpleQueue[None] = queue.SimpleQueue()
-    _writes.put(partial(written.put, None))
-    remaining = deadline.remaining()
-    with contextlib.suppress(queue.Empty):
-        interrupts.take(written, None if remaining is None else max(remaining, _MIN_WAIT_SECONDS))
 
 
 def _write(stream: TextIO, text: bytes) -> None:

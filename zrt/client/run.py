@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from zrt.calls import futures, output, surroundings
+from zrt.calls import futures, surroundings
 from zrt.calls.deadline import Deadline
 from zrt.calls.protocol import Surroundings
 from zrt.client import step as machine
@@ -42,7 +42,7 @@ class Run:
     """
 
     _step: machine.Step | None = None
-    _over = _ordered = _has_printed = False
+    _over = _ordered = False
     _surroundings: Surroundings | None = None
     _error: errors.OpError | None = None
     _on_end: Callable[[bool], object] | None = None
@@ -73,8 +73,6 @@ class Run:
 
     def outcome(self) -> list[Any]:
         """The results of an ended run, or its error. Any copying is done here, by the caller."""
-        if self._has_printed:
-            output.wait_until_written(self._deadline)
         if self._error is not None:
             try:
                 raise exceptions.with_own_class(self._error)
@@ -131,7 +129,7 @@ class Run:
 
     def _is_quick_to_open(self) -> bool:
         """Whether there are results, and all are small and need no unpickling."""
-        if self._has_printed or self._traced or not self._results:
+        if self._traced or not self._results:
             return False
         return all(one.is_small() and not one.message.counts for one in self._results.values())
 
@@ -296,9 +294,6 @@ class Run:
         elif isinstance(report, messages.Traced):
             self.spans += report.spans
             self._handle(machine.Succeeded(report.task))
-        else:
-            self._has_printed = True
-            output.write(report.text, to_stderr=report.to_stderr)
 
     def on_death(self, worker: Address, cause: str) -> None:
         for task, role in self.plan.roles.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from zrt.calls.launch.child import Child, announce_ready, note_stderr, print_stack_on_crash
+from zrt.calls.launch.child import Child, announce_ready, print_stack_on_crash
 from zrt.calls.launch.template import Template, TemplateArguments
 from zrt.framework.cpus import usable_cpus
 from zrt.kernels import parallel
@@ -48,4 +48,4 @@ def main(encoded: bytes) -> None:
     worker = Worker(endpoint, arguments.inbox, arguments.task, template, settings)
     gc.freeze()
     announce_ready()
-    worker.serve(note_stderr)
+    worker.serve()

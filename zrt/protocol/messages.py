@@ -333,14 +333,6 @@ class Traced(Message, frozen=True):
     spans: list[Span]
 
 
-class Printed(Message, frozen=True):
-    """What a kernel wrote to `sys.stdout` or `sys.stderr`."""
-
-    step: int
-    to_stderr: bool
-    text: bytes
-
-
 ToMaster: TypeAlias = (
     Extend
     | MakePlan
@@ -391,5 +383,5 @@ ToInterpreter: TypeAlias = (
     | protocol.StopInterpreter
     | protocol.Forbid
 )
-Report: TypeAlias = Succeeded | Failed | Halted | Traced | Printed
+Report: TypeAlias = Succeeded | Failed | Halted | Traced
 ToClient: TypeAlias = Report | Answer | Gone | Wake | protocol.Output | protocol.ForOwner

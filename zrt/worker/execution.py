@@ -28,7 +28,6 @@ from zrt.transport.endpoint import Endpoint, TransferStats
 from zrt.transport.shm import memory
 from zrt.values import payloads, serialization
 from zrt.values.payloads import Packed
-from zrt.worker import output
 from zrt.worker.abort_enforcer import AbortEnforcer
 from zrt.worker.compile.markers import DEAD
 from zrt.worker.compile.program import Program
@@ -81,7 +80,6 @@ class Execution:
         self._host.scheduler.submit(partial(self.attempt, node, work))
 
     def may_block(self) -> None:
-        output.redirect(self._print)
         self._host.scheduler.enter_blocking()
 
     def call(self, node: Node, inputs: list[Any], then: Callable[[list[Any]], None]) -> None:
@@ -120,7 +118,6 @@ class Execution:
             self._threads.discard(thread)
             if self.context.aborted:
                 self._host.abort_enforcer.settle()
-            output.restore()
 
     def _explain(self, error: BaseException, node: Node | None) -> errors.OpError:
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
@@ -201,7 +198,6 @@ class Execution:
 
     def _succeed(self, results: list[Any]) -> None:
         header = self.header
-        output.restore()
         with self.lock:  # so that an abort is answered after the results, or instead of them
             if self._over:
                 return
@@ -229,7 +225,6 @@ class Execution:
 
     def fail(self, error: errors.OpError, *, is_root: bool = False) -> None:
         """With `is_root`, not even an UnavailableError waits for the news of a death."""
-        output.restore()
         if self.halt():
             failure = Failure.of(error.reworded(error.message + recent_warnings.paragraph()))
             report = messages.Failed(self.header.step, self.role.task, failure, is_root)
@@ -267,10 +262,6 @@ class Execution:
         return [node for node, _ in self._expected.values()]
 
     # What the user sees
-
-    def _print(self, to_stderr: bool, text: str) -> None:
-        message = messages.Printed(self.header.step, to_stderr, text.encode(errors="replace"))
-        self._host.endpoint.send(self.header.reply_to, message)
 
     def record(self, node: Node, start: int, end: int) -> None:
         if len(self._spans) < MAX_SPANS:

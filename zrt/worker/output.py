@@ -1,68 +1,16 @@
-"""What kernels print and log, on its way to the user."""
+"""Remembering what kernels warn of, so that a step's error can quote it."""
 
 from __future__ import annotations
 
 import logging
-import sys
-import threading
 import warnings
-from collections.abc import Callable
-from typing import Any, TextIO
+from typing import Any
 
 from zrt.calls import recent_warnings
 
-_MAX_BUFFERED = 1 << 16
 
-
-class _Destination(threading.local):
-    forward: Callable[[bool, str], None] | None = None
-
-    def __init__(self) -> None:
-        self.unsent = {False: "", True: ""}
-
-    def flush(self, to_stderr: bool) -> None:
-        text, self.unsent[to_stderr] = self.unsent[to_stderr], ""
-        if text and self.forward is not None:
-            self.forward(to_stderr, text)
-
-
-_destination = _Destination()
-
-
-class _Stream:
-    """Stands in for a standard stream. Text goes, a line at a time, where its thread says."""
-
-    def __init__(
-        self, original: TextIO, to_stderr: bool, note: Callable[[str], None] | None = None
-    ) -> None:
-        self._note = note
-        self._original = original
-        self._to_stderr = to_stderr
-
-    def write(self, text: str) -> int:
-        if _destination.forward is None:
-            return self._original.write(text)
-        if self._note is not None:
-            self._note(text)
-        unsent = _destination.unsent[self._to_stderr] = _destination.unsent[self._to_stderr] + text
-        if "\n" in text or len(unsent) > _MAX_BUFFERED:
-            _destination.flush(self._to_stderr)
-        return len(text)
-
-    def flush(self) -> None:
-        _destination.flush(self._to_stderr)
-        self._original.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._original, name)
-
-
-def capture(note_stderr: Callable[[str], None]) -> None:
-    """Take over the standard streams, and remember warnings, however logging is configured.
-
-    `note_stderr` gets what is forwarded from stderr, at once, in case the worker is about to die.
-    """
-    sys.stdout, sys.stderr = _Stream(sys.stdout, False), _Stream(sys.stderr, True, note_stderr)
+def remember_warnings() -> None:
+    """However logging is configured."""
     make_record, show_warning = logging.getLogRecordFactory(), warnings.showwarning
 
     def remember_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
@@ -80,15 +28,3 @@ def capture(note_stderr: Callable[[str], None]) -> None:
 
     logging.setLogRecordFactory(remember_record)
     warnings.showwarning = remember_and_show
-
-
-def redirect(forward: Callable[[bool, str], None] | None) -> None:
-    """Hand what this thread prints to `forward(to_stderr, text)`, until `restore`."""
-    _destination.forward = forward
-
-
-def restore() -> None:
-    if _destination.forward is not None:
-        _destination.flush(False)
-        _destination.flush(True)
-        _destination.forward = None

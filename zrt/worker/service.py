@@ -70,8 +70,8 @@ class Worker(StepService):
             protocol.DropValues: self._kept.drop,
         }
 
-    def serve(self, note_stderr: Callable[[str], None]) -> NoReturn:
-        output.capture(note_stderr)
+    def serve(self) -> NoReturn:
+        output.remember_warnings()
         self.scheduler.run()
 
     def _launch(self, message: protocol.Launch, _: Envelope) -> None:

@@ -134,12 +134,21 @@ def _find_header(rows: list[Row], request: Request) -> tuple[Row | None, list[Ro
             "a header cannot be told from text, so one must name the column "
             f"'{request.inputs[0].name}'."
         )
-    # Titles and a header are leading rows with no number. One with gaps below those is a record.
+    # Titles and a header are leading rows with no number. The header has the most cells, and
+    # what comes straight below it is a record, even if that has no number either.
     leading = list(itertools.takewhile(lambda row: _is_header(row.cells), rows))
     if not leading:
         return None, rows, False
-    header = max(reversed(leading), key=lambda row: sum(map(bool, map(str.strip, row.cells))))
-    body = rows[rows.index(header) + 1 :]
+    counts = [sum(map(bool, map(str.strip, row.cells))) for row in leading]
+    at = max(reversed(range(len(leading))), key=counts.__getitem__)
+    is_table_wide = counts[at] >= _usual_width(rows[len(leading) :])
+    while (
+        is_table_wide
+        and at
+        and (counts[at - 1], rows[at - 1].end) == (counts[at], rows[at].line - 1)
+    ):
+        at -= 1
+    header, body = rows[at], rows[at + 1 :]
     if len(leading) == len(rows):
         return header, [], False
     if used_width(header.cells) == 1 < _usual_width(body):

@@ -19,6 +19,7 @@ from zrt.cli.inputs.records import (
     Source,
     in_batches,
 )
+from zrt.formats.files import listing
 from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 
@@ -88,7 +89,10 @@ def _fitted(source: Source, chunks: Iterator[Records]) -> Iterator[Records]:
             values, bad = {name: table[0]}, first.bad
             head = [Records(first.places[again], first.origins[again], values, {}, bad)]
             continue
-        advice = " Pass --keep for each column that is no feature." * source.is_table
+        advice = ""
+        if source.labels and source.is_table:
+            advice = f" Its columns are {listing(list(source.labels), 12)}."
+            advice += " Pass --keep for each that is no feature."
         raise InvalidArgumentError(
             f"'{name}' has shape {shape}, but a record of '{source.file}' has shape "
             f"{list(table.shape[1:])}.{advice}"
