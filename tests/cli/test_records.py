@@ -191,6 +191,8 @@ def test_each_bad_line_of_json_gets_its_cause():
             (7, [3.0, 4.0]),
         ]
     )
+    twice = '{"a": 1, "b": 2, "at": "1:2"}\n{"a": 1, "b": 2, "a": 3, "at": ""}\n'
+    assert "twice" in read(twice, file="in.jsonl", keep=["at"])[1][1]
     assert read("[1, 2]\n[3, 4]\n", file="in.jsonl") == [(1, [1, 2]), (2, [3, 4])]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from zrt.cli.inputs import columns
 from zrt.cli.inputs.columns import SAMPLED_ROWS, Request, Selection
 from zrt.cli.inputs.records import Parsed, Piece, Source
 from zrt.cli.inputs.text_files import TextFile, count_lines
+from zrt.framework.dtypes import is_float
 from zrt.framework.errors import InvalidArgumentError
 
 _RECORDS_PER_PIECE = 4096
@@ -94,6 +95,26 @@ class _Texts(Piece):
     progress: float
 
     def parse(self) -> Parsed:
+        return self._parse_at_once() or self._parse_each()
+
+    def _parse_at_once(self) -> Parsed | None:
+        """None unless each line has each key once, with a number where a float is needed."""
+        (keys, selection), texts = self.layout, self._split()
+        floats = _float_columns(selection)
+        try:
+            rows = list(map(msgspec.structs.astuple, map(_decoder(tuple(keys), floats), texts)))
+            whole = b"".join(texts)
+            whole.decode()
+        except (ValueError, RecursionError):
+            return None
+        values = list(zip(*rows, strict=True))
+        others = [b"".join(column) for at, column in enumerate(values) if at not in floats]
+        colons = len(rows) * (len(keys) + "".join(keys).count(":")) + b"".join(others).count(b":")
+        if whole.count(b":") != colons:
+            return None
+        return self._convert(range(self.first, self.first + len(rows)), values, {}, floats)
+
+    def _parse_each(self) -> Parsed:
         keys, selection = self.layout
         known = {keys[at] for at in selection.columns()}
         places: list[int] = []
@@ -110,14 +131,21 @@ class _Texts(Piece):
                 record, causes[len(records)] = {}, str(error)
             places.append(place)
             records.append(record)
-        table = _table(self.layout, records, causes)
+        return self._convert(places, _columns_of(records, keys), causes)
+
+    def _convert(
+        self,
+        places: Sequence[int],
+        by_key: Sequence[Sequence[Any]],
+        causes: dict[int, str],
+        floats: Collection[int] = (),
+    ) -> Parsed:
+        selection = self.layout.selection
+        table = _table(self.layout, by_key, causes, floats)
         parsed = selection.convert(np.array(places, np.int64), table, causes)
-        lists = {
-            at for feature in selection.features if feature.has_lists for at in feature.columns
-        }
         for name, at in selection.kept.items():
-            if at in lists:
-                parsed.kept[name] = [_cell(record.get(keys[at])) for record in records]
+            if any(feature.has_lists and at in feature.columns for feature in selection.features):
+                parsed.kept[name] = list(map(_cell, by_key[at]))
         return parsed
 
     def text_at(self, place: int) -> str:
@@ -129,6 +157,23 @@ class _Texts(Piece):
     @functools.cached_property
     def _texts(self) -> list[bytes]:
         return self._split()
+
+
+def _float_columns(selection: Selection) -> frozenset[int]:
+    """Those of which only the values matter, not the texts."""
+    floats, texts = set[int](), set(selection.kept.values())
+    for feature in selection.features:
+        is_plain = not feature.has_lists and feature.notation.mark != ","
+        (floats if is_plain and is_float(feature.input.dtype) else texts).update(feature.columns)
+    return frozenset(floats - texts)
+
+
+@functools.lru_cache(maxsize=8)
+def _decoder(keys: tuple[str, ...], floats: frozenset[int]) -> Callable[[bytes], Any]:
+    fields = [(f"f{at}", float if at in floats else msgspec.Raw) for at in range(len(keys))]
+    names = {f"f{at}": key for at, key in enumerate(keys)}
+    row = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(row).decode
 
 
 def _record(text: bytes) -> Record:
@@ -179,15 +224,27 @@ def _find_layout(file: str, unit: str, texts: Sequence[bytes], request: Request)
         selection = columns.select(request, file, keys, usual, lists)
     except ValueError as error:
         raise InvalidArgumentError(f"'{file}', {unit} {first}: {error}") from None
-    table = _table(_Layout(keys, selection), sample, {})
+    table = _table(_Layout(keys, selection), _columns_of(sample, keys), {})
     return _Layout(keys, selection.with_notation(table))
 
 
-def _table(layout: _Layout, records: list[Record], causes: dict[int, str]) -> dict[int, Any]:
+def _columns_of(records: list[Record], keys: Sequence[str]) -> list[list[Any]]:
+    return [[record.get(key) for record in records] for key in keys]
+
+
+def _table(
+    layout: _Layout,
+    by_key: Sequence[Sequence[Any]],
+    causes: dict[int, str],
+    floats: Collection[int] = (),
+) -> dict[int, Any]:
     keys, selection = layout
     table: dict[int, Any] = {}
     for at in selection.columns():
-        values = [record.get(keys[at]) for record in records]
+        values = by_key[at]
+        if at in floats:
+            table[at] = np.array(values, float)
+            continue
         features = [feature for feature in selection.features if at in feature.columns]
         if any(feature.has_lists for feature in features):
             table[at] = list(map(_nested, values))

@@ -51,7 +51,9 @@ def is_meant_as_value(cell: str) -> bool:
 
 
 def parse_column(column: Any, dtype: DType, notation: Notation) -> Numbers:
-    """`column` is a list of texts, or any of Arrow's arrays."""
+    """`column` is a list of texts, any of Arrow's arrays, or floats that need no parsing."""
+    if isinstance(column, np.ndarray):
+        return Numbers(column, {}, {})
     whole = column
     if not arrow.is_array(column) and len(column) >= arrow.MIN_CELLS and arrow.load():
         whole = arrow.from_texts(column)
