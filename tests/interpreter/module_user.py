@@ -56,7 +56,7 @@ with zrt.Executor(1, target=sys.argv[1]) as executor:
     actors = [executor.actor(module.Drawer) for _ in range(2)]
     assert len({actor.draw().result() for actor in actors}) == 2
 
-# A constant that the script has left alone is the file's, even with no reload.
+# With no reload, an edit to the file changes no variable here, and so none there.
 Path("module.py").write_text(Path("module.py").read_text().replace('"old"', '"newer"'))
 session = zrt.Session(sys.argv[1], graph)
-assert run(module.edited) == "newer"
+assert run(module.edited) == "old"

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zrt.values import packing
-from zrt.values.program.exporter import Batch, Exporter
+from zrt.values.program.exporter import Exporter
 
 LARGE = 1 << 18
 DTYPES = ["u1", ">i4", "f8", "c16", "M8[ns]", "m8[D]", "U3", "S5", "?", [("a", "i2"), ("b", "f8")]]
@@ -74,14 +74,13 @@ def test_an_unchanged_array_is_copied_once():
 
 
 def test_what_functions_share_is_pickled_once_until_it_changes():
-    exporter, weights, batches = Exporter(), np.ones(LARGE), []
+    exporter, weights, batches = Exporter(is_owner=True), np.ones(LARGE), []
 
     def parts_with_weights(function):
-        batches.append(batch := Batch(exporter))
-        batch.add(function)
+        batches.append(batch := exporter.capture([function], {}))
         return {part for part in batch.manifest.parts.values() if len(part.tensors) > 1}
 
     first = parts_with_weights(lambda: weights[0])
     assert len(first) == 1 and parts_with_weights(functools.partial(np.dot, weights)) == first
     weights[0] = 2
-    assert parts_with_weights(lambda: weights[1]).isdisjoint(first)
+    assert len(parts_with_weights(lambda: weights[1]) - first) == 1

@@ -5,20 +5,29 @@ from __future__ import annotations
 import contextvars
 import dataclasses
 import functools
-import operator
 import weakref
 from collections.abc import Callable
-from types import CellType, FunctionType
-from typing import Any
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType
+from typing import Any, NamedTuple
 
 from zrt.framework.dtypes import Array
 from zrt.values import packing, payloads, serialization
 from zrt.values.payloads import Payload
-from zrt.values.program import functions, mutability
+from zrt.values.program import modules
+from zrt.values.program.capture import Capture
 from zrt.values.program.exporter import Exporter
 from zrt.values.program.parts import Part
+from zrt.values.program.reach import Group, Reach
 
 _FUNCTIONS_REMEMBERED = 256
+_STATELESS = {
+    FunctionType,
+    CellType,
+    MethodType,
+    BuiltinFunctionType,
+    functools.partial,
+    tuple,
+}
 _NO_ARGUMENTS = packing.plain_arguments((), {}) or [], ()
 _inputs: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("inputs")
 # While a value is pickled: the futures and actors that it names, each with its executor's id. What
@@ -36,66 +45,67 @@ class PackedFunction:
     inputs: tuple[Any, ...]  # the futures in it
 
 
-class _Guard:
-    """Tells with a few comparisons that a function which reaches nothing mutable is as it was."""
+class _Latest(NamedTuple):
+    """A function that was packed. It is as it was while the `guards` and the `capture` hold."""
 
-    def __init__(self, function: Any, reached: list[Any], used: list[tuple[Any, str]]) -> None:
-        self.function = function
-        kinds = FunctionType, CellType, functools.partial, type
-        holders = {id(item): item for item in reached if isinstance(item, kinds)}
-        self._holders = [item for item in holders.values() if not mutability.is_constant(item)]
-        self._globals = used
-        self._before = self._contents()
-
-    def holds(self) -> bool:
-        now = self._contents()
-        return len(now) == len(self._before) and all(map(operator.is_, now, self._before))
-
-    def _contents(self) -> list[Any]:
-        found = [namespace.get(name, self) for namespace, name in self._globals]
-        for item in self._holders:
-            if type(item) is FunctionType:
-                found += item.__code__, item.__defaults__
-                if item.__dict__ or item.__kwdefaults__:
-                    found += *item.__dict__.values(), *(item.__kwdefaults__ or {}).values()
-            elif type(item) is CellType:
-                found += functions.contents_of(item)
-            else:
-                found += (vars(item) if isinstance(item, type) else item.keywords).values()
-        return found
+    packed: PackedFunction
+    function: Any
+    guards: list[Group] | None
+    capture: Capture | None
 
 
 class Packer:
     """With `self_contained`, each value has its parts in it, so that it can be relayed."""
 
     def __init__(self, exporter: Exporter | None = None, *, self_contained: bool = False) -> None:
-        self.exporter = exporter or Exporter()
-        self._finish = _with_parts if self_contained else _without_parts
-        self._latest: dict[str, tuple[_Guard | None, PackedFunction]] = {}  # by name
+        self.exporter = exporter or Exporter(is_owner=True)
+        self._self_contained = self_contained
+        self._latest: dict[str, _Latest] = {}  # by name
+        self._first_call: Callable[[], object] | None = None
 
     def clear(self) -> None:
         self._latest.clear()
+        self._first_call = None
         self.exporter.clear()
+
+    def before_fork(self, initializer: Any, initargs: tuple[Any, ...]) -> None:
+        """What the processes inherit from here on is not sent, for as long as it stays the same."""
+        self.clear()
+        self._first_call = initializer and functools.partial(initializer, *initargs)
+        self.exporter.before_fork(self._first_call)
+
+    def after_fork(self, template_pid: int) -> None:
+        self.exporter.after_fork(template_pid)
+
+    def initializer(self, function: Any, arguments: tuple[Any, ...]) -> PackedFunction:
+        """As a function that takes no arguments."""
+        call = self._first_call or functools.partial(function, *arguments)
+        draft = self._draft(packing.Inherited(call) if self._first_call else call, [], True)
+        return PackedFunction(name_of(function), *self._finish(draft), ())
 
     def function(self, function: Callable[..., Any] | str, name: str = "") -> PackedFunction:
         """A string names an actor's method."""
         name = name or (
             function.__qualname__ if type(function) is FunctionType else name_of(function)
         )
-        guard, latest = self._latest.get(name) or (None, None)
-        if latest and guard and guard.function is function and guard.holds():
-            return latest
+        latest = self._latest.get(name)
+        if latest and latest.function is function and self._is_current(latest):
+            return latest.packed
         inputs: list[Any] = []
         named = len(noted.get() or ())
-        draft = self._draft(function, inputs, with_modules=True)
+        try:
+            draft = self._draft(function, inputs, True)
+        finally:
+            self.exporter.note_submit()
         packed = PackedFunction(name, *self._finish(draft), tuple(inputs))
         if inputs or len(noted.get() or ()) > named or type(packed.value[0]) is not bytes:
             return packed
-        if latest and latest.value == packed.value:
-            packed = latest  # so that a batch has it once
+        if latest and latest.packed.value == packed.value:
+            packed = latest.packed  # so that a batch has it once
         if len(self._latest) >= _FUNCTIONS_REMEMBERED:
             self._latest.clear()
-        self._latest[name] = _guard_of(function, draft), packed
+        guards = _guards_of(function, draft) if latest and latest.function is function else None
+        self._latest[name] = _Latest(packed, function, guards, draft.capture)
         return packed
 
     def arguments(
@@ -106,17 +116,29 @@ class Packer:
             return _NO_ARGUMENTS
         if plain := packing.plain_arguments(arguments, keywords):
             return plain, ()
-        return self._finish(self._draft((arguments, keywords), inputs))
+        return self._finish(self._draft((arguments, keywords), inputs, False))
 
     def value(self, value: Any) -> list[Any]:
+        self.exporter.note_submit()
         return payloads.compact(packing.Draft(value, self.exporter).copied())
 
-    def _draft(self, value: Any, inputs: list[Any], *, with_modules: bool = False) -> packing.Draft:
+    def _is_current(self, latest: _Latest) -> bool:
+        if latest.guards is None or (latest.guards and not all(map(Group.holds, latest.guards))):
+            return False
+        return latest.capture is None or self.exporter.is_current(latest.capture)
+
+    def _draft(self, value: Any, inputs: list[Any], is_function: bool) -> packing.Draft:
         token = _inputs.set(inputs)
         try:
-            return packing.Draft(value, self.exporter, with_modules=with_modules)
+            return packing.Draft(value, self.exporter, is_function=is_function)
         finally:
             _inputs.reset(token)
+
+    def _finish(self, draft: packing.Draft) -> tuple[list[Any], tuple[Part, ...]]:
+        if self._self_contained or draft.capture is None:
+            return payloads.compact(draft.for_call(with_parts=True)), ()
+        parts = tuple(draft.capture.manifest.parts.values())
+        return payloads.compact(draft.for_call(with_parts=False)), parts
 
 
 class SentParts:
@@ -159,21 +181,10 @@ def reduce_future(future: Any) -> Any:
     return packing.input_at, (len(inputs) - 1,)
 
 
-def _with_parts(draft: packing.Draft) -> tuple[list[Any], tuple[Part, ...]]:
-    return payloads.compact(draft.copied()), ()
-
-
-def _without_parts(draft: packing.Draft) -> tuple[list[Any], tuple[Part, ...]]:
-    parts = tuple(draft.manifest.parts.values()) if draft.manifest else ()
-    return payloads.compact(draft.copied(with_parts=False)), parts
-
-
-def _guard_of(function: Any, draft: packing.Draft) -> _Guard | None:
-    guards = [mutability.survey(function).guard, *(s.survey.guard for s in draft.snapshots)]
-    if any(guard is None for guard in guards):
+def _guards_of(function: Any, draft: packing.Draft) -> list[Group] | None:
+    """None if its own pickle has data that could change, or an installed package's globals."""
+    roots = set(map(id, draft.roots))
+    reach = Reach([function], is_outside=lambda item: id(item) in roots)
+    if not _STATELESS.issuperset(map(type, reach.objects.values())):
         return None
-    needs = dict(draft.needs)
-    for snapshot in draft.snapshots:
-        needs.update(snapshot.needs)
-    reached = [item for guard in guards for item in guard or ()]
-    return _Guard(function, reached, [(namespace, key[1]) for key, namespace in needs.items()])
+    return None if any(map(modules.installed_globals_of, reach.code)) else reach.guards()

@@ -37,7 +37,6 @@ class Setup(Message, frozen=True):
 
     owner: Address
     python: str
-    script: str  # the id of the owner's `__main__` namespace
     script_file: bytes | None
     script_module: str | None  # under `python -m`
     argv: list[bytes]

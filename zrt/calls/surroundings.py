@@ -24,7 +24,7 @@ from zrt.calls.protocol import Settings, Setup, Surroundings
 from zrt.framework import interrupts
 from zrt.transport.endpoint import Address
 from zrt.transport.socket_limits import require_descriptors
-from zrt.values.program import functions, parts
+from zrt.values.program import functions
 
 _versions = itertools.count(1)
 _executors = itertools.count(1)
@@ -36,7 +36,6 @@ def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> S
     return Setup(
         owner,
         python_version(),
-        parts.namespace_id(script),
         os.fsencode(os.path.abspath(file)) if isinstance(file, str) else None,
         getattr(spec, "name", None),
         [os.fsencode(str(word)) for word in sys.argv],

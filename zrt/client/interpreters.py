@@ -39,7 +39,7 @@ class SessionInterpreters:
     @functools.cached_property
     def exporter(self) -> Exporter:
         """For the objects that are fed."""
-        return Exporter()
+        return Exporter(is_owner=True)
 
     def add(self, used: Iterable[protocol.InterpreterInfo]) -> None:
         self._connection.owners[self._session] = self

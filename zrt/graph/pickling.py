@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from zrt.framework.errors import InvalidArgumentError, ResourceExhaustedError
 from zrt.protocol.assignment import Function
-from zrt.values.program import exporter, functions, modules, mutability
-from zrt.values.program.exporter import Batch, Exporter, Snapshot
-from zrt.values.program.parts import namespace_id
+from zrt.values.program import exporter, functions, modules, structure
+from zrt.values.program.capture import Capture
+from zrt.values.program.exporter import Exporter
+from zrt.values.program.reach import Reach
+from zrt.values.program.snapshots import Snapshots
 
 
 def name_of(function: Any) -> str:
@@ -21,9 +25,9 @@ def name_of(function: Any) -> str:
 
 class Pickles:
     def __init__(self) -> None:
-        self._exporter = Exporter()
+        self._exporter = Exporter(is_owner=True)
         self._functions: dict[str, Function] = {}
-        self._snapshots: set[Snapshot] = set()
+        self._captures: list[Capture] = []  # held, so that later ones refer to their parts
 
     def add(
         self,
@@ -34,11 +38,8 @@ class Pickles:
         stateful: bool | None,
     ) -> str:
         """Pickle the callable as it is now. Gives its node's token."""
-        batch = Batch(self._exporter)
         try:
-            ref = batch.add(call)
-            batch.add_globals({})
-            variables = batch.add_modules([])
+            capture = self._exporter.capture([call], {})
         except (MemoryError, ResourceExhaustedError):
             raise
         except Exception as error:
@@ -47,41 +48,68 @@ class Pickles:
                 f"{exporter.describe(error)}\n"
                 "Files, locks and connections must be opened inside the function."
             ) from error
-        self._snapshots.update(batch.snapshots)
-        reads, writes = (set(), set()) if stateful is False else _state_of(batch, variables)
-        if stateful:
-            writes.add(ref[0])
+        self._captures.append(capture)
+        reads: set[Hashable] = {*capture.manifest.parts, *capture.needs}
+        writes = set(_writes_of(capture, self._exporter.snapshots))
+        if stateful is False:
+            reads, writes = set(), set()
+        elif stateful:
+            writes.add(capture.manifest.roots[0][0])
         token = os.urandom(12).hex()  # so that no graph file can name a function of this process
         options = device, replicas, concurrency, frozenset(reads), frozenset(writes)
-        self._functions[token] = Function(name_of(call), ref, batch.manifest, *options)
+        self._functions[token] = Function(name_of(call), capture.manifest, *options)
         return token
 
     def needed_by(self, tokens: Iterable[str]) -> dict[str, Function]:
         return {token: self._functions[token] for token in tokens if token in self._functions}
 
 
-def _state_of(batch: Batch, found: modules.Search) -> tuple[set[Hashable], set[Hashable]]:
-    """The parts and globals that a callable reaches, and those of them that it may change."""
-    reads: set[Hashable] = {*batch.manifest.parts, *found.variables}
-    writes: set[Hashable] = {s.part.id for s in batch.snapshots if s.survey.has_state}
-    writes.update(found.assigned)
-    for key, namespace in found.variables.items():
-        if mutability.survey(namespace.get(key[1])).has_state:
-            writes.add(key)
-    for snapshot in batch.snapshots:
-        reads.update(snapshot.needs)
-        for code in snapshot.code:
-            if type(code) is not FunctionType or functions.is_importable(code):
-                continue
-            if not functions.is_library_code(code.__code__):
-                writes.update(_rebound_by(code, snapshot))
-    return reads, writes
+def _writes_of(capture: Capture, snapshots: Snapshots) -> Iterator[Hashable]:
+    """The variables and the parts that a callable may change."""
+    states = {tracked: _state_in(tracked.reach) for tracked in capture.tracked}
+    for state in states.values():
+        yield from (home.part.id for home in set(map(snapshots.home_of, state)) if home)
+    for key, need in capture.needs.items():
+        variable = capture.variables.get(key) if modules.is_imported(key[0]) else None
+        if need.is_assigned or (variable and states.get(variable.tracked) != set()):
+            yield key
 
 
-def _rebound_by(function: FunctionType, snapshot: Snapshot) -> Iterator[Hashable]:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    for name in functions.uses_of(function.__code__).rebound:
-        if name in cells:
-            yield snapshot.refs.get(id(cells[name]), [snapshot.part.id])[0]
-        else:
-            yield namespace_id(function.__globals__), name
+def _state_in(reach: Reach) -> set[int]:
+    """The ids of the objects that can change."""
+    state = {key for key, item in reach.objects.items() if _has_state(item)} - reach.named
+    for item in reach.objects.values():
+        if type(item) is FunctionType and id(item) not in reach.named:
+            state.discard(id(item.__kwdefaults__))
+            state.update(map(id, _rebound_by(item)))
+        elif _is_librarys_wrapper(item):
+            state -= set(map(id, [item, *vars(item).values()])) - {id(item.__wrapped__)}
+    return state
+
+
+def _has_state(item: Any) -> bool:
+    """A number that is an attribute of a function or class may be a counter."""
+    about = structure.kind_of(type(item))
+    if isinstance(item, np.ndarray):
+        return bool(item.flags.writeable)
+    if about.is_code:
+        fields = getattr(item, "__dataclass_fields__", ())
+        own = structure.written_in(vars(item)).items()
+        return any(type(value) in structure.ATOMS and name not in fields for name, value in own)
+    if type(item) is CellType or isinstance(item, tuple | property | classmethod | staticmethod):
+        return False
+    is_partial = hasattr(type(item), "func")
+    return bool(about.leaf) or (not is_partial and any(a.can_change for a in about.aspects))
+
+
+def _is_librarys_wrapper(item: Any) -> bool:
+    """Such as a cache or a compiler, round a function."""
+    about = structure.kind_of(type(item))
+    return not about.is_users and "__wrapped__" in getattr(item, "__dict__", ()) and callable(item)
+
+
+def _rebound_by(function: FunctionType) -> Iterable[CellType]:
+    if functions.is_library_code(code := function.__code__):
+        return ()
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    return [cell for name, cell in cells if name in functions.uses_of(code).rebound]

@@ -24,7 +24,7 @@ _NUMPY_DEFAULTS: dict[str, Any] = {"all": "warn", "under": "ignore"}
 class Functions:
     def __init__(self, process: UserProcess) -> None:
         self._process = process
-        self._loaded: dict[str, tuple[Function, Callable[..., Any]]] = {}
+        self._loaded: dict[str, tuple[Function, Callable[..., Any], object]] = {}
         self._kept: set[Part] = set()  # with the objects made of them, and their state
 
     def clear(self) -> None:
@@ -74,13 +74,13 @@ class Functions:
 
     def _load(self, function: Function, token: str) -> Callable[..., Any]:
         importer, known = self._process.importer, self._loaded.get(token)
-        if known is not None and importer.active is known[0].manifest:
+        if known is not None and importer.active is known[2]:
             return known[1]
         if known is not None:
             function = known[0]  # each plan brings a copy
-        with importer.loading(function.manifest) as loader:
-            call: Callable[..., Any] = loader.get(function.ref)
-            self._loaded[token] = function, call
+        with importer.loading(token, lambda: function.manifest) as loader:
+            call: Callable[..., Any] = loader.roots[0]
+            self._loaded[token] = function, call, importer.active
             self._kept.update(loader.used.parts.values())
         return call
 

@@ -9,15 +9,14 @@ from zrt.calls.protocol import Setup
 from zrt.framework.graph import Graph
 from zrt.protocol.messages import Role
 from zrt.transport.endpoint import Address
-from zrt.values.program.parts import Manifest, Ref
+from zrt.values.program.parts import Manifest
 
 
 class Function(NamedTuple):
     """What the `token` of one PyFunc node stands for."""
 
     name: str
-    ref: Ref
-    manifest: Manifest
+    manifest: Manifest  # whose one root is the callable
     device: str  # as the user asked for it
     replicas: int
     concurrency: int

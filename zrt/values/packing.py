@@ -1,97 +1,124 @@
 """Any Python value as a list of tensors, and back.
 
-The tensors are the pickle, its large buffers, and then its manifest if it has functions or classes
-that cannot be imported. The pickle starts with the number of its buffers.
+The tensors are the pickle, its large buffers, and then the name of its manifest and that manifest
+if it has any of the user's code. The pickle starts with the number of its buffers.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import dataclasses
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from zrt.framework.dtypes import Array
 from zrt.transport.shm import memory
 from zrt.values import buffers, payloads, serialization
-from zrt.values.pickler import Pickler, is_definition
-from zrt.values.program import importer, mutability
-from zrt.values.program.exporter import Batch, Exporter
+from zrt.values.pickler import Pickler
+from zrt.values.program import functions, importer, modules, reach, structure
+from zrt.values.program.capture import Capture
+from zrt.values.program.exporter import Exporter
 from zrt.values.program.importer import Importer
-from zrt.values.program.parts import Key, Manifest, Part
+from zrt.values.program.parts import Part, new_id
 
 _COUNT_BYTES = 4
 _NO_BUFFERS = bytes(_COUNT_BYTES)
 _MAX_PLAIN_ITEMS = 16
-_SMALL_ATOMS = mutability.ATOMS - {str, bytes}
+_SMALL_ATOMS = structure.ATOMS - {str, bytes}
+# The fork context's locks, and so its values and queues, reach a process in no other way.
+_ONLY_INHERITED = [f"multiprocessing.{name}" for name in ("synchronize", "sharedctypes", "queues")]
 _inputs: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("inputs")
 
 
+class Inherited:
+    """Unpickles as its value, which is one object in each process and keeps its state there."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class _ValuePickler(Pickler):
+    """What is one object in each process is among its `roots`, and not in the pickle."""
+
     def __init__(self, exporter: Exporter) -> None:
-        super().__init__()
-        self.batch: Batch | None = None
+        super().__init__(exporter.namespaces)
+        self.roots: list[Any] = []
         self._exporter = exporter
 
-    def reduce_function(self, function: FunctionType) -> Any:
-        self.batch = self.batch or Batch(self._exporter)
-        if is_definition(function):
-            return importer.resolve, (self.batch.add(function),)
-        return super().reduce_function(function)
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is Inherited or self._is_root(value, kind):
+            self.roots.append(value.value if kind is Inherited else value)
+            return importer.root_at, (len(self.roots) - 1,)
+        if kind is ModuleType and id(value) not in self._captured:
+            modules.add_needs(self.needs, self.namespaces.all_of(value))
+        return super().reducer_override(value)
 
-    def reduce_class(self, kind: type) -> Any:
-        if not is_definition(kind):
-            return super().reduce_class(kind)
-        self.batch = self.batch or Batch(self._exporter)
-        return importer.resolve, (self.batch.add(kind),)
+    def _is_root(self, value: Any, kind: type) -> bool:
+        if kind is FunctionType or kind is structure.CACHED_FUNCTION or issubclass(kind, type):
+            if functions.is_librarys(value):
+                return False
+            if self.namespaces.goes_by_name(value):
+                return self.namespaces.is_owner
+            return self.defines(value) or self._exporter.is_inherited(value)
+        if not self._exporter.is_inherited(value):
+            return False
+        if id(value) in self._captured and structure.kind_of(kind).leaf is structure.Leaf.OPAQUE:
+            return True
+        if callable(value) and (functions.is_in_script(value) or functions.is_importable(value)):
+            return True
+        return kind.__module__ in _ONLY_INHERITED
 
 
 class Draft:
     """A pickled value whose large buffers are still the value's own memory.
 
-    `with_modules` is for a task's function, which takes the variables of the user's modules along.
+    `is_function` is for a task's function, whose writes to mapped files must reach them.
     `is_result` is for what user code returned, whose process may go on working, or end.
     """
 
     def __init__(
-        self, value: Any, exporter: Exporter, *, with_modules: bool = False, is_result: bool = False
+        self, value: Any, exporter: Exporter, *, is_function: bool = False, is_result: bool = False
     ) -> None:
         pickler = _ValuePickler(exporter)
         writer = pickler.writer
-        pickler.captures, writer.is_result = with_modules, is_result
+        pickler.captures, writer.is_result = is_function, is_result
         pickler.dump(value)
         writer.finish()
         writer.chunks.insert(0, len(writer.buffers).to_bytes(_COUNT_BYTES))
         self._stream, self._buffers = writer.stream(), writer.buffers
-        self.spent = writer.spent
-        self.manifest: Manifest | None = None
-        self.needs: dict[Key, Mapping[str, Any]] = dict(pickler.needs)
-        batch = pickler.batch or (Batch(exporter) if with_modules else None)
-        self.snapshots = batch.snapshots if batch else []
-        if batch is not None:
-            batch.add_globals(pickler.needs)
-            if with_modules:
-                self.needs |= batch.add_modules(pickler.code, recheck=False).variables
-            if pickler.batch or batch.manifest.parts:
-                self.manifest = batch.manifest
+        self.spent, self.roots = writer.spent, pickler.roots
+        self.capture: Capture | None = None
+        if pickler.roots or pickler.needs or pickler.has_users_function:
+            self.capture = exporter.capture(pickler.roots, pickler.needs)
 
-    def copied(self, *, with_parts: bool = True) -> list[Array]:
+    def copied(self) -> list[Array]:
         """The tensors of a value that its owner goes on using."""
-        return self._tensors(list(map(buffers.snapshot, self._buffers)), with_parts)
+        return self._tensors(list(map(buffers.snapshot, self._buffers)), False, True)
+
+    def for_call(self, *, with_parts: bool) -> list[Array]:
+        """The same for a call's function or arguments, which decide the variables where it runs."""
+        return self._tensors(list(map(buffers.snapshot, self._buffers)), True, with_parts)
 
     def taken(self) -> list[Array]:
         """The tensors of a value that the caller has dropped. What lives on elsewhere is copied."""
         if self._buffers:
             buffers.detach(self._buffers, self.spent)
-        return self._tensors(self._buffers, with_parts=True)
+        return self._tensors(self._buffers, False, True)
 
-    def _tensors(self, own: list[Array], with_parts: bool) -> list[Array]:
-        if (manifest := self.manifest) is None:
+    def _tensors(self, own: list[Array], is_of_call: bool, with_parts: bool) -> list[Array]:
+        if (capture := self.capture) is None:
             return [self._stream, *own]
-        manifest = manifest if with_parts else manifest._replace(parts={})
-        return [self._stream, *own, *serialization.pack(tuple(manifest))]
+        if (encoded := capture.encoded.get((is_of_call, with_parts))) is None:
+            parts = capture.manifest.parts if with_parts else {}
+            manifest = dataclasses.replace(capture.manifest, is_of_call=is_of_call, parts=parts)
+            name = serialization.as_tensor(new_id().encode())
+            encoded = [name, *serialization.pack(manifest)]
+            capture.encoded[is_of_call, with_parts] = encoded
+        return [self._stream, *own, *encoded]
 
 
 def unpack(
@@ -110,7 +137,7 @@ def unpack(
     own = tensors[1:end] if is_private else map(memory.private_view, tensors[1:end])
     if len(tensors) == end:
         return pickle.loads(stream[_COUNT_BYTES:], buffers=own)
-    with (into or Importer()).loading(Manifest(*serialization.unpack(tensors[end:])), stored):
+    with _loading(tensors[end:], into or Importer(), stored):
         return pickle.loads(stream[_COUNT_BYTES:], buffers=own)
 
 
@@ -119,8 +146,15 @@ def load_code(value: list[Any], into: Importer, stored: Mapping[str, Part]) -> N
     tensors = payloads.as_tensors(value)
     end = 1 + int.from_bytes(tensors[0].data[:_COUNT_BYTES])
     if len(tensors) > end:
-        with into.loading(Manifest(*serialization.unpack(tensors[end:])), stored):
+        with _loading(tensors[end:], into, stored):
             pass
+
+
+def _loading(
+    tensors: Sequence[Array], into: Importer, stored: Mapping[str, Part] | None
+) -> contextlib.AbstractContextManager[object]:
+    name = tensors[0].tobytes().decode()
+    return into.loading(name, lambda: serialization.unpack(tensors[1:]), stored)
 
 
 def plain(value: Any) -> list[bytes] | None:
@@ -158,7 +192,10 @@ def unpack_compact(
 
 def is_reusable(value: Any) -> bool:
     """Whether unpacking it again would give the very same object."""
-    return is_definition(value) or mutability.is_constant(value)
+    if not structure.kind_of(type(value)).is_code:
+        return reach.is_constant(value)
+    is_named = functions.is_in_script(value) or functions.is_importable(value)
+    return is_named or isinstance(value, type)
 
 
 @contextlib.contextmanager

@@ -14,10 +14,9 @@ import cloudpickle
 import numpy as np
 
 from zrt.values import arrays, reducers, shared_state
-from zrt.values.program import classes, functions, importer, modules, parts
+from zrt.values.program import classes, functions, importer, internals, modules, parts, structure
 from zrt.values.serialization import PROTOCOL, Writer
 
-_HEAP_TYPE = 1 << 9
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
 
@@ -33,27 +32,21 @@ class Captured(NamedTuple):
     reduce_array: Callable[[Any], Any] | None = None  # It comes first, unless it gives None.
 
 
-def is_definition(value: Any) -> bool:
-    """Whether it is a class or a script's function that must be one object in each process."""
-    if isinstance(value, type):
-        return bool(value.__flags__ & _HEAP_TYPE) and not functions.is_importable(value)
-    is_function = type(value) is FunctionType and functions.is_in_script(value)
-    return is_function and not functions.is_importable(value)
-
-
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """It leaves out the globals of functions, and lists them in `needs`."""
 
     captures = False  # whether the values belong to a function, whose writes must reach files
     _reduce_array: Callable[[Any], Any] | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, namespaces: modules.Namespaces | None = None) -> None:
+        self.namespaces = namespaces or modules.Namespaces(is_owner=False)
         self.writer = writer = Writer()
         # cloudpickle's own `__init__` only prepares for its way with functions.
         pickle.Pickler.__init__(self, writer, PROTOCOL, buffer_callback=writer.keep_in_band)
         self.proto = PROTOCOL
-        self.needs: dict[parts.Key, dict[str, Any]] = {}  # each with its namespace
+        self.needs: dict[parts.Key, modules.Need] = {}
         self.code: list[Any] = []  # the functions and classes met, those that go by name included
+        self.has_users_function = False  # one that goes by value
         self._own_locks: set[int] = set()
         self._captured: set[int] = set()
         self._process_objects: dict[int, tuple[str, str]] | None = None
@@ -62,7 +55,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is FunctionType:
             self.code.append(value)
-            return NotImplemented if functions.is_importable(value) else self.reduce_function(value)
+            is_named = self.namespaces.goes_by_name(value)
+            return NotImplemented if is_named else self.reduce_function(value)
         if reducer := reducers.registered_for(kind):
             return shared_state.reduce_with(reducer, value, self.writer)
         if issubclass(kind, np.ndarray):
@@ -75,7 +69,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return operator.itemgetter(0), (value[:1],)
         if issubclass(kind, type):
             self.code.append(value)
-            self._note_locks(value if is_definition(value) else None)
             return self.reduce_class(value)
         if issubclass(kind, np.dtype | np.generic):
             return NotImplemented
@@ -92,8 +85,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reducers.find_process_object, place
         if id(value) in self._own_locks:
             return _make_lock, (_LOCKS[kind],)
-        if kind is functools.cached_property or modules.is_users_class(kind):
+        if kind is functools.cached_property or structure.kind_of(kind).is_users:
             self._note_locks(value)
+        if kind is structure.CACHED_FUNCTION and not self.namespaces.goes_by_name(value):
+            return reducers.reduce_cached(value)
+        if kind.__module__ in ("typing", "annotationlib"):
+            return classes.reduce_typing(value)
         return reducers.reduce_instance(value, self.writer)
 
     def _note_locks(self, holder: Any) -> None:
@@ -108,28 +105,34 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) in _LOCKS:
             self._own_locks.add(id(value))
 
+    def defines(self, code: Any) -> bool:
+        """Whether it is a class or a named function that goes by value, once to each process."""
+        has_name = functions.is_in_script(code) or functions.is_importable(code)
+        return (has_name or isinstance(code, type)) and not self.namespaces.goes_by_name(code)
+
     def reduce_function(self, function: FunctionType) -> Any:
-        self._need_name_of(function)
-        if module := modules.imported_module_of(function):
-            return functions.reduce_function(function, module)
-        namespace = function.__globals__
-        name = parts.namespace_id(namespace)
-        self.needs.update(((name, used), namespace) for used in functions.globals_of(function))
+        self._add_needs(function)
+        name, namespace = self.namespaces.id_of(function), function.__globals__
+        if name is None and (values := modules.installed_globals_of(function)):
+            # Its own copy of them, unless the package must see what it assigns.
+            module, uses = namespace["__name__"], functions.uses_of(function.__code__)
+            where = module if uses.rebound.intersection(uses.globals) else {}
+            return functions.reduce_function(function, where, modules.take_globals, module, values)
+        self.has_users_function |= name is not None
+        if name is None or modules.is_imported(name):
+            return functions.reduce_function(function, namespace["__name__"])
         attributes = {k: namespace[k] for k in importer.MODULE_ATTRIBUTES if k in namespace}
         return functions.reduce_function(function, _Namespace(name, attributes))
 
     def reduce_class(self, kind: type) -> Any:
-        reduced = super().reducer_override(kind)
-        if reduced is not NotImplemented and len(reduced) > 2:
-            self._need_name_of(kind)
-            return classes.amend(kind, reduced)
-        return reduced
+        if self.namespaces.goes_by_name(kind):
+            return super().reducer_override(kind)
+        self._note_locks(kind)
+        self._add_needs(kind)
+        return classes.amend(kind, internals.reduce_class(kind), importer.fill_class)
 
-    def _need_name_of(self, definition: Any) -> None:
-        """So that the standard pickle finds it by name there too."""
-        if functions.is_in_script(definition):
-            script = functions.script_globals()
-            self.needs[parts.namespace_id(script), definition.__qualname__] = script
+    def _add_needs(self, code: Any) -> None:
+        modules.add_needs(self.needs, self.namespaces.needs_of(code))
 
 
 def _make_lock(name: str) -> Any:

@@ -43,7 +43,6 @@ _REPLACED_REDUCERS = frozenset(
         "torch.multiprocessing.reductions",
     ]
 )
-_CACHED_FUNCTION: type = type(functools.cache(abs))
 
 
 def process_objects() -> dict[int, tuple[str, str]]:
@@ -71,8 +70,6 @@ def registered_for(kind: type) -> Callable[[Any], Any] | None:
 def reduce_instance(value: Any, writer: Writer) -> Any:
     """NotImplemented where the object's own way will do."""
     kind: Any = type(value)
-    if kind is _CACHED_FUNCTION and not is_importable(value):
-        return _make_cached, (value.__wrapped__, value.cache_parameters())
     if isinstance(value, BaseException):
         return exception_state.reduce_exception(value)
     if isinstance(value, threading.local) and _has_no_reducer(kind):
@@ -112,6 +109,10 @@ def _make_context_variable(name: str, default: list[Any], current: list[Any]) ->
     for value in current:
         variable.set(value)
     return variable
+
+
+def reduce_cached(cached: Any) -> Any:
+    return _make_cached, (cached.__wrapped__, cached.cache_parameters())
 
 
 def _make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

@@ -34,7 +34,7 @@ from zrt.framework import cpus
 from zrt.framework.errors import FailedPreconditionError
 from zrt.framework.interrupts import Interrupted
 from zrt.transport.endpoint import Endpoint
-from zrt.values.program import modules
+from zrt.values.program import exporter, modules
 from zrt.values.program.exporter import Exporter
 from zrt.values.program.importer import Importer
 
@@ -102,8 +102,10 @@ class UserProcess:
             self._environment = first.environment
             self._started = fork.inherited.time - _CLOCK_TICK_NANOSECONDS
             self._follow_output(first)
-        self.importer = Importer(setup.script, vars(sys.modules["__main__"]))
+        self.importer = Importer(vars(sys.modules["__main__"]))
         self.importer.replica = setup.replica
+        if (forked := exporter.forked()) is not None:
+            self.importer.inheritance = forked.inheritance
         script.keep_from_children(setup)
         if sys.breakpointhook is sys.__breakpointhook__:
             sys.breakpointhook = _breakpoint

@@ -247,11 +247,11 @@ class TaskInterpreter:
             return self._failure(run, error, start)
 
     def _call(self, run: _Run, task: Task) -> list[Any]:
-        """The function is unpacked last, so that the globals are those that it was sent with."""
+        """The arguments are unpacked last, since they were packed last."""
         run.doing, loader = protocol.UNPICKLING_TASK, self._loader
         with packing.inputs_being(self._inputs(run, task)) if task.inputs else _NO_INPUTS:
-            arguments, keywords = loader.unpack(payloads.detach(task.arguments, run.tensors))
             function = loader.function(run.batch.functions[task.function], run.tensors)
+            arguments, keywords = loader.unpack(payloads.detach(task.arguments, run.tensors))
         run.doing = "The task raised"
         if task.role == "method":
             function = getattr(self._actor, function)

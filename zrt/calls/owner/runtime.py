@@ -145,8 +145,8 @@ class Runtime(Owner):
     def _pack_initializer(self, initializer: Callable[..., object]) -> Callable[[], Task]:
         token = noted.set(refs := list[Any]())
         try:
-            function = self.packer.function(initializer)
-            arguments = self.packer.arguments(self._initargs, {}, [])
+            function = self.packer.initializer(initializer, self._initargs)
+            arguments = self.packer.arguments((), {}, [])
         except Exception as error:
             raise errors.InvalidArgumentError(
                 f"The initializer and its arguments cannot be pickled: {exporter.describe(error)}"

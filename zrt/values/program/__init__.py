@@ -1,5 +1,7 @@
-"""The user's program, as another process needs it: functions, classes and their variables.
+"""The user's program, as a call needs it in another process: its code and its variables.
 
-Whatever must keep its identity from one message to the next (a script's globals and classes, a
-graph's callables) travels as `parts`, made by an `Exporter` and loaded once by an `Importer`.
+- `structure`, `reach`, `leaves`: what objects hold, and telling cheaply that none has changed.
+- `homes`, `snapshots`: where each object is in other processes, and patches for its changes.
+- `variables`, `capture`: a call's manifest, which has the version of all that its code reaches.
+- `importer`, `patches`: loading each part once, and bringing a process to a manifest.
 """

@@ -1,33 +1,51 @@
-"""Classes that cannot be imported by name: what cloudpickle's way with them gets wrong."""
+"""Classes and `typing`'s objects that cannot be imported by name, where cloudpickle falls short."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import enum
+import sys
+import types
+import typing
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
-from zrt.values.program import modules
+from zrt.values.program import functions, internals, parts
 
-_IN_PYTHON = FunctionType, classmethod, staticmethod
+_IN_PYTHON = types.FunctionType, classmethod, staticmethod
+_PARAMETERS = {"TypeVar": "", "TypeVarTuple": "*", "ParamSpec": "**"}
 
 
-def amend(kind: type, reduced: Any) -> Any:
+def amend(kind: type, reduced: Any, fill_with: Callable[..., object]) -> Any:
+    """`fill_with` gets the class; and its identity, its attributes and a call that sets them."""
     make, arguments, state, _, _, fill = reduced
-    state[0].pop("__slotnames__", None)  # pickling an instance adds it
+    attributes = state[0]
+    for name in ("__slotnames__", "__annotations_cache__", "__annotate__"):  # made on demand
+        attributes.pop(name, None)
+    if sys.version_info >= (3, 14) and "__annotations__" not in attributes:
+        attributes["__annotations__"] = functions.annotations_of(kind)
     if issubclass(kind, enum.Enum):
         for name, member in kind.__members__.items():  # aliases too
             arguments[3][name] = member.value
-            state[0].pop(name, None)
+            attributes.pop(name, None)
         members = {
             name: {key: value for key, value in vars(member).items() if not key.endswith("_")}
             for name, member in kind.__members__.items()
         }
-        return make, arguments, (fill, state, members), None, None, fill_enum
-    if "__slots__" in vars(kind) and not issubclass(kind, tuple):  # NamedTuple sets its own
-        arguments[3]["__slots__"] = vars(kind)["__slots__"]
-    return make_class, (make, *arguments), state, None, None, fill
+        fill, state = fill_enum, (fill, state, members)
+    else:
+        make, arguments = make_class, arguments[:4]
+        if "__slots__" in vars(kind) and not issubclass(kind, tuple):  # NamedTuple sets its own
+            arguments[3]["__slots__"] = vars(kind)["__slots__"]
+    identity = parts.identity_of(kind)
+    state = identity, attributes, fill, state
+    return find_class, (identity, make, arguments), state, None, None, fill_with
+
+
+def find_class(identity: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> Any:
+    """A class is one object in a process, however many parts have it."""
+    return parts.definition_of(identity) or make(*arguments)
 
 
 def fill_enum(kind: Any, packed: tuple[Callable[..., object], Any, dict[str, Any]]) -> None:
@@ -37,16 +55,93 @@ def fill_enum(kind: Any, packed: tuple[Callable[..., object], Any, dict[str, Any
         vars(kind[name]).update(attributes)
 
 
-def make_class(
-    make: Callable[..., type], meta: type, name: str, bases: tuple[Any, ...], *rest: Any
-) -> type:
+class _Stopper:
+    """`type.__new__` calls `__set_name__` with the finished class, before `__init_subclass__`."""
+
+    made: Any = None
+
+    def __set_name__(self, owner: type, _: str) -> None:
+        self.made = owner
+        raise InterruptedError
+
+
+def make_class(meta: type, name: str, bases: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
     """An empty class, made without the user's hooks: all that they did is in the pickle."""
-    ancestors = {kind for base in bases for kind in getattr(base, "__mro__", ())}
-    hooks = [(kind, "__init_subclass__") for kind in ancestors]
-    hooks += [(kind, hook) for kind in meta.__mro__ for hook in ("__new__", "__init__")]
-    with contextlib.ExitStack() as undo:
-        for kind, hook in hooks:
-            if isinstance(vars(kind).get(hook), _IN_PYTHON) and modules.is_users_class(kind):
-                undo.callback(type.__setattr__, kind, hook, vars(kind)[hook])
-                type.__delattr__(kind, hook)
-        return make(meta, name, bases, *rest)
+    attributes = {sys.intern(key): value for key, value in attributes.items()}
+    resolved = types.resolve_bases(bases)
+    if any(_has_hook(kind, "__init_subclass__") for base in resolved for kind in base.__mro__):
+        stopper = _Stopper()
+        try:
+            type.__new__(meta, name, resolved, {**attributes, "stopper": stopper})
+        except (InterruptedError, RuntimeError):  # Python 3.11 wraps it
+            if stopper.made is None:
+                raise
+        type.__delattr__(stopper.made, "stopper")
+        if issubclass(meta, abc.ABCMeta):
+            internals.finish_abstract_class(stopper.made)
+        return stopper.made
+    if not any(_has_hook(kind, "__new__") or _has_hook(kind, "__init__") for kind in meta.__mro__):
+        return types.new_class(name, bases, {"metaclass": meta}, lambda n: n.update(attributes))
+    plain: Any = next(kind for kind in meta.__mro__ if not functions.is_users(kind))
+    if resolved is not bases:
+        attributes["__orig_bases__"] = bases
+    return plain.__new__(meta, name, resolved, attributes)
+
+
+def _has_hook(kind: type, name: str) -> bool:
+    return isinstance(vars(kind).get(name), _IN_PYTHON) and functions.is_users(kind)
+
+
+def reduce_typing(value: Any) -> Any:
+    """These pickle by a name that only the script has, or hold its globals. Else NotImplemented."""
+    kind, name = type(value).__name__, getattr(value, "__name__", "")
+    if kind == "ForwardRef":
+        return _make_forward_reference, (value.__forward_arg__, value.__forward_module__)
+    if kind not in (*_PARAMETERS, "TypeAliasType", "NewType"):
+        return NotImplemented
+    module = getattr(value, "__module__", None)
+    if module != "__main__" and getattr(sys.modules.get(str(module)), name, None) is value:
+        return NotImplemented
+    if kind == "NewType":
+        return typing.NewType, (name, value.__supertype__), {"__module__": module}
+    if kind == "TypeAliasType":
+        names = [_PARAMETERS[type(p).__name__] + p.__name__ for p in value.__type_params__]
+        meaning: list[Any] = []
+        state = meaning, _evaluated(value, "__value__")
+        return _make_alias, (name, module, names, meaning), state, None, None, _fill_alias
+    if kind == "TypeVar" and not getattr(value, "__infer_variance__", False):
+        return NotImplemented
+    options = {"infer_variance": True} if kind == "TypeVar" else {}
+    # A bound may name the very class that has this parameter, and nothing reads it when code runs.
+    return _find_parameter, (parts.identity_of(value), kind, name, options)
+
+
+def _evaluated(value: Any, attribute: str) -> Any:
+    """It may name what only a type checker imports."""
+    with contextlib.suppress(NameError):
+        return getattr(value, attribute)
+    return Any
+
+
+def _make_forward_reference(text: str, module: str | None) -> Any:
+    return typing.ForwardRef(text, module=module)
+
+
+def _find_parameter(identity: str, kind: str, name: str, options: dict[str, Any]) -> Any:
+    if (found := parts.definition_of(identity)) is None:
+        parts.identify(found := getattr(typing, kind)(name, **options), identity)
+    return found
+
+
+def _make_alias(name: str, module: str, parameters: list[str], meaning: list[Any]) -> Any:
+    """Only the statement makes an alias that can name itself."""
+    if not all(word.lstrip("*").isidentifier() for word in (name, *parameters)):
+        raise ValueError(f"The type alias {name!r} has no valid name.")
+    namespace = {"__name__": module, "__meaning__": meaning}
+    brackets = f"[{', '.join(parameters)}]" if parameters else ""
+    exec(f"type {name}{brackets} = __meaning__[0]", namespace)
+    return namespace[name]
+
+
+def _fill_alias(_: Any, state: tuple[list[Any], Any]) -> None:
+    state[0].append(state[1])

@@ -10,6 +10,7 @@ import contextlib
 import dis
 import functools
 import importlib
+import itertools
 import linecache
 import marshal
 import os
@@ -23,13 +24,18 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+_SITES = *site.getsitepackages(), site.getusersitepackages()
+_INSTALLED_FOLDERS = tuple(f"{name}/" for name in _SITES)
 _LIBRARY_FOLDERS = (
-    *(f"{folder}/" for folder in (*site.getsitepackages(), site.getusersitepackages())),
+    *_INSTALLED_FOLDERS,
     *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib")),
     f"{Path(__file__).parents[2]}/",
     "<frozen ",
 )
 _ATTRIBUTES = "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
+_HEAP_TYPE = 1 << 9
+_TYPE_FLAGS = _HEAP_TYPE | 1 << 8  # the other is of one that cannot be changed
+_LOADS_GLOBAL = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
 
 
 class Uses(NamedTuple):
@@ -39,6 +45,7 @@ class Uses(NamedTuple):
     attributes: frozenset[str]
     rebound: frozenset[str]  # the globals and free variables that it assigns to
     imports: tuple[str, ...]  # with their leading dots
+    passed: frozenset[str]  # those that it uses in other ways than to take an attribute
 
 
 def uses_of(code: CodeType) -> Uses:
@@ -50,24 +57,35 @@ def _analyze(code: CodeType, _: int) -> tuple[Uses, tuple[bytes, tuple[str, ...]
     """Keyed by id too, since code objects from different files can be equal."""
     names: dict[str, None] = {}
     attributes: set[str] = set()
-    rebound, imports = set(), []
+    rebound, imports, passed = set(), [], set[str]()
     for inner in _nested(code):
         attributes.update(inner.co_names)
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
-        for index, step in enumerate(steps):
-            is_global = "GLOBAL" in step.opname or step.opname == "LOAD_NAME"
-            if is_global and isinstance(step.argval, str):
+        for index, (step, following) in enumerate(itertools.pairwise(steps)):
+            is_global = step.opname in _LOADS_GLOBAL or step.opname.endswith("E_GLOBAL")
+            if is_global:
                 names[step.argval] = None
             is_outer = is_global or ("DEREF" in step.opname and step.argval in code.co_freevars)
             if is_outer and step.opname.startswith(("STORE", "DELETE")):
                 rebound.add(step.argval)
             if step.opname == "IMPORT_NAME":
                 imports.append("." * steps[index - 2].argval + step.argval)
+            is_for_attribute = following.opname.endswith(("_ATTR", "_METHOD"))
+            is_variable = "LOAD_" in step.opname and step.opname != "LOAD_CONST"
+            if is_variable and (not is_for_attribute or following.argval == "__dict__"):
+                passed.update(step.argval if type(step.argval) is tuple else [step.argval])
     file = code.co_filename
     # A list would count as state that all closures of this code share.
     source = () if os.path.exists(file) else tuple(linecache.getlines(file))
-    uses = Uses(tuple(names), frozenset(attributes), frozenset(rebound), tuple(imports))
+    uses = Uses(
+        tuple(names), frozenset(attributes), frozenset(rebound), tuple(imports), frozenset(passed)
+    )
     return uses, (marshal.dumps(code), source)
+
+
+def assigns_globals(code: CodeType) -> bool:
+    """Quicker than `uses_of`, for all the functions of a module."""
+    return any(dis.opmap["STORE_GLOBAL"] in inner.co_code[::2] for inner in _nested(code))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -79,6 +97,12 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def is_library_file(file: str | None) -> bool:
     return file is None or file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file
+
+
+def is_installed_file(file: str) -> bool:
+    """A library's, but not Python's or zrt's."""
+    is_installed = file.startswith(_INSTALLED_FOLDERS) or "/site-packages/" in file
+    return is_installed and not file.startswith(_LIBRARY_FOLDERS[-2])
 
 
 def is_library_code(code: CodeType) -> bool:
@@ -97,9 +121,59 @@ def is_importable(value: Any) -> bool:
     if not isinstance(name, str) or name == "__main__" or goes_by_value(name):
         return False
     found: Any = sys.modules.get(name)
-    for attribute in value.__qualname__.split("."):
+    for attribute in getattr(value, "__qualname__", "?").split("."):
         found = getattr(found, attribute, None)
     return found is value
+
+
+def is_users(code: Any) -> bool:
+    """Whether a class or function is from the script, a module of the user's, or no module."""
+    name = getattr(code, "__module__", None)
+    if name == "__main__" or (module := sys.modules.get(str(name))) is None:
+        return not is_static(code)
+    return not is_library_file(getattr(module, "__dict__", {}).get("__file__"))
+
+
+def is_static(code: Any) -> bool:
+    """A class that is written in C, and need not be where its name says."""
+    return issubclass(type(code), type) and (code.__flags__ & _TYPE_FLAGS) != _HEAP_TYPE
+
+
+def is_librarys(code: Any) -> bool:
+    """Whether it is a library's own class or function, which every process has."""
+    return is_static(code) or (not is_users(code) and is_importable(code))
+
+
+def wrapped_by(value: Any) -> list[Any]:
+    """The functions behind a property, a method, or a decorator's object."""
+    kind = type(value)
+    if issubclass(kind, property):
+        return [value.fget, value.fset, value.fdel]
+    if issubclass(kind, classmethod | staticmethod):
+        return [value.__func__]
+    if issubclass(kind, functools.cached_property | functools.partial):
+        return [value.func]
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
+        return [object.__getattribute__(value, "__dict__")["__wrapped__"]] * callable(value)
+    return []
+
+
+def code_beside(code: Any, goes_by_name: bool) -> list[Any]:
+    """The classes and functions that it leads to, apart from those among its contents."""
+    found, inner = list[Any](), wrapped_by(code)
+    if isinstance(code, type):
+        fields = vars(code).get("__dataclass_fields__", {}).values()
+        found = [type(code), *code.__bases__]
+        found += [f.default_factory for f in fields if type(f.default_factory) is FunctionType]
+        inner = list(vars(code).values())
+    elif type(code) is FunctionType:
+        inner += [*closure_of(code), *(code.__defaults__ or ())]
+    for item in inner if goes_by_name else ():
+        if issubclass(type(item), FunctionType | type) or hasattr(type(item), "cache_clear"):
+            found.append(item)
+        else:
+            inner += wrapped_by(item)
+    return found
 
 
 def script_globals() -> dict[str, Any]:
@@ -108,17 +182,7 @@ def script_globals() -> dict[str, Any]:
 
 def is_in_script(value: Any) -> bool:
     """Whether the standard pickle would find it as `__main__.name`."""
-    return script_globals().get(value.__qualname__) is value
-
-
-def globals_of(function: FunctionType) -> tuple[str, ...]:
-    """The globals that it may use. One that looks names up gets all functions and constants."""
-    names = uses_of(function.__code__).globals
-    if "globals" not in names and "eval" not in names:
-        return names
-    kinds = FunctionType, type, ModuleType, int, float, str
-    everything = list(function.__globals__.items())
-    return *names, *(k for k, v in everything if isinstance(v, kinds) and not k.startswith("_"))
+    return script_globals().get(getattr(value, "__qualname__", "")) is value
 
 
 def reduce_code(code: CodeType) -> Any:
@@ -149,14 +213,26 @@ def fill_cell(cell: CellType, state: tuple[Any]) -> None:
     (cell.cell_contents,) = state
 
 
-def reduce_function(function: FunctionType, namespace: object) -> Any:
-    """`namespace` is a module's name, or pickles to a dict."""
+def reduce_function(function: FunctionType, namespace: object, *more: Any) -> Any:
+    """`namespace` is a module's name, or pickles to a dict. `more` is a last call to make on it."""
     attributes = {name: getattr(function, name) for name in _ATTRIBUTES}
-    with contextlib.suppress(NameError):  # since Python 3.14, they are evaluated only now
-        attributes["__annotations__"] = function.__annotations__
-    state = attributes, dict(vars(function)), _submodules_of(function)
+    if parameters := getattr(function, "__type_params__", None):
+        attributes["__type_params__"] = parameters
+    attributes["__annotations__"] = annotations_of(function)
+    state = attributes, dict(vars(function)), _submodules_of(function), more
     arguments = function.__code__, namespace, function.__name__, function.__closure__
     return make_function, arguments, state, None, None, fill_function
+
+
+def annotations_of(code: Any) -> dict[str, Any]:
+    """Since Python 3.14 they are evaluated only now, and may name what does not exist."""
+    if sys.version_info < (3, 14):
+        return dict(code.__annotations__)
+    library = importlib.import_module("annotationlib")
+    try:
+        return dict(library.get_annotations(code, format=library.Format.FORWARDREF))
+    except Exception:
+        return dict(library.get_annotations(code, format=library.Format.STRING))
 
 
 def make_function(
@@ -167,13 +243,15 @@ def make_function(
     return FunctionType(code, namespace, name, None, cells)
 
 
-def fill_function(function: FunctionType, state: tuple[Any, Any, list[str]]) -> None:
-    attributes, extra, submodules = state
+def fill_function(function: FunctionType, state: tuple[Any, Any, list[str], Any]) -> None:
+    attributes, extra, submodules, more = state
     for name, value in attributes.items():
         setattr(function, name, value)
     vars(function).update(extra)
     for name in submodules:
         importlib.import_module(name)
+    if more:
+        more[0](function, *more[1:])
 
 
 def _submodules_of(function: FunctionType) -> list[str]:

@@ -1,7 +1,7 @@
-"""Loading parts once each, and setting the globals that a callable or value was sent with.
+"""Loading parts once each, and bringing variables and objects to the versions in a manifest.
 
-Two callables may have been sent with different values of one global, or different attributes of one
-class. Each gets its own before it runs, and what it has done to them is kept for its next call.
+A call that was sent earlier may run later, so versions go back as well as forth. What this process
+did to one is kept for its return.
 """
 
 from __future__ import annotations
@@ -14,145 +14,265 @@ import io
 import pickle
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple
 
 from zrt.transport.shm import memory
-from zrt.values.program import copies, modules, parts
-from zrt.values.program.parts import ROOT, Key, Manifest, Part, Ref
+from zrt.values.program import functions, leaves, modules, parts, patches, structure
+from zrt.values.program.parts import ROOT, Binding, Key, Manifest, Part, Ref
+from zrt.values.program.patches import Keyed, Patched
+from zrt.values.program.reach import Reach
+from zrt.values.program.structure import ABSENT
 
 MODULE_ATTRIBUTES = "__name__", "__package__", "__file__"
-_ABSENT = object()
+_LOADERS_KEPT = 256
 
 
-@dataclasses.dataclass(eq=False, slots=True)
+class Inheritance(NamedTuple):
+    """The program at a fork. An object that is held has the same id on both sides."""
+
+    id: str
+    reach: Reach
+    namespaces: dict[str, dict[str, Any]]
+    values: dict[str, dict[str, Any]]  # what those held
+
+
+@dataclasses.dataclass(eq=False, slots=True, weakref_slot=True)
 class _Loaded:
     objects: dict[int, Any]
     sources: list[Part]  # held, so that they are not loaded a second time
-    is_copy: bool = False  # of what an imported module has too, and goes on using
+    again: dict[int, dict[str, Any]]  # by id: the attributes of classes that another part had made
+    items: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
+    checksum: int = 0  # of its root, unless this process has changed that
+    saved: dict[object, Any] = dataclasses.field(default_factory=dict)
+
+
+class _Variable(NamedTuple):
+    binding: Binding
+    given: Any
+    part: Part | None = None
 
 
 class Importer:
-    """`script` is the id of the owner's `__main__`, which is given `script_globals` here."""
+    """With no `script_globals`, it is for the client, whose variables no value may set."""
 
-    def __init__(self, script: str = "", script_globals: dict[str, Any] | None = None) -> None:
+    def __init__(self, script_globals: dict[str, Any] | None = None) -> None:
         self.lock = threading.RLock()
-        self.script = script
-        self.namespaces = {} if script_globals is None else {script: script_globals}
+        self.is_client = script_globals is None
+        self.namespaces = {parts.SCRIPT: script_globals or functions.script_globals()}
+        self.inheritance: Inheritance | None = None
         self.parts: weakref.WeakValueDictionary[str, Part] = weakref.WeakValueDictionary()
         self.loaded: weakref.WeakKeyDictionary[Part, _Loaded] = weakref.WeakKeyDictionary()
-        # Which version each global and each class is at, and what the others had come to.
-        self.bound: dict[Key, tuple[Part, int]] = {}
-        self.classes: dict[str, Part] = {}
-        self.saved: weakref.WeakKeyDictionary[Part, dict[Any, Any]] = weakref.WeakKeyDictionary()
-        self.active: Manifest | None = None
+        self.lineages: weakref.WeakValueDictionary[Ref, _Loaded] = weakref.WeakValueDictionary()
+        self.variables: dict[Key, _Variable] = {}
+        self.saved: dict[object, Any] = {}  # for the versions that have no part
+        self.patched: dict[int, Patched] = {}
+        self.adopted: dict[int, Any] = {}
+        self.caches: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        # The manifests that it is at, by name. It is a new dict whenever anything changes.
+        self.active: dict[str, Loader] = {}
         self.replica = 0  # past the first, each draws its own numbers from the generators it loads
 
     @contextlib.contextmanager
     def loading(
-        self, manifest: Manifest, stored: Mapping[str, Part] | None = None
+        self, name: str, read: Callable[[], Manifest], stored: Mapping[str, Part] | None = None
     ) -> Iterator[Loader]:
-        """Set the manifest's globals. Within the block, pickles that go with it can be loaded."""
+        """Bring the process to a manifest. Within the block, its pickles can be loaded."""
         with self.lock:
-            self.active = None
-            loader = Loader(self, manifest, stored or {})
-            token = _loader.set(loader)
+            known = self.active.get(name)
+            token = _loader.set(loader := known or Loader(self, read(), stored or {}))
             try:
-                for key in sorted(manifest.bindings, key=modules.is_key, reverse=True):
-                    loader.bind(key)
+                if known is None:
+                    loader.apply()
+                    if len(self.active) >= _LOADERS_KEPT:
+                        self.active = {}
+                    if loader.used.is_of_call:
+                        self.active[name] = loader
                 yield loader
-                self.active = manifest
             finally:
                 _loader.reset(token)
 
     def forget(self, part: Part) -> None:
         """Its owner no longer has it."""
-        for identity in part.definitions.values():
-            if self.classes.get(identity) is part:
-                del self.classes[identity]
+        self.active = {}
+        for key in [key for key, patched in self.patched.items() if patched.home == part.id]:
+            del self.patched[key]
+        for _, identity in part.definitions:
+            code = parts.definition_of(identity)
+            if code is not None and parts.received.get(code, [("",)])[0][0] == part.id:
+                del parts.received[code]
 
     def clear(self) -> None:
-        self.active = None
-        for table in (self.bound, self.classes, self.saved, self.loaded):
+        self.active = {}
+        for table in (self.variables, self.saved, self.patched, self.adopted, self.loaded):
             table.clear()
 
 
 class Loader:
     def __init__(self, importer: Importer, manifest: Manifest, stored: Mapping[str, Part]) -> None:
         self.importer = importer
+        self.used = dataclasses.replace(manifest, parts={})
+        self.roots: list[Any] = []
+        self.again: dict[int, dict[str, Any]] = {}  # of the part that is being unpickled
         self._manifest = manifest
         self._stored = stored
-        self.used = Manifest(manifest.origin, manifest.bindings, {})
-        self._bound: set[Key] = set()
-        self._unpickled: set[Part] = set()
+        self._done: set[Key | Ref] = set()
+        self._patches: dict[str, list[Ref]] = {}  # by the part of their objects
+        self._current: set[int] = set()  # the ids of those objects
+        self._adopters: dict[str, Key] = {}
+        self._inherited = importer.inheritance.id if importer.inheritance else None
+
+    def apply(self) -> None:
+        importer, manifest = self.importer, self._manifest
+        for target in manifest.patches:
+            self._patches.setdefault(target[0], []).append(target)
+        for key, binding in manifest.bindings.items():
+            if binding.ref and binding.ref[1] == ROOT and self._is_imports_own(key):
+                self._adopters.setdefault(binding.ref[0], key)
+        # The client has most of the code in a value, and needs nothing for that.
+        for key in manifest.needs if importer.is_client else manifest.bindings:
+            self._bind(key)
+        for target in manifest.patches:
+            self._patch(target)
+        self.roots = list(map(self.get, manifest.roots))
+        if not manifest.is_of_call:
+            return
+        for patched in list(importer.patched.values()):
+            is_reached = patched.home == self._inherited or patched.home in self.used.parts
+            is_later = patched.stamp > manifest.stamp or patched.origin != manifest.origin
+            if is_reached and is_later and id(patched.target) not in self._current:
+                self._switch(patched.target, patched.home, None)
+        for ref, versions in manifest.caches.items():
+            if importer.caches.get(cached := self.get(ref), 0) != versions:
+                importer.active = {}
+                cached.cache_clear()
+                importer.caches[cached] = versions
 
     def get(self, ref: Ref) -> Any:
         name, index, identity = ref
-        known = parts.definition_of(identity) if identity else None
-        if known is not None and (known not in parts.received or not self._is_decisive(name)):
-            return known
+        if self.importer.inheritance is not None and name == self._inherited:
+            return self.importer.inheritance.reach.objects[index]
+        if identity and (known := parts.definition_of(identity)) is not None:
+            is_own = identity.startswith(parts.this_process())
+            if is_own or not (name and self._manifest.is_of_call):
+                return known
         return self._load(self._part(name)).objects[index]
 
-    def bind(self, key: Key) -> None:
-        importer, ref = self.importer, self._manifest.bindings.get(key)
-        if ref is None or key in self._bound or key[0].startswith(parts.this_process()):
+    def _is_imports_own(self, key: Key) -> bool:
+        """Whether it is a module's variable that still has the value that its import gave it."""
+        inheritance = self.importer.inheritance
+        is_inherited = inheritance is not None and key[0] in inheritance.values
+        is_new = key not in self.importer.variables and not self.importer.is_client
+        return is_new and modules.is_imported(key[0]) and not is_inherited
+
+    def _bind(self, key: Key) -> None:
+        importer, binding = self.importer, self._manifest.bindings.get(key)
+        is_shared = key[0] == parts.SCRIPT or modules.is_imported(key[0])
+        if binding is None or key in self._done or (importer.is_client and is_shared):
             return
-        self._bound.add(key)
-        before = importer.bound.get(key)
-        if before is not None and not self._is_decisive(key[0]):
+        self._done.add(key)
+        before = importer.variables.get(key)
+        if before is None and binding == Binding():
             return
-        namespace: MutableMapping[str, Any] | None
-        if not modules.is_key(key):
-            value, namespace = self.get(ref), importer.namespaces.setdefault(key[0], {})
-        elif (namespace := modules.namespace_of(key)) is None:
+        if before and not self._manifest.is_of_call and before.binding.stamp >= binding.stamp:
             return
-        else:
-            try:
-                value = self.get(ref)
-            except Exception:
-                if key[1] not in namespace:
-                    raise
-                return  # the module has made its own
-        version, name = (self._part(ref[0]), ref[1]), key[1]
-        if version == before:
+        try:
+            if (namespace := self._namespace_of(key)) is not None:
+                self._set(key, binding, namespace)
+        except Exception as error:
+            if key not in self._manifest.unreached:
+                error.add_note(f"It was reached through the variable '{modules.describe(key)}'.")
+                raise
+
+    def _namespace_of(self, key: Key) -> MutableMapping[str, Any] | None:
+        inheritance = self.importer.inheritance
+        if inheritance is not None and key[0] in inheritance.namespaces:
+            return inheritance.namespaces[key[0]]
+        if modules.is_imported(key[0]):
+            return modules.namespace_of(key)
+        return self.importer.namespaces.setdefault(key[0], {})
+
+    def _set(self, key: Key, binding: Binding, namespace: MutableMapping[str, Any]) -> None:
+        importer, name = self.importer, key[1]
+        value = self.get(binding.ref) if binding.ref else ABSENT
+        own, before = namespace.get(name, ABSENT), importer.variables.get(key)
+        if before is None:
+            inherited = importer.inheritance.values.get(key[0]) if importer.inheritance else None
+            is_imported = inherited is None and modules.is_imported(key[0])
+            first = own if is_imported else (inherited or {}).get(name, ABSENT)
+            before = _Variable(Binding(), first)
+        if unsent := binding.unsent:
+            if unsent.kind == type(own).__qualname__ and before.part is None:
+                if type(value) is patches.Overlay and before.binding.ref != binding.ref:
+                    importer.active = {}
+                    value.lay_over(own)
+                importer.variables[key] = before._replace(binding=binding._replace(stamp=0))
+                return
+            if unsent.is_assigned and (own is None or own is ABSENT or own is not before.given):
+                return
+            if unsent.is_named:
+                raise pickle.PicklingError(unsent.message)
+            binding, value = Binding(binding.stamp), ABSENT
+        if binding == before.binding:
             return
-        importer.bound[key] = version
-        if before is not None:
-            importer.saved.setdefault(before[0], {})[key, before[1]] = namespace.get(name, _ABSENT)
-            value = importer.saved.get(version[0], {}).pop((key, version[1]), value)
-        elif key[0] == importer.script and name in namespace:
-            return  # code here has set it, such as an initializer
-        elif name in namespace and modules.is_key(key) and self._keeps(namespace[name], value, ref):
-            return
-        if value is _ABSENT:
+        importer.active = {}
+        is_set_here = own is not before.given
+        if is_set_here or not before.binding.stamp:
+            self._saved_with(before.part)[key, before.binding[:2]] = own
+        is_sent = binding.ref is not None and binding.ref[0] != self._inherited
+        part = importer.parts.get(binding.ref[0]) if binding.ref and is_sent else None
+        importer.variables[key] = _Variable(binding, value, part)
+        is_first = before.binding == Binding() and not (importer.inheritance or before.given is own)
+        if is_set_here and (binding.stamp == before.binding.stamp or is_first):
+            return  # the client has not bound the name anew
+        value = self._saved_with(part).pop((key, binding[:2]), value)
+        if value is ABSENT:
             namespace.pop(name, None)
         else:
             namespace[name] = value
 
-    def _keeps(self, own: Any, sent: Any, ref: Ref) -> bool:
-        """Whether an imported module keeps its own object. It then stands for the owner's too."""
-        loaded = self.importer.loaded.get(part := self._part(ref[0]))
-        if own is sent or loaded is None:
-            return own is sent
-        is_root, is_same_type = ref[1] == ROOT, type(own) is type(sent)
-        if loaded.is_copy and not is_root:
-            return True
-        if part not in self._unpickled and type(own) is not object and not copies.is_atom(sent):
-            return False  # a function here already has that object
-        if ref[2] == modules.AS_WRITTEN or (is_same_type and copies.are_same(own, sent)):
-            loaded.is_copy |= is_root
-        elif is_same_type and copies.is_unseeded_generator(sent):
-            if self.importer.replica:
-                copies.reseed([own], self.importer.replica)
-        elif not (is_root and modules.take_contents(own, sent)):
-            return False
-        if is_root and is_same_type and not copies.is_atom(sent):
-            loaded.objects[ROOT] = own
-        return True
+    def _saved_with(self, part: Part | None) -> dict[object, Any]:
+        loaded = self.importer.loaded.get(part) if part else None
+        return loaded.saved if loaded else self.importer.saved
 
-    def _is_decisive(self, name: str) -> bool:
-        """Whether this part or namespace comes straight from its owner, not by way of a peer."""
-        return name.startswith(self._manifest.origin)
+    def _patch(self, target: Ref) -> None:
+        if target in self._done or self.importer.is_client:
+            return
+        self._done.add(target)
+        try:
+            found, ref = self.get(target), self._manifest.patches[target]
+            self._current.add(id(found))
+            self._switch(found, target[0], ref)
+        except Exception:
+            if target not in self._manifest.unreached:
+                raise
+
+    def _switch(self, target: Any, home: str, ref: Ref | None) -> None:
+        importer, manifest = self.importer, self._manifest
+        patch = self._part(ref[0]) if ref else None
+        changes = self._load(patch).objects[ROOT][ref[1]] if patch and ref else {}
+        part = importer.parts.get(home)
+        loaded = importer.loaded.get(part) if part else None
+        if again := loaded.again.get(id(target)) if loaded else None:
+            changes = {"class": Keyed(again | changes.get("class", Keyed({}, [])).values, [])}
+        version = part if again else None, patch
+        if (patched := importer.patched.get(id(target))) is None:
+            if not changes:
+                return
+            items = loaded.items.get(id(target)) if loaded else self._inherited_items(target)
+            patched = importer.patched[id(target)] = Patched(target, items)
+        stamp = patch.stamp if patch else 0
+        if version != patched.version and (manifest.is_of_call or stamp > patched.stamp):
+            importer.active = {}
+            patched.switch(changes)
+            patched.version, patched.home = version, home
+            patched.origin, patched.stamp = manifest.origin, stamp
+
+    def _inherited_items(self, target: Any) -> list[Any] | None:
+        inheritance, aspect = self.importer.inheritance, structure.kind_of(type(target)).aspects[0]
+        is_needed = inheritance is not None and not aspect.is_keyed
+        contents = inheritance and is_needed and inheritance.reach.contents(aspect, id(target))
+        return contents[1] if contents else None
 
     def _part(self, name: str) -> Part:
         if (part := self.importer.parts.get(name)) is None:
@@ -160,65 +280,97 @@ class Loader:
         return part
 
     def _load(self, part: Part) -> _Loaded:
-        importer = self.importer
-        is_first_visit = part.id not in self.used.parts
-        if is_first_visit:
-            self.used.parts[part.id] = part
-            # Globals come first: unpickling can run the user's code.
-            for key in part.needs:
-                self.bind(key)
+        importer, is_first_visit = self.importer, part.id not in self.used.parts
+        self.used.parts[part.id] = part
+        if is_first_visit or part not in importer.loaded:
+            for key in part.needs:  # first, since unpickling can run the user's code
+                self._bind(key)
             for ref in part.refs:
                 self.get(ref)
-        loaded = importer.loaded.get(part)
-        if loaded is not None and not is_first_visit:
+        if (loaded := importer.loaded.get(part)) is None:
+            loaded = importer.loaded[part] = self._unpickle(part)
+        elif not is_first_visit:
             return loaded
-        self._switch_classes(part)
-        if loaded is None:
-            sources = [self._part(ref[0]) for ref in part.refs]
-            loaded = importer.loaded[part] = _Loaded(self._unpickle(part), sources)
-            self._unpickled.add(part)
-            if importer.replica:
-                copies.reseed(loaded.objects.values(), importer.replica)
-        for index, identity in part.definitions.items():
-            definition = loaded.objects[index]
-            parts.identify(definition, identity)
-            parts.received[definition] = (part.id, index, identity), self.used
-            importer.classes[identity] = part
+        for index, identity in part.definitions:
+            code, ref = loaded.objects[index], (part.id, index, identity)
+            if not identity.startswith(parts.this_process()):
+                parts.identify(code, identity)
+                parts.received[code] = ref, self.used
+            if isinstance(code, type) and ref not in self._manifest.patches:
+                self._current.add(id(code))
+                self._switch(code, part.id, None)
+        for target in self._patches.get(part.id, ()):
+            self._patch(target)
         return loaded
 
-    def _switch_classes(self, part: Part) -> None:
-        """cloudpickle keeps one class for all versions, and sets its attributes on each load."""
-        importer = self.importer
-        for identity in part.definitions.values():
-            kind, before = parts.definition_of(identity), importer.classes.get(identity)
-            if isinstance(kind, type) and before is not None and before is not part:
-                importer.saved.setdefault(before, {})[identity] = now = dict(vars(kind))
-                for name, value in importer.saved.get(part, {}).pop(identity, {}).items():
-                    if now.get(name, _ABSENT) is not value:
-                        setattr(kind, name, value)
-
-    def _unpickle(self, part: Part) -> dict[int, Any]:
-        stream, *buffers = part.tensors
+    def _unpickle(self, part: Part) -> _Loaded:
+        importer, (stream, *buffers) = self.importer, part.tensors
+        key = self._adopters.get(part.id)
+        namespace = modules.namespace_of(key) if key else None
         unpickler = _Unpickler(io.BytesIO(stream.data), buffers=map(memory.private_view, buffers))
+        self.again = {}
         root = unpickler.load()
-        memo = unpickler.memo.copy()
-        return {i: o for i, o in memo.items() if type(o) not in (str, bytes, tuple)} | {ROOT: root}
+        memo: dict[int, Any] = unpickler.memo.copy()
+        objects = {i: o for i, o in memo.items() if type(o) not in (str, bytes)} | {ROOT: root}
+        sources = filter(None, (importer.parts.get(ref[0]) for ref in part.refs))
+        again = {
+            key: {name: (part.stamp, item) for name, item in attributes.items()}
+            for key, attributes in self.again.items()
+        }
+        loaded, drawn = _Loaded(objects, list(sources), again), list(objects.values())
+        if key and namespace is not None and key[1] in namespace:
+            drawn += patches.adopt(namespace[key[1]], root, objects, importer.adopted)
+        if importer.replica:
+            leaves.reseed(drawn, importer.replica)
+        loaded.items = patches.items_of(objects.values())
+        if part.lineage is not None:
+            self._keep_if_changed_here(loaded, part.lineage)
+        return loaded
+
+    def _keep_if_changed_here(self, loaded: _Loaded, lineage: parts.Lineage) -> None:
+        """The client has changed an array or a generator in place. So may this process have."""
+        importer, (name, index, _) = self.importer, lineage.first
+        own, expected = None, lineage.first_checksum
+        if (earlier := importer.lineages.get(lineage.first)) is not None:
+            own, expected = earlier.objects[ROOT], earlier.checksum
+        elif name == self._inherited:
+            own = self.get(lineage.first)
+        elif (part := importer.parts.get(name)) and part in importer.loaded:
+            own = importer.loaded[part].objects[index]
+        loaded.checksum = lineage.checksum
+        if own is not None and leaves.checksum(own) not in (None, expected):
+            loaded.objects[ROOT], loaded.checksum = own, expected
+        importer.lineages[lineage.first] = loaded
 
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, ref: Ref) -> Any:
-        return resolve(ref)
+        return _loader.get().get(ref)
 
 
 _loader: contextvars.ContextVar[Loader] = contextvars.ContextVar("loader")
 
 
-def resolve(ref: Ref) -> Any:
-    return _loader.get().get(ref)
+def root_at(index: int) -> Any:
+    return _loader.get().roots[index]
 
 
 def namespace(name: str, attributes: dict[str, Any]) -> dict[str, Any]:
-    found = _loader.get().importer.namespaces.setdefault(name, {})
-    for key, value in {"__builtins__": builtins, **attributes}.items():
-        found.setdefault(key, value)
+    importer = _loader.get().importer
+    if importer.inheritance is not None and name in importer.inheritance.namespaces:
+        return importer.inheritance.namespaces[name]
+    found = importer.namespaces.setdefault(name, {})
+    if not (importer.is_client and name == parts.SCRIPT):
+        for key, value in {"__builtins__": builtins, **attributes}.items():
+            found.setdefault(key, value)
     return found
+
+
+def fill_class(kind: type, state: tuple[str, dict[str, Any], Callable[..., object], Any]) -> None:
+    """For a class that is here already, the attributes are another version."""
+    identity, attributes, fill, packed = state
+    if parts.definition_of(identity) is not kind:
+        fill(kind, packed)
+        parts.identify(kind, identity)
+    elif not identity.startswith(parts.this_process()):
+        _loader.get().again[id(kind)] = structure.written_in(attributes)

@@ -1,12 +1,7 @@
-"""The variables of the user's own modules, which code that goes by name does not bring with it.
-
-Another process imports such a module, and then takes the values that the owner has, as a fork would
-have them. Where its own value is the same it keeps that object, since other things may refer to it.
-"""
+"""Namespaces: which variables a function may use, and where another process has them."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import enum
 import importlib
@@ -20,24 +15,27 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from zrt.values.program import functions, parts
+import cloudpickle
+
+from zrt.values.program import functions, leaves, parts, structure
 from zrt.values.program.parts import Key
 
-# In a binding, in the place of an identity: the owner has the value that the module's text gives.
-AS_WRITTEN = "as written"
 _SEPARATOR = "\0"
-_SIMPLE = bool, int, float, str, Path, enum.Enum
-
-Variables = dict[Key, Mapping[str, Any]]  # each with its namespace
-
-
-class _Source(NamedTuple):
-    spec: object
-    literals: dict[str, Any]  # by dotted name
-    rebound: frozenset[str]  # the names in its `global` statements
+_assigned: weakref.WeakKeyDictionary[ModuleType, tuple[object, set[str]]]
+_assigned = weakref.WeakKeyDictionary()
 
 
-_sources: weakref.WeakKeyDictionary[ModuleType, _Source] = weakref.WeakKeyDictionary()
+class Need(NamedTuple):
+    namespace: Mapping[str, Any]
+    is_named: bool = True  # otherwise the code may look it up, as `getattr` and `globals` do
+    is_assigned: bool = False
+
+
+def add_needs(needs: dict[Key, Need], more: Iterable[tuple[Key, Need]]) -> None:
+    for key, need in more:
+        if (known := needs.setdefault(key, need)) is not need:
+            is_named, is_assigned = map(operator.or_, known[1:], need[1:])
+            needs[key] = Need(need.namespace, is_named, is_assigned)
 
 
 def is_users(module: Any) -> bool:
@@ -46,173 +44,170 @@ def is_users(module: Any) -> bool:
     return not functions.is_library_file(vars(module).get("__file__"))
 
 
-def is_users_class(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return module is None or kind.__module__ == "__main__" or is_users(module)
-
-
-def is_key(key: Key) -> bool:
-    return _SEPARATOR in key[0]
-
-
-def _namespace_id(module: ModuleType, kind: type | None = None) -> str:
+def id_of(module: ModuleType, kind: type | None = None) -> str:
     words = module.__name__, kind.__qualname__ if kind else "", module.__file__ or ""
-    return _SEPARATOR.join([parts.this_process(), *words])
+    return _SEPARATOR.join(words)
 
 
-def imported_module_of(function: FunctionType) -> str | None:
-    """The module that must be imported for the function's globals, or None if they are copied.
-
-    A copy of a variable that functions assign to would soon differ from the module's own.
-    """
-    if (module := _module_of(function)) is None:
-        return None
-    used = functions.uses_of(function.__code__).globals
-    is_copied = is_users(module) and (
-        functions.goes_by_value(module.__name__) or _source_of(module).rebound.isdisjoint(used)
-    )
-    return None if is_copied else module.__name__
+def is_imported(name: str) -> bool:
+    """Whether the namespace with this id is that of a module or of a class in one."""
+    return _SEPARATOR in name
 
 
-def _module_of(function: FunctionType) -> ModuleType | None:
+def describe(key: Key) -> str:
+    return ".".join(filter(None, [*key[0].split(_SEPARATOR)[:-1][:2], key[1]]))
+
+
+def module_of(function: FunctionType) -> ModuleType | None:
+    """The imported module that has its globals."""
     name = function.__globals__.get("__name__")
     module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
     return module if getattr(module, "__dict__", None) is function.__globals__ else None
 
 
-class Search:
-    """Finds the variables that functions and classes may use, and those that they assign to."""
+class Namespaces:
+    """`is_owner` says that this process's script is that of the others. Else they get a copy."""
 
-    def __init__(self) -> None:
-        self.variables: Variables = {}
-        self.assigned: set[Key] = set()
-        self._seen: dict[int, Any] = {}
+    def __init__(self, *, is_owner: bool) -> None:
+        self.is_owner = is_owner
+        self.inherited: dict[int, str] = {}  # their ids, by the id of their dicts
 
-    def extend(self, code: Iterable[Any]) -> Variables:
-        """Gives the new ones."""
-        found: Variables = {}
-        pending = list(code)
-        for item in pending:
-            if id(item) in self._seen:
-                continue
-            self._seen[id(item)] = item
-            if isinstance(item, type):
-                reached = self._of_class(item, pending)
-            elif type(item) is FunctionType and not functions.is_library_code(item.__code__):
-                reached = self._of_function(item)
-            else:
-                pending += _wrapped_by(item)
-                continue
-            for key, namespace in reached:
-                if key not in self.variables:
-                    found[key] = self.variables[key] = namespace
-                    pending += [namespace.get(key[1])]
-        return found
+    def goes_by_name(self, code: Any) -> bool:
+        """In an inherited module, the name would give what it stood for at the fork."""
+        if functions.is_static(code) or not functions.is_importable(code):
+            return functions.is_static(code)
+        return not self.inherited or id(vars(sys.modules[code.__module__])) not in self.inherited
 
-    def _of_class(self, kind: type, pending: list[Any]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
-        module = sys.modules.get(kind.__module__)
-        if module is None or not is_users(module) or not functions.is_importable(kind):
+    def id_of(self, function: FunctionType, is_imported: bool = False) -> str | None:
+        """That of its globals. None if they are a library's.
+
+        A function that goes by value has no need of its module, unless other functions there assign
+        to its globals: a copy of those would soon differ from the module's own.
+        """
+        namespace = function.__globals__
+        if known := self.inherited.get(id(namespace)):
+            return known
+        if (module := module_of(function)) is None or functions.goes_by_value(module.__name__):
+            is_script = self.is_owner and namespace is functions.script_globals()
+            return parts.SCRIPT if is_script else parts.namespace_id(namespace)
+        if not is_users(module):
+            return None
+        used = functions.uses_of(function.__code__).globals
+        if is_imported or not _assigned_in(module).isdisjoint(used):
+            return id_of(module)
+        return parts.namespace_id(namespace)
+
+    def needs_of(self, code: Any, is_imported: bool = False) -> Iterator[tuple[Key, Need]]:
+        """`is_imported` is for code that the other process gets by importing its module."""
+        if type(code) is FunctionType:
+            yield from self._of_function(code, self.id_of(code, is_imported))
+        elif self.is_owner and isinstance(code, type) and is_imported:
+            name = id_of(sys.modules[code.__module__], code)
+            for used, item in structure.written_in(vars(code)).items():
+                if _is_data(item) and not isinstance(item, enum.Enum):
+                    yield (name, used), Need(vars(code))
+        if self.is_owner and not is_imported and functions.is_in_script(code):
+            # So that the standard pickle finds it by name there too.
+            yield (parts.SCRIPT, code.__qualname__), Need(functions.script_globals())
+
+    def all_of(self, module: ModuleType) -> Iterator[tuple[Key, Need]]:
+        if self.is_owner and is_users(module):
+            yield from _all_in(id_of(module), vars(module))
+
+    def _of_function(self, function: FunctionType, name: str | None) -> Iterator[tuple[Key, Need]]:
+        if name is None:
             return
-        pending += kind.__bases__
-        for name, member in list(vars(kind).items()):
-            if callable(member) or hasattr(type(member), "__get__"):
-                pending.append(member)
-            elif not (name.endswith("_") or name == "_abc_impl" or issubclass(kind, enum.Enum)):
-                yield (_namespace_id(module, kind), name), vars(kind)
+        uses, namespace = functions.uses_of(function.__code__), function.__globals__
+        if self.is_owner or not is_imported(name):
+            for used in uses.globals:
+                yield (name, used), Need(namespace, True, used in uses.rebound)
+            if "globals" in uses.globals or "eval" in uses.globals:
+                yield from _all_in(name, namespace)
+        if not self.is_owner:
+            return
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        named = [(used, namespace.get(used)) for used in uses.globals]
+        named += [(used, item) for used, cell in cells for item in functions.contents_of(cell)]
+        named += _imported_by(function)
+        modules: list[tuple[str, Any]] = [
+            (used, module) for used, module in named if is_users(module)
+        ]
+        for known_as, module in modules:
+            name, namespace = id_of(module), vars(module)
+            for used in sorted(uses.attributes):
+                yield (name, used), Need(namespace)
+                if is_users(inner := namespace.get(used)) and (used, inner) not in modules:
+                    modules.append((used, inner))
+            if known_as in uses.passed:
+                yield from self.all_of(module)
 
-    def _of_function(self, function: FunctionType) -> Iterator[tuple[Key, Mapping[str, Any]]]:
-        uses, home = functions.uses_of(function.__code__), _module_of(function)
-        is_imported = functions.is_importable(function) or imported_module_of(function)
-        if home and is_users(home) and is_imported:
-            name = _namespace_id(home)
-            yield from (((name, used), vars(home)) for used in uses.globals)
-            self.assigned.update((name, used) for used in uses.rebound)
-        values = [*map(function.__globals__.get, uses.globals), *functions.closure_of(function)]
-        modules: list[Any] = list(filter(is_users, [*values, *_imported_by(function)]))
-        for module in modules:
-            namespace, name = vars(module), _namespace_id(module)
-            # Simple values go even if unnamed, for `getattr` and for code that is given the module.
-            simple = (key for key, value in list(namespace.items()) if isinstance(value, _SIMPLE))
-            for used in sorted((uses.attributes & namespace.keys()).union(simple)):
-                yield (name, used), namespace
-                if is_users(namespace[used]) and namespace[used] not in modules:
-                    modules.append(namespace[used])
+
+def _all_in(name: str, namespace: dict[str, Any]) -> Iterator[tuple[Key, Need]]:
+    """The empty name stands for the set of names. IPython's history begins with underscores."""
+    hidden = "__" if is_imported(name) else "_"
+    for used in ("", *namespace):
+        if not used.startswith(hidden):
+            yield (name, used), Need(namespace, is_named=False)
 
 
-def _imported_by(function: FunctionType) -> Iterator[ModuleType | None]:
+def _is_data(item: Any) -> bool:
+    """Of a class's attributes, those that the script may have set. The rest come with it."""
+    if type(item) is FunctionType:
+        return item.__globals__ is functions.script_globals()
+    return not callable(item) and not hasattr(type(item), "__get__")
+
+
+def _imported_by(function: FunctionType) -> Iterator[tuple[str, ModuleType | None]]:
     package = function.__globals__.get("__package__")
     for name in functions.uses_of(function.__code__).imports:
         with contextlib.suppress(ImportError):
             full = importlib.util.resolve_name(name, package)
-            yield from map(sys.modules.get, (full, full.partition(".")[0]))
+            for each in (full, full.partition(".")[0]):
+                yield each.rpartition(".")[2], sys.modules.get(each)
 
 
-def _wrapped_by(value: Any) -> list[Any]:
-    if isinstance(value, property):
-        return [value.fget, value.fset]
-    if isinstance(value, classmethod | staticmethod):
-        return [value.__func__]
-    attributes = getattr(value, "__dict__", {}) if callable(value) else {}
-    return [attributes["__wrapped__"]] if "__wrapped__" in attributes else []
+def _assigned_in(module: ModuleType) -> set[str]:
+    """The globals that its functions assign to."""
+    if (known := _assigned.get(module)) is None or known[0] is not module.__spec__:
+        names: set[str] = set()
+        pending, seen = list(vars(module).values()), set()
+        for item in pending:
+            is_code = issubclass(type(item), type | FunctionType | structure.CACHED_FUNCTION)
+            if is_code and item.__module__ == module.__name__ and id(item) not in seen:
+                seen.add(id(item))
+                pending += functions.code_beside(item, goes_by_name=True)
+                if type(item) is FunctionType and functions.assigns_globals(item.__code__):
+                    names |= functions.uses_of(item.__code__).rebound
+        known = _assigned[module] = module.__spec__, names
+    return known[1]
 
 
 def comes_with_import(name: str, value: Any) -> bool:
-    if isinstance(value, ModuleType) or name.startswith("__"):
+    if type(value) is ModuleType or name.startswith("__"):
         return True
     is_named = callable(value) and getattr(value, "__qualname__", None) == name
     return is_named and functions.is_importable(value)
 
 
-def is_as_written(key: Key, value: Any) -> bool:
-    _, name, scope, _ = key[0].split(_SEPARATOR)
-    if (module := sys.modules.get(name)) is None:
-        return False
-    literals, variable = _source_of(module).literals, f"{scope}.{key[1]}".lstrip(".")
-    return variable in literals and _is_literal(value, literals[variable])
-
-
-def _is_literal(value: Any, literal: Any) -> bool:
-    if type(value) is not type(literal):
-        return False
-    if isinstance(literal, dict):
-        return _is_literal(list(value.items()), list(literal.items()))
-    if isinstance(literal, list | tuple):
-        return len(value) == len(literal) and all(map(_is_literal, value, literal))
-    return bool(value == literal)
-
-
-def _source_of(module: ModuleType) -> _Source:
-    """As it was when first asked for, or when the module was last reloaded."""
-    if (known := _sources.get(module)) is None or known.spec is not module.__spec__:
-        tree = ast.Module([], [])
-        with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-            tree = ast.parse(Path(module.__file__ or "").read_bytes())
-        names = (n for node in ast.walk(tree) if type(node) is ast.Global for n in node.names)
-        known = _sources[module] = _Source(module.__spec__, _literals(tree), frozenset(names))
-    return known
-
-
-def _literals(scope: ast.Module | ast.ClassDef) -> dict[str, Any]:
-    """The variables to which one statement gives a literal, and which no other mentions."""
-    found: dict[str, Any] = {}
-    for statement in scope.body:
-        if isinstance(statement, ast.ClassDef):
-            found |= {f"{statement.name}.{k}": v for k, v in _literals(statement).items()}
-        elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-                    found.pop(node.id, None)
-                elif isinstance(node, ast.Name) and isinstance(
-                    found.get(node.id), list | dict | set
-                ):
-                    del found[node.id]
-        match statement:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
-                if value is None:
-                    continue
-                with contextlib.suppress(ValueError, TypeError):
-                    found[name] = ast.literal_eval(value)
+def installed_globals_of(function: FunctionType) -> dict[str, Any]:
+    """Those that a function of an installed package takes along, if it goes by value."""
+    namespace, found = function.__globals__, {}
+    uses = functions.uses_of(function.__code__)
+    if functions.is_installed_file(namespace.get("__file__") or ""):
+        for name in sorted((namespace.keys() & uses.globals) - uses.rebound):
+            value = namespace[name]
+            if not comes_with_import(name, value):
+                with contextlib.suppress(Exception):  # each process has its own connection or lock
+                    cloudpickle.dumps(value, 5, buffer_callback=lambda _: False)
+                    found[name] = value
     return found
+
+
+def take_globals(function: FunctionType, module: str, sent: dict[str, Any]) -> None:
+    """Where the package's own object is the same, it is kept, since others may refer to it."""
+    own = vars(importlib.import_module(module))
+    other = {k: v for k, v in sent.items() if k not in own or not leaves.are_same(own[k], v)}
+    function.__globals__.update({**own, **other})
 
 
 class _ClassVariables(MutableMapping[str, Any]):
@@ -223,10 +218,10 @@ class _ClassVariables(MutableMapping[str, Any]):
         return vars(self._kind)[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        setattr(self._kind, name, value)
+        type.__setattr__(self._kind, name, value)
 
     def __delitem__(self, name: str) -> None:
-        delattr(self._kind, name)
+        type.__delattr__(self._kind, name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(vars(self._kind))
@@ -235,12 +230,16 @@ class _ClassVariables(MutableMapping[str, Any]):
         return len(vars(self._kind))
 
 
+def name_in(namespace: str) -> str:
+    return namespace.partition(_SEPARATOR)[0]
+
+
 def namespace_of(key: Key) -> MutableMapping[str, Any] | None:
     """Import it. None if that fails, which is an error only for code that does need the module.
 
     None also for a path in a module that lies elsewhere here, since it may follow from `__file__`.
     """
-    _, name, scope, file = key[0].split(_SEPARATOR)
+    name, scope, file = key[0].split(_SEPARATOR)
     with contextlib.suppress(Exception):
         module = importlib.import_module(name)
         found = _ClassVariables(operator.attrgetter(scope)(module)) if scope else vars(module)
@@ -248,12 +247,3 @@ def namespace_of(key: Key) -> MutableMapping[str, Any] | None:
         if module.__file__ == file or not (isinstance(own, str | Path) and os.path.isabs(own)):
             return found
     return None
-
-
-def take_contents(own: Any, sent: Any) -> bool:
-    """Make a list, dict or set the same as another. False for anything else."""
-    if type(own) is not type(sent) or type(own) not in (list, dict, set):
-        return False
-    own.clear()
-    (own.extend if type(own) is list else own.update)(sent)
-    return True
