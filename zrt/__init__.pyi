@@ -19,6 +19,7 @@ from .pool.optional import register_joblib
 from .pool.process_pool import Pool
 from .proto.config_pb2 import CallableOptions, ConfigProto, RunMetadata, RunOptions
 from .proto.graph_pb2 import GraphDef
+from .streams.stream import stream
 from .transport.shm.memory import shared_empty
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "raw_ops",
     "register_joblib",
     "shared_empty",
+    "stream",
     "while_loop",
     "write_trace",
 ]

@@ -32,13 +32,18 @@ END = 4  # where its outcomes end
 INTERRUPT = 5  # from the supervisor: the call that its signal is meant for
 STOP = 6  # from the supervisor: the batch that must start no more tasks
 FORBIDDEN = 7  # the number of the last `Forbid` that it has read
+STEP = (
+    8  # from the running task: how far it has got, for the error of a crash. 0 if it says nothing
+)
 
 _FIELD_BYTES = 8
 _LENGTH_BYTES = 4
-_START = 64
+_START = 128
 _SIZE = 1 << 20
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Outcome | Item).decode
+
+own: Journal  # in an interpreter
 
 
 class Journal:
@@ -53,7 +58,7 @@ class Journal:
         self.file.close()
 
     def begin_batch(self, batch: int) -> None:
-        self.fields[END] = _START
+        self.fields[END], self.fields[STEP] = _START, 0
         self.fields[BATCH] = self.fields[CALL] = batch
 
     def record(self, entry: Outcome | Item) -> bool:
@@ -76,6 +81,7 @@ class Journal:
         data = self._bytes[_START : self.fields[END]]
         found, start = Finished(address, batch, [], running, []), 0
         if was_current and self.fields[BATCH] == batch:
+            found = msgspec.structs.replace(found, step=self.fields[STEP])
             while start < len(data):
                 body = start + _LENGTH_BYTES
                 start = body + int.from_bytes(data[start:body])

@@ -243,6 +243,7 @@ class Finished(Message, frozen=True):
     outcomes: list[Outcome]
     running: bool = False
     items: list[Item] = []  # from a dead interpreter's journal, since their messages may be lost
+    step: int = 0  # likewise: how far the running task said that it had got
 
 
 class Recall(Message, frozen=True):

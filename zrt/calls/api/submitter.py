@@ -24,7 +24,7 @@ class Submitter:
         self, owner: Owner, settings: Settings = DEFAULTS, executor: object = None
     ) -> None:
         self.maker = owner  # the executor as the process that made this saw it
-        self._settings = settings
+        self.settings = settings
         self._executor = executor  # held, since an executor that is dropped shuts down
 
     @property
@@ -35,7 +35,7 @@ class Submitter:
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
         """An argument that is one of this executor's futures stands for its value."""
         owner = self.owner
-        task = calling.new_task(owner, owner.open(), self._settings, fn, args, kwargs)
+        task = calling.new_task(owner, owner.open(), self.settings, fn, args, kwargs)
         future: TaskFuture[T] = TaskFuture(owner, task)
         calling.start(owner, task)
         return future
@@ -60,7 +60,7 @@ class Submitter:
             raise ValueError("buffersize must be None or > 0")
         mapping = Map(
             self.owner,
-            self._settings,
+            self.settings,
             timeout,
             self,
             ordered=ordered,
@@ -79,12 +79,12 @@ class Submitter:
         """The items of a generator function, as they are made."""
         owner = self.owner
         return TaskIterator(
-            owner, calling.new_task(owner, owner.open(), self._settings, fn, args, kwargs), self
+            owner, calling.new_task(owner, owner.open(), self.settings, fn, args, kwargs), self
         )
 
     def actor(self, cls: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`cls(*args, **kwargs)` in a process of its own. Its methods give futures."""
-        return new_actor(self.owner, self._settings, cls, args, kwargs, self)
+        return new_actor(self.owner, self.settings, cls, args, kwargs, self)
 
     def put(self, value: T) -> TaskFuture[T]:
         """One shared copy of the value as it is now, for many tasks."""

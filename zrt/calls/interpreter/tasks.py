@@ -68,7 +68,7 @@ class TaskInterpreter:
         self.address = self._inbox.address
         self._worker = worker
         self._process = process
-        self._journal = record
+        self._journal = journal.own = record
         self._loader = Loader(process)
         self.unpack = self._loader.unpack
         self._owner = protocol.Locator(0, "", "", ())
@@ -339,7 +339,8 @@ class TaskInterpreter:
             payload = payloads.attach(payloads.compact(tensors), run.large)
         if isinstance(error, MemoryError) and (refusal := memory.last_refusal()):
             report = report.reworded(f"{refusal}\n{report.message}")
-        if run.task.role == "initialize":  # as the standard pool does
+        if run.task.role == "initialize" and not isinstance(error, Interrupted):
+            # As the standard pool does.
             logging.getLogger("concurrent.futures").critical("Exception in initializer: %s", report)
         return Outcome(payload, start, time.time_ns(), Failure.of(report))
 

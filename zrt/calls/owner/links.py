@@ -322,7 +322,8 @@ class Links:
         if process in self.scheduler.processes.all:
             if begun:
                 self._trace_ended_early(process)
-            self.scheduler.on_gone(process, message.cause, begun)
+            step = progress.step if progress and begun and len(process.batches) == 1 else 0
+            self.scheduler.on_gone(process, message.cause, begun, step=step)
 
     def _trace_ended_early(self, process: Process) -> None:
         for trace in list(self.traces.values()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 from concurrent.futures import process
+from typing import Any
 
 from zrt.framework import errors
 
@@ -17,7 +18,10 @@ class TaskAbortedError(errors.CancelledError, concurrent.futures.CancelledError)
 
 
 class TaskLostError(errors.UnavailableError, process.BrokenProcessPool):
-    pass
+    step = 0  # what the task had last written to its journal
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message,), vars(self)
 
 
 def remote_traceback(text: str) -> Exception:

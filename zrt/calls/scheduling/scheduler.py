@@ -432,8 +432,14 @@ class Scheduler:
             self.processes.remove(process, None)
             self.start_error = error
 
-    def on_gone(self, process: Process, cause: str, begun: float, how: Stop | None = None) -> None:
-        """`begun` is how many of the remaining tasks of its first batch may have started."""
+    def on_gone(
+        self, process: Process, cause: str, begun: float, how: Stop | None = None, step: int = 0
+    ) -> None:
+        """`begun` is how many of the remaining tasks of its first batch may have started.
+
+        `step` is how far the first of them had got.
+        """
+        steps = {batch.tasks[0]: step for batch in process.batches[:1] if batch.tasks}
         self.processes.remove(process, how)
         lost = dict.fromkeys(process.generators)
         late = [task for batch in process.batches if batch.is_late for task in batch.tasks]
@@ -455,6 +461,7 @@ class Scheduler:
                 self.end(task, Result(None, timeout_error(task, "")))
             elif not self._retry(task):
                 error = TaskLostError(f"The task '{task.name}' was lost. {cause}")
+                error.step = steps.get(task, 0)
                 self.end(task, Result(None, error))
         if process.is_actor:
             state = errors.FailedPreconditionError(f"The actor's state was lost. {cause}")

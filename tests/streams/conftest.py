@@ -1,0 +1,9 @@
+import pytest
+
+import zrt
+
+
+@pytest.fixture(scope="module")
+def executor():
+    with zrt.Executor(2) as made:
+        yield made
