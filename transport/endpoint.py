@@ -28,6 +28,7 @@ from zrt.transport.notices import Notices
 from zrt.transport.peer_watch import WATCH_SUFFIX, Peer, remove_socket_files
 from zrt.transport.shm import memory, syscalls
 from zrt.transport.shm.copying import copy_into
+from zrt.transport.shm.mappings import OnDisk
 from zrt.transport.shm.memory import SHARED_FROM_BYTES
 
 __all__ = ["Address", "Endpoint", "Envelope", "Inbox", "TransferStats", "host_of"]
@@ -143,7 +144,7 @@ class Endpoint:
         lent: list[Array] = []
         for tensor in tensors:
             size = tensor.nbytes
-            if size >= SHARED_FROM_BYTES:
+            if size >= SHARED_FROM_BYTES or type(tensor) is OnDisk:
                 live = [channel for channel in channels if channel.socket is not None]
                 if not live:
                     return [TransferStats(tensor.nbytes, "inline", 0) for tensor in tensors]

@@ -317,7 +317,7 @@ class Arena:
     def _reserve(self, size: int, wanted: int) -> Block | None:
         if (block := self._find_room(size)) is None:
             largest = max((region.size for region in self._regions), default=0)
-            span = max(_first_region_bytes(), 2 * largest, 2 * size)
+            span = max(first_region_bytes(), 2 * largest, 2 * size)
             try:
                 region = Region(-(-span // HUGE_PAGE) * HUGE_PAGE)
             except OSError as error:  # No memory files, or a limit on address space or file size.
@@ -408,7 +408,7 @@ class Arena:
         return ResourceExhaustedError(self.last_refusal)
 
 
-def _first_region_bytes() -> int:
+def first_region_bytes() -> int:
     """Every worker maps every other's regions, so a limit on address space calls for small ones."""
     space = resource.getrlimit(resource.RLIMIT_AS)[0]
     return _FIRST_REGION_BYTES if space < 0 else min(_FIRST_REGION_BYTES, space // 64)

@@ -43,6 +43,12 @@ class BlockRef(msgspec.Struct, frozen=True, array_like=True, gc=False):
     user_writable: bool
 
 
+class OnDisk(np.ndarray[Any, Any]):
+    """A small tensor in a file on disk. It is sent by descriptor, so that its sender reads none."""
+
+    __slots__ = ()
+
+
 class _Source:
     """Another process's region."""
 
@@ -51,6 +57,8 @@ class _Source:
         self.lock_file = syscalls.reopen(self.file)
         self.ref = syscalls.ref_of(self.file)
         self.size = os.fstat(self.file.fileno()).st_size
+        path = f"/proc/self/fd/{self.file.fileno()}"
+        self.is_on_disk = not os.readlink(path).startswith("/memfd:")
         # By offset and size: a reference whose callback ends the hold.
         self.holds: dict[tuple[int, int], weakref.ref[Hold]] = {}
         self.last_used = 0.0
@@ -62,6 +70,13 @@ class _Source:
         """The whole region, read-only, and its address."""
         whole = syscalls.map_file(self.file, 0, self.size, writable=False, shared=True)
         return whole.data, syscalls.address_of(whole)
+
+    def drop_pages(self, start: int, end: int) -> None:
+        """Of a file on disk: what has been read then no longer counts as this process's memory."""
+        if self.is_on_disk and (mapped := vars(self).get("mapping")):
+            start -= start % syscalls.HUGE_PAGE  # the kernel maps neighbouring pages too
+            end = min(end + -end % syscalls.HUGE_PAGE, self.size)
+            syscalls.drop_shared_pages(mapped[1] + start, end - start)
 
     def is_orphan(self) -> bool:
         return syscalls.find_lock(self.file, self.size, 1) is None
@@ -188,6 +203,7 @@ class PeerMappings:
             orphans = [source for source in self._sources.values() if source.is_orphan()]
             state = self._close_orphans(orphans)
             for source in list(self._sources.values()):
+                source.drop_pages(0, source.size)
                 if source not in orphans:
                     if source.holds or source.last_used > idle_since:
                         state = ReclaimState.PENDING

@@ -44,6 +44,14 @@ def available_memory(root: Path = Path("/")) -> float:
     return max(0, min([machine, *_cgroup_rooms(root)]))
 
 
+def total_memory(root: Path = Path("/")) -> int:
+    """Bytes of the machine, or of the tightest cgroup above this process."""
+    names = *_VERSION_2.limits, *_VERSION_1.limits
+    limits = (_total(folder / name, r"^\d+") for folder in _memory_cgroups(root) for name in names)
+    machine = 1024 * _total(root / "proc/meminfo", r"^MemTotal: +(\d+)")
+    return min(filter(None, [machine, *limits]), default=_NO_LIMIT)
+
+
 @functools.cache
 def prepare() -> None:
     """The first reading finds the cgroups, in code that could hide a signal."""

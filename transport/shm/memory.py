@@ -252,6 +252,13 @@ def detach_kept_inputs() -> None:
                 volatile.pop(id(block), None)
 
 
+def done_reading(array: Array) -> None:
+    """It is a tensor that was received."""
+    if (mapping := _current.mappings.find(array)) is not None:
+        block = mapping.hold.ref
+        mapping.hold.source.drop_pages(block.offset, block.offset + block.size)
+
+
 def is_borrowed(array: Array) -> bool:
     """Whether the array is a read-only view of another process's memory."""
     return (mapping := _current.mappings.find(array)) is not None and not mapping.is_private

@@ -152,6 +152,11 @@ def collapse(address: int, size: int) -> bool:
     return bool(_libc.madvise(address, size, _MADV_COLLAPSE) == 0)
 
 
+def drop_shared_pages(address: int, size: int) -> None:
+    """From a shared mapping of a file, which still has them."""
+    _libc.madvise(address, size, mmap.MADV_DONTNEED)
+
+
 def _address_by_ctypes(array: Array) -> int:
     return array.ctypes.data
 

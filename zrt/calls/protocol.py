@@ -74,6 +74,15 @@ class Surroundings(Message, frozen=True):
     environment: dict[bytes, bytes] | None  # it may hold secrets, so only a near cluster gets it
 
 
+class MemoryLimit(Message, frozen=True):
+    """On an executor's values."""
+
+    bytes: int | None = None  # by default, half of the host's
+    folder: str | None = None  # for those that are spilled
+    processes: int = 1  # that run its tasks
+    sharers: int = 1  # the workers on a host, which keep values and share the limit
+
+
 class Locator(Message, frozen=True):
     """How any process reaches an executor's runtime."""
 
@@ -81,6 +90,7 @@ class Locator(Message, frozen=True):
     folder: str
     address: Address
     places: tuple[str, ...]  # one for each of its processes
+    limit: MemoryLimit = MemoryLimit()  # a worker's
 
 
 class InterpreterInfo(Message, frozen=True):
@@ -286,6 +296,7 @@ class Keep(Message, frozen=True):
     value: int
     finished: Finished
     reply_to: Address
+    limit: MemoryLimit
 
 
 class Push(Message, frozen=True):

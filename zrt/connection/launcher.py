@@ -40,6 +40,8 @@ class ClusterLauncher:
             self.places = tuple(itertools.islice(itertools.cycle(hosts), size or len(hosts)))
             first = hosts[self.places[0]]
             self.places_on_one_host = tuple(p for p in self.places if hosts[p] == first)
+            by_host = collections.Counter(map(hosts.get, set(self.places)))
+            self._workers_on_a_host = max(by_host.values())
             crowd = max(collections.Counter(map(hosts.get, self.places)).values())
             self.threads = max(usable_cpus() // crowd, 1) if connection.access is None else None
             self.is_near = connection.is_near(NEVER)
@@ -108,6 +110,10 @@ class ClusterLauncher:
                 )
                 names = visible_gpus.visible_gpus() if is_own else load.visible_gpus
                 yield worker.task, tuple((worker.host, name) for name in names)
+
+    def share_of(self, limit: protocol.MemoryLimit) -> protocol.MemoryLimit:
+        processes = max(collections.Counter(self.places).values())
+        return protocol.MemoryLimit(limit.bytes, limit.folder, processes, self._workers_on_a_host)
 
     def death_of(self, worker: Address) -> str | None:
         return self._connection.deaths.get(worker)

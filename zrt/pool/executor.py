@@ -6,6 +6,7 @@ import concurrent.futures
 import contextlib
 import numbers
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -35,6 +36,7 @@ T = TypeVar("T")
 class Executor(Submitter, concurrent.futures.Executor):
     """Runs tasks in `max_workers` processes: its own, or on the workers of the cluster at `target`.
 
+    Past `memory_limit` bytes, by default half of the memory, values go to files in `spill_dir`.
     The other arguments are `ProcessPoolExecutor`'s.
     """
 
@@ -47,8 +49,11 @@ class Executor(Submitter, concurrent.futures.Executor):
         *,
         max_tasks_per_child: int | None = None,
         target: str = "",
+        memory_limit: int | None = None,
+        spill_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         _check_arguments(max_workers, initializer, max_tasks_per_child, target)
+        limit = _memory_limit(memory_limit, spill_dir)
         launcher: Launcher
         if target:
             from zrt.connection.launcher import ClusterLauncher
@@ -57,7 +62,7 @@ class Executor(Submitter, concurrent.futures.Executor):
         else:
             launcher = LocalLauncher(max_workers or min(usable_cpus(), MAX_INTERPRETERS))
         with interrupts.deferred():
-            runtime = Runtime(launcher, initializer, tuple(initargs), max_tasks_per_child)
+            runtime = Runtime(launcher, initializer, tuple(initargs), max_tasks_per_child, limit)
             super().__init__(runtime)
             weakref.finalize(self, _shut_down_dropped, runtime).atexit = False
         if target:
@@ -224,6 +229,22 @@ def _places_matching(device: str, places: tuple[str, ...]) -> frozenset[str]:
             f"{', '.join(dict.fromkeys(places))}."
         )
     return matching
+
+
+def _memory_limit(size: Any, folder: Any) -> protocol.MemoryLimit:
+    is_number = isinstance(size, numbers.Real) and not isinstance(size, bool)
+    if size is not None and not (is_number and size >= 1):
+        raise InvalidArgumentError(
+            f"memory_limit must be a positive number of bytes, not {size!r}."
+        )
+    if folder is not None:
+        from zrt.calls.memory.folder import prepared
+
+        try:
+            folder = prepared(os.path.abspath(os.fsdecode(folder)))
+        except (OSError, TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"{folder!r} cannot be the spill_dir: {error}.") from None
+    return protocol.MemoryLimit(size and int(min(size, sys.maxsize)), folder)
 
 
 def _check_arguments(max_workers: Any, initializer: Any, max_tasks: Any, target: Any) -> None:

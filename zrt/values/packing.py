@@ -187,7 +187,11 @@ def unpack_compact(
 ) -> Any:
     if len(value) == 1 and type(value[0]) is bytes:
         return pickle.loads(value[0][_COUNT_BYTES:])
-    return unpack(payloads.as_tensors(value), into, stored)
+    tensors = payloads.as_tensors(value[:])  # it may be spilled meanwhile
+    try:
+        return unpack(tensors, into, stored)
+    finally:
+        memory.done_reading(tensors[0])
 
 
 def is_reusable(value: Any) -> bool:

@@ -86,6 +86,10 @@ class Watch:
             and self._has_same_state()
         )
 
+    def has_finalizers(self) -> bool:
+        """Whether dropping the value would run code of its own."""
+        return any(hasattr(kind, "__del__") for kind in set(map(type, self._shared)))
+
     def _walk(self, level: list[Any]) -> None:
         while level:
             following: list[Any] = []
@@ -183,7 +187,8 @@ class _Bytes:
     def __init__(self, array: Array) -> None:
         self._address = syscalls.address_of(array)
         is_large = array.nbytes >= memory.SHARED_FROM_BYTES
-        is_mapped = is_large and memory.current().mappings.find_at(self._address) is not None
+        mappings = memory.current().mappings
+        is_mapped = is_large and bool(mappings.find(array) or mappings.find_at(self._address))
         self._copy = None if is_mapped and not syscalls.may_be_written(array) else array.tobytes()
 
     def matches(self, array: Array) -> bool:

@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 
 import msgspec
 
 from zrt.calls import protocol
-from zrt.framework import errors
-from zrt.framework.dtypes import Array
+from zrt.calls.memory.entries import Entry
+from zrt.calls.memory.store import Store, Usage
+from zrt.framework import errors, interrupts
 from zrt.framework.failure import Failure
 from zrt.transport.endpoint import Endpoint, Envelope
 
 _CLOSED_OWNERS_REMEMBERED = 1024  # their interpreters may still be sending
+
+
+class _Owned:
+    """One executor's values. While they are being spilled, it is not told of new ones."""
+
+    def __init__(self, endpoint: Endpoint, limit: protocol.MemoryLimit) -> None:
+        self.lock = interrupts.RLock()
+        self.store = Store(limit, self.lock, self.report)
+        self.entries: dict[int, Entry] = {}
+        self.unreported: collections.deque[protocol.Keep] = collections.deque()
+        self._endpoint = endpoint
+
+    def report(self) -> None:
+        while self.unreported and not self.store.is_full:
+            message = self.unreported.popleft()
+            with contextlib.suppress(errors.OpError):
+                self._endpoint.send(message.reply_to, message.finished)
 
 
 class KeptValues:
@@ -20,36 +39,48 @@ class KeptValues:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._values: dict[int, dict[int, list[Array]]] = {}  # by owner, then by id
+        self._owners: dict[int, _Owned] = {}
         self._closed: collections.deque[int] = collections.deque(maxlen=_CLOSED_OWNERS_REMEMBERED)
 
     def __len__(self) -> int:
-        return sum(map(len, self._values.values()))
+        return sum(len(owned.entries) for owned in self._owners.values())
+
+    def usage(self) -> dict[int, Usage]:
+        """By executor."""
+        return {owner: owned.store.usage() for owner, owned in list(self._owners.items())}
 
     def keep(self, message: protocol.Keep, envelope: Envelope) -> None:
-        finished = message.finished
+        outcomes = message.finished.outcomes
         if message.owner in self._closed:
             return
-        try:
-            self._values.setdefault(message.owner, {})[message.value] = envelope.open()
-        except errors.OpError as error:
-            lost = {"payload": None, "failure": Failure.of(error)}
-            finished.outcomes[-1] = msgspec.structs.replace(finished.outcomes[-1], **lost)
-        self._endpoint.send(message.reply_to, finished)
+        if (owned := self._owners.get(message.owner)) is None:
+            owned = self._owners[message.owner] = _Owned(self._endpoint, message.limit)
+        with owned.lock:
+            try:
+                owned.entries[message.value] = owned.store.add(envelope.open())
+            except errors.OpError as error:
+                lost = {"payload": None, "failure": Failure.of(error)}
+                outcomes[-1] = msgspec.structs.replace(outcomes[-1], **lost)
+            owned.unreported.append(message)
+            owned.report()
 
     def push(self, message: protocol.Push, _: Envelope) -> None:
-        where = message.owner, message.value
+        where, owned = (message.owner, message.value), self._owners.get(message.owner)
         try:
-            if (tensors := self._values.get(message.owner, {}).get(message.value)) is None:
+            if owned is None or (entry := owned.entries.get(message.value)) is None:
                 raise errors.UnavailableError("A future's value is no longer on its worker.")
-            self._endpoint.send(message.to, protocol.Value(*where), tensors)
+            owned.store.touch(entry)
+            self._endpoint.send(message.to, protocol.Value(*where), entry.value[:])
         except errors.OpError as error:
             self._endpoint.send(message.to, protocol.Value(*where, Failure.of(error)))
 
     def drop(self, message: protocol.DropValues, _: Envelope) -> None:
-        for value in message.values:
-            self._values.get(message.owner, {}).pop(value, None)
+        if owned := self._owners.get(message.owner):
+            for value in message.values:
+                owned.entries.pop(value, None)
 
     def drop_owner(self, owner: int) -> None:
         self._closed.append(owner)
-        self._values.pop(owner, None)
+        if owned := self._owners.pop(owner, None):
+            owned.entries.clear()
+            owned.store.close(wait=False)

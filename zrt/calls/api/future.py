@@ -10,6 +10,8 @@ from typing import Any, NoReturn, TypeVar
 
 from zrt.calls import futures, packer, protocol
 from zrt.calls.api.waiters import Waitable
+from zrt.calls.memory.entries import size_of
+from zrt.calls.memory.readings import Reading
 from zrt.calls.owner import directory
 from zrt.calls.owner.base import Owner
 from zrt.calls.scheduling.failures import remote_traceback
@@ -91,8 +93,25 @@ class TaskFuture(Waitable[T]):
         return task.outcome
 
     def _unpack(self, timeout: float | None) -> tuple[Any, BaseException | None]:
-        unpacked = unpack(self.owner, self._wait(timeout), timeout)
+        outcome = self._wait(timeout)
+        if (outcome.entry or type(outcome.value) is Kept) and not (outcome.error or outcome.refs):
+            return self._read(outcome, timeout)
+        unpacked = unpack(self.owner, outcome, timeout)
         return vars(self).setdefault("_unpacked", unpacked)  # type: ignore[no-any-return]
+
+    def _read(self, outcome: Result, timeout: float | None) -> tuple[Any, BaseException | None]:
+        """A value that is large enough to be worth forgetting again."""
+        reading = vars(self).setdefault("_reading", Reading())
+        if known := reading.get():
+            return known[0], None
+        packed = outcome.value
+        if type(packed) is Kept:
+            packed = packed.fetched or self.owner.fetch(packed, timeout)
+        *holder, error = unpack(self.owner, Result(packed), timeout)
+        if error is not None:
+            return vars(self).setdefault("_unpacked", (None, error))  # type: ignore[no-any-return]
+        self.owner.note_read(outcome, reading)
+        return self.owner.readings.keep(reading, holder, size_of(packed)), None
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
         if self.done():

@@ -212,7 +212,9 @@ class TaskInterpreter:
         try:
             if run.large and not (last.failure or run.refs or self._endpoint.is_local(owner)):
                 outcomes[-1] = Outcome(run.task.id, last.start, last.end)
-                keep = protocol.Keep(self._owner.owner, run.task.id, finished, owner)
+                keep = protocol.Keep(
+                    self._owner.owner, run.task.id, finished, owner, self._owner.limit
+                )
                 self._endpoint.send(self._worker, keep, run.large)
             else:
                 self._endpoint.send(owner, finished, run.large)

@@ -54,6 +54,9 @@ class Launcher(Protocol):
     def gpus(self) -> GpusByPlace:
         """The same at every call. The first may have to wait for other hosts."""
 
+    def share_of(self, limit: protocol.MemoryLimit) -> protocol.MemoryLimit:
+        """The limit as each worker that keeps values has it."""
+
     def death_of(self, worker: Address) -> str | None: ...
     def reset(self) -> None:
         """Undo `open`, after a failed start."""

@@ -127,6 +127,9 @@ class LocalLauncher:
             self._gpus = tuple((LOCAL_HOST, name) for name in visible_gpus())
         return {PLACE: self._gpus}
 
+    def share_of(self, limit: protocol.MemoryLimit) -> protocol.MemoryLimit:
+        return limit
+
     def death_of(self, worker: Address) -> str | None:
         return None
 

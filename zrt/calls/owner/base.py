@@ -11,9 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 from zrt.calls.deadline import Deadline
+from zrt.calls.memory.readings import Reading, Readings
 from zrt.calls.packer import Packer, noted
 from zrt.calls.protocol import Locator
-from zrt.calls.scheduling.tasks import Action, Kept, Settings, Task
+from zrt.calls.scheduling.tasks import Action, Kept, Result, Settings, Task
 from zrt.framework import interrupts
 
 NO_TASKS: collections.deque[Task] = collections.deque(maxlen=0)
@@ -35,6 +36,7 @@ class Owner(abc.ABC):
     locator: Locator | None = None  # once it has started
     places: tuple[str, ...]
     packer: Packer
+    readings: Readings
     new_id: Callable[[], int]
     is_guest = False
 
@@ -110,6 +112,9 @@ class Owner(abc.ABC):
 
     def is_near(self) -> bool:
         return False
+
+    def note_read(self, outcome: Result, reading: Reading) -> None:  # noqa: B027
+        """Its future has unpacked it."""
 
     def export(self, named: Task | ActorRef) -> None:
         """It is being pickled."""

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from zrt.calls import protocol
 from zrt.calls.deadline import Deadline
 from zrt.calls.mailbox import Mailbox
+from zrt.calls.memory.readings import Reading, Readings
 from zrt.calls.owner import base, messages
 from zrt.calls.owner.base import NO_TASKS, ActorRef, Owner
 from zrt.calls.owner.guests import pickled_error
@@ -54,6 +55,7 @@ class Guest(Owner):
         super().__init__()
         self.id, self.locator, self.places = locator.owner, locator, locator.places
         self.packer = host.packer if host else Packer(self_contained=True)
+        self.readings = Readings(locator.limit)
         self.new_id = itertools.count((int.from_bytes(os.urandom(8)) >> 3) + (1 << 61)).__next__
         self._endpoint, self._runtime, self._host = endpoint, locator.address, host
         self._failure: errors.OpError | None = None
@@ -136,6 +138,8 @@ class Guest(Owner):
             except errors.OpError as error:
                 task.finish(Result(None, error))
         task.drop_call()
+        if tensors:
+            self._ask(messages.AwaitRoom(self._address, self.new_id()))
 
     def put(self, task: Task) -> None:
         outcome = task.outcome
@@ -147,6 +151,10 @@ class Guest(Owner):
         self._send(
             messages.Put(self._address, task.id, value, error, self.ids_of(outcome.refs)), tensors
         )
+        if tensors and self._host is not None:  # so that the runtime can spill it
+            outcome.value = Kept(self._runtime, task.id)
+        if tensors:
+            self._ask(messages.AwaitRoom(self._address, self.new_id()))
 
     def act(self, task: Task, action: Action) -> bool:
         if task.outcome is not None or self.is_inherited:
@@ -160,7 +168,7 @@ class Guest(Owner):
         for task in tasks:
             self._send(messages.Act(self._address, 0, task.id, action))
 
-    def _ask(self, message: messages.Act | messages.CloseActor) -> bool:
+    def _ask(self, message: messages.Act | messages.CloseActor | messages.AwaitRoom) -> bool:
         self._send(message)
         self.wait_until(lambda: message.number in self._replies or self._failure)
         return self._replies.pop(message.number, False)
@@ -192,15 +200,21 @@ class Guest(Owner):
     def unpack(self, value: list[Any]) -> Any:
         return self._host.unpack(value) if self._host else packing.unpack_compact(value)
 
+    def note_read(self, outcome: Result, reading: Reading) -> None:
+        if self._host is not None:  # which does not outlast the runtime, and can fetch it again
+            outcome.value.fetched = None
+
     def fetch(self, kept: Kept, timeout: float | None) -> list[Any]:
-        if kept.fetched is None:
-            kept.error = None
+        """Another thread may read it too, and drop what was fetched."""
+        kept.error = None
+        while (fetched := kept.fetched) is None:
+            if error := kept.error or self._failure:
+                raise error
+            answers = kept.answers
             self._send(messages.Fetch(self._address, kept.id))
-            if not self.wait_until(lambda: kept.fetched or kept.error or self._failure, timeout):
+            if not self.wait_until(lambda n=answers: kept.answers > n or self._failure, timeout):  # type: ignore[misc]
                 raise TimeoutError
-        if kept.fetched is None:
-            raise kept.error or self._failure or errors.UnavailableError("The value was lost.")
-        return kept.fetched
+        return fetched
 
     # Waiting
 

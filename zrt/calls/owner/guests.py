@@ -52,6 +52,7 @@ class Guests:
         self._watch = watch
         self._all: dict[Address, _Guest] = {}
         self._closings: list[tuple[_Guest, int, Process]] = []
+        self._awaiting_room: list[tuple[_Guest, int]] = []
         self._handlers: dict[type, Callable[[_Guest, Any, Tensors], None]] = {
             messages.Submit: self._submit,
             messages.Put: self._put,
@@ -64,6 +65,7 @@ class Guests:
             messages.CloseActor: self._close_actor,
             messages.Took: self._took,
             messages.Fetch: self._fetch,
+            messages.AwaitRoom: self._await_room,
             messages.Locate: self._locate,
         }
 
@@ -133,6 +135,7 @@ class Guests:
                 )
             task.function = PackedFunction(task.name, _value(message.function, tensors), (), ())
             task.arguments = _value(message.arguments, tensors), ()
+            self._table.memory.add_call(task)
         except errors.OpError as error:
             task.actor, task.role = None, "call"
             self._scheduler.end(task, Result(None, error.with_traceback(None)))
@@ -143,14 +146,24 @@ class Guests:
         self._scheduler.add(task)
 
     def _put(self, guest: _Guest, message: messages.Put, tensors: Tensors) -> None:
+        task = Task(message.id, "put")
         try:
             value = None if message.value is None else _value(message.value, tensors)
             error = pickle.loads(message.error) if message.error else None
-            outcome = Result(value, error, "", self._table.share(message.refs))
+            task.outcome = Result(value, error, "", self._table.share(message.refs))
+            self._links.count_put(task)
         except Exception as failure:
-            outcome = Result(None, failure)
-        task = Task(message.id, "put", outcome=outcome)
+            task.outcome = Result(None, failure.with_traceback(None))
         guest.held[task.id] = self._table.named[task.id] = task
+
+    def _await_room(self, guest: _Guest, message: messages.AwaitRoom, _: Tensors) -> None:
+        self._awaiting_room.append((guest, message.number))
+        self.on_room()
+
+    def on_room(self) -> None:
+        while self._awaiting_room and not self._table.memory.is_full:
+            guest, number = self._awaiting_room.pop()
+            self._send(guest, messages.Reply(number, True))
 
     def _hold(self, guest: _Guest, message: messages.Hold, _: Tensors) -> None:
         if not message.is_actor:
@@ -168,6 +181,8 @@ class Guests:
     def _tell_ended(self, guest: _Guest, task: Task) -> None:
         if task.id in guest.held and (outcome := task.outcome) is not None:
             is_small = type(outcome.value) is list and not outcome.shared_bytes()
+            if outcome.entry is not None and self._table.memory.has_spilled():
+                is_small = False  # or the guest would have them all in memory
             value = outcome.value if is_small or outcome.value is None else task.id
             error = None if outcome.error is None else pickled_error(outcome.error)
             with contextlib.suppress(errors.OpError):
@@ -196,12 +211,14 @@ class Guests:
     def _fetch(self, guest: _Guest, message: messages.Fetch, _: Tensors) -> None:
         outcome = self._table.task(message.task).outcome
         try:
+            if outcome and outcome.value is None and isinstance(outcome.error, errors.OpError):
+                raise outcome.error
             if outcome is None or outcome.value is None:
                 raise lost_value("Its future was dropped.")
             if isinstance(value := self._links.value_of(outcome), Kept):
                 self._table.push(value, guest.address)
             else:
-                self._send(guest, protocol.Value(0, message.task), value)
+                self._send(guest, protocol.Value(0, message.task), payloads.as_tensors(value))
         except errors.OpError as error:
             self._send(guest, protocol.Value(0, message.task, Failure.of(error)))
 

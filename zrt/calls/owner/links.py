@@ -14,6 +14,7 @@ import msgspec
 
 from zrt.calls import protocol, surroundings
 from zrt.calls.launch.launcher import Launcher
+from zrt.calls.memory.entries import MIN_BYTES
 from zrt.calls.owner import messages
 from zrt.calls.owner.stacks import StackRequests
 from zrt.calls.owner.table import Table, lost_value
@@ -167,7 +168,11 @@ class Links:
         for task in batch.tasks:
             index = functions.setdefault(task.function, len(functions))
             value, own_parts = task.arguments
-            inputs = [self._input(one, tensors, kept) for one in task.inputs] if task.inputs else []
+            inputs = (
+                [self._input(one, task, tensors, kept) for one in task.inputs]
+                if task.inputs
+                else []
+            )
             arguments = payloads.attach(value, tensors)
             puts = [self._put_id(process, one) for one in task.inputs] if task.inputs else []
             specs.append(protocol.Task(task.id, index, arguments, inputs, task.role, credit, puts))
@@ -189,12 +194,23 @@ class Links:
             batch.number, packed, specs, setup, locator, news, new, dropped, names
         )
 
-    def _input(self, task: Task, tensors: list[Array], kept: dict[int, Kept]) -> Payload:
+    def _input(
+        self, task: Task, user: Task, tensors: list[Array], kept: dict[int, Kept]
+    ) -> Payload:
         assert task.outcome is not None
         if isinstance(value := self.value_of(task.outcome), Kept):
             kept[value.id] = value
             return value.id
+        if (entry := task.outcome.entry) is not None:
+            entry.used_by(user)
+            self._table.memory.touch(entry)
         return payloads.attach(value, tensors)
+
+    def count_put(self, task: Task) -> None:
+        """It may raise. Once the value is on disk, processes must not keep its memory."""
+        assert task.outcome is not None
+        if (entry := self._table.memory.add_result(task.outcome).entry) is not None:
+            entry.on_spill = partial(self._forget, task.id)
 
     def _put_id(self, process: Process, task: Task) -> int:
         if task.name != "put" or len(process.batches) > 1:
@@ -259,7 +275,10 @@ class Links:
             return
         results = [
             Result(one.payload, None, host)
-            if type(one.payload) is list and one.failure is None and not one.refs
+            if type(payload := one.payload) is list
+            and len(payload[0]) < MIN_BYTES
+            and one.failure is None
+            and not one.refs
             else self._result_of(process, one, tensors)
             for one in new
         ]
@@ -277,7 +296,10 @@ class Links:
             return PAUSED if error is None else Result(None, error)
         result = self._received(process, outcome.payload, outcome.refs, tensors)
         result.error = error or result.error
-        return result
+        try:
+            return result if type(result.value) is Kept else self._table.memory.add_result(result)
+        except errors.OpError as refusal:
+            return Result(None, error or refusal.with_traceback(None))
 
     def _received(
         self, process: Process, payload: Payload, refs: list[int], tensors: Tensors

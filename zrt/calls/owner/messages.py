@@ -107,6 +107,12 @@ class Locate(FromGuest, frozen=True):
     task: int
 
 
+class AwaitRoom(FromGuest, frozen=True):
+    """Answered once the values that it has sent are within the limit on memory."""
+
+    number: int
+
+
 class Ended(Message, frozen=True):
     """A large value is left out, and its payload is the task's id. The error is a pickle."""
 
@@ -144,6 +150,7 @@ ToRuntime: TypeAlias = (
     | CloseActor
     | Took
     | Fetch
+    | AwaitRoom
     | Locate
 )
 ToGuest: TypeAlias = Ended | Reply | InPlace | protocol.Item | protocol.Value | protocol.Stack

@@ -22,14 +22,19 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from zrt.calls import output, protocol, surroundings
 from zrt.calls.launch.launcher import Launcher
 from zrt.calls.mailbox import Mailbox
+from zrt.calls.memory.entries import MIN_BYTES
+from zrt.calls.memory.readings import Reading, Readings
+from zrt.calls.memory.store import Store
 from zrt.calls.owner import base, messages
 from zrt.calls.owner.base import NO_TASKS, ActorRef, Owner
 from zrt.calls.owner.guests import Guests
 from zrt.calls.owner.links import Links, Span, Tensors
-from zrt.calls.owner.table import Table, lost_value, receive_value
+from zrt.calls.owner.table import Table, lost_value
 from zrt.calls.packer import Packer, noted
 from zrt.calls.scheduling.failures import TaskAbortedError
 from zrt.calls.scheduling.scheduler import Scheduler
@@ -57,6 +62,7 @@ class Runtime(Owner):
         initializer: Callable[..., object] | None = None,
         initargs: tuple[Any, ...] = (),
         max_tasks: int | None = None,
+        limit: protocol.MemoryLimit = protocol.MemoryLimit(),  # noqa: B008
     ) -> None:
         super().__init__()
         self.id, self.places, self.launcher = launcher.id, launcher.places, launcher
@@ -64,7 +70,10 @@ class Runtime(Owner):
         self.new_id = itertools.count(1).__next__
         self.is_started = self.is_shut_down = self.is_closed = False
         self._initializer, self._initargs, self._max_tasks = initializer, initargs, max_tasks
-        self._table = Table(self.id, self._notify)
+        limit = msgspec.structs.replace(limit, processes=len(self.places))
+        self.memory = memory = Store(limit, self._lock, self._on_room_changed)
+        self.readings = Readings(limit)
+        self._table = Table(self.id, self._notify, memory)
         self._starting = interrupts.RLock()
         self.traces: dict[int, list[Span]] = {}
         self._takes_tasks = self._is_changing = False
@@ -122,7 +131,8 @@ class Runtime(Owner):
             self._endpoint, folder = launcher.open(self.packer, self._initializer, self._initargs)
             first_task = self._initializer and self._pack_initializer(self._initializer)
             inbox = self._endpoint.inbox(f"calls-{self.id:x}", messages.ToRuntime)
-            locator = protocol.Locator(self.id, str(folder), inbox.address, self.places)
+            limit = launcher.share_of(self.memory.settings)
+            locator = protocol.Locator(self.id, str(folder), inbox.address, self.places, limit)
             links = Links(launcher, self._endpoint, self._table, locator, self.change, self._after)
             self.links = links
             links.latest, links.traces = surroundings.current(), self.traces
@@ -189,13 +199,27 @@ class Runtime(Owner):
 
     def submit(self, task: Task) -> None:
         """While all processes are busy or tiny tasks are out, this only queues it."""
+        arguments = task.arguments[0]
+        is_small = len(arguments) == 1 and len(arguments[0]) < MIN_BYTES
+        if not (is_small and type(task.function.value[0]) is bytes) or self.memory.disk_error:
+            try:
+                self.memory.add_call(task)
+            except errors.OpError as error:
+                self.change(self.scheduler.end, task, Result(None, error.with_traceback(None)))
+                return
+            self._wait_for_room()
         self._incoming.append(task)
         may_start = not self._is_gathering and self.scheduler.needs_tasks()
         if may_start or task.inputs or task.actor:
             self.change(tuple)
 
     def put(self, task: Task) -> None:
-        pass
+        if self.memory.disk_error is not None:
+            self.memory.make_room()
+            self._wait_for_room()
+        with self._lock:
+            self.links.count_put(task)
+        self._wait_for_room()
 
     def act(self, task: Task, action: Action) -> bool:
         if task.outcome is not None or self.is_inherited:
@@ -266,6 +290,22 @@ class Runtime(Owner):
     def unpack(self, value: list[Any]) -> Any:
         return packing.unpack_compact(value)
 
+    def note_read(self, outcome: Result, reading: Reading) -> None:
+        entry = outcome.entry or outcome.value.entry
+        if entry is not None:
+            entry.reading = weakref.ref(reading)
+            self.memory.touch(entry)
+
+    def _wait_for_room(self) -> None:
+        if self.memory.is_full:
+            self._sleep_until(lambda: not self.memory.is_full, None)
+
+    def _on_room_changed(self) -> None:
+        self.scheduler.is_paused = self.memory.is_full
+        if not self.memory.is_full:
+            self._mailbox.post(functools.partial(self.change, self._guests.on_room))
+            self.wake_waiters()
+
     def fetch(self, kept: Kept, timeout: float | None) -> list[Any]:
         def failure() -> BaseException | None:
             death = self.launcher.death_of(kept.holder)
@@ -274,6 +314,8 @@ class Runtime(Owner):
 
         if kept.fetched is None:
             kept.error = None
+            if timeout is None:
+                self._wait_for_room()
             self._table.push(kept, self._mailbox.address)
             if not self._sleep_until(lambda: kept.fetched or failure(), timeout):
                 raise TimeoutError
@@ -328,7 +370,7 @@ class Runtime(Owner):
         if kind is protocol.Output:
             output.handle(message, self._endpoint)
         elif kind is protocol.Value:
-            receive_value(self._table.kept.get(message.value), envelope)
+            self._table.receive(envelope)
             self.wake_waiters()
         elif kind is protocol.Stack:
             self.on_stack(message)
@@ -448,6 +490,7 @@ class Runtime(Owner):
             self.is_closed = True
             base.owners.pop(self.id, None)
             last.callback(self.launcher.close)
+            last.callback(self.memory.close)
             self.packer.clear()
             self._initargs = ()
             self.wake_waiters()

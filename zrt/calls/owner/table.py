@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from zrt.calls import protocol
+from zrt.calls.memory.store import Store
 from zrt.calls.owner.base import ActorRef
 from zrt.calls.scheduling.tasks import Kept, Result, Task
 from zrt.framework import errors
@@ -16,7 +17,8 @@ from zrt.transport.endpoint import Address, Envelope
 class Table:
     """It keeps nothing alive: futures, handles, guests and the values that name them do that."""
 
-    def __init__(self, owner: int, notify: Callable[[Address, Any], None]) -> None:
+    def __init__(self, owner: int, notify: Callable[[Address, Any], None], memory: Store) -> None:
+        self.memory = memory
         self.named: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.kept: weakref.WeakValueDictionary[int, Kept] = weakref.WeakValueDictionary()
         self._owner = owner
@@ -44,6 +46,13 @@ class Table:
         weakref.finalize(kept, self._notify, worker, drop).atexit = False
         return kept
 
+    def receive(self, envelope: Envelope) -> None:
+        """The answer to a `push` to this process."""
+        kept = self.kept.get(envelope.message.value)
+        receive_value(kept, envelope)
+        if kept is not None and kept.fetched is not None:
+            kept.entry = self.memory.add(kept.fetched, may_refuse=False)
+
     def push(self, kept: Kept, to: Address) -> None:
         self._notify(kept.holder, protocol.Push(self._owner, kept.id, to))
 
@@ -51,13 +60,15 @@ class Table:
 def receive_value(kept: Kept | None, envelope: Envelope) -> None:
     if kept is None:
         envelope.discard()
-    elif (failure := envelope.message.failure) is not None:
+        return
+    if (failure := envelope.message.failure) is not None:
         kept.error = failure.as_error()
     else:
         try:
             kept.fetched = envelope.open()
         except errors.OpError as error:
             kept.error = error
+    kept.answers += 1
 
 
 def lost_value(cause: str) -> errors.OpError:

@@ -57,6 +57,7 @@ class Scheduler:
         """`size` tasks run at once. `choose` picks one of the free processes for a task."""
         self.unfinished: dict[int, Task] = {}
         self.finished = 0
+        self.is_paused = False  # no batch is sent, while room is made in memory
         self.failure: BaseException | None = None
         self.start_error: BaseException | None = None  # why some place has no process any more
         self.processes = Processes(driver, initializer, choose)
@@ -225,6 +226,10 @@ class Scheduler:
 
     def dispatch(self, now: float) -> None:
         processes, dispatcher, waits = self.processes, self.dispatcher, self.waits
+        if self.is_paused:
+            waits.wake_at = math.inf
+            self._set_times(now)
+            return
         is_plain = len(processes.pool) <= waits.size and not waits.open
         for process in list(processes.all):
             if (process.queue or process.is_closing) and process.is_ready and not process.batches:

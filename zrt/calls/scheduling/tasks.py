@@ -38,6 +38,8 @@ class Kept(msgspec.Struct, eq=False, weakref=True):
     id: int
     fetched: list[Any] | None = None
     error: BaseException | None = None  # of the latest attempt to fetch it
+    answers: int = 0  # to such attempts
+    entry: Any = None  # what counts the fetched copy
 
 
 class Result(msgspec.Struct, eq=False):
@@ -47,6 +49,7 @@ class Result(msgspec.Struct, eq=False):
     error: BaseException | None = None
     host: str = ""
     refs: tuple[Any, ...] = ()  # the tasks and actors that it names, which it keeps alive
+    entry: Any = None  # what counts it towards the limit on memory
 
     def shared_bytes(self) -> int:
         value = self.value

@@ -1,0 +1,1 @@
+"""An executor's limit on memory: counting its values, and moving them to disk."""
