@@ -15,7 +15,7 @@ from zrt.analysis.control_flow.inline import inline_calls
 from zrt.analysis.control_flow.lower_refs import lower_refs
 from zrt.analysis.facts.bodies import ops_of
 from zrt.analysis.optimize.prune import Signature, prune
-from zrt.analysis.optimize.simplify import simplify
+from zrt.analysis.optimize.simplify import only_gpu_regions, simplify
 from zrt.analysis.placement.interpreters import Homes, place_in_interpreters
 from zrt.analysis.placement.partition import Partition, Task, partition
 from zrt.analysis.placement.pipelines import place_pipelines
@@ -49,7 +49,7 @@ def stages(
         return _runnable(inline_calls(graph))
 
     def simplified(graph: Graph) -> Graph:
-        return simplify(graph) if optimize else graph
+        return simplify(graph) if optimize else only_gpu_regions(graph)
 
     passes: dict[str, Callable[[Graph], Graph]] = {
         "prune": functools.partial(prune, signature=signature),

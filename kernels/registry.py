@@ -116,7 +116,8 @@ def _import_all() -> None:
     import pkgutil
 
     for module in pkgutil.walk_packages([os.path.dirname(__file__)], f"{__package__}."):
-        importlib.import_module(module.name)
+        if ".engines." not in module.name:  # they hold no kernel, and PyTorch is optional
+            importlib.import_module(module.name)
 
 
 def _importing_module() -> str:

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from zrt.analysis.facts.liveness import SWITCH_OPS
 from zrt.analysis.facts.resource_safety import Access, access_of
 from zrt.framework import dtypes
+from zrt.framework.devices import gpu_of
 from zrt.framework.graph import (
     Body,
     FunctionRef,
@@ -161,3 +162,9 @@ def extract_function(
     arguments = by_name(args)
     part = extract_nodes(arguments, nodes, tuple(results), renamed)
     return Body(arguments | part.nodes, tuple(arguments), part.results, part.targets)
+
+
+def uses_gpu(*bodies: Body) -> bool:
+    """For placed bodies."""
+    devices = {node.device for body in bodies for node in body.nodes.values()}
+    return any(gpu_of(device) is not None for device in devices)

@@ -13,6 +13,7 @@ from zrt.framework.dtypes import Array, DType
 from zrt.framework.graph import Body, Node, Output, topological_order, used_names
 from zrt.kernels.math.elementwise import ELEMENTWISE
 from zrt.kernels.math.fused import FUSED_OP, Program, Step, is_fusable
+from zrt.kernels.native.region import LEFT_OUT_ATTR
 
 # A fused node needs all its inputs at once, where the nodes it replaces freed them one by one.
 MAX_INPUTS = 8
@@ -118,4 +119,6 @@ def _fuse(
     program = Program(len(inputs), tuple(constants[s.node][()] for s in scalars), tuple(steps))
     root = members[-1]
     attrs = {"Tin": tuple(map(body.type_of, inputs)), "T": root.types[0], "program": program}
+    if LEFT_OUT_ATTR in root.attrs:
+        attrs[LEFT_OUT_ATTR] = root.attrs[LEFT_OUT_ATTR]
     return root._replace(op=FUSED_OP, inputs=tuple(inputs), attrs=attrs)

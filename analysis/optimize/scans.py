@@ -14,7 +14,7 @@ from zrt.analysis.facts.bodies import identity, pruned
 from zrt.analysis.facts.weights import Weight
 from zrt.analysis.optimize.native_forms import NativeForms, weight_count
 from zrt.framework import dtypes
-from zrt.framework.devices import task_of
+from zrt.framework.devices import gpu_of, task_of
 from zrt.framework.graph import Body, Namer, Node, Output, argument, by_name, topological_order
 from zrt.kernels.math.elementwise import ELEMENTWISE
 from zrt.kernels.native.rules import ANY_TYPE
@@ -168,7 +168,12 @@ def _plain(function: Body, weights: Mapping[str, Weight], loop: Node) -> Body:
         elif node.op != "NoOp":
             kept[node.name] = node._replace(inputs=inputs)
         _require(node.op in ("_Arg", "Const") or task_of(node.device) == task_of(loop.device))
+        _require(node.op in _LOOP_OPS or node.name in forms.copied or _same_engine(node, loop))
     return Body(kept, function.args, tuple(same.get(r, r) for r in function.results))
+
+
+def _same_engine(first: Node, second: Node) -> bool:
+    return gpu_of(first.device) == gpu_of(second.device)
 
 
 def _with_ports(body: Body, ports: Sequence[int], results: Sequence[Output] | None = None) -> Body:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from zrt.analysis.facts.bodies import ops_of, pruned
+from zrt.analysis.facts.bodies import ops_of, pruned, uses_gpu
 from zrt.analysis.facts.liveness import maybe_dead
 from zrt.analysis.optimize.fuse_elementwise import fuse_elementwise
 from zrt.framework import dtypes
@@ -57,12 +57,21 @@ _BROADCASTING_OPS = frozenset({
 def simplify(graph: Graph) -> Graph:
     keys: _AttrKeys = {}
     graph = _each_body(graph, lambda body: _Rewriter(body, keys).run())
-    ops = [OPS[name] for name in ops_of(graph.main, *graph.functions.values())]
-    if any(op.heavy and not op.blocking for op in ops):
+    bodies = graph.main, *graph.functions.values()
+    if any(OPS[op].heavy and not OPS[op].blocking for op in ops_of(*bodies)) or uses_gpu(*bodies):
         from zrt.analysis.optimize.regions import choose_regions  # slow to import
 
         graph = choose_regions(graph)
     return _each_body(graph, fuse_elementwise)
+
+
+def only_gpu_regions(graph: Graph) -> Graph:
+    """In place of `simplify`. A GPU runs nothing but regions, so it still needs them."""
+    if not uses_gpu(graph.main, *graph.functions.values()):
+        return graph
+    from zrt.analysis.optimize.regions import choose_regions
+
+    return choose_regions(graph, min_weights=None)
 
 
 def _each_body(graph: Graph, rewrite: Callable[[Body], Body]) -> Graph:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from zrt.analysis.facts.bodies import ops_of
 from zrt.framework import dtypes
-from zrt.framework.devices import INTERPRETER, task_of
+from zrt.framework.devices import INTERPRETER, gpu_of, task_of
 from zrt.framework.graph import Body, Graph, Node
 from zrt.kernels import OPS
 
@@ -49,5 +49,7 @@ def place_in_interpreters(graph: Graph, homes: Homes | None = None) -> Graph:
 
 def _is_light(node: Node) -> bool:
     if dtypes.RESOURCE in node.types or dtypes.VARIANT in node.types:
+        return False
+    if gpu_of(node.device) is not None:
         return False
     return node.op in _CONTROL_FLOW_OPS or not (OPS[node.op].stateful or OPS[node.op].heavy)

@@ -15,9 +15,9 @@ from zrt.analysis.facts.colocation import (
     shared_name_of,
 )
 from zrt.analysis.graphdef.validate import is_supported
-from zrt.analysis.placement.spread import Spreader
+from zrt.analysis.placement.spread import Spreader, nearest_to
 from zrt.framework import dtypes
-from zrt.framework.devices import DeviceSpec, parse_device, task_of
+from zrt.framework.devices import GPU_NEEDS, DeviceSpec, gpu_of, parse_device, task_of
 from zrt.framework.errors import InvalidArgumentError, OpError, UnimplementedError
 from zrt.framework.graph import Body, Graph, Node, Output, topological_order
 from zrt.framework.node_table import newest, updated
@@ -32,11 +32,16 @@ class Devices:
     def __init__(self, names: Sequence[str], *, soft: bool = False) -> None:
         self.names = tuple(names)
         self.soft = soft
+        self._only_gpus = None not in map(gpu_of, self.names)
         self._matches: dict[DeviceSpec, tuple[str, ...]] = {}
 
     def matching(self, spec: DeviceSpec) -> tuple[str, ...]:
+        """GPUs only if they are asked for: by the request, or by filters that leave no other."""
         if spec not in self._matches:
-            self._matches[spec] = tuple(n for n in self.names if spec.matches(parse_device(n)))
+            found = tuple(name for name in self.names if spec.matches(parse_device(name)))
+            if spec.type is None and not self._only_gpus:
+                found = tuple(name for name in found if gpu_of(name) is None)
+            self._matches[spec] = found
         return self._matches[spec]
 
     def request_of(self, node: Node) -> DeviceSpec:
@@ -55,6 +60,8 @@ class Devices:
         way_out = " Set allow_soft_placement=True to use one of them." * bool(
             self.matching(relaxed)
         )
+        if spec.type == "GPU":
+            way_out += f" {GPU_NEEDS}"
         raise InvalidArgumentError(
             f"Cannot place node {node.describe()}: no device matches '{node.device}'. "
             f"This session has: {shown or 'none'}.{way_out}",
@@ -206,8 +213,10 @@ def place_bodies(graph: Graph, devices: Devices) -> Graph:
         for node in topological_order(body.nodes):
             device = nearest.get((node.device, caller))
             if device is None:
-                matches = devices.matching(devices.request_of(node))
-                device = nearest[node.device, caller] = caller if caller in matches else matches[0]
+                request = devices.request_of(node)
+                stays = request.matches(parse_device(caller))
+                device = caller if stays else nearest_to(caller, devices.matching(request))
+                nearest[node.device, caller] = device
             names = node.function_names() if graph.functions else []
             if names or homes or has_resource(node.types):
                 given = [homes.get(source) for source in node.inputs]
@@ -236,7 +245,9 @@ def place_bodies(graph: Graph, devices: Devices) -> Graph:
                 outcomes.append(made)
         return [_one_home(node, homes) for homes in zip(*outcomes, strict=True)]
 
-    main, _ = place_body(graph.main, devices.names[0], [None] * len(graph.main.args))
+    main, _ = place_body(
+        graph.main, devices.matching(DeviceSpec())[0], [None] * len(graph.main.args)
+    )
     return dataclasses.replace(graph, main=main, functions=functions)
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from zrt.analysis.facts.bodies import ops_of
 from zrt.analysis.facts.colocation import handle_inputs, handle_outputs
-from zrt.framework.devices import task_of
+from zrt.framework.devices import gpu_of, task_of
 from zrt.framework.graph import (
     Body,
     Graph,
@@ -75,14 +75,17 @@ class Spreader:
                 continue  # it has no data to stay with, so it follows its consumer
             elif chain is None or chain.device not in options:
                 depth = -1 if _is_state(node, graph.main) else chain.depth if chain else 0
-                chain = _Chain(options[0], depth)
+                chain = _Chain(nearest_to(chain.device, options) if chain else options[0], depth)
             chains[node.name] = chain
             chosen[node.name] = chain.device
         for node in reversed(order):
             device = chosen.setdefault(node.name, choices[node.name][0])
             for name in node.predecessors():
-                if name not in chosen and device in choices.get(name, ()):
-                    chosen[name] = device
+                if name not in chosen and name in choices:
+                    if device in choices[name]:
+                        chosen[name] = device
+                    elif gpu_of(device) is not None:
+                        chosen[name] = nearest_to(device, choices[name])
         return chosen
 
     def _order(self, body: Body, names: Collection[str]) -> list[Node]:
@@ -153,6 +156,13 @@ class Spreader:
                 pending.append((current, True))
                 pending += [(body.nodes[source.node], False) for source in current.inputs]
         return elements[node.name]
+
+
+def nearest_to(device: str, options: tuple[str, ...]) -> str:
+    """The first option, or for a GPU, the first on its worker."""
+    if gpu_of(device) is None:
+        return options[0]
+    return next((option for option in options if task_of(option) == task_of(device)), options[0])
 
 
 def _origin(name: str, body: Body) -> Node:

@@ -12,7 +12,7 @@ from zrt.formats.escaping import escaped
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, FunctionRef, Graph, Node, Output, topological_order
-from zrt.kernels.native.region import LEFT_OUT_ATTR, REGION_OP, native_note
+from zrt.kernels.native.region import ALWAYS_RUN_ATTR, LEFT_OUT_ATTR, REGION_OP, native_note
 
 _MAX_ELEMENTS_SHOWN = 4
 _MAX_ATTR = 60
@@ -87,7 +87,7 @@ def _member_lines(body: Body, margin: str) -> Iterator[str]:
 
 def _node_text(node: Node, names: Mapping[Output, str] | None = None) -> str:
     defaults = {"T", "dtype"} if node.types else set()  # the outputs' types say as much
-    defaults.add(LEFT_OUT_ATTR)
+    defaults |= {ALWAYS_RUN_ATTR, LEFT_OUT_ATTR}
     operands = [(names or {}).get(source, str(source)) for source in node.inputs]
     operands += [f"^{name}" for name in node.controls]
     operands += [

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from zrt.framework.dtypes import Array, DType
-from zrt.framework.errors import ResourceExhaustedError
+from zrt.framework.errors import InternalError
 from zrt.framework.graph import Body
 from zrt.kernels.context import Context, Memory
-from zrt.kernels.native.engines.onnx import Engine
+from zrt.kernels.native.engines import gpus, onnx
 from zrt.kernels.native.listing import Listing
+from zrt.kernels.native.region import ENGINE_FAILURES
 from zrt.kernels.native.safeguards import secure
 from zrt.kernels.native.scratch import largest_bytes, scratch_bytes
 from zrt.kernels.native.strides import stride_early
@@ -41,6 +42,23 @@ _MAX_PROGRAMS = 16
 _MAX_PARAMETER_BYTES = 64 << 20
 _CHECKED_BYTES = 64 << 20
 _ALIGNMENT = 16
+
+
+class Engine(Protocol):
+    """It runs one listing, for inputs of any size."""
+
+    def run(self, inputs: Mapping[str, Array], outputs: Sequence[Array], context: Context) -> bool:
+        """Fill `outputs`. False if the run met an infinity or a NaN."""
+
+
+def make_engine(listing: Listing, gpu: int | None, memory: Memory) -> Engine:
+    if gpu is None:
+        return onnx.Engine(listing, memory)
+    try:
+        from zrt.kernels.native.engines import pytorch
+    except (ImportError, OSError) as error:
+        raise InternalError(f"A GPU needs PyTorch, which cannot be imported: {error}") from None
+    return pytorch.Engine(listing, gpus.torch_device(gpu))
 
 
 class _Program(NamedTuple):
@@ -69,7 +87,10 @@ class _Call(NamedTuple):
 class Compiled:
     """`body` takes the weights, then `shape_count` outputs of Shape ops, then the data."""
 
-    def __init__(self, body: Body, weights: Sequence[Any], shape_count: int) -> None:
+    def __init__(
+        self, body: Body, weights: Sequence[Any], shape_count: int, gpu: int | None
+    ) -> None:
+        self._gpu = gpu
         self._body = body
         self._weights = weights
         self._shape_count = shape_count
@@ -112,8 +133,8 @@ class Compiled:
                 call = self._replay(inputs) or self._translate(inputs, memory)
                 if call.largest_bytes > _CHECKED_BYTES:
                     np.empty(call.largest_bytes, np.uint8)  # fails if the machine lacks that much
-            except (MemoryError, ResourceExhaustedError):
-                raise  # it may fit another time
+            except ENGINE_FAILURES:
+                raise  # it may work another time
             except Exception as error:
                 call = str(error) or repr(error)
             if len(self._calls) >= MAX_SHAPES or self._kept_bytes > _MAX_PARAMETER_BYTES:
@@ -142,12 +163,13 @@ class Compiled:
         stride_early(made)
         secure(list(in_order(made)))
         listing = Listing(made)
+        on_host = self._gpu is None
         fields = (
             list(listing.parameters.values()),
             [(term.shape, term.dtype) for term in made],
             [(index, result.traced) for index, result in enumerate(results) if result.is_known],
-            largest_bytes(listing),
-            scratch_bytes(listing) if memory.is_limited() else 0,
+            largest_bytes(listing) if on_host else 0,
+            scratch_bytes(listing) if on_host and memory.is_limited() else 0,
         )
         program = _Program(
             self._engine(listing, memory),
@@ -165,7 +187,7 @@ class Compiled:
                 self._engines, self._calls = {}, {}
                 self._programs.clear()
             try:
-                self._engines[structure] = Engine(listing, memory)
+                self._engines[structure] = make_engine(listing, self._gpu, memory)
             except UnsupportedError as error:
                 self._engines[structure] = str(error)
         engine = self._engines[structure]

@@ -22,12 +22,15 @@ from zrt.kernels.native.terms import (
     constant,
     in_order,
     integers,
+    require,
 )
 from zrt.kernels.native.tracing import computed, fixed
 
 CHECKSUM = "checksum"
 _MAX_INLINE_ELEMENTS = 64
 _TRANSPOSED_ROWS = 64
+# An infinite constant is a mask or a bound to these, and behaves as it does in numpy.
+_MASKING_OPS = frozenset({"Add", "Max", "Min", "Pad", "Where"})
 
 
 class Operation(NamedTuple):
@@ -76,6 +79,18 @@ class Listing:
 
     def constant_bytes(self) -> int:
         return sum(term.nbytes for term in self.constants.values())
+
+    def checked_constants(self) -> dict[str, Array]:
+        constants = {name: array_of(term) for name, term in self.constants.items()}
+        unusual = {name for name, array in constants.items() if not np.isfinite(array).all()}
+        operations = list(self.operations) if unusual else []
+        for operation in operations:
+            if body := dict(operation.attrs).get("body"):
+                operations += body.operations
+            for name in unusual.intersection(operation.inputs):
+                is_mask = operation.op in _MASKING_OPS and not np.isnan(constants[name]).any()
+                require(is_mask, "a weight is infinite or NaN")
+        return constants
 
     def _output(self, term: Term) -> str:
         """A name of its own, which no input and no other output has."""

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from zrt.framework.errors import ResourceExhaustedError
+from zrt.framework.devices import gpu_of
+from zrt.framework.errors import InternalError, ResourceExhaustedError
 from zrt.framework.graph import Body, Node
 from zrt.kernels.context import Context
 from zrt.kernels.math.precision import HALVES, widen
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
 REGION_OP = "_NativeRegion"
 # On a node that is in no region: why not.
 LEFT_OUT_ATTR = "_left_out"
+# On a member whose inputs are all weights: a GPU runs it, where others are computed ahead of time.
+ALWAYS_RUN_ATTR = "_always_run"
+# These are reported. The state of the machine must not decide which way a region runs.
+ENGINE_FAILURES = (MemoryError, ResourceExhaustedError, InternalError)
 
 _last_run = threading.local()  # its `refusal` says why this thread's last region ran on numpy
 
@@ -41,8 +46,9 @@ class _Version(NamedTuple):
 class Region:
     """`body` takes weights, then outputs of Shape ops, then data. Its nodes are in order."""
 
-    def __init__(self, body: Body, weight_count: int, shape_count: int) -> None:
+    def __init__(self, body: Body, weight_count: int, shape_count: int, gpu: int | None) -> None:
         self.body = body
+        self._gpu = gpu
         self._weight_count = weight_count
         self._shape_count = shape_count
         self._lock = threading.Lock()
@@ -52,7 +58,7 @@ class Region:
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Region, (self.body, self._weight_count, self._shape_count)
+        return Region, (self.body, self._weight_count, self._shape_count, self._gpu)
 
     def __repr__(self) -> str:
         return f"{sum(node.op not in ('_Arg', 'Const') for node in self.body.nodes.values())} ops"
@@ -90,7 +96,7 @@ class Region:
             if old is not None and all(map(_is_same, old.weights, weights)):
                 compiled = old.compiled
             else:
-                compiled = Compiled(self._wide_body, weights, self._shape_count)
+                compiled = Compiled(self._wide_body, weights, self._shape_count, self._gpu)
             self._version = _Version(weights, compiled)
             return self._version
 
@@ -108,8 +114,8 @@ def run_region(inputs: Sequence[Any], *, region: Region, context: Context) -> li
     try:
         _last_run.refusal = ""
         return region.run_natively(inputs, context)
-    except (MemoryError, ResourceExhaustedError):
-        raise  # what else is in memory must not decide which way a region runs
+    except ENGINE_FAILURES:
+        raise
     except Exception as error:
         _last_run.refusal = str(error)
     # Outside the handler, so that an error from numpy is not chained to that one.
@@ -121,4 +127,6 @@ def native_note(node: Node) -> str:
     reason = node.attrs.get(LEFT_OUT_ATTR, "")
     if node.op == REGION_OP:
         reason = getattr(_last_run, "refusal", "")
-    return f"  # not native: {reason}" if reason else ""
+    if not reason:
+        return ""
+    return f"  # {'not native' if gpu_of(node.device) is None else 'on the host'}: {reason}"

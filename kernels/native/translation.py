@@ -16,9 +16,10 @@ from zrt.framework.graph import Body, Node, Output
 from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import narrow
 from zrt.kernels.native.forms.convolutions import CONVOLUTIONS, dilated
+from zrt.kernels.native.region import ALWAYS_RUN_ATTR
 from zrt.kernels.native.rules import RULES, SHAPE_OPS, Kernel, is_made_in_each_run, stand_in
 from zrt.kernels.native.scan import SCAN_OP, translate_scan
-from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, leaf, require
+from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, apply, leaf, require
 from zrt.kernels.native.tolerance import tolerant_nodes
 from zrt.kernels.native.tracing import computed, fixed
 from zrt.kernels.registry import OPS
@@ -61,6 +62,8 @@ class Translator:
             return translate_scan(scan, inputs, self._cells[node.name].results)
         if node.op == "Cast" and node.types[0] == inputs[0].term.dtype == FLOAT32:
             return inputs  # 16-bit weights are widened only as they are packed
+        if ALWAYS_RUN_ATTR in node.attrs:
+            inputs = _first_as_data(inputs, RULES[self._rule_name(node)].static)
         if all(tensor.is_fixed for tensor in inputs):
             if node.name not in self._fixed:
                 self._fixed[node.name] = invoke(node, self._operands(node, inputs))
@@ -113,3 +116,10 @@ class Translator:
     def _rule_name(self, node: Node) -> str:
         is_rough = node.op == "Erfc" or (node.op == "Sigmoid" and node.name in self._tolerant)
         return f"_Rough{node.op}" if is_rough else node.op
+
+
+def _first_as_data(inputs: Sequence[Tensor], static: Sequence[int]) -> list[Tensor]:
+    """With the first operand that is no axis or size hidden from what would compute it ahead."""
+    at = min(set(range(len(inputs))) - {position % len(inputs) for position in static})
+    hidden = Tensor(apply("Identity", inputs[at].term), inputs[at].order)
+    return [*inputs[:at], hidden, *inputs[at + 1 :]]

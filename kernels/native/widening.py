@@ -14,6 +14,7 @@ import numpy as np
 from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Body, Namer, Node, Output, argument
 from zrt.kernels.math.precision import HALVES
+from zrt.kernels.native.region import ALWAYS_RUN_ATTR
 from zrt.kernels.native.rules import SHAPE_OPS, is_made_in_each_run
 from zrt.kernels.native.scan import SCAN_OP, Scan
 from zrt.kernels.native.terms import computed_as
@@ -72,7 +73,7 @@ class _Rewriter:
         return self._wide[source]
 
     def _is_known(self, node: Node) -> bool:
-        if node.op == SCAN_OP or is_made_in_each_run(node):
+        if node.op == SCAN_OP or is_made_in_each_run(node) or ALWAYS_RUN_ATTR in node.attrs:
             return False
         return node.op in SHAPE_OPS or all(source.node in self._known for source in node.inputs)
 

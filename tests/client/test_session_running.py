@@ -191,7 +191,7 @@ def test_a_session_that_asks_for_compression_gives_the_same_result(cluster):
 
 
 def test_devices_are_listed_with_their_type_and_memory_limit():
-    with zrt.LocalCluster(1, device_count={"CPU": 2, "GPU": 1}, memory_limit=256 << 20) as cluster:
+    with zrt.LocalCluster(1, device_count={"CPU": 2}, memory_limit=256 << 20) as cluster:
         found = zrt.Session(cluster.target).list_devices()
         assert found == [(device(0, cpu), "CPU", 256 << 20) for cpu in (0, 1)]
         with zrt.Session(

@@ -35,7 +35,7 @@ def run_of(row="row", machine="one", **cells):
 
 @pytest.mark.slow
 def test_zrt_and_numpy_do_their_rows(tmp_path):
-    rows = [row for row in all_rows().values() if not row.model and row.group != "workers"]
+    rows = [row for row in all_rows().values() if not row.model and row.group not in ("workers", "gpu")]
     rows = [row for row in rows if row.package in (None, "numpy", "PIL")]  # quick to import
     names = [row.name for row in rows]
     done, run = benchmark(tmp_path, "--engines", "zrt", "numpy", "--only", *names)
@@ -44,6 +44,13 @@ def test_zrt_and_numpy_do_their_rows(tmp_path):
         assert set(run.cells[row.name]) == {"zrt", "floor", "numpy"} & set(row.engines)
         assert all(cell.value is not None for cell in run.cells[row.name].values())
         assert row.title in done.stdout
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_the_gpu_does_its_row(tmp_path, gpus):
+    done, run = benchmark(tmp_path, "--engines", "zrt", "--only", "gpu-products")
+    assert run.cell("gpu-products", "zrt").value, done.stderr
 
 
 @pytest.mark.parametrize(("source", "cause"), [("package", "another zrt"), ("v0", "rev-parse")])

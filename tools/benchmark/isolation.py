@@ -24,7 +24,6 @@ _ENVIRONMENT = {
     "RAY_CGRAPH_submit_timeout": "100",
     "RAY_CGRAPH_teardown_timeout": "1",
     "ORT_DISABLE_TELEMETRY": "1",
-    "CUDA_VISIBLE_DEVICES": "",
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "TF_ENABLE_ONEDNN_OPTS": "1",  # older processors have these faster kernels off by default
 }
@@ -75,8 +74,11 @@ def run_module(
     log: IO[Any],
     pass_fds: Sequence[int] = (),
     folder: Path = ROOT,
+    *,
+    gpus: bool = False,
 ) -> Iterator[Family]:
-    """It runs in `folder`, whose packages come first."""
+    """It runs in `folder`, whose packages come first. It sees no GPU unless it is to use `gpus`."""
+    hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
     family = Family(
         subprocess.Popen(
             [sys.executable, "-m", f"tools.benchmark.{module}", *arguments],
@@ -85,7 +87,7 @@ def run_module(
             stderr=log,
             pass_fds=pass_fds,
             cwd=folder,
-            env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": f"{folder}:{ROOT}"},
+            env={**os.environ, **_ENVIRONMENT, **hidden, "PYTHONPATH": f"{folder}:{ROOT}"},
             start_new_session=True,
         )
     )

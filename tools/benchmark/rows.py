@@ -15,7 +15,7 @@ from tools.benchmark.work import scoring_work, task_work, type_work, workloads
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
 SWEPT_WORKERS = (1, 2, 4, 8, 16)
-GROUPS = ("targets", "tasks", "types", "scaling", "sizes", "workers")
+GROUPS = ("targets", "tasks", "types", "scaling", "sizes", "workers", "gpu")
 MEAN_MODEL_TARGET = faster(1.4, *TENSORFLOWS)
 
 _ALL = GRAPH_ENGINES
@@ -54,6 +54,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         *(row._replace(group="types") for row in _type_rows(shrink)),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
         *_sweep_rows(shrink),
+        *(row._replace(group="gpu", workers=1, fresh=True) for row in _gpu_rows(shrink)),
     ]
     return {row.name: row for row in rows}
 
@@ -485,6 +486,25 @@ def _sweep_rows(shrink: int) -> Iterator[Row]:
             workers=max(SWEPT_WORKERS),
             group="workers",
             swept=count,
+        )
+
+
+def _gpu_rows(shrink: int) -> Iterator[Row]:
+    yield Row(
+        "gpu-products",
+        "A chain of eight 8192² float32 products on a GPU, against plain PyTorch",
+        partial(_zrt_only, "gpu_products_cost", max(8192 // shrink, 8), module="region_work"),
+        (at_most(1.1),),
+        _ZRT,
+        "times",
+    )
+    for name, batch in [("resnet50", 1), ("resnet50", 16), ("transformer", 8), ("lstm", 16)]:
+        yield Row(
+            f"gpu-{name}-{batch}",
+            f"{models.MODELS[name].title}, batch {batch}, on a GPU",
+            partial(_zrt_only, "gpu_model_time", name, batch, module="region_work"),
+            engines=_ZRT,
+            model=name,
         )
 
 

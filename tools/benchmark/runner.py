@@ -75,6 +75,11 @@ def _what_is_missing(engine: str, row: Row, cache: Path) -> str | None:
     for package in filter(None, [ENGINES[engine].package, row.package]):
         if not importlib.util.find_spec(package):
             return f"{package} is not installed"
+    if row.group == "gpu":
+        from zrt.kernels.native.engines.gpus import find_gpus
+
+        if not find_gpus(1):
+            return "PyTorch finds no GPU"
     if row.model and not models.graph_file(cache, row.model).exists():
         return "TensorFlow has not exported the model"
     return None
@@ -94,7 +99,7 @@ def _measure_in_one_process(
     with (
         open(reading, "rb", buffering=0) as pipe,
         open(settings.cache / f"{engine}.log", "a") as log,
-        run_module("child", [json.dumps(job)], log, [writing], folder) as family,
+        run_module("child", [json.dumps(job)], log, [writing], folder, gpus=rows[0].group == "gpu") as family,
     ):
         os.close(writing)
         for row in rows:

@@ -15,6 +15,8 @@ from zrt.calls.deadline import Deadline
 from zrt.cli.model import Model, step_of
 from zrt.client.session import Session
 from zrt.cluster.local import LocalCluster
+from zrt.cluster.options import local_gpus
+from zrt.framework.devices import gpus_named
 from zrt.formats.model import without_devices
 from zrt.formats.signatures import Port, Signature
 from zrt.framework import dtypes
@@ -83,7 +85,7 @@ def one_session(job: Job, metadata: RunMetadata | None) -> Iterator[OneSession]:
         allow_soft_placement=job.soft_placement,
     )
     with (
-        LocalCluster(jobs=job.model.jobs(job.workers)) as cluster,
+        LocalCluster(jobs=job.model.jobs(job.workers), device_count={"GPU": job.model.gpus}) as cluster,
         Session(cluster.target, config=config) as session,
     ):
         initialize(session, job.model.stored)
@@ -112,9 +114,12 @@ class Replicas:
 @contextlib.contextmanager
 def replicas(job: Job) -> Iterator[Replicas]:
     source = _JobSource(job)
-    count = job.workers or min(usable_cpus(), _MOST_DEFAULT_WORKERS)
+    device, gpus = job.model.device, gpus_named([job.model.device])
+    if job.soft_placement and len(local_gpus(gpus)) < gpus:
+        device, gpus = "", 0
+    count = job.workers or (1 if gpus else min(usable_cpus(), _MOST_DEFAULT_WORKERS))
     deadline = Deadline.after(job.timeout or None)
-    deployment = Deployment(source, "", "", count if source.is_repeatable else 1, deadline)
+    deployment = Deployment(source, "", device, count if source.is_repeatable else 1, deadline)
     try:
         yield Replicas(job, source, deployment)
     finally:

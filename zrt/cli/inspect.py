@@ -14,6 +14,7 @@ from zrt.analysis.report import endpoints, rendering
 from zrt.analysis.report.races import MAX_RACES, find_races
 from zrt.cli.model import Model, model_options, short_name, step_of, tensors_by_key
 from zrt.cli.terminal import print_lines
+from zrt.cluster.options import local_gpus
 from zrt.formats.files import listing
 from zrt.framework.devices import DeviceSpec
 from zrt.framework.errors import InvalidArgumentError, OpError
@@ -49,6 +50,7 @@ def inspect(
     signature: str | None,
     tags: Sequence[str],
     workers: int | None,
+    device: str,
     soft_placement: bool,
     feeds: Sequence[str],
     plan: bool,
@@ -58,16 +60,18 @@ def inspect(
     """Describe MODEL, or its plan, without running it."""
     if form == "python" and after not in (None, _SEGMENTS):
         raise click.UsageError("Python is generated after the last pass: leave out --after.")
-    model = Model(path, signature, tags)
+    model = Model(path, signature, tags, device)
     # A run's own --feed options will do, since only their names count.
     fed = [model.feed(name) for name in (*model.inputs, *(f.partition("=")[0] for f in feeds))]
     if not (plan or after or form):
         print_lines(_overview(model, fed, fetches))
         return
+    devices = [("CPU", 0), *(("GPU", number) for number in range(len(local_gpus(model.gpus))))]
     names = [
-        str(DeviceSpec(job, 0, task, "CPU", 0))
+        str(DeviceSpec(job, 0, task, *each))
         for job, count in model.jobs(workers).items()
         for task in range(count)
+        for each in devices
     ]
     step = _fully_fed(model.graph, step_of(fed, model.fetches(fetches).values()))
     after = after or _SEGMENTS

@@ -16,10 +16,12 @@ from zrt.client.remote_session import jobs_named
 from zrt.formats import signatures
 from zrt.formats.model import open_model
 from zrt.framework import dtypes, errors
+from zrt.framework.devices import DeviceSpec, gpus_named, parse_device
 from zrt.framework.dtypes import DType
 from zrt.framework.graph import Output
 from zrt.framework.shapes import ANY_SHAPE, Shape
 from zrt.master.worker_set import MAX_WORKERS
+from zrt.proto.graph_pb2 import GraphDef
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -46,6 +48,7 @@ _OPTIONS = [
         metavar="N",
         help="The number of worker processes. Default: those that the graph names.",
     ),
+    click.option("--device", default="", metavar="NAME", help="Put the model there, as in /gpu:0."),
     click.option(
         "--soft-placement", is_flag=True, help="Use a CPU for a device that does not exist."
     ),
@@ -61,8 +64,15 @@ def model_options(command: Command) -> Command:
 class Model:
     """A name is an input or output of the signature, or else a tensor or node of the graph."""
 
-    def __init__(self, path: str, signature: str | None, tags: Sequence[str]) -> None:
+    def __init__(
+        self, path: str, signature: str | None, tags: Sequence[str], device: str = ""
+    ) -> None:
         self.stored = open_model(path, tags or None)
+        self.device = device
+        if device:
+            _move(self.stored.graph_def, parse_device(device))
+        self._devices = Addition(self.stored.graph_def, {}, {}).device_names()
+        self.gpus = gpus_named(self._devices)
         self.graph = import_graph(self.stored.graph_def)
         self.signature = _choose(self.stored.signatures, signature)
         self.inputs = tensors_by_key(self.signature.inputs) if self.signature else {}
@@ -123,7 +133,7 @@ class Model:
 
     def jobs(self, workers: int | None) -> dict[str, int]:
         """The tasks that the graph names. The largest job takes the workers that are left."""
-        jobs = jobs_named(Addition(self.stored.graph_def, {}, {}).device_names(), {})
+        jobs = jobs_named(self._devices, {})
         named = sum(jobs.values())
         if workers is not None and workers < named:
             last = ", ".join(f"/job:{job}/task:{count - 1}" for job, count in jobs.items())
@@ -133,6 +143,13 @@ class Model:
             )
         jobs[max(jobs, key=jobs.__getitem__)] += (workers or named) - named
         return jobs
+
+
+def _move(graph_def: GraphDef, wanted: DeviceSpec) -> None:
+    """What `wanted` leaves open stays. A function's node with no device follows its caller."""
+    inner = (node for f in graph_def.library.function for node in f.node_def if node.device)
+    for node in (*graph_def.node, *inner):
+        node.device = str(wanted.over(parse_device(node.device)))
 
 
 def short_name(tensor: Output) -> str:

@@ -102,6 +102,7 @@ def run(
     signature: str | None,
     tags: Sequence[str],
     workers: int | None,
+    device: str,
     soft_placement: bool,
     out: str | None,
     batch_size: int | None,
@@ -118,7 +119,7 @@ def run(
     if rejects is not None and not rejects.lower().endswith(_REJECTS_ENDINGS):
         raise InvalidArgumentError(f"Cannot write '{rejects}': it must end in .csv or .jsonl.")
     paths = _writable_paths(path, feed_options, out, rejects, trace)
-    model = Model(path, signature, tags)
+    model = Model(path, signature, tags, device)
     wanted = model.fetches(fetches)
     metadata, summary = RunMetadata() if trace else None, Summary(list(wanted))
     with contextlib.ExitStack() as stack:

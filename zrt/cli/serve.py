@@ -54,6 +54,7 @@ def _read_jobs(_: click.Context, __: click.Parameter, given: Sequence[str]) -> d
 @click.option(
     "--memory-limit", type=int, metavar="BYTES", help="Bounds the large tensors on each worker."
 )
+@click.option("--gpus", default=0, metavar="N", help="The most GPU devices for each worker.")
 @click.option("--listen", metavar="tcp://HOST:PORT", help="Also accept clients over TCP.")
 @click.option(
     "--connection-file",
@@ -66,6 +67,7 @@ def serve(
     jobs: dict[str, int],
     threads_per_worker: int | None,
     memory_limit: int | None,
+    gpus: int,
     listen: str | None,
     connection_file: Path | None,
     ray: str | None,
@@ -78,7 +80,7 @@ def serve(
     if jobs and workers is not None:
         raise click.UsageError("Give --workers or --job, not both.")
     count = 2 if workers is None else workers
-    options = check_options(count, jobs or None, None, threads_per_worker, memory_limit)
+    options = check_options(count, jobs or None, {"GPU": gpus}, threads_per_worker, memory_limit)
     if ray is not None:
         parts = [ray_driver(options, ray, listen=listen)]
     else:

@@ -23,10 +23,10 @@ from zrt.client.graph_source import Addition, GraphSource
 from zrt.client.interpreters import SessionInterpreters
 from zrt.client.plan import Plan
 from zrt.cluster.local import LocalCluster
-from zrt.cluster.options import DEFAULT_JOB
+from zrt.cluster.options import DEFAULT_JOB, local_gpus
 from zrt.connection.connection import Connection, connect
 from zrt.framework import errors, interrupts
-from zrt.framework.devices import parse_device
+from zrt.framework.devices import gpus_named, parse_device
 from zrt.framework.dtypes import Array
 from zrt.framework.shapes import Shape
 from zrt.graph.graph import Graph
@@ -56,6 +56,8 @@ class RemoteSession:
         self._owner = os.getpid()
         self._cluster: LocalCluster | None = None
         self._jobs = {}
+        self._gpus = 0
+        self._takes_named_gpus = "GPU" not in map(str.upper, config.device_count)
         with contextlib.ExitStack() as undo:
             if not target:
                 self._jobs = jobs_named(first.device_names(), {})
@@ -156,11 +158,15 @@ class RemoteSession:
                 self.extend(addition, deadline, partial(source.mark_sent, addition, version))
 
     def _grow(self, addition: Addition, deadline: Deadline) -> None:
-        jobs = jobs_named(addition.device_names(), self._jobs)
-        if jobs != self._jobs:
+        names = addition.device_names()
+        jobs = jobs_named(names, self._jobs)
+        gpus = max(self._gpus, gpus_named(names) if self._takes_named_gpus else 0)
+        if (jobs, gpus) != (self._jobs, self._gpus):
+            memory = local_gpus(gpus)
             with self.connection.call() as call:
-                call.ask_master(messages.Grow(call.id, self.connection.address, jobs), deadline)
-            self._jobs = jobs
+                request = messages.Grow(call.id, self.connection.address, jobs, memory)
+                call.ask_master(request, deadline)
+            self._jobs, self._gpus = jobs, gpus
 
     def plan(self, signature: Signature, deadline: Deadline) -> Plan:
         """A plan stays registered while the cache, a callable or a step refers to it."""

@@ -24,7 +24,7 @@ from zrt.connection.connection import connect
 from zrt.formats.files import PathLike
 from zrt.formats.saver_hints import SaverHints
 from zrt.framework import interrupts
-from zrt.framework.devices import filter_devices, parse_device
+from zrt.framework.devices import filter_devices, gpu_of
 from zrt.framework.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -238,7 +238,9 @@ class Session:
             with Session(self._target, GraphDef(), self._config) as empty:
                 return empty.list_devices()
         return [
-            DeviceAttributes(name, str(parse_device(name).type), worker.memory_limit)
+            DeviceAttributes(name, "CPU", worker.memory_limit)
+            if (gpu := gpu_of(name)) is None
+            else DeviceAttributes(name, "GPU", worker.gpu_memory[gpu])
             for worker in workers
             for name in filter_devices(worker.devices, self._config.device_filters)
         ]

@@ -12,7 +12,7 @@ import msgspec
 from zrt.calls.launch.child import Child
 from zrt.calls.limits import STARTER_VARIABLE
 from zrt.cluster.base import Cluster
-from zrt.cluster.options import Options, check_options
+from zrt.cluster.options import Options, check_options, local_gpus
 from zrt.cluster.supervisor import ProcessSpec
 
 
@@ -20,7 +20,8 @@ class LocalCluster(Cluster):
     """A master and its workers. They end with `close()`, and never outlive this process.
 
     `jobs` maps job names to worker counts, in place of `workers`. `device_count` gives each worker
-    logical devices. `memory_limit` bounds the bytes of large tensors on each worker.
+    logical CPUs, and GPUs as far as the host has any. `memory_limit` bounds the bytes of large
+    tensors on each worker.
     """
 
     def __init__(
@@ -37,8 +38,10 @@ class LocalCluster(Cluster):
 
 
 def local_master(options: Options) -> ProcessSpec:
+    gpus = local_gpus(options.gpus)
+
     def spawn(folder: Path) -> Child:
-        arguments = msgspec.json.encode({"folder": str(folder), "options": options})
+        arguments = msgspec.json.encode({"folder": str(folder), "options": options, "gpus": gpus})
         environment = options.environment(sum(options.jobs.values()))
         environment[STARTER_VARIABLE] = str(os.getpid())
         return Child("zrt.cluster.master_main", arguments, environment=environment)

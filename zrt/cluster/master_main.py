@@ -28,6 +28,7 @@ from zrt.transport.remote import Undelivered
 class MasterArguments(msgspec.Struct, frozen=True):
     folder: str
     options: Options
+    gpus: tuple[int, ...]
 
 
 class _ExitOnError(logging.StreamHandler[TextIO]):
@@ -53,7 +54,7 @@ def main(encoded: bytes) -> None:
             WorkerArguments(arguments.folder, LOCAL_HOST, inbox, task, *limits), fork=may_fork
         )
 
-    worker_set = WorkerSet(options.layout(), launch)
+    worker_set = WorkerSet(options.layout(arguments.gpus), launch)
     may_fork = False
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     exit_on_thread_errors()

@@ -22,10 +22,11 @@ class Options(msgspec.Struct, frozen=True):
     cpus: int
     threads: int | None
     memory_limit: int | None
+    gpus: int  # the most for each worker
 
-    def layout(self) -> Layout:
+    def layout(self, gpus: tuple[int, ...] = ()) -> Layout:
         machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        return Layout(self.jobs, self.cpus, self.memory_limit or machine)
+        return Layout(self.jobs, self.cpus, self.memory_limit or machine, gpus)
 
     def environment(self, workers_on_host: int) -> dict[str, str]:
         """This process's environment, with the cores shared out among the workers' BLAS pools."""
@@ -59,12 +60,22 @@ def check_options(
         if threads_per_worker is None
         else _count("threads_per_worker", threads_per_worker, 4096),
         None if memory_limit is None else _count("memory_limit", memory_limit, 1 << 62),
+        _count("device_count['GPU']", devices.get("GPU", 0), MAX_DEVICES_A_WORKER, least=0),
     )
 
 
-def _count(name: str, value: object, most: int) -> int:
-    if not isinstance(value, numbers.Real) or not 1 <= float(value) <= most or float(value) % 1:
+def local_gpus(most: int) -> tuple[int, ...]:
+    """The bytes of memory of this host's first GPUs."""
+    if not most:
+        return ()
+    from zrt.kernels.native.engines.gpus import find_gpus  # kernels are slow to import
+
+    return find_gpus(most)
+
+
+def _count(name: str, value: object, most: int, least: int = 1) -> int:
+    if not isinstance(value, numbers.Real) or not least <= float(value) <= most or float(value) % 1:
         raise InvalidArgumentError(
-            f"{name} must be a whole number from 1 to {most}, not {value!r}."
+            f"{name} must be a whole number from {least} to {most}, not {value!r}."
         )
     return int(float(value))

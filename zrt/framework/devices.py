@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterable
@@ -11,6 +12,10 @@ from zrt.framework.errors import InvalidArgumentError
 
 # Planning adds this to the device of a node that runs in its session's interpreter there.
 INTERPRETER = "/interpreter"
+GPU_NEEDS = (
+    "A GPU device needs an NVIDIA card, the extra 'gpu' of zrt-runtime and, on a cluster that "
+    "you start, device_count={'GPU': n} or --gpus."
+)
 
 _WORD = r"[A-Za-z][A-Za-z0-9_]*"
 _COMPONENT = re.compile(
@@ -74,6 +79,23 @@ def task_of(device: str) -> str:
     if device.endswith(INTERPRETER):
         return task_of(device.removesuffix(INTERPRETER)) + INTERPRETER
     return str(parse_device(device)._replace(type=None, number=None))
+
+
+@functools.lru_cache(maxsize=4096)
+def gpu_of(device: str) -> int | None:
+    """The number of the GPU that this full name means, if it means one."""
+    spec = DeviceSpec() if device.endswith(INTERPRETER) else parse_device(device)
+    return spec.number if spec.type == "GPU" else None
+
+
+def gpus_named(devices: Iterable[str]) -> int:
+    """How many GPUs a worker needs for these requests. A malformed one is left to placement."""
+    count = 0
+    for name in devices:
+        with contextlib.suppress(InvalidArgumentError):
+            if (spec := parse_device(name)).type == "GPU":
+                count = max(count, (spec.number or 0) + 1)
+    return count
 
 
 def filter_devices(devices: Iterable[str], filters: Iterable[str]) -> list[str]:

@@ -266,7 +266,7 @@ class Master:
         self._answer(request, self._status())
 
     def _grow(self, request: messages.Grow) -> None:
-        for worker in self._worker_set.grow(request.jobs):
+        for worker in self._worker_set.grow(request.jobs, request.gpus):
             self._follow(worker)
         self._answer(request)
 

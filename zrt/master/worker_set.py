@@ -49,13 +49,15 @@ Launcher = Callable[[str, str], Process]
 class Layout(msgspec.Struct, frozen=True):
     jobs: dict[str, int]
     cpus: int  # logical devices a worker
-    memory_limit: int  # as its devices report it
+    memory_limit: int  # as its CPUs report it
+    gpus: tuple[int, ...] = ()  # the bytes of memory of each
 
 
 @dataclass
 class WorkerState:
     task: str
-    devices: tuple[str, ...]
+    cpus: int
+    gpus: tuple[int, ...]
     process: Process
     ready: bool = False
     restarts: int = 0
@@ -66,6 +68,13 @@ class WorkerState:
     last_death: str = ""
     given_up: bool = False
     forget_losses: bool = False  # the cluster was reset while this one was starting
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        counts = {"CPU": self.cpus, "GPU": len(self.gpus)}
+        return tuple(
+            f"{self.task}/device:{kind}:{n}" for kind in counts for n in range(counts[kind])
+        )
 
 
 class WorkerSet:
@@ -83,17 +92,19 @@ class WorkerSet:
         self.workers: dict[str, WorkerState] = {}
         self.grow(layout.jobs)
 
-    def grow(self, jobs: Mapping[str, int]) -> list[WorkerState]:
-        """Start the workers that are missing, and give them."""
+    def grow(self, jobs: Mapping[str, int], gpus: tuple[int, ...] = ()) -> list[WorkerState]:
+        """Start the workers that are missing, and give them. All get these GPUs, if more."""
         counts = {job: min(count, MAX_WORKERS + 1) for job, count in jobs.items()}
         tasks = [DeviceSpec(job, 0, i) for job, count in counts.items() for i in range(count)]
         missing = [task for task in tasks if str(task) not in self.workers]
         if len(self.workers) + len(missing) > MAX_WORKERS:
             raise InvalidArgumentError(f"A cluster may have at most {MAX_WORKERS} workers.")
-        added = []
-        for task in missing:
-            devices = (task._replace(type="CPU", number=n) for n in range(self._layout.cpus))
-            added.append(WorkerState(str(task), tuple(map(str, devices)), self._start(str(task))))
+        if len(gpus) > len(self._layout.gpus):
+            self._layout = msgspec.structs.replace(self._layout, gpus=gpus)
+            for worker in self.workers.values():
+                worker.gpus = gpus
+        devices = self._layout.cpus, self._layout.gpus
+        added = [WorkerState(task, *devices, self._start(task)) for task in map(str, missing)]
         self.workers = self.workers | {worker.task: worker for worker in added}
         return added
 
@@ -167,6 +178,7 @@ class WorkerSet:
                 m.restarts,
                 m.devices,
                 self._layout.memory_limit,
+                m.gpus,
             )
             for m in self.workers.values()
         )

@@ -19,6 +19,7 @@ from zrt.cluster.local import LocalCluster
 from zrt.cluster.options import DEFAULT_JOB
 from zrt.connection.connection import connect
 from zrt.formats.signatures import Signature
+from zrt.framework.devices import gpus_named
 from zrt.framework.errors import FailedPreconditionError, InvalidArgumentError
 from zrt.master.worker_set import MAX_WORKERS
 from zrt.models.calls import CallQueue
@@ -50,7 +51,8 @@ class Deployment:
                 jobs = jobs_named([device], {})
                 job = next(iter(jobs), DEFAULT_JOB)
                 jobs[job] = max(jobs[job], int(count))
-                target = undo.enter_context(LocalCluster(jobs=jobs)).target
+                cluster = LocalCluster(jobs=jobs, device_count={"GPU": gpus_named([device])})
+                target = undo.enter_context(cluster).target
             connection = self._connection = undo.enter_context(connect(target))
             replicas = []
             for placement in place_replicas(connection, device, count):

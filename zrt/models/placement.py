@@ -9,7 +9,7 @@ import weakref
 from zrt.calls.deadline import NEVER
 from zrt.connection.connection import Connection
 from zrt.connection.status import status_report
-from zrt.framework.devices import filter_devices
+from zrt.framework.devices import GPU_NEEDS, filter_devices, gpus_named
 from zrt.framework.errors import InvalidArgumentError
 
 
@@ -41,6 +41,8 @@ def place_replicas(connection: Connection, wanted: str, count: int) -> list[Plac
         raise InvalidArgumentError(
             f"Cannot load the model: no device matches '{wanted}'. The cluster has "
             f"{', '.join(worker.task for worker in workers)}."
+            + f" {GPU_NEEDS}"
+            * bool(gpus_named([wanted]))
         )
     loads = status_report(target).loads if len(matching) > count else {}
     held = {w.task: load.plans + load.resources for w in workers if (load := loads.get(w.address))}

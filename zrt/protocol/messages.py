@@ -82,6 +82,7 @@ class Grow(Request, frozen=True):
     """Start workers until each job has at least this many."""
 
     jobs: dict[str, int]
+    gpus: tuple[int, ...] = ()  # the bytes of memory of each GPU that the workers are to have
 
 
 class StartInterpreters(Request, frozen=True):
@@ -170,6 +171,7 @@ class WorkerInfo(Message, frozen=True):
     restarts: int
     devices: tuple[str, ...]
     memory_limit: int
+    gpu_memory: tuple[int, ...] = ()
 
 
 class ClusterStatus(Message, frozen=True):

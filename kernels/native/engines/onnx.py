@@ -15,8 +15,8 @@ import numpy as np
 from zrt.framework.dtypes import FLOAT32, Array
 from zrt.kernels import parallel
 from zrt.kernels.context import Context, Memory
-from zrt.kernels.native.listing import CHECKSUM, Listing, Subgraph, array_of, is_inline
-from zrt.kernels.native.terms import ELEMENT_TYPES, require
+from zrt.kernels.native.listing import CHECKSUM, Listing, Subgraph, is_inline
+from zrt.kernels.native.terms import ELEMENT_TYPES
 
 if TYPE_CHECKING:
     from zrt.proto import onnx_pb2
@@ -30,8 +30,6 @@ _SETTINGS = {
     # Weights that have been packed are then freed, where the arena would keep them.
     "session.use_device_allocator_for_initializers": "1",
 }
-# An infinite constant is a mask or a bound to these, and behaves as it does in numpy.
-_MASKING_OPS = frozenset({"Add", "Max", "Min", "Pad", "Where"})
 
 
 @functools.cache
@@ -58,7 +56,7 @@ class Engine:
     def __init__(self, listing: Listing, memory: Memory) -> None:
         runtime = _runtime()
         weakref.finalize(self, memory.charge(listing.constant_bytes()))
-        constants = _checked_constants(listing)
+        constants = listing.checked_constants()
         large = {name: x for name, x in constants.items() if not is_inline(listing.constants[name])}
         options = runtime.SessionOptions()
         options.intra_op_num_threads = parallel.threads()
@@ -115,19 +113,6 @@ class Engine:
 def _raise_if_out_of_memory(error: Exception) -> None:
     if any(words in str(error) for words in ("bad_alloc", "Failed to allocate memory")):
         raise MemoryError("Out of memory in a native region.") from None
-
-
-def _checked_constants(listing: Listing) -> dict[str, Array]:
-    constants = {name: array_of(term) for name, term in listing.constants.items()}
-    unusual = {name for name, array in constants.items() if not np.isfinite(array).all()}
-    operations = list(listing.operations) if unusual else []
-    for operation in operations:
-        if body := dict(operation.attrs).get("body"):
-            operations += body.operations
-        for name in unusual.intersection(operation.inputs):
-            is_mask = operation.op in _MASKING_OPS and not np.isnan(constants[name]).any()
-            require(is_mask, "a weight is infinite or NaN")
-    return constants
 
 
 def _model(listing: Listing, constants: Mapping[str, Array]) -> bytes:

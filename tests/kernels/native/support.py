@@ -1,10 +1,22 @@
 """Making a region of a sketch, and running it both ways."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from zrt.analysis.optimize.regions import choose_regions
 from zrt.kernels.context import Context, Scope, Store
 from zrt.kernels.native.region import REGION_OP
+
+device = ""  # of the test's regions, which the `engine` fixture sets
+
+
+def placed(graph):
+    def moved(body):
+        return replace(body, nodes={k: n._replace(device=device) for k, n in body.nodes.items()})
+
+    functions = {name: moved(body) for name, body in graph.functions.items()}
+    return replace(graph, main=moved(graph.main), functions=functions)
 
 
 def context():
@@ -24,7 +36,7 @@ class Forced:
     """The one region that a sketch's nodes make, however few its weights."""
 
     def __init__(self, sketch, *results):
-        graph = choose_regions(sketch.graph(results), min_weights=0)
+        graph = choose_regions(placed(sketch.graph(results)), min_weights=0)
         (self.node,) = regions_of(graph)
         assert {result.node for result in graph.main.results} == {self.node.name}
         self.region, self._args = self.node.attrs["region"], graph.main.args

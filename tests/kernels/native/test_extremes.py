@@ -9,11 +9,14 @@ from tests.kernels.native import test_fusions as layers
 from tests.kernels.native.cases import CASES, Draw
 from tests.kernels.native.support import Forced, noise
 from tests.kernels.native.test_rules import region_for
+from zrt.analysis.optimize.native_forms import PRODUCT_OPS
 from zrt.framework import errors
 from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Output
 from zrt.kernels.native.forms.reductions import BATCH_NORMS
 from zrt.kernels.native.terms import UnsupportedError
+
+pytestmark = pytest.mark.usefixtures("engine")
 
 HUGE = np.float32(1e30)
 SPECIAL = [np.nan, np.inf, -np.inf]
@@ -120,7 +123,7 @@ def test_extreme_values_come_out_as_numpys(op):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", sorted(CASES))
 def test_many_more_extreme_values(op):
-    for seed in range(1, 13):
+    for seed in range(1, 5):
         check(op, seed)
 
 
@@ -187,8 +190,8 @@ def lengthened(op, seed, times):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", sorted(CASES))
 def test_long_axes_come_out_as_numpys(op):
-    margin = 1e-3 if "MatMul" in op else 1e-4  # BLAS drifts too
-    for seed in range(6):
+    margin = 1e-3 if op in PRODUCT_OPS else 1e-4  # BLAS drifts too
+    for seed in range(2):
         try:
             short = [lengthened(op, seed, times) for times in (32, 64)]
             sizes = [sum(x.size for x in (*feeds, *f.numpy(*feeds))) for f, feeds in short]

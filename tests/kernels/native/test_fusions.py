@@ -13,6 +13,8 @@ from zrt.kernels.native.fusions import ATTENTION
 from zrt.kernels.native.region import run_region
 from zrt.kernels.native.terms import UnsupportedError
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 class Layers(Sketch):
     def f(self, value):
@@ -138,14 +140,13 @@ def self_attention(s, x):
 @pytest.fixture
 def operators(monkeypatch):
     """Those of each session that is made."""
-    found = []
+    found, make = [], compiled.make_engine
 
-    class Recording(compiled.Engine):
-        def __init__(self, listing, memory):
-            found.append([operation.op for operation in listing.operations])
-            super().__init__(listing, memory)
+    def recording(listing, *others):
+        found.append([operation.op for operation in listing.operations])
+        return make(listing, *others)
 
-    monkeypatch.setattr(compiled, "Engine", Recording)
+    monkeypatch.setattr(compiled, "make_engine", recording)
     return found
 
 

@@ -16,6 +16,7 @@ from zrt.framework.dtypes import FLOAT32
 from zrt.framework.shapes import Shape
 from zrt.kernels.context import StepAbortedError
 from zrt.kernels.native import compiled
+from zrt.kernels.native.engines import onnx
 from zrt.kernels.native.region import run_region
 
 SIDE = 64
@@ -23,8 +24,8 @@ SIDE = 64
 
 @pytest.fixture
 def packings(monkeypatch):
-    made, engine = [], compiled.Engine
-    monkeypatch.setattr(compiled, "Engine", lambda *given: made.append(1) or engine(*given))
+    made, engine = [], compiled.make_engine
+    monkeypatch.setattr(compiled, "make_engine", lambda *given: made.append(1) or engine(*given))
     return made
 
 
@@ -60,7 +61,7 @@ def test_a_result_has_the_same_bits_whatever_ran_before():
 def test_an_abort_stops_a_run_between_operators(monkeypatch):
     run, w, step, stopped = layers(200), noise(SIDE, SIDE), context(), []
     run(w, noise(1, SIDE))
-    native = compiled.Engine.run
+    native = onnx.Engine.run
 
     def aborted_soon(*arguments):
         threading.Timer(0.02, step.abort).start()
@@ -70,7 +71,7 @@ def test_an_abort_stops_a_run_between_operators(monkeypatch):
             stopped.append(str(error))
             raise
 
-    monkeypatch.setattr(compiled.Engine, "run", aborted_soon)
+    monkeypatch.setattr(onnx.Engine, "run", aborted_soon)
     with pytest.raises(StepAbortedError, match="aborted"):
         run(w, np.ones((1 << 16, SIDE), np.float32), step)
     assert "terminate" in stopped[0]

@@ -11,7 +11,10 @@ from tests.kernels.native.support import Forced, assert_same
 from zrt.framework import errors
 from zrt.framework.graph import Output
 from zrt.kernels.native.forms.reductions import BATCH_NORMS
+from zrt.kernels.native.region import ENGINE_FAILURES
 from zrt.kernels.native.rules import RULES
+
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def region_for(op, inputs, attrs, d):
@@ -64,6 +67,8 @@ def check(op, seed):
         expected = None
     try:
         found = forced.native(*feeds)
+    except ENGINE_FAILURES:
+        raise
     except Exception:
         return  # numpy's result or error is the one given
     assert expected is not None, "numpy refuses these operands"

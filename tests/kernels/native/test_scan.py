@@ -5,12 +5,14 @@ import pytest
 
 from tests.analysis.interpreter import Interpreter
 from tests.analysis.sketch import Sketch, all_nodes
-from tests.kernels.native.support import assert_same, context, noise, regions_of
+from tests.kernels.native.support import assert_same, context, noise, placed, regions_of
 from zrt.analysis.optimize.regions import choose_regions
 from zrt.framework import errors
 from zrt.framework.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, VARIANT
 from zrt.framework.graph import Output
 from zrt.kernels.native.terms import UnsupportedError
+
+pytestmark = pytest.mark.usefixtures("engine")
 
 WIDTH = 16
 
@@ -65,7 +67,7 @@ def run(graph, *feeds):
 
 def scan_of(graph):
     """A function that gives the region that holds the whole loop, with its inputs."""
-    rewritten = choose_regions(graph)
+    rewritten = choose_regions(placed(graph))
     (node,) = regions_of(rewritten)
     assert not rewritten.functions
 

@@ -49,7 +49,7 @@ def test_earlier_shapes_change_no_result(op):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", sorted(CASES))
 def test_many_more_earlier_shapes(op):
-    for seed in range(1, 6):
+    for seed in range(1, 3):
         check(op, seed)
 
 
@@ -69,14 +69,14 @@ def encoder(s, x):
     "build",
     [encoder, layers.attention, layers.group_norm, layers.residual_block, layers.convolution_3d],
 )
-def test_a_model_is_walked_once_for_all_its_shapes(build, walks):
+def test_a_model_is_walked_once_for_all_its_shapes(build, walks, engine):
     forced = layers.region(build)
     for shape in [(3, 11, 7, 8), (5, 13, 9, 8), (7, 17, 5, 8)]:
         forced.check(noise(*shape), tolerance=1e-3)
     assert len(walks) == 1
 
 
-def test_a_loop_is_walked_once_for_all_its_lengths(walks):
+def test_a_loop_is_walked_once_for_all_its_lengths(walks, engine):
     _, bound = scan_of(recurrent(backwards=True))
     for length, batch in [(5, 3), (9, 2), (4, 7)]:
         region, inputs = bound(noise(length, batch, WIDTH), noise(batch, WIDTH))

@@ -100,7 +100,7 @@ def machine(runs: Sequence[Run]) -> str:
 
 def sections(runs: Sequence[Run]) -> dict[str, str]:
     """Every table, by the name of its marker in the docs. A table with no rows is empty."""
-    judged = measured(runs, "targets", "tasks", "types", "scaling")
+    judged = measured(runs, "targets", "tasks", "types", "scaling", "gpu")
     return {
         "machine": machine(runs),
         "figures": figures(runs, measured(runs, "targets"), "Work"),
@@ -109,6 +109,7 @@ def sections(runs: Sequence[Run]) -> dict[str, str]:
         "scaling": figures(runs, measured(runs, "scaling"), "Work"),
         "sizes": figures(runs, measured(runs, "sizes"), "Size"),
         "workers": figures(runs, measured(runs, "workers"), "Workers"),
+        "gpu": figures(runs, measured(runs, "gpu"), "Work"),
         "losses": losses(runs, judged),
         "targets": verdicts(runs, judged),
     }

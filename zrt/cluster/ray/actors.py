@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import (
 )
 
 from zrt.cluster.gateway_main import gateway
-from zrt.cluster.options import Options
+from zrt.cluster.options import Options, local_gpus
 from zrt.cluster.supervisor import ProcessSpec, Supervisor
 from zrt.cluster.worker_main import WorkerArguments, WorkerProcess
 from zrt.connection.access import read_host
@@ -55,6 +55,10 @@ class WorkerActor:
 
     def locate(self) -> tuple[str, str]:
         return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
+
+    def gpus(self, most: int) -> tuple[int, ...]:
+        """Of those that Ray gave this actor."""
+        return local_gpus(most)
 
     def start(self, arguments: WorkerArguments, options: Options) -> int:
         os.environ.update(options.environment(workers_on_host=1))

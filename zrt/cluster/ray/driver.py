@@ -51,7 +51,9 @@ class MasterActor:
 
         def launch(task: str, inbox: str) -> RayWorker:
             bundle = bundles.setdefault(task, len(bundles))
-            return RayWorker(hosts, request, group, bundle, task, inbox)
+            worker = RayWorker(hosts, request, group, bundle, task, inbox)
+            worker.on_gpus = lambda gpus: setattr(worker_set.workers[task], "gpus", gpus)
+            return worker
 
         try:
             worker_set = WorkerSet(request.options.layout(), launch, queued=True)

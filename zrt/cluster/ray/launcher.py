@@ -125,6 +125,7 @@ class RayWorker:
         self._lock = threading.Lock()
         self._ended = threading.Event()
         self._on_exit: Callable[[str], None] = lambda _: None
+        self.on_gpus: Callable[[tuple[int, ...]], None] = lambda _: None  # before it is ready
 
     def follow(self, on_ready: Callable[[], None], on_exit: Callable[[str], None]) -> None:
         self._on_exit = on_exit
@@ -155,6 +156,8 @@ class RayWorker:
                 self.address = f"{host.name}/{self._inbox}"
             limits = options.threads, options.memory_limit
             arguments = WorkerArguments(host.folder, host.name, self._inbox, self._task, *limits)
+            if options.gpus:
+                self.on_gpus(ray.get(actor.gpus.remote(options.gpus)))
             self.pid = ray.get(actor.start.remote(arguments, options))
             with self._lock:
                 if not self._ended.is_set():
