@@ -193,7 +193,7 @@ class _Chooser:
 
     def _explained(self, node: Node, owners: Mapping[str, str]) -> Node:
         reason = self._reasons.get(node.name)
-        on_gpu = gpu_of(node.device) is not None and node.op not in _AT_HAND
+        on_gpu = gpu_of(node.device) is not None and node.op not in (*_AT_HAND, "VarHandleOp")
         is_near = on_gpu or any(source.node in owners for source in node.inputs)
         if not reason and node.op != "NoOp" and is_near:
             if on_gpu and any(node.function_names()):

@@ -174,9 +174,7 @@ with zrt.Session(graph=graph, config=config) as session:
 outputs = []
 for device in ("", "/device:GPU:0"):
     with zrt.device(device), zrt.load_saved_model(sys.argv[1]) as model:
-        serve = model.signatures["serving_default"]
-        (name,) = serve.inputs
-        outputs += serve(**{name: np.ones((2, *serve.inputs[name].shape[1:]))}).values()
+        outputs += model.signatures["serve"](x=np.ones((3, 2))).values()
         assert len(with_torch()) == bool(device)
 np.testing.assert_allclose(*outputs, atol=1e-5)
 """

@@ -35,7 +35,9 @@ def run_of(row="row", machine="one", **cells):
 
 @pytest.mark.slow
 def test_zrt_and_numpy_do_their_rows(tmp_path):
-    rows = [row for row in all_rows().values() if not row.model and row.group not in ("workers", "gpu")]
+    rows = [
+        row for row in all_rows().values() if not row.model and row.group not in ("workers", "gpu")
+    ]
     rows = [row for row in rows if row.package in (None, "numpy", "PIL")]  # quick to import
     names = [row.name for row in rows]
     done, run = benchmark(tmp_path, "--engines", "zrt", "numpy", "--only", *names)

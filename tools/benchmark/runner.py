@@ -99,7 +99,9 @@ def _measure_in_one_process(
     with (
         open(reading, "rb", buffering=0) as pipe,
         open(settings.cache / f"{engine}.log", "a") as log,
-        run_module("child", [json.dumps(job)], log, [writing], folder, gpus=rows[0].group == "gpu") as family,
+        run_module(
+            "child", [json.dumps(job)], log, [writing], folder, gpus=rows[0].group == "gpu"
+        ) as family,
     ):
         os.close(writing)
         for row in rows:

@@ -16,11 +16,11 @@ from zrt.cli.model import Model, step_of
 from zrt.client.session import Session
 from zrt.cluster.local import LocalCluster
 from zrt.cluster.options import local_gpus
-from zrt.framework.devices import gpus_named
 from zrt.formats.model import without_devices
 from zrt.formats.signatures import Port, Signature
 from zrt.framework import dtypes
 from zrt.framework.cpus import usable_cpus
+from zrt.framework.devices import gpus_named
 from zrt.framework.errors import OpError
 from zrt.framework.graph import Output
 from zrt.framework.shapes import ANY_SHAPE
@@ -85,7 +85,9 @@ def one_session(job: Job, metadata: RunMetadata | None) -> Iterator[OneSession]:
         allow_soft_placement=job.soft_placement,
     )
     with (
-        LocalCluster(jobs=job.model.jobs(job.workers), device_count={"GPU": job.model.gpus}) as cluster,
+        LocalCluster(
+            jobs=job.model.jobs(job.workers), device_count={"GPU": job.model.gpus}
+        ) as cluster,
         Session(cluster.target, config=config) as session,
     ):
         initialize(session, job.model.stored)

@@ -155,7 +155,7 @@ class _Run:
         if inner is not None:
             return self._scan([self.tensors[name] for name in operation.inputs], inner, **attrs)
         function, on_host = OPERATORS[operation.op]
-        operands = [
+        operands: list[Any] = [
             (self.lists if position in on_host else self.tensors)[name] if name else None
             for position, name in enumerate(operation.inputs)
         ]

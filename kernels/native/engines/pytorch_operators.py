@@ -104,7 +104,8 @@ def _depth_to_space(x: Any, blocksize: int) -> Any:
 
 
 def _space_to_depth(x: Any, blocksize: int) -> Any:
-    batch, depth, rows, columns = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
+    batch, depth, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
     blocks = x.reshape(batch, depth, rows, blocksize, columns, blocksize).permute(0, 3, 5, 1, 2, 4)
     return blocks.reshape(batch, -1, rows, columns)
 

@@ -10,7 +10,7 @@ import pytest
 
 import zrt
 from tests.analysis.sketch import Sketch
-from tests.kernels.native.support import context, noise, regions_of
+from tests.kernels.native.support import context, noise, placed, regions_of
 from zrt.analysis.optimize.regions import choose_regions
 from zrt.framework.dtypes import FLOAT32
 from zrt.framework.shapes import Shape
@@ -36,12 +36,12 @@ def layers(count=1):
     y, weights = s.arg(FLOAT32), s.ReadVariableOp(handle, dtype=FLOAT32)
     for _ in range(count):
         y = s.Tanh(s.MatMul(y, weights))
-    (node,) = regions_of(choose_regions(s.graph([y])))
+    (node,) = regions_of(choose_regions(placed(s.graph([y]))))
     region = node.attrs["region"]
     return lambda w, x, step=None: run_region([w, x], region=region, context=step or context())[0]
 
 
-def test_weights_are_packed_once_for_every_batch_size_and_every_equal_copy(packings):
+def test_weights_are_packed_once_for_every_batch_size_and_every_equal_copy(packings, engine):
     run, w = layers(), noise(SIDE, SIDE)
     for batch in (1, 5, 64, 1):
         x = noise(batch, SIDE)
@@ -49,7 +49,7 @@ def test_weights_are_packed_once_for_every_batch_size_and_every_equal_copy(packi
     assert len(packings) == 1
 
 
-def test_a_result_has_the_same_bits_whatever_ran_before():
+def test_a_result_has_the_same_bits_whatever_ran_before(engine):
     run, x = layers(), noise(3, SIDE)
     for seed in range(6):
         w = noise(SIDE, SIDE, seed=seed)

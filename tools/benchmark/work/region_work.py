@@ -12,10 +12,10 @@ import zrt
 from tools.benchmark import models, timing
 from tools.benchmark.engines import Engine, Step
 from tools.benchmark.engines.zrt_cluster import Zrt
-from tools.benchmark.work import workloads
-from zrt.kernels.native.engines.gpus import torch_device
 from tools.benchmark.measures import Bench
+from tools.benchmark.work import workloads
 from tools.benchmark.work.workloads import Case, Work, WrongResultError, expect
+from zrt.kernels.native.engines.gpus import torch_device
 
 _GPU = "/device:GPU:0"
 _PRODUCTS = 8

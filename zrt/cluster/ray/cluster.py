@@ -108,8 +108,8 @@ def ray_driver(
 def _bundle(options: Options, resources: Mapping[str, float]) -> dict[str, float]:
     if not isinstance(resources, Mapping):
         raise InvalidArgumentError(f"resources_per_worker must be a dict, not {resources!r}.")
-    wanted = {"CPU": options.threads or 1, "memory": options.memory_limit or 0}
-    wanted |= {"GPU": options.gpus, **resources}
+    needs = {"CPU": options.threads or 1, "GPU": options.gpus, "memory": options.memory_limit or 0}
+    wanted = {**needs, **resources}
     for name, amount in wanted.items():
         is_amount = isinstance(amount, numbers.Real) and 0 <= float(amount) < math.inf
         if not (is_amount and isinstance(name, str)):
