@@ -31,7 +31,8 @@ from zrt.framework.graph import (
     topological_order,
 )
 from zrt.kernels import OPS
-from zrt.kernels.native.region import ALWAYS_RUN_ATTR, LEFT_OUT_ATTR, REGION_OP, Region
+from zrt.kernels.native.evaluation import ALWAYS_RUN_ATTR
+from zrt.kernels.native.region import LEFT_OUT_ATTR, REGION_OP, Region
 from zrt.kernels.native.rules import SHAPE_OPS
 
 # With fewer weights in its products, a region saves less than it costs to start and to call.

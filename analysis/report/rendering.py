@@ -12,7 +12,8 @@ from zrt.formats.escaping import escaped
 from zrt.framework import dtypes
 from zrt.framework.devices import task_of
 from zrt.framework.graph import Body, FunctionRef, Graph, Node, Output, topological_order
-from zrt.kernels.native.region import ALWAYS_RUN_ATTR, LEFT_OUT_ATTR, REGION_OP, native_note
+from zrt.kernels.native.evaluation import ALWAYS_RUN_ATTR
+from zrt.kernels.native.region import LEFT_OUT_ATTR, REGION_OP, native_note
 
 _MAX_ELEMENTS_SHOWN = 4
 _MAX_ATTR = 60

@@ -15,8 +15,8 @@ from zrt.framework.errors import InternalError
 from zrt.framework.graph import Body
 from zrt.kernels.context import Context, Memory
 from zrt.kernels.native.engines import gpus, onnx
+from zrt.kernels.native.evaluation import ENGINE_FAILURES
 from zrt.kernels.native.listing import Listing
-from zrt.kernels.native.region import ENGINE_FAILURES
 from zrt.kernels.native.safeguards import secure
 from zrt.kernels.native.scratch import largest_bytes, scratch_bytes
 from zrt.kernels.native.strides import stride_early

@@ -6,9 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from zrt.framework.errors import InternalError, ResourceExhaustedError
 from zrt.framework.graph import Body, Output
 from zrt.kernels.context import Context
 from zrt.kernels.invoke import invoke
+
+# An engine's other errors lead here. The state of the machine must not decide how a region runs.
+ENGINE_FAILURES = (MemoryError, ResourceExhaustedError, InternalError)
+# On a node whose inputs are all weights: a GPU runs it, where others are computed ahead of time.
+ALWAYS_RUN_ATTR = "_always_run"
 
 
 def evaluate(body: Body, inputs: Sequence[Any], context: Context | None = None) -> list[Any]:

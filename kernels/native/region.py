@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from zrt.framework.devices import gpu_of
-from zrt.framework.errors import InternalError, ResourceExhaustedError
 from zrt.framework.graph import Body, Node
 from zrt.kernels.context import Context
 from zrt.kernels.math.precision import HALVES, widen
-from zrt.kernels.native.evaluation import evaluate
+from zrt.kernels.native.evaluation import ENGINE_FAILURES, evaluate
 from zrt.kernels.registry import kernel
 
 if TYPE_CHECKING:
@@ -28,10 +27,6 @@ if TYPE_CHECKING:
 REGION_OP = "_NativeRegion"
 # On a node that is in no region: why not.
 LEFT_OUT_ATTR = "_left_out"
-# On a member whose inputs are all weights: a GPU runs it, where others are computed ahead of time.
-ALWAYS_RUN_ATTR = "_always_run"
-# These are reported. The state of the machine must not decide which way a region runs.
-ENGINE_FAILURES = (MemoryError, ResourceExhaustedError, InternalError)
 
 _last_run = threading.local()  # its `refusal` says why this thread's last region ran on numpy
 

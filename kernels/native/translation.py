@@ -15,8 +15,8 @@ from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Body, Node, Output
 from zrt.kernels.invoke import invoke
 from zrt.kernels.math.precision import narrow
+from zrt.kernels.native.evaluation import ALWAYS_RUN_ATTR
 from zrt.kernels.native.forms.convolutions import CONVOLUTIONS, dilated
-from zrt.kernels.native.region import ALWAYS_RUN_ATTR
 from zrt.kernels.native.rules import RULES, SHAPE_OPS, Kernel, is_made_in_each_run, stand_in
 from zrt.kernels.native.scan import SCAN_OP, translate_scan
 from zrt.kernels.native.terms import CONSTANT, PARAMETER, Tensor, apply, leaf, require

@@ -14,7 +14,7 @@ import numpy as np
 from zrt.framework.dtypes import FLOAT32
 from zrt.framework.graph import Body, Namer, Node, Output, argument
 from zrt.kernels.math.precision import HALVES
-from zrt.kernels.native.region import ALWAYS_RUN_ATTR
+from zrt.kernels.native.evaluation import ALWAYS_RUN_ATTR
 from zrt.kernels.native.rules import SHAPE_OPS, is_made_in_each_run
 from zrt.kernels.native.scan import SCAN_OP, Scan
 from zrt.kernels.native.terms import computed_as

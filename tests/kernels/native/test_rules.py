@@ -10,8 +10,8 @@ from tests.kernels.native.cases import CASES, Draw
 from tests.kernels.native.support import Forced, assert_same
 from zrt.framework import errors
 from zrt.framework.graph import Output
+from zrt.kernels.native.evaluation import ENGINE_FAILURES
 from zrt.kernels.native.forms.reductions import BATCH_NORMS
-from zrt.kernels.native.region import ENGINE_FAILURES
 from zrt.kernels.native.rules import RULES
 
 pytestmark = pytest.mark.usefixtures("engine")
