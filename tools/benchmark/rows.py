@@ -1,6 +1,6 @@
 """Every row: its work, its engines and its targets. Rows run in this order."""
 
-import importlib
+import importlib.util
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -313,6 +313,16 @@ def _task_rows(shrink: int) -> Iterator[Row]:
         pools,
         fresh=True,
     )
+    for library, limit in ("numpy", 1.7), ("torch", 1.15):
+        if importlib.util.find_spec(library):
+            yield Row(
+                f"task-launch-{library}",
+                f"Launch, one task and exit, with {library} imported and used",
+                partial(task_work.whole_run_time, library),
+                (within(limit, "pool"),),
+                ("zrt", "pool"),
+                fresh=True,
+            )
     yield Row(
         "task-empty",
         "One empty task, there and back",

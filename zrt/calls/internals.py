@@ -1,11 +1,12 @@
 """All that making a process of the user's program needs of other software's private APIs.
 
-`tests/calls/test_internals.py` fails when one of them changes.
+`tests/calls/forking/test_internals.py` fails when one of them changes.
 """
 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import itertools
 import logging
@@ -14,6 +15,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -55,6 +57,21 @@ def kernels_pipe_port(kernel: Any) -> int | None:
 # Exit
 
 
+_own_handlers: list[Callable[[], object]] = []
+
+
+def at_exit(handler: Callable[[], object]) -> None:
+    """For zrt's own handlers, which know of forks, and which a fork keeps."""
+    _own_handlers.append(handler)
+    atexit.register(handler)
+
+
+def before_threads_end(handler: Callable[[], object]) -> None:
+    """It runs at exit, while threads can still be started."""
+    with contextlib.suppress(RuntimeError):  # the program is exiting already
+        _threading._register_atexit(handler)
+
+
 def run_exit_handlers() -> None:
     """Join threads, then run `atexit`'s handlers, as Python does."""
     try:
@@ -67,6 +84,8 @@ def forget_exit_handlers() -> list[object]:
     """In a fork. Returns what they held, whose own finalizers must not run either."""
     held: list[object] = [*_finalize._registry.values()]
     _atexit._clear()
+    for handler in _own_handlers:
+        atexit.register(handler)
     _finalize._registry.clear()
     _finalize._registered_with_atexit = False
     _logging._handlerList.clear()
@@ -109,6 +128,7 @@ def become_child(name: str, number: int, parent_name: str, parent_pid: int) -> N
     child._identity = (*current._identity, number)
     child._parent_name, child._parent_pid = parent_name, parent_pid
     _process._current_process = child
+    _threading.main_thread()._native_id = threading.get_native_id()
     _process._process_counter = itertools.count(1)
     _process._children = set()
     # The sentinel is never ready, because this process ends with its parent.

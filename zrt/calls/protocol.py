@@ -48,6 +48,7 @@ class Setup(Message, frozen=True):
     replica: int = 0
     script_line: int = 0  # where the script's top level was, if it was running
     imports_script: bool = False  # as under a spawn or forkserver `mp_context`
+    script_classes: dict[str, str] = {}  # then: the identity of each, by its name
     settings: Settings = {}  # those that are not followed
     executor: int = 0  # among its owner's, from 1
     random_states: dict[str, int] = {}  # of an executor's owner's global generators

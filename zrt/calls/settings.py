@@ -7,6 +7,7 @@ takes about a microsecond. The others are taken once, for a new Python; a fork h
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import operator
 import os
@@ -34,7 +35,8 @@ class Group(NamedTuple):
     module: str
     read: Callable[[Any], Values]
     write: Callable[[Any, Values], object]
-    probe: Callable[[Any], Any] | None = None  # cheaper than `read`, and changes when that does
+    # Gives a function that is cheaper than `read`, and whose value changes when that one's does.
+    probe: Callable[[Any], Callable[[], Any] | None] = lambda _: None
 
 
 def _flat(nested: Values, prefix: str = "") -> Values:
@@ -50,9 +52,16 @@ def _read_decimal(decimal: Any) -> Values:
     return dict(zip(_DECIMAL, _decimal_fields(context), strict=True), traps=context.traps.copy())
 
 
-def _probe_decimal(decimal: Any) -> object:
-    context = decimal.getcontext()
-    return _decimal_fields(context), context.traps.copy()
+def _probe_decimal(decimal: Any) -> Callable[[], object]:
+    current = decimal.getcontext
+    return lambda: (_decimal_fields(context := current()), context.traps.copy())
+
+
+def _variable_set_by(function: Callable[..., object], **values: Any) -> Callable[[], Any] | None:
+    """Reads the context variable in which the function keeps its settings, if there is one."""
+    context = contextvars.Context()
+    context.run(function, **values)
+    return next(iter(context)).get if len(context) == 1 else None
 
 
 def _write_decimal(decimal: Any, values: Values) -> None:
@@ -116,20 +125,21 @@ _FOLLOWED = {
         "numpy",
         lambda numpy: numpy.geterr() | {"call": numpy.geterrcall()},
         _write_errors,
-        lambda numpy: numpy.geterr(),
+        lambda numpy: _variable_set_by(numpy.seterr, **numpy.geterr()),
     ),
     "numpy printing": Group(
         "numpy",
         lambda numpy: numpy.get_printoptions(),
         lambda numpy, values: numpy.set_printoptions(**numpy.get_printoptions() | values),
+        lambda numpy: _variable_set_by(numpy.set_printoptions, **numpy.get_printoptions()),
     ),
     "pandas": Group(
         "pandas",
         lambda pandas: _flat(internals.pandas_options(pandas)),
         _write_pandas,
-        internals.pandas_options,
+        lambda pandas: functools.partial(internals.pandas_options, pandas),
     ),
-    "dask": Group("dask", _read_dask, _write_dask, lambda dask: dask.config.config),
+    "dask": Group("dask", _read_dask, _write_dask, lambda dask: lambda: dask.config.config),
     "sklearn": Group("sklearn", lambda m: m.get_config(), lambda m, values: m.set_config(**values)),
     "torch modes": Group("torch", _read_torch_modes, _write_torch_modes),
 }
@@ -240,7 +250,7 @@ class Followed:
         self._expected = list(self._seen.values())
 
     def _add(self, name: str, group: Group, module: Any, before: Followed | None) -> None:
-        probe = functools.partial(group.probe or group.read, module)
+        probe = group.probe(module) or functools.partial(group.read, module)
         seen = _copied(probe())
         if before is not None and name in before._seen and _are_equal(seen, before._seen[name]):
             self.packed[name] = before.packed[name]

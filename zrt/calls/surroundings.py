@@ -24,7 +24,7 @@ from zrt.calls.protocol import Settings, Setup, Surroundings
 from zrt.framework import interrupts
 from zrt.transport.endpoint import Address
 from zrt.transport.socket_limits import require_descriptors
-from zrt.values.program import functions
+from zrt.values.program import functions, parts
 
 _versions = itertools.count(1)
 _executors = itertools.count(1)
@@ -53,18 +53,33 @@ def setup_for(owner: Address, *, is_near: bool, threads: int | None = None) -> S
 
 def for_executor(setup: Setup, *, imports_script: bool = False) -> Setup:
     """Its processes' random streams follow from the program's, and from its number."""
+    classes = script_classes() if imports_script else {}
     return msgspec.structs.replace(
         setup,
         imports_script=imports_script,
+        script_classes={name: parts.identity_of(kind) for name, kind in classes.items()},
         executor=next(_executors),
         random_states=generators.global_states(),
     )
 
 
-def for_process(setup: Setup, number: int) -> Setup:
+def script_classes() -> dict[str, type]:
+    """Those that the script's top level has defined, by their qualified names."""
+    found: dict[str, type] = {}
+    pending = [("", dict(functions.script_globals()))]
+    for prefix, namespace in pending:
+        for name, value in namespace.items():
+            is_own = issubclass(type(value), type) and value.__module__ == "__main__"
+            if is_own and value.__qualname__ == prefix + name:
+                found[prefix + name] = value
+                pending.append((f"{prefix}{name}.", dict(vars(value))))
+    return found
+
+
+def for_process(setup: Setup, number: int, gpus: list[str]) -> Setup:
     """Given the process's number among its executor's."""
     return msgspec.structs.replace(
-        setup, replica=number, child_number=internals.next_child_number()
+        setup, replica=number, gpus=gpus, child_number=internals.next_child_number()
     )
 
 
@@ -190,7 +205,7 @@ _SPEC_OR_NONE = itertools.repeat("__spec__"), itertools.repeat(None)
 
 
 def _is_users(name: str, module: object) -> bool:
-    if type(module) is not ModuleType or name == "__main__":
+    if type(module) is not ModuleType or name in ("__main__", "__mp_main__"):
         return False
     file = vars(module).get("__file__")
     return isinstance(file, str) and not functions.is_library_file(file)

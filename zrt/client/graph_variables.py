@@ -6,13 +6,13 @@ dropped when the graph is garbage collected, or when this process ends.
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import gc
 import os
 import threading
 import weakref
 
+from zrt.calls import internals
 from zrt.calls.deadline import Deadline
 from zrt.calls.launch.child_watcher import pid_space
 from zrt.connection.connection import connect
@@ -68,5 +68,5 @@ def _drop_all() -> None:
         _drop(target, [container for other, container in left if other == target])
 
 
-atexit.register(_drop_all)
+internals.at_exit(_drop_all)
 os.register_at_fork(after_in_child=_tracked.clear)  # they stay the parent's

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import collections
 import contextlib
 import functools
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 
 from zrt.analysis.facts.savers import Layouts
 from zrt.analysis.optimize.prune import Signature
-from zrt.calls import surroundings
+from zrt.calls import internals, surroundings
 from zrt.calls.deadline import Deadline
 from zrt.calls.protocol import Setup
 from zrt.client.graph_source import Addition, GraphSource
@@ -287,7 +286,7 @@ _with_interpreters: weakref.WeakSet[RemoteSession] = weakref.WeakSet()
 def _close_at_exit() -> None:
     """Before the connections and clusters close, so that what functions wrote is not lost."""
 
-    @atexit.register
+    @internals.at_exit
     def close_all() -> None:
         for session in list(_with_interpreters):
             session.close()

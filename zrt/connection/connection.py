@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import itertools
@@ -20,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from zrt.calls import output, protocol
+from zrt.calls import internals, output, protocol
 from zrt.calls.deadline import Deadline
 from zrt.connection.access import Access
 from zrt.connection.targets import open_route
@@ -370,5 +369,5 @@ def _disown_in_child() -> None:
         )
 
 
-atexit.register(_close_all)
+internals.at_exit(_close_all)
 os.register_at_fork(after_in_child=_disown_in_child)

@@ -29,7 +29,8 @@ from zrt.transport.remote import Undelivered
 
 
 class ClusterLauncher:
-    kind, reason = "new Python", "The processes are a cluster's."
+    kind, reason = "new Python", "it is on a cluster"
+    imports_script = False
     wake_at = math.inf
 
     def __init__(self, target: str, size: int | None) -> None:

@@ -60,7 +60,8 @@ class Executor(Submitter, concurrent.futures.Executor):
 
             launcher = ClusterLauncher(target, max_workers)
         else:
-            launcher = LocalLauncher(max_workers or min(usable_cpus(), MAX_INTERPRETERS))
+            size = max_workers or min(usable_cpus(), MAX_INTERPRETERS)
+            launcher = LocalLauncher(size, _start_method_of(mp_context))
         with interrupts.deferred():
             runtime = Runtime(launcher, initializer, tuple(initargs), max_tasks_per_child, limit)
             super().__init__(runtime)
@@ -179,7 +180,9 @@ class Executor(Submitter, concurrent.futures.Executor):
         running = sum(len(process.batches) for process in processes)
         waiting = max(len(runtime.scheduler.unfinished) - running, 0)
         tasks = f"{running} tasks running, {waiting} waiting, {runtime.scheduler.finished} ended"
-        return f"{state}{f', {actors} actors' * bool(actors)}; {tasks}"
+        launcher = runtime.launcher
+        kind = f"each is a {launcher.kind}" + (launcher.reason and f", because {launcher.reason}")
+        return f"{state}{f', {actors} actors' * bool(actors)}; {tasks}; {kind}"
 
 
 def current_executor() -> Executor:
@@ -201,6 +204,12 @@ def is_usable(executor: Executor) -> bool:
     if not isinstance(runtime, Runtime) or runtime.is_inherited or runtime.is_shut_down:
         return False
     return not runtime.is_started or runtime.scheduler.failure is None
+
+
+def _start_method_of(context: Any) -> str | None:
+    """The module `multiprocessing` may stand for a context, and then may have no method yet."""
+    method = getattr(context, "get_start_method", None)
+    return None if method is None else method(allow_none=True)
 
 
 def _shut_down_dropped(runtime: Runtime) -> None:

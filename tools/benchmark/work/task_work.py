@@ -1,7 +1,9 @@
 """The work of the executors' rows, and the ways to measure it."""
 
 import importlib
+import subprocess
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,6 +28,15 @@ with Executor(2) as executor:
     result = executor.submit(ones, 3).result()
     print("first result at", time.monotonic(), flush=True)
 assert result.tolist() == [1, 1, 1]
+"""
+# The standard pool at its quickest is forked, which from Python 3.14 on must be asked for.
+_WHOLE_RUN = """\
+import multiprocessing, {library} as library
+{executor}
+def total(count):
+    return float(library.ones(count).sum())
+with Executor(2, multiprocessing.get_context("fork")) as executor:
+    assert executor.submit(total, 3).result() == 3
 """
 _IMPORTS = {
     "zrt": "from zrt import Executor",
@@ -136,6 +147,17 @@ def start_time(bench: Bench) -> float:
         return measures.launch_time(_FIRST_RESULT_OF_A_CLUSTER, bench.name)
     launch = partial(measures.launch_time, _FIRST_RESULT.format(_IMPORTS[bench.name]))
     return timing.warm_median(launch, 3 * bench.seconds)
+
+
+def whole_run_time(library: str, bench: Bench) -> float:
+    script = _WHOLE_RUN.format(library=library, executor=_IMPORTS[bench.name])
+
+    def run() -> float:
+        start = time.monotonic()
+        subprocess.run([sys.executable, "-c", script], check=True)
+        return time.monotonic() - start
+
+    return timing.warm_median(run, 3 * bench.seconds)
 
 
 def _call(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:

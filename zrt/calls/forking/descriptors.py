@@ -132,10 +132,12 @@ class Descriptors:
             os.set_blocking(end.detach(), was_blocking)
         if is_listener or number in self._managers or _is_zrts(own) or _is_zrts(peer):
             return Fate.DROPPED
-        if jupyter.is_kernels_address(own):
+        if jupyter.is_kernels_socket(own, peer):
             return Fate.DROPPED
         if not own and not peer:  # one of a pair
             return Fate.SHARED if number in self._pipes else Fate.DROPPED
+        if number in self._pipes and end.family == socket.AF_UNIX:  # another thread's, to a manager
+            return Fate.DROPPED
         if end.type == socket.SOCK_DGRAM and end.family == socket.AF_UNIX and not own:
             return Fate.SHARED  # such as syslog's: it can only send, and each message is whole
         if peer is None and isinstance(own, tuple) and not own[1]:  # never used
@@ -150,7 +152,7 @@ class Descriptors:
             return Fate.DROPPED
         flags, file = fcntl.fcntl(number, fcntl.F_GETFL), self._files.get(number)
         access, locks = flags & os.O_ACCMODE, _locks_on(number)
-        if file is None and self._is_database(number, status, access, locks):
+        if file is None and status.st_nlink and self._is_database(number, status, access, locks):
             raise UnsafeFork(f"the database {path} is open")
         if access == os.O_RDONLY:
             return Fate.REOPENED
@@ -166,7 +168,8 @@ class Descriptors:
     def _is_database(self, number: int, status: os.stat_result, access: int, locks: str) -> bool:
         """Given a file that native code has open."""
         if not status.st_size:  # SQLite's before its first table, or else a lock file
-            connections = self._objects.of(loaded_class("sqlite3", "Connection"))
+            connections = set(self._objects.of(loaded_class("sqlite3", "Connection")))
+            connections.difference_update(jupyter.history_connections())
             return access == os.O_RDWR and not locks and any(map(_is_open, connections))
         if locks:  # closing any descriptor of a file, as `_header_of` does, ends a POSIX lock
             return access == os.O_RDWR or "POSIX" in locks

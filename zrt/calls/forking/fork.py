@@ -38,11 +38,11 @@ class Fork:
         self._share = share
 
     def __enter__(self) -> Fork:
-        python_threads = threads.check_python_threads()
+        threads.check_python_threads()
         if not output.writing.acquire(timeout=_WRITE_SECONDS):
             raise UnsafeFork("a write of a task's output is blocked")
         try:
-            threads.check_native_threads(python_threads)
+            threads.check_native_threads()
             self.surroundings, self.time = surroundings.current(), time.time_ns()
             self._objects = objects.Objects()
             self._descriptors = Descriptors(self._objects)

@@ -22,20 +22,30 @@ def _kernel() -> Any:
     return _instance("ipykernel.kernelapp", "IPKernelApp")
 
 
-def is_kernels_address(address: Any) -> bool:
-    """Given a socket's own address."""
+def is_kernels_socket(own: Any, peer: Any) -> bool:
+    """Given the addresses of its ends. The kernel's debugger connects to the kernel itself."""
     if (kernel := _kernel()) is None:
         return False
     ports = [getattr(kernel, f"{channel}_port") for channel in _CHANNELS]
-    if isinstance(address, tuple):
-        return address[1] in (*ports, internals.kernels_pipe_port(kernel))
-    return address in [f"{kernel.ip}-{port}" for port in ports]
+    if isinstance(own, tuple):
+        is_to_itself = peer is not None and peer[0] == own[0] and peer[1] in ports
+        return is_to_itself or own[1] in (*ports, internals.kernels_pipe_port(kernel))
+    return any(f"{kernel.ip}-{port}" in (own, peer) for port in ports)
+
+
+def _history() -> Any:
+    shell = _instance("IPython.core.interactiveshell", "InteractiveShell")
+    return getattr(shell, "history_manager", None)
 
 
 def is_history(path: str) -> bool:
-    shell = _instance("IPython.core.interactiveshell", "InteractiveShell")
-    history = getattr(getattr(shell, "history_manager", None), "hist_file", None)
-    return history is not None and path.startswith(os.path.realpath(history))
+    file = getattr(_history(), "hist_file", None)
+    return file is not None and path.startswith(os.path.realpath(file))
+
+
+def history_connections() -> list[Any]:
+    owners = _history(), getattr(_history(), "save_thread", None)
+    return [getattr(owner, "db", None) for owner in owners]
 
 
 def leave_kernel() -> None:

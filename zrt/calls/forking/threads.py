@@ -36,23 +36,21 @@ _HARMLESS_NAMES = "ZMQbg/", "jemalloc_bg_thd"
 _HARMLESS_LIBRARIES = "libarrow.so", "libtorch_cpu.so"
 # Work of the user's on a thread of zrt's, such as a future's callback, gets this long to end.
 _USER_CODE_SECONDS = 2.0
+# A Python thread is a native one for a moment before it starts, and after it was joined.
+_PASSING_SECONDS = 0.25
 _EXITING = 0x4  # PF_EXITING, among a thread's flags
 
 
-def check_python_threads() -> set[int]:
-    """Returns their native ids."""
+def check_python_threads() -> None:
     end = time.monotonic() + _USER_CODE_SECONDS
     while busy := _busy_thread():
         if time.monotonic() > end:
             raise UnsafeFork(f"the thread {busy!r} is running the program's code")
         time.sleep(0.001)
-    # A thread that native code started is a dummy here, and stays one after it has left Python.
-    running = internals.frames_by_thread()
-    return {t.native_id or 0 for t in threading.enumerate() if t.ident in running}
 
 
 def _busy_thread() -> str | None:
-    """One of zrt's that is in other code. A thread that will never be harmless is an error."""
+    """A harmless one that is in the user's code for now. Any other is an error."""
     threads = {thread.ident: thread for thread in threading.enumerate()}
     busy = None
     for ident, frame in internals.frames_by_thread().items():
@@ -69,6 +67,8 @@ def _busy_thread() -> str | None:
         entry = next((module for module in modules if not module.startswith(_WRAPPERS)), "")
         if name == "MainThread" or not entry.startswith(_HARMLESS_MODULES):
             raise UnsafeFork(f"the thread {name or entry.rstrip('.')!r} is running")
+        if "__main__." in modules[modules.index(entry) :]:  # such as a cell in a kernel's subshell
+            busy = name
     return busy
 
 
@@ -88,22 +88,33 @@ def _is_zrts_work(module: str) -> bool:
     return package in ("zrt", "zmq") or package in sys.stdlib_module_names
 
 
-def check_native_threads(python_threads: set[int]) -> None:
+def check_native_threads() -> None:
     if parallel := sys.modules.get("numba.np.ufunc.parallel"):
         with contextlib.suppress(ValueError):  # it has run nothing in parallel
             raise UnsafeFork(f"numba has started its {parallel.threading_layer()} threads")
-    if _unknown_thread(python_threads):
-        cpus.stop_thread_pools()
-        if unknown := _unknown_thread(python_threads):
-            raise UnsafeFork(f"{unknown} is running")
+    if not _unknown_threads():
+        return
+    cpus.stop_thread_pools()
+    end = time.monotonic() + _PASSING_SECONDS
+    while unknown := _unknown_threads():
+        name, library = unknown[0]
+        if time.monotonic() > end or any(found not in ("", _python()) for _, found in unknown):
+            which = f"the native thread {name!r}" if name else "a native thread"
+            raise UnsafeFork(f"{which}{library and f' of {library}'} is running")
+        time.sleep(0.001)
 
 
-def _unknown_thread(python_threads: set[int]) -> str | None:
-    own_name, _ = _name_and_flags(os.getpid())
-    # Those that `_thread` started have been judged too, but have no native id to be known by.
-    known = {thread.ident for thread in threading.enumerate()}
-    unlisted = len(internals.frames_by_thread().keys() - known)
-    for thread in sorted(set(map(int, os.listdir("/proc/self/task"))) - python_threads):
+def _unknown_threads() -> list[tuple[str, str]]:
+    """Each one's own name, if it has one, and its library."""
+    frames, listed = internals.frames_by_thread(), threading.enumerate()
+    # A thread that native code started is listed too, even after it has left Python.
+    judged = {threading.get_native_id(), *(t.native_id for t in listed if t.ident in frames)}
+    # Those that `_thread` started were judged too, but have no native id to be known by.
+    unlisted = len(frames.keys() - {thread.ident for thread in listed})
+    (own_name, _), unknown = _name_and_flags(os.getpid()), []
+    for thread in map(int, os.listdir("/proc/self/task")):
+        if thread in judged:
+            continue
         try:
             name, flags = _name_and_flags(thread)
         except OSError:  # it has ended
@@ -111,14 +122,11 @@ def _unknown_thread(python_threads: set[int]) -> str | None:
         if flags & _EXITING or name.startswith(_HARMLESS_NAMES):
             continue
         library = _library_of(thread)
-        if name == own_name and library.startswith(_HARMLESS_LIBRARIES):
-            continue
-        if unlisted and library == _library_at(_address_of(ctypes.pythonapi.Py_IsInitialized)):
+        if unlisted and library == _python():
             unlisted -= 1
-            continue
-        which = "a native thread" if name == own_name else f"the native thread {name!r}"
-        return which + (library and f" of {library}")
-    return None
+        elif name != own_name or not library.startswith(_HARMLESS_LIBRARIES):
+            unknown.append(("" if name == own_name else name, library))
+    return unknown
 
 
 def _name_and_flags(thread: int) -> tuple[str, int]:
@@ -139,8 +147,8 @@ def _library_of(thread: int) -> str:
     return library
 
 
-def _address_of(function: object) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+def _python() -> str:
+    return _library_at(ctypes.cast(ctypes.pythonapi.Py_IsInitialized, ctypes.c_void_p).value or 0)
 
 
 def _library_at(address: int) -> str:

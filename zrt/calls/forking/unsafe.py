@@ -2,4 +2,4 @@
 
 
 class UnsafeFork(Exception):
-    """Its text completes "The processes are new Pythons, because ..."."""
+    """Its text completes "each process is a new Python, because ..."."""

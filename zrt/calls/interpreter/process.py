@@ -155,6 +155,7 @@ class UserProcess:
             if setup := self._script_to_import:
                 self._script_to_import = None
                 self._failure = script.run_top_level(setup)
+                self.importer.note_script_was_imported()
             settings.follow(new.settings, {} if old is None else old.settings)
             stale = [
                 name

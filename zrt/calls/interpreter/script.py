@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import importlib.machinery
 import os
 import sys
@@ -10,8 +11,9 @@ import traceback
 import types
 from pathlib import Path
 
-from zrt.calls import after_import, internals
+from zrt.calls import after_import, internals, surroundings
 from zrt.calls.protocol import Setup
+from zrt.values.program import parts
 
 _IMPORTED_NAME = "__mp_main__"
 
@@ -39,9 +41,13 @@ def run_top_level(setup: Setup) -> str | None:
         return f"A process imported the script, as mp_context asks:\n{traceback.format_exc()}"
     finally:
         script.__name__ = "__main__"
-    for value in list(vars(script).values()):  # they stand for the client's
-        if isinstance(value, type | types.FunctionType) and value.__module__ == _IMPORTED_NAME:
+    for value in gc.get_objects():  # its functions and classes stand for the client's
+        is_definition = issubclass(type(value), type | types.FunctionType)
+        if is_definition and getattr(value, "__module__", None) == _IMPORTED_NAME:
             value.__module__ = "__main__"
+    for name, kind in surroundings.script_classes().items():
+        if name in setup.script_classes:
+            parts.identify(kind, setup.script_classes[name])
     return None
 
 

@@ -18,7 +18,7 @@ from zrt.calls.journal import Journal
 from zrt.calls.owner import directory
 from zrt.calls.protocol import Outcome, RunTasks, Task
 from zrt.calls.status.file import ITEM, OWNER
-from zrt.framework import cpus, errors
+from zrt.framework import errors
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
 from zrt.framework.interrupts import Interrupted
@@ -197,8 +197,6 @@ class TaskInterpreter:
             process.status.fields[OWNER] = batch.locator.owner
             directory.set_home(batch.locator, self._endpoint, self)
             process.adopt(batch.setup)
-            if batch.setup.threads is not None:
-                cpus.limit_cpus(batch.setup.threads)
         run.tensors = envelope.open()
         if batch.new_parts is not None or batch.dropped_parts:
             self._loader.take_news(batch, run.tensors)

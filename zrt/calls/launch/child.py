@@ -23,7 +23,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from zrt.calls.launch import descriptors
 from zrt.calls.launch.child_watcher import ChildWatcher, shared_watcher
@@ -51,12 +51,21 @@ run(sys.argv[2], int(sys.argv[3]))
 
 # A fork by user code keeps this end, so it dies with its process group. A forked Child drops it.
 _parent_pipes: list[int] = []
+# Whether this process comes from a fork of the user's program, whose random streams are kept.
+_is_program = False
+
+
+class ProgramFork(Protocol):
+    def fork(self) -> int: ...
+
+    def enter_template(self) -> None: ...
 
 
 class Child:
     """Runs `main(arguments)` of a module in a process session of its own, out of Ctrl-C's reach.
 
-    With `fork`, it is a copy of this process, which must have no other threads yet.
+    With `fork`, it is a copy of this process, which must have no other threads yet unless a
+    `ProgramFork` has found them harmless.
     """
 
     def __init__(
@@ -65,7 +74,7 @@ class Child:
         arguments: bytes,
         *,
         environment: Mapping[str, str] | None = None,
-        fork: bool = False,
+        fork: bool | ProgramFork = False,
         pass_fds: Sequence[int] = (),
     ) -> None:
         descriptors.fill_standard()
@@ -81,8 +90,10 @@ class Child:
         try:
             # The arguments go down the pipe, so that keys never show in a command line.
             os.write(self._pipe, arguments + b"\n")
-            if fork:
+            if fork is True:
                 self.pid = os.fork() or _run_forked(module, pipe_end, stderr)
+            elif fork:
+                self.pid = fork.fork() or _run_forked(module, pipe_end, stderr, fork)
             else:
                 root = str(Path(__file__).parents[3])
                 self._process = subprocess.Popen(
@@ -250,17 +261,28 @@ def _reset_inherited_state() -> None:
     descriptors.fill_standard()
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
-    if numpy_random := sys.modules.get("numpy.random"):
+    if not _is_program and (numpy_random := sys.modules.get("numpy.random")):
         numpy_random.seed()
 
 
-def _run_forked(module: str, pipe_end: int, stderr: int) -> NoReturn:
-    os.setsid()
-    while _parent_pipes:
-        os.close(_parent_pipes.pop())
-    os.dup2(stderr, _STDERR)
-    os.close(stderr)
-    run(module, pipe_end)
+def _run_forked(
+    module: str, pipe_end: int, stderr: int, program: ProgramFork | None = None
+) -> NoReturn:
+    global _is_program
+    try:
+        os.setsid()
+        while _parent_pipes:
+            os.close(_parent_pipes.pop())
+        os.dup2(stderr, _STDERR)
+        os.close(stderr)
+        if program is not None:
+            _is_program = True
+            program.enter_template()
+        run(module, pipe_end)
+    except BaseException:
+        os.write(_STDERR, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(1)  # it must never return into its parent's code
 
 
 def print_stack_on_crash() -> None:

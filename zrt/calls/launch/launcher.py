@@ -31,6 +31,7 @@ class Launcher(Protocol):
     places_on_one_host: tuple[str, ...]
     threads: int | None  # a process's share of the CPUs
     is_near: bool  # whether some process is on this machine
+    imports_script: bool  # whether each process runs the script's top level
     kind: str  # what the processes are copies of
     reason: str  # and why
 

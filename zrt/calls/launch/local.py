@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from zrt.calls import protocol
+from zrt.calls.forking.fork import Fork
+from zrt.calls.forking.unsafe import UnsafeFork
 from zrt.calls.launch.folder import LOCAL_HOST, SocketFolder
 from zrt.calls.launch.launcher import Events
 from zrt.calls.launch.supervisor import TASK_INTERPRETER, Supervisor
@@ -20,7 +22,7 @@ from zrt.calls.limits import STARTER_VARIABLE
 from zrt.calls.mailbox import Mailbox
 from zrt.calls.packer import Packer
 from zrt.calls.scheduling.tasks import Gpu, GpusByPlace
-from zrt.framework.cpus import usable_cpus
+from zrt.framework import cpus
 from zrt.framework.errors import OpError, UnavailableError
 from zrt.transport.endpoint import Address, Endpoint
 
@@ -31,10 +33,14 @@ _START_SECONDS = 60.0
 class LocalLauncher:
     is_near = True
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, start_method: str | None = None) -> None:
+        """`start_method` is that of the executor's `mp_context`."""
         self.id = int.from_bytes(os.urandom(7))
         self.places = self.places_on_one_host = (PLACE,) * size
-        self.threads: int | None = max(usable_cpus() // size, 1)
+        self._share = max(cpus.usable_cpus() // size, 1)
+        self._start_method = start_method
+        self.threads: int | None = self._share
+        self.imports_script = start_method in ("spawn", "forkserver")
         self.kind, self.reason = "not started", ""
         self._gpus: tuple[Gpu, ...] = ()
         self._numbers = itertools.count(1)
@@ -62,10 +68,19 @@ class LocalLauncher:
         initializer: Any,
         initargs: tuple[Any, ...],
     ) -> Template:
-        # The place for the fork: decide, then packer.before_fork, fork=True, packer.after_fork.
-        self.kind, self.reason = "new Python", "It is the only kind."
-        environment = {**os.environ, STARTER_VARIABLE: str(os.getpid())}
-        return Template(arguments, fork=False, environment=environment)
+        try:
+            if self.imports_script:
+                raise UnsafeFork(f"mp_context is {self._start_method}")
+            with Fork(self._share) as fork:
+                packer.before_fork(initializer, initargs)
+                template = Template(arguments, fork=fork)
+                packer.after_fork(template.pid)
+        except UnsafeFork as refusal:
+            self.kind, self.reason = "new Python", str(refusal)
+            variables = cpus.variables_for(self._share) | {STARTER_VARIABLE: str(os.getpid())}
+            return Template(arguments, fork=False, environment={**os.environ, **variables})
+        self.kind, self.reason = "fork", ""
+        return template
 
     def listen(self, mailbox: Mailbox, events: Events) -> None:
         self._mailbox, self._events = mailbox, events

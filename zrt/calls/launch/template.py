@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from zrt.calls.launch.child import Child, announce_ready
+from zrt.calls.launch.child import Child, ProgramFork, announce_ready
 from zrt.calls.launch.child_watcher import ChildWatcher, shared_watcher
 from zrt.transport.shm import memory
 
@@ -67,17 +67,21 @@ class _Callbacks(NamedTuple):
 
 
 class Template:
-    """A fork of this process, or a new Python. If it dies, a new Python takes its place."""
+    """A fork of this process, or a new Python. If it dies, a new Python takes its place.
+
+    Nothing can take the place of a fork of the user's program, since the program has moved on.
+    """
 
     def __init__(
         self,
         arguments: TemplateArguments,
         *,
-        fork: bool,
+        fork: bool | ProgramFork,
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self._arguments = arguments
         self._environment = environment
+        self._is_program = not isinstance(fork, bool)
         self._lock = threading.RLock()
         self._interpreters: dict[str, _Callbacks] = {}
         self._is_followed = False
@@ -85,10 +89,12 @@ class Template:
         self._child: Child | None = child
         self.pid = child.pid
 
-    def _spawn(self, *, fork: bool) -> tuple[socket.socket, Child]:
+    def _spawn(self, *, fork: bool | ProgramFork) -> tuple[socket.socket, Child]:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
-            given = msgspec.structs.replace(self._arguments, socket=theirs.fileno(), is_forked=fork)
+            given = msgspec.structs.replace(
+                self._arguments, socket=theirs.fileno(), is_forked=bool(fork)
+            )
             encoded = msgspec.json.encode(given)
             return ours, Child(
                 __name__,
@@ -112,6 +118,8 @@ class Template:
             if self._child is not None and not self._is_followed and self._child.has_ended():
                 self._follow()
                 self._child = None
+            if self._child is None and self._is_program:
+                raise OSError("the template, this executor's copy of the program, has died")
             if self._child is None:
                 self._socket, self._child = self._spawn(fork=False)
                 self._is_followed = False

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
-
 from zrt.calls import protocol, surroundings
 from zrt.calls.launch.launcher import Launcher
 from zrt.calls.memory.entries import MIN_BYTES
@@ -57,7 +55,7 @@ class Link:
         self.is_told = False
 
     def news(self, wanted: Surroundings | None) -> Surroundings | None:
-        if wanted is not None and wanted.version > self.surroundings.version:
+        if wanted is not None and wanted is not self.surroundings:
             self.surroundings = wanted
             return wanted
         return None if self.is_told else self.surroundings
@@ -87,9 +85,10 @@ class Links:
         self._locator = locator
         self._change = change
         self._put_in: dict[int, weakref.WeakSet[Process]] = {}  # those that may keep it unpacked
-        self._setup = surroundings.setup_for(
+        setup = surroundings.setup_for(
             locator.address, is_near=launcher.is_near, threads=launcher.threads
         )
+        self._setup = surroundings.for_executor(setup, imports_script=launcher.imports_script)
 
     # For the scheduler
 
@@ -185,9 +184,8 @@ class Links:
             news = surroundings.without_environment(news)
         setup = locator = None
         if not link.is_told:
-            setup = msgspec.structs.replace(self._setup, replica=process.number)
-            if process.gpus:
-                setup = msgspec.structs.replace(setup, gpus=[name for _, name in process.gpus])
+            gpus = [name for _, name in process.gpus]
+            setup = surroundings.for_process(self._setup, process.number, gpus)
             locator, link.is_told = self._locator, True
         names = [function.name for function in functions] if len(functions) > 1 else [first.name]
         return protocol.RunTasks(

@@ -8,7 +8,6 @@ submit -> Scheduler -> Links -> interpreters, which a Launcher starts and superv
 
 from __future__ import annotations
 
-import atexit
 import collections
 import contextlib
 import functools
@@ -24,7 +23,7 @@ from typing import Any
 
 import msgspec
 
-from zrt.calls import output, protocol, surroundings
+from zrt.calls import internals, output, protocol, surroundings
 from zrt.calls.launch.launcher import Launcher
 from zrt.calls.mailbox import Mailbox
 from zrt.calls.memory.entries import MIN_BYTES
@@ -531,6 +530,5 @@ def _finish_at_exit() -> None:
             else:
                 runtime.terminate()
 
-    with contextlib.suppress(RuntimeError):  # the program is exiting already
-        threading._register_atexit(finish_all)  # type: ignore[attr-defined]
-    atexit.register(close_all)
+    internals.before_threads_end(finish_all)
+    internals.at_exit(close_all)

@@ -92,6 +92,11 @@ class Importer:
             finally:
                 _loader.reset(token)
 
+    def note_script_was_imported(self) -> None:
+        """What that gave its variables is not a task's work, so the client's values replace it."""
+        for name, value in self.namespaces[parts.SCRIPT].items():
+            self.variables[parts.SCRIPT, name] = _Variable(Binding(), value)
+
     def forget(self, part: Part) -> None:
         """Its owner no longer has it."""
         self.active = {}
