@@ -111,7 +111,7 @@ class _Run:
         self._begin_piece()
 
     def _begin_piece(self) -> None:
-        self._piece, self._size = Piece(len(self._operations)), 0
+        self._piece, self._piece_bytes = Piece(len(self._operations)), 0
         self._due = time.perf_counter() + _PIECE_SECONDS
 
     def _end_piece(self) -> Piece:
@@ -174,8 +174,8 @@ class _Run:
     def _add(self, value: Any, input: int, *, is_last: bool) -> bool:
         """Whether the piece is complete."""
         if value is not _DROPPED and not is_last:
-            self._size += items.size_of(value)
-        is_last = is_last or self._size >= items.LARGE or time.perf_counter() > self._due
+            self._piece_bytes += items.size_of(value)
+        is_last = is_last or self._piece_bytes >= items.LARGE or time.perf_counter() > self._due
         if value is not _DROPPED:
             self._piece.values.append(value if is_last else items.snapshot(value))
             self._piece.inputs.append(input)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from zrt.framework.errors import FailedPreconditionError
 from zrt.streams import ending, stats
 from zrt.streams.plan import Planner
-from zrt.streams.stages import Elements, Mark, places_of
+from zrt.streams.stages import Description, Elements, Mark, places_of
 from zrt.streams.state import Layout, Position
 from zrt.streams.workers import Processes
-
-if TYPE_CHECKING:
-    from zrt.streams.stream import Description
 
 T = TypeVar("T")
 

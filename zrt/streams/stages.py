@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from zrt.calls.api.submitter import Submitter
 
 Kind: TypeAlias = Literal[
     "source", "map", "map_with", "flat_map", "filter",
@@ -45,6 +47,18 @@ class Stage:
     @property
     def is_one_to_one(self) -> bool:
         return self.kind in ("source", "map", "map_with") and self.on_error is None
+
+
+class Description(NamedTuple):
+    source: Any
+    stages: tuple[Stage, ...]
+    executor: Submitter | None
+    seed: int | None
+    memory_limit: int
+
+    @property
+    def is_read_once(self) -> bool:
+        return isinstance(self.source, Iterator)
 
 
 class Node(Protocol):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from zrt.calls.api.submitter import Submitter
 from zrt.calls.limits import MAX_INTERPRETERS
@@ -13,7 +13,7 @@ from zrt.calls.packer import name_of
 from zrt.framework.errors import InvalidArgumentError
 from zrt.streams import plan, sources
 from zrt.streams.iterator import StreamIterator
-from zrt.streams.stages import Kind, Stage
+from zrt.streams.stages import Description, Kind, Stage
 from zrt.streams.state import Position
 
 T = TypeVar("T")
@@ -22,18 +22,6 @@ OnError: TypeAlias = Callable[[Any], object] | None
 
 DEFAULT_MEMORY_LIMIT = 256 << 20
 _MAX_STAGES = 200  # each may take a frame or two of the reader's stack
-
-
-class Description(NamedTuple):
-    source: Any
-    stages: tuple[Stage, ...]
-    executor: Submitter | None
-    seed: int | None
-    memory_limit: int
-
-    @property
-    def is_read_once(self) -> bool:
-        return isinstance(self.source, Iterator)
 
 
 def stream(

@@ -121,7 +121,7 @@ class Workers:
         self._settings: Settings = msgspec.structs.replace(submitter.settings, retries=0, **options)
         if self._timeout is not None:
             self._settings = msgspec.structs.replace(self._settings, timeout=self._timeout)
-        once = getattr(packing, "Inherited", lambda value: value)(self.chain)
+        once = packing.Inherited(self.chain)
         token = packer.noted.set(self._refs)
         try:
             function = functools.partial(Replica, once) if self.has_actors else once
