@@ -263,3 +263,32 @@ def test_a_killed_run_leaves_no_file(command):
         eventually(psutil.Process(process.pid).children)
         process.kill()
     assert os.listdir() == ["g.pb"]
+
+
+@slow
+def test_files_are_decoded_in_other_processes_which_may_crash(command):
+    write_model((None, 1, 1, 1), build=lambda x: x[:, 0, 0, 0])
+    os.mkdir("photos")
+    for number in range(50):
+        Image.new("L", (1, 1), number).save(f"photos/{number:02}.png")
+    script = """
+import os, sys
+from zrt.cli.inputs import images
+from zrt.cli.main import main
+
+def crash_once(data, *arguments, decode=images.pixels_of):
+    pixels = decode(data, *arguments)
+    if pixels.max() == 20 and not os.path.exists("crashed"):
+        os.mkdir("crashed")
+        os.kill(os.getpid(), 9)
+    return pixels
+
+images.pixels_of = crash_once
+main()
+"""
+    options = "run g.pb --feed photos --batch-size 7 --out o.npz"
+    subprocess.run([sys.executable, "-c", script, *options.split()], check=True)
+    with np.load("o.npz") as found:
+        assert found["y"].tolist() == list(range(50))
+        assert found["path"][-1] == b"photos/49.png"
+    assert os.path.exists("crashed")

@@ -6,6 +6,7 @@ Arrays cross as buffers: `pyarrow.array`, `to_numpy` and Python scalars would ea
 from __future__ import annotations
 
 import functools
+import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,10 @@ def load() -> Any:
     except ImportError:
         return None
     return pyarrow
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("pyarrow") is not None
 
 
 def load_parquet() -> Any:

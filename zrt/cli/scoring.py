@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from zrt.cli.inputs.records import BadRecord, Input, Records, select_rows
+from zrt.cli.inputs.records import RETRIES, BadRecord, Input, Records, select_rows
 from zrt.framework import errors
 from zrt.framework.dtypes import Array
 from zrt.framework.shapes import UNKNOWN_SIZE
@@ -23,7 +23,6 @@ _ERRORS_OF_A_RECORD = (
     errors.NotFoundError,
     errors.PermissionDeniedError,
 )
-_TRIES_AFTER_A_CRASH = 2
 
 
 class Engine(Protocol):
@@ -133,7 +132,7 @@ class Scorer:
         return batch, scored, [bad[row] for row in sorted(bad)]
 
     def _outcome(self, batch: Records, call: _Call) -> dict[str, Any]:
-        for tries_left in range(_TRIES_AFTER_A_CRASH, -1, -1):
+        for tries_left in range(RETRIES, -1, -1):
             try:
                 return call.future.result()
             except _ERRORS_OF_A_RECORD as error:

@@ -36,7 +36,16 @@ def open_csv(text: TextFile, request: Request) -> Source:
     text.put_back(start[sum(map(len, skipped)) :])
     selection = layout.selection
     inputs = [feature.input for feature in selection.features]
-    return Source(text.name, inputs, _pieces(text, layout), list(selection.kept), layout.labels)
+    # With Arrow, parsing here costs less than starting processes and sending them the pieces.
+    is_costly = layout.dialect.is_spaced or not arrow.is_installed()
+    return Source(
+        text.name,
+        inputs,
+        _pieces(text, layout),
+        list(selection.kept),
+        layout.labels,
+        is_costly=is_costly,
+    )
 
 
 @dataclass

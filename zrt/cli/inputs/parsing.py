@@ -1,7 +1,8 @@
-"""From a source's pieces to its records."""
+"""From a source's pieces to its records. A stream parses them in other processes."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import sys
@@ -10,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from zrt.cli import arrow
 from zrt.cli.inputs.records import (
     REJECTS_ADVICE,
+    RETRIES,
     BadRecord,
     Parsed,
     Piece,
@@ -20,13 +23,45 @@ from zrt.cli.inputs.records import (
     in_batches,
 )
 from zrt.formats.files import listing
-from zrt.framework.errors import InvalidArgumentError
+from zrt.framework.errors import InvalidArgumentError, UnavailableError
 from zrt.framework.shapes import Shape
+
+_PIECES_WORTH_PROCESSES = 4
+_BYTES_AHEAD = 64 << 20
 
 
 def read_records(source: Source, stack: contextlib.ExitStack) -> Iterator[Records]:
-    parsed = ((piece, piece.parse()) for piece in source.pieces)
-    return _fitted(source, _records(parsed))
+    return _fitted(source, _records(_parsed(source, stack)))
+
+
+def _parsed(source: Source, stack: contextlib.ExitStack) -> Iterator[tuple[Piece, Parsed]]:
+    head = list(itertools.islice(source.pieces, _PIECES_WORTH_PROCESSES if source.is_costly else 0))
+    pieces = itertools.chain(head, source.pieces)
+    if len(head) < _PIECES_WORTH_PROCESSES:
+        yield from ((piece, piece.parse()) for piece in pieces)
+        return
+    from zrt.calls.scheduling.failures import TaskLostError
+    from zrt.streams.stream import stream
+
+    if source.is_table:
+        arrow.load()  # once, before the processes are forked
+    sent: collections.deque[Piece] = collections.deque()
+
+    def noted(piece: Piece) -> Piece:
+        sent.append(piece)
+        return piece
+
+    parsing = stream(map(noted, pieces), memory_limit=_BYTES_AHEAD).map(_parse, retries=RETRIES)
+    try:
+        for parsed in stack.enter_context(iter(parsing)):
+            yield sent.popleft(), parsed
+    except TaskLostError as error:
+        first = sent[0].bad_record(sent[0].first, f"reading on from here crashes. {error}")
+        raise UnavailableError(first.as_error().message) from None
+
+
+def _parse(piece: Piece) -> Parsed:
+    return piece.parse()
 
 
 def read_whole(source: Source) -> dict[str, Any]:

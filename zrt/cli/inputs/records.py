@@ -20,6 +20,7 @@ from zrt.framework.errors import InvalidArgumentError
 from zrt.framework.shapes import Shape
 
 PIECE_BYTES = 1 << 20
+RETRIES = 2  # of work whose process has crashed
 REJECTS_ADVICE = " To set such records aside and go on, pass --rejects FILE."
 
 
@@ -56,6 +57,7 @@ class Parsed(NamedTuple):
 class Piece(abc.ABC):
     file: str
     unit: str
+    first: int  # the place at which it starts
     progress: float  # the share of the input that ends with it, if that is known
     estimated_total = 0  # of the input's records, once those up to its end are counted
 
