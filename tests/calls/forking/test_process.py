@@ -120,6 +120,20 @@ if {guard}:
     assert run(IMPORTS + source) == "ran\n" * runs
 
 
+@pytest.mark.slow
+def test_under_a_spawn_context_each_process_has_the_connection_that_its_import_made(run):
+    source = """
+import sqlite3
+database = sqlite3.connect("rows.db")
+def task():
+    return database.execute("select 7").fetchone()
+if __name__ == "__main__":
+    with zrt.Executor(1, multiprocessing.get_context("forkserver")) as executor:
+        assert executor.submit(task).result() == (7,)
+"""
+    run(IMPORTS + source)
+
+
 @either_kind
 def test_the_users_thread_variables_win(run, start):
     source = """

@@ -70,6 +70,7 @@ class LocalLauncher:
     ) -> Template:
         try:
             if self.imports_script:
+                packer.exporter.variables.script_is_imported = True
                 raise UnsafeFork(f"mp_context is {self._start_method}")
             with Fork(self._share) as fork:
                 packer.before_fork(initializer, initargs)

@@ -34,6 +34,7 @@ class Variables:
         self.latest: dict[Key, Variable] = {}
         self.changed: dict[Key, None] = {}  # the inherited ones that are not as they were
         self.assigned: set[Key] = set()  # by the code that has been sent
+        self.script_is_imported = False  # by each process
 
     def take(self, key: Key, namespace: Mapping[str, Any]) -> Variable | None:
         """None for a name that it never had, such as a builtin's."""
@@ -60,7 +61,8 @@ class Variables:
         stamp = 0 if is_first else stamp or parts.new_stamp()
         variable = Variable(tracked, Binding(stamp, None if is_there else tracked.ref))
         if tracked.error is not None:
-            variable = self._unsent(key, variable, before, is_imported)
+            has_own = is_imported or (self.script_is_imported and key[0] == parts.SCRIPT)
+            variable = self._unsent(key, variable, before, has_own)
         is_changed = first is not ABSENT and (not is_there or bool(tracked.patches))
         if before.binding != variable.binding if before else is_changed:
             snapshots.changes += 1
