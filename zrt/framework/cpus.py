@@ -39,38 +39,39 @@ def variables_for(share: int) -> dict[str, str]:
     return {name: str(share) for name in (*THREAD_VARIABLES, *POOL_VARIABLES) if name not in own}
 
 
-def follow_thread_variables(*, may_add: bool) -> None:
-    """Have the libraries that are loaded already do what the variables would have had them do."""
-    for library in _libraries():
-        wanted = _threads_by(f"{library.internal_api.upper()}_NUM_THREADS")
-        if wanted and (may_add or wanted < library.num_threads):
-            library.set_num_threads(wanted)
-    torch: Any = sys.modules.get("torch")
-    wanted = _threads_by("MKL_NUM_THREADS")
-    # With MKL inside it, torch has more than OpenMP's number to set.
-    if wanted and hasattr(torch, "set_num_threads"):
-        torch.set_num_threads(wanted if may_add else min(wanted, torch.get_num_threads()))
+class ThreadPools:
+    """Those of the BLAS and OpenMP libraries that are loaded now, which take a while to find."""
+
+    def __init__(self) -> None:
+        import threadpoolctl
+
+        self._libraries = threadpoolctl.ThreadpoolController().lib_controllers
+
+    def follow_variables(self, *, may_add: bool) -> None:
+        """Do what the thread variables would have done, had they been set before the imports."""
+        for library in self._libraries:
+            wanted = _threads_by(f"{library.internal_api.upper()}_NUM_THREADS")
+            if wanted and (may_add or wanted < library.num_threads):
+                library.set_num_threads(wanted)
+        torch: Any = sys.modules.get("torch")
+        wanted = _threads_by("MKL_NUM_THREADS")
+        # With MKL inside it, torch has more than OpenMP's number to set.
+        if wanted and hasattr(torch, "set_num_threads"):
+            torch.set_num_threads(wanted if may_add else min(wanted, torch.get_num_threads()))
+
+    def stop(self) -> None:
+        """End OpenBLAS's threads, and this thread's of OpenMP. Each starts more when it must."""
+        for library in self._libraries:
+            if library.internal_api == "openmp":
+                if pause := getattr(library.dynlib, "omp_pause_resource_all", None):
+                    pause(_OMP_PAUSE_SOFT)
+            elif shut_down := getattr(library.dynlib, "blas_thread_shutdown_", None):
+                shut_down()  # as it does itself at a fork
 
 
 def set_threads(count: int) -> None:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
-    follow_thread_variables(may_add=True)
-
-
-def stop_thread_pools() -> None:
-    """End the threads of OpenBLAS, and this thread's of OpenMP. Each starts more when it must."""
-    for library in _libraries():
-        if library.internal_api == "openmp":
-            if pause := getattr(library.dynlib, "omp_pause_resource_all", None):
-                pause(_OMP_PAUSE_SOFT)
-        elif shut_down := getattr(library.dynlib, "blas_thread_shutdown_", None):
-            shut_down()  # as it does itself at a fork
-
-
-def _libraries() -> list[Any]:
-    import threadpoolctl
-
-    return list(threadpoolctl.ThreadpoolController().lib_controllers)
+    ThreadPools().follow_variables(may_add=True)
 
 
 def _threads_by(name: str) -> int:

@@ -42,7 +42,8 @@ class Fork:
         if not output.writing.acquire(timeout=_WRITE_SECONDS):
             raise UnsafeFork("a write of a task's output is blocked")
         try:
-            threads.check_native_threads()
+            self._pools = cpus.ThreadPools()
+            threads.check_native_threads(self._pools)
             self.surroundings, self.time = surroundings.current(), time.time_ns()
             self._objects = objects.Objects()
             self._descriptors = Descriptors(self._objects)
@@ -107,7 +108,7 @@ class Fork:
     def _limit_threads(self) -> None:
         chosen = settings.chosen_torch_threads()
         cpus.limit_cpus(self._share)
-        cpus.follow_thread_variables(may_add=False)
+        self._pools.follow_variables(may_add=False)
         if chosen:
             sys.modules["torch"].set_num_threads(chosen)
-        cpus.stop_thread_pools()  # OpenBLAS starts its threads when it is given a number
+        self._pools.stop()  # OpenBLAS starts its threads when it is given a number

@@ -33,18 +33,18 @@ class Objects:
     """
 
     def __init__(self) -> None:
-        wanted = (*_LOCKS, random.Random, *filter(None, itertools.starmap(loaded_class, _OTHERS)))
         found = _listed()
+        kind_of_each = list(map(type, found))
         try:
-            kinds = {
-                kind
-                for kind in set(map(type, found))
-                if issubclass(kind, wanted) or any("__del__" in vars(k) for k in kind.__mro__)
-            }
-        except TypeError as error:
+            kinds = set(kind_of_each)
+            bases = set(itertools.chain.from_iterable(kind.__mro__ for kind in kinds))
+        except TypeError as error:  # a class that cannot be hashed
             raise UnsafeFork(f"the program's objects cannot be listed ({error})") from None
+        wanted = {base for base in bases if "__del__" in vars(base)}
+        wanted.update(_LOCKS, [random.Random], itertools.starmap(loaded_class, _OTHERS))
+        kinds = {kind for kind in kinds if not wanted.isdisjoint(kind.__mro__)}
         self._by_kind: dict[type, list[Any]] = {kind: [] for kind in kinds}
-        for item in itertools.compress(found, map(kinds.__contains__, map(type, found))):
+        for item in itertools.compress(found, map(kinds.__contains__, kind_of_each)):
             self._by_kind[type(item)].append(item)
 
     def of(self, base: type | tuple[type, ...] | None) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from types import FrameType
 
 from zrt.calls import internals
 from zrt.calls.forking.unsafe import UnsafeFork
-from zrt.framework import cpus
+from zrt.framework.cpus import ThreadPools
 
 # Python threads, by the module of their outermost function. Nothing in a fork waits for these.
 _HARMLESS_MODULES = (
@@ -88,13 +88,13 @@ def _is_zrts_work(module: str) -> bool:
     return package in ("zrt", "zmq") or package in sys.stdlib_module_names
 
 
-def check_native_threads() -> None:
+def check_native_threads(pools: ThreadPools) -> None:
     if parallel := sys.modules.get("numba.np.ufunc.parallel"):
         with contextlib.suppress(ValueError):  # it has run nothing in parallel
             raise UnsafeFork(f"numba has started its {parallel.threading_layer()} threads")
     if not _unknown_threads():
         return
-    cpus.stop_thread_pools()
+    pools.stop()
     end = time.monotonic() + _PASSING_SECONDS
     while unknown := _unknown_threads():
         name, library = unknown[0]

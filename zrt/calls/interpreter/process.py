@@ -125,7 +125,7 @@ class UserProcess:
             was_limited = cpus.THREAD_VARIABLES[0] in os.environ  # before numpy was imported
             cpus.limit_cpus(setup.threads)
             if not was_limited:
-                cpus.follow_thread_variables(may_add=False)
+                cpus.ThreadPools().follow_variables(may_add=False)
         settings.follow(setup.settings, {})
         for module, state in setup.random_states.items():
             number = setup.executor, setup.replica
@@ -267,4 +267,4 @@ def _follow_environment(new: dict[bytes, bytes], old: dict[bytes, bytes], is_loc
         if b"OMP_NUM_THREADS" in new:  # the others would override it
             for name in set(map(os.fsencode, cpus.THREAD_VARIABLES)) - new.keys():
                 os.environb.pop(name, None)
-        cpus.follow_thread_variables(may_add=True)
+        cpus.ThreadPools().follow_variables(may_add=True)
