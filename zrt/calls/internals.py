@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import functools
 import itertools
 import logging
 import multiprocessing
@@ -20,6 +21,7 @@ from types import FrameType
 from typing import Any
 
 _GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100}  # a system call's number
+_SEMAPHORE_BYTES, _THREAD_BYTES = 64, 4096  # more than a `sem_t` and a `struct pthread`
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 
 # Untyped views, since no stub has these names.
@@ -170,21 +172,38 @@ def keep_script_from_children(spawn: Any, is_wanted: Any) -> None:
 def thread_entry(thread: int) -> tuple[int, int] | None:
     """The routine and the argument that `pthread_create` was given, if this C library tells.
 
-    The kernel knows an address inside each thread's `struct pthread`, and glibc publishes that
-    structure's layout for debuggers.
+    The kernel knows an address inside each thread's `struct pthread`, where glibc keeps the two.
     """
     try:
-        field = (ctypes.c_uint32 * 3).in_dll(_libc, "_thread_db_pthread_start_routine")
-        start = _robust_list(thread) - _robust_list(0) + threading.get_ident() + field[2]
+        start = _robust_list(thread) - _robust_list(0) + threading.get_ident() + _entry_offset()
         return read_word(start), read_word(start + _WORD)
     except (ValueError, KeyError, OSError, OverflowError):
         return None
 
 
+@functools.cache
+def _entry_offset() -> int:
+    """Found in a thread whose routine and argument are known."""
+    handle, semaphore = ctypes.c_size_t(), ctypes.create_string_buffer(_SEMAPHORE_BYTES)
+    routine = ctypes.cast(_libc.sem_wait, ctypes.c_void_p)
+    _libc.sem_init(semaphore, 0, 1)
+    if _libc.pthread_create(ctypes.byref(handle), None, routine, semaphore):
+        raise OSError
+    try:
+        entry = bytes(routine) + bytes(ctypes.c_void_p(ctypes.addressof(semaphore)))
+        return _read(handle.value, _THREAD_BYTES).index(entry)
+    finally:
+        _libc.pthread_join(handle, None)
+
+
 def read_word(address: int) -> int:
+    return int.from_bytes(_read(address, _WORD), sys.byteorder)
+
+
+def _read(address: int, size: int) -> bytes:
     """An address that is not mapped is an `OSError`, and not a crash."""
     with open("/proc/self/mem", "rb", buffering=0) as memory:
-        return int.from_bytes(os.pread(memory.fileno(), _WORD, address), sys.byteorder)
+        return os.pread(memory.fileno(), size, address)
 
 
 def _robust_list(thread: int) -> int:

@@ -69,11 +69,6 @@ class ThreadPools:
                 shut_down()  # as it does itself at a fork
 
 
-def set_threads(count: int) -> None:
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
-    ThreadPools().follow_variables(may_add=True)
-
-
 def _threads_by(name: str) -> int:
     value = os.environ.get(name) or os.environ.get(THREAD_VARIABLES[0], "")
     return int(value) if value.isdecimal() else 0

@@ -35,7 +35,7 @@ def _set_thread_variables(variables: dict[str, str]) -> None:
         numba.set_num_threads(min(wanted, numba.config.NUMBA_NUM_THREADS))
     if any(os.environ.get(name) != value for name, value in variables.items()):
         os.environ.update(variables)
-        cpus.follow_thread_variables(may_add=True)
+        cpus.ThreadPools().follow_variables(may_add=True)
 
 
 _load_config = functools.lru_cache(maxsize=1)(pickle.loads)

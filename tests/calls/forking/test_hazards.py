@@ -29,6 +29,30 @@ def test_what_is_buffered_is_printed_once(run):
     assert run(source) == "before hello\n"
 
 
+def test_a_crash_does_not_quote_the_stack_of_the_first_submit(run):
+    source = """
+def submit_from(depth):
+    if depth:
+        return submit_from(depth - 1)
+    with forked() as executor:
+        print(executor.submit(os.abort).exception())
+os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+submit_from(100)
+"""
+    error = run(HAZARDS["input"] + source)
+    assert "Fatal Python error" in error and "submit_from" not in error
+
+
+def test_the_death_of_the_template_is_an_error(run):
+    source = """
+with forked() as executor:
+    lost = executor.submit(lambda: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(60)))
+    assert isinstance(lost.exception(timeout=30), zrt.errors.UnavailableError)
+    print(executor.submit(abs, 1).exception(timeout=30))
+"""
+    assert "copy of the program, has died" in run(HAZARDS["input"] + source)
+
+
 @pytest.mark.slow
 def test_a_session_allows_a_fork(run):
     run(HAZARDS["input"] + SESSION)

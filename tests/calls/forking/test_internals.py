@@ -105,9 +105,8 @@ print(multiprocessing.Process().name)
 
 
 def test_a_threads_entry_is_found():
-    library, version = platform.libc_ver()
-    if library != "glibc" or tuple(map(int, version.split(".")[:2])) < (2, 34):
-        pytest.skip("needs glibc 2.34")
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("needs glibc")
     libc, handle = ctypes.CDLL(None), ctypes.c_ulong()
     semaphore = ctypes.create_string_buffer(64)
     libc.sem_init(semaphore, 0, 0)

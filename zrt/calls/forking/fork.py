@@ -83,6 +83,9 @@ class Fork:
         gc.freeze()  # or a collection would copy the client's pages, and finalize its garbage
         sys.settrace(None)  # a debugger's
         sys.setprofile(None)
+        sys.set_asyncgen_hooks(None, None)  # a running event loop's
+        # Or what the client is handling would be the context of every task's exception.
+        ctypes.pythonapi.PyErr_SetHandledException(None)
         self._earlier, inherited = inherited, self
         objects.inherit(self._objects)
         self._objects.renew_locks()
@@ -97,6 +100,8 @@ class Fork:
         jupyter.leave_kernel()
         settings.forget_schedulers()
         self._limit_threads()
+        warnings.resetwarnings()  # the client's filters apply there
+        warnings.simplefilter("ignore")
 
     def enter_process(self, number: object) -> None:
         """The number is the same in every run, and no other process's."""

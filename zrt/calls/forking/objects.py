@@ -44,8 +44,9 @@ class Objects:
         wanted.update(_LOCKS, [random.Random], itertools.starmap(loaded_class, _OTHERS))
         kinds = {kind for kind in kinds if not wanted.isdisjoint(kind.__mro__)}
         self._by_kind: dict[type, list[Any]] = {kind: [] for kind in kinds}
-        for item in itertools.compress(found, map(kinds.__contains__, kind_of_each)):
-            self._by_kind[type(item)].append(item)
+        # By index, since touching each object again would cost as much as all of the above.
+        for index in itertools.compress(itertools.count(), map(kinds.__contains__, kind_of_each)):
+            self._by_kind[kind_of_each[index]].append(found[index])
 
     def of(self, base: type | tuple[type, ...] | None) -> Iterator[Any]:
         for kind, items in self._by_kind.items():

@@ -33,7 +33,13 @@ _WRAPPERS = "threading.", "concurrent.futures.thread.", "decorator."
 # Native threads, by their names.
 _HARMLESS_NAMES = "ZMQbg/", "jemalloc_bg_thd"
 # Native threads with no name, by the library that started them, which starts more after a fork.
-_HARMLESS_LIBRARIES = "libarrow.so", "libtorch_cpu.so"
+_HARMLESS_LIBRARIES = (
+    "libarrow.so",
+    "libopenblas",
+    "libscipy_openblas",
+    "libtorch_cpu.so",
+    "pypocketfft.",  # scipy.fft's
+)
 # Work of the user's on a thread of zrt's, such as a future's callback, gets this long to end.
 _USER_CODE_SECONDS = 2.0
 # A Python thread is a native one for a moment before it starts, and after it was joined.

@@ -34,6 +34,9 @@ _READY = b"\0zrt is ready\0"
 _NOTE = re.compile(rb"\0zrt notes ([^\0]*)\0")
 _NOTE_BYTES = 4000  # a pipe keeps a write of this size in one piece
 _TAIL_BYTES = 8192  # room for a crash's stack and the lines before it
+_KEPT_BYTES = 4 * _TAIL_BYTES
+# In a crash's stack, these frames are those of the process that forked it.
+_INHERITED_FRAMES = re.compile(rb'  File ".*/launch/child.py", line \d+ in _run_forked\n(  .*\n)*')
 _DESCRIPTORS_WANTED = 65_536  # a worker has about eight for each client
 _READS_AFTER_EXIT = 4
 _POLL_SECONDS = 0.05
@@ -163,7 +166,7 @@ class Child:
             self._is_ready, chunk = True, self._tail + chunk.replace(_READY, b"")
             self._tail = b""
             on_ready()
-        self._tail = (self._tail + _NOTE.sub(rb"\1", chunk))[-_TAIL_BYTES:]
+        self._tail = (self._tail + _NOTE.sub(rb"\1", chunk))[-_KEPT_BYTES:]
         if self._is_ready:  # what a failed start wrote is in its error
             self._watcher.write_stderr(_NOTE.sub(b"", chunk))
 
@@ -191,7 +194,8 @@ class Child:
         else:
             names = {number.value: number.name for number in signal.Signals}
             how = f"was killed by {names.get(-code, 'a signal')} (signal {-code})"
-        tail = self._tail.decode(errors="replace").strip()
+        own = _INHERITED_FRAMES.sub(b"", self._tail)[-_TAIL_BYTES:]
+        tail = own.decode(errors="replace").strip()
         return f"(pid {self.pid}) {how}." + (tail and f"\nIts last stderr:\n{tail}")
 
 
