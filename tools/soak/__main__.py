@@ -21,12 +21,13 @@ import psutil
 import zrt
 from tools.soak import checks, gauges
 from tools.soak.graphs import GraphClient
-from tools.soak.tasks import TaskClient
+from tools.soak.nested import NestedClient
+from tools.soak.tasks import is_local
 from zrt.connection.status import status_report, status_table
 from zrt.master.worker_set import MAX_DEATHS_A_MINUTE
 
 _FAULTS = ("kill", "kill an interpreter", "stop", "timeout", "cancel", "interrupt")
-_WORK = {"graphs": (GraphClient, _FAULTS), "tasks": (TaskClient, (*_FAULTS, "crash"))}
+_WORK = {"graphs": (GraphClient, _FAULTS), "tasks": (NestedClient, (*_FAULTS, "crash"))}
 _WORKERS = 4
 _HANG_SECONDS = 60
 _MIN_ROUNDS = 4
@@ -76,7 +77,7 @@ class Soak:
         elif fault == "kill an interpreter":
             self._kill_interpreter()
         elif fault == "stop":
-            self._stop(self._random.choice(list(self._cluster.pids.values())))
+            self._stop(self._random.choice([*self._cluster.pids.values(), *self._local_pids(2)]))
         elif fault == "interrupt":
             psutil.Process(self._clients[chosen].pid).send_signal(signal.SIGINT)
         self._collect()
@@ -84,7 +85,17 @@ class Soak:
         self.faults[fault] += 1
         self._start_interpreters()
         clients = [process.pid for process in self._clients if process.pid]
-        self.readings.append(gauges.read([*self._cluster.pids.values(), *clients]))
+        local = *self._local_pids(1), *self._local_pids(2)
+        self.readings.append(gauges.read([*self._cluster.pids.values(), *clients, *local]))
+
+    def _local_pids(self, level: int) -> list[int]:
+        """The children of the clients that have their own, or their grandchildren."""
+        found = [psutil.Process(c.pid) for n, c in enumerate(self._clients) if is_local(n)]
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for _ in range(level):
+                found = [child for parent in found for child in parent.children()]
+            return [process.pid for process in found]
+        return []
 
     def _kill(self) -> None:
         """The first worker is spared, so that a leak in it would show."""
@@ -98,6 +109,7 @@ class Soak:
     def _kill_interpreter(self) -> None:
         named = self._cluster.pids.items()
         pids = [pid for name, pid in named if "/interpreter" in name and "/task:0/" not in name]
+        pids += self._local_pids(2)
         with contextlib.suppress(ProcessLookupError):  # it was stuck, and has just been replaced
             os.kill(self._random.choice(pids), signal.SIGKILL)
 

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 import zrt
-from tools.soak.checks import Client, names_a_death, require
+from tools.soak.checks import Client, WrongOutcome, names_a_death, require
 from zrt import errors
 from zrt.framework.dtypes import Array
 
 _MAX_BURST = 250
 _MAX_ACTOR_CALLS = 20
+_MEMORY_LIMIT = 8 << 20
 _RETRIED_SHARE = 0.3
 _RETRIES = 3  # a round kills only once, so a task with these must succeed
 
@@ -54,10 +55,25 @@ def _next_total(total: int, array: Array) -> int:
     return (31 * total + int(array.sum()) + 1) % 1_000_000_007
 
 
+def is_local(client: int) -> bool:
+    """Every second client has processes of its own."""
+    return client % 2 == 1
+
+
 class TaskClient(Client):
     def __init__(self, target: str, workers: int, seed: int, number: int) -> None:
         super().__init__(target, workers, seed, number)
-        self.resource = self._executor = zrt.Executor(target=target)
+        target = "" if is_local(number) else target
+        self.resource = self._executor = zrt.Executor(
+            workers, target=target, memory_limit=_MEMORY_LIMIT
+        )
+        self._devices = [f"/task:{task * bool(target)}" for task in range(workers)]
+        self._actions = [self._burst, self._diamond, self._diamond, self._call_actor]
+        self._faults = {
+            "timeout": [self._time_out],
+            "cancel": [self._abort],
+            "crash": [self._crash],
+        }
         self._outcomes: collections.Counter[str] = collections.Counter()
         self._steps = 0  # of this round
         self._may_lose = False  # whether this round kills a process
@@ -69,9 +85,12 @@ class TaskClient(Client):
             self._replace_processes()
             return collections.Counter()
         self._may_lose = (fault or "").startswith("kill")
-        special = {"timeout": self._time_out, "cancel": self._abort, "crash": self._crash}
-        pending, moment = special.get(fault or ""), self._random.integers(steps)
-        actions = [self._burst, self._diamond, self._diamond, self._call_actor]
+        ways, moment, actions = (
+            self._faults.get(fault or ""),
+            self._random.integers(steps),
+            self._actions,
+        )
+        pending = ways[self._random.integers(len(ways))] if ways else None
         while pending or self._outcomes.total() < steps:
             if pending and self._outcomes.total() >= moment:
                 self._burst(pending)
@@ -83,8 +102,8 @@ class TaskClient(Client):
         return self._outcomes
 
     def _replace_processes(self) -> None:
-        for task in range(self._workers):
-            self._executor.options(device=f"/task:{task}", retries=_RETRIES).submit(int).result()
+        for device in self._devices:
+            self._executor.options(device=device, retries=_RETRIES).submit(int).result()
         while not self._call_actor():
             pass
 
@@ -96,10 +115,16 @@ class TaskClient(Client):
     def _is_right(self, future: Future, may_be_lost: bool) -> bool:
         """Counts its outcome. The caller checks the value."""
         if (error := future.exception()) is not None:
-            is_death = isinstance(error, errors.UnavailableError | errors.FailedPreconditionError)
-            require(may_be_lost and is_death and names_a_death(error), f"no cause: {error!r}")
-        self._outcomes["process died" if error else "right"] += 1
+            self._note_death(error, may_be_lost)
+        else:
+            self._outcomes["right"] += 1
         return error is None
+
+    def _note_death(self, error: BaseException, may_be_lost: bool) -> None:
+        is_death = isinstance(error, errors.UnavailableError | errors.FailedPreconditionError)
+        if not (may_be_lost and is_death and names_a_death(error)):
+            raise WrongOutcome(f"no cause: {error!r}") from error
+        self._outcomes["process died"] += 1
 
     def _burst(self, fault: Callable[[], Callable[[], None]] | None = None) -> None:
         """The task of a fault is in the middle, and must harm no other."""
@@ -137,7 +162,7 @@ class TaskClient(Client):
             require(total.result() == expected.sum(), f"a wrong sum of {array.size} elements")
 
     def _renew_actor(self) -> None:
-        device = f"/task:{self._random.integers(self._workers)}"
+        device = self._devices[self._random.integers(self._workers)]
         self._ledger = self._executor.options(device=device).actor(Ledger)
         self._total = 0
 
