@@ -10,7 +10,7 @@ from tools.benchmark import measures, models, photos
 from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS, TENSORFLOWS
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
-from tools.benchmark.work import scoring_work, task_work, type_work, workloads
+from tools.benchmark.work import nested_work, scoring_work, task_work, type_work, workloads
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
@@ -51,6 +51,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         _photo_row(),
         *_scoring_rows(shrink),
         *(row._replace(group="tasks") for row in _task_rows(shrink)),
+        *(row._replace(group="tasks") for row in _nested_rows(shrink)),
         *(row._replace(group="types") for row in _type_rows(shrink)),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
         *_sweep_rows(shrink),
@@ -374,6 +375,71 @@ def _task_rows(shrink: int) -> Iterator[Row]:
             (faster(times, "pool"),),
             ("zrt", "pool"),
             fresh=True,
+        )
+
+
+def _nested_rows(shrink: int) -> Iterator[Row]:
+    both, n = ("zrt", "ray-tasks"), max(16 - shrink.bit_length(), 3)
+    yield Row(
+        "generator-small",
+        "A generator of 2,000 small items, each",
+        partial(nested_work.generator_time, max(2000 // shrink, 2), None),
+        (faster(5, "ray-tasks"),),
+        both,
+        fresh=True,
+    )
+    yield Row(
+        "generator-arrays",
+        "A generator of 16 MiB arrays, each",
+        partial(nested_work.generator_time, 32, 16 * MIB // shrink),
+        (within(1.2, "numpy"),),
+        (*both, "numpy"),
+    )
+    yield Row(
+        "shared-actor",
+        "Calls to one actor from two tasks, each",
+        partial(nested_work.shared_actor_time, max(1000 // shrink, 2)),
+        (faster(3, "ray-tasks"),),
+        both,
+    )
+    yield Row(
+        "fib-processes",
+        "`fib(15)` as 1,973 nested tasks: processes",
+        partial(nested_work.fib_processes, n),
+        (at_most(8),),
+        _ZRT,
+        "count",
+        fresh=True,
+    )
+    yield Row(
+        "fib",
+        "`fib(15)` as 1,973 nested tasks",
+        partial(nested_work.fib_time, n),
+        (faster(5, "ray-tasks"),),
+        both,
+    )
+    limit = max(GIB // shrink, 16 * MIB)
+    for what, title, target, unit in [
+        ("memory", ": peak memory", at_most(1.25 * limit), "bytes"),
+        ("time", "", faster(1, "dask"), "seconds"),
+    ]:
+        yield Row(
+            f"spill-{what}",
+            f"A Dask transpose of 4 GiB that is held whole, under a limit of 1 GiB{title}",
+            partial(nested_work.spilled_transpose, what, 4 * GIB // shrink, limit),
+            (target,),
+            ("zrt", "dask"),
+            unit,
+            fresh=True,
+        )
+    for size, count in [(MIB, 200), (16 * KIB, 2000)]:
+        yield Row(
+            f"spill-growth-{_size_key(size)}",
+            f"{10 * count:,} spilled values of {size_name(size)}, against {count:,}",
+            partial(nested_work.spill_growth, max(count // shrink, 2), size),
+            (at_most(12),),
+            _ZRT,
+            "times",
         )
 
 
