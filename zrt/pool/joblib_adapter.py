@@ -17,7 +17,12 @@ import cloudpickle
 import joblib
 import numpy as np
 from joblib.externals.loky.process_executor import TerminatedWorkerError
-from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
+from joblib.parallel import (
+    AutoBatchingMixin,
+    FallbackToBackend,
+    ParallelBackendBase,
+    SequentialBackend,
+)
 
 from zrt.calls.api.future import TaskFuture
 from zrt.calls.scheduling.failures import TaskLostError
@@ -140,8 +145,8 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         self.parallel, size = parallel, self.effective_n_jobs(n_jobs)
         options = self._options | _checked(given)
-        if size == 1:  # joblib runs one job by itself
-            return size
+        if size == 1:
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
         initializer = options.get("initializer"), tuple(options.get("initargs", ()))
         setup = _Setup(options.get("target", ""), *initializer, options.get("maxtasksperchild"))
         self._take = functools.partial(_warm.take, size, setup)
@@ -176,7 +181,9 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             raise TerminatedWorkerError(str(error)) from error
         except Exception as error:
             if out.task.is_refused:
-                raise pickle.PicklingError(f"Could not pickle the task: {error}") from error
+                raise pickle.PicklingError(
+                    f"Could not pickle the task to send it to the workers: {error}"
+                ) from error
             raise
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
