@@ -6,6 +6,7 @@ import lazy_loader as _lazy_loader
 # never import the client, and a client imports the kernels while its cluster starts.
 __getattr__, _, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 __all__.remove("tensorflow")  # or `import *` and `help(zrt)` would import TensorFlow
+__all__.remove("torch")  # likewise
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 from . import eager, errors, raw_ops
 from . import tensorflow as tensorflow
+from . import torch as torch
 from .client.session import Session
 from .client.trace import write_trace
 from .cluster.local import LocalCluster

@@ -6,6 +6,7 @@ Saved states rely on these orders, so they use no library's generator, and must 
 from __future__ import annotations
 
 import hashlib
+import pickle
 import random
 import sys
 from typing import Any
@@ -56,13 +57,15 @@ class GlobalGenerators:
         self._seed: int | None = None
         self._awaits_torch = False
 
-    def seed(self, seed: int) -> None:
+    def seed(self, seed: int, *, with_gpus: bool = True) -> None:
         # Each gets other bits: two of them are the same algorithm.
         self._seed = seed
         random.seed(seed)
         np.random.seed(seed >> 32)
         if (torch := sys.modules.get("torch")) is not None:
             self._seed_torch(torch)
+            if with_gpus and torch.cuda.is_initialized():
+                torch.cuda.manual_seed_all(seed)
         elif not self._awaits_torch:  # the function that is about to run may import it
             self._awaits_torch = True
             after_import.call("torch", self._seed_torch)
@@ -70,18 +73,19 @@ class GlobalGenerators:
     def _seed_torch(self, torch: Any) -> None:
         if self._seed is not None:
             torch.default_generator.manual_seed(self._seed)
-            if torch.cuda.is_initialized():
-                torch.cuda.manual_seed_all(self._seed)
 
-    def save(self) -> tuple[Any, ...]:
+    def save(self) -> list[Any]:
+        """The state of each, in a form that `==` compares."""
         torch = sys.modules.get("torch")
-        return random.getstate(), np.random.get_state(False), torch and [torch.get_rng_state()]
+        of_torch = torch and torch.get_rng_state().numpy().tobytes()
+        return [random.getstate(), pickle.dumps(np.random.get_state(legacy=False)), of_torch]
 
-    def restore(self, saved: tuple[Any, ...]) -> None:
+    def restore(self, saved: list[Any]) -> None:
         random.setstate(saved[0])
-        np.random.set_state(saved[1])
+        np.random.set_state(pickle.loads(saved[1]))
         if saved[2]:
-            sys.modules["torch"].set_rng_state(saved[2][0])
+            torch = sys.modules["torch"]
+            torch.set_rng_state(torch.frombuffer(bytearray(saved[2]), dtype=torch.uint8))
 
 
 global_generators = GlobalGenerators()
