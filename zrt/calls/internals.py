@@ -42,6 +42,13 @@ def frames_by_thread() -> dict[int, FrameType]:
     return sys._current_frames()
 
 
+def frames_of_other_threads() -> dict[int, FrameType]:
+    """A frame that holds itself would keep the variables of all its callers until a collection."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return frames
+
+
 def pandas_options(pandas: Any) -> dict[str, Any]:
     """The nested dict behind `pandas.get_option`."""
     return pandas._config.config._global_config  # type: ignore[no-any-return]

@@ -59,9 +59,7 @@ def _busy_thread() -> str | None:
     """A harmless one that is in the user's code for now. Any other is an error."""
     threads = {thread.ident: thread for thread in threading.enumerate()}
     busy = None
-    for ident, frame in internals.frames_by_thread().items():
-        if ident == threading.get_ident():
-            continue
+    for ident, frame in internals.frames_of_other_threads().items():
         thread, modules = threads.get(ident), _modules_of(frame)
         name = getattr(thread, "name", "")
         if name.startswith("zrt-"):
@@ -112,7 +110,7 @@ def check_native_threads(pools: ThreadPools) -> None:
 
 def _unknown_threads() -> list[tuple[str, str]]:
     """Each one's own name, if it has one, and its library."""
-    frames, listed = internals.frames_by_thread(), threading.enumerate()
+    frames, listed = internals.frames_of_other_threads(), threading.enumerate()
     # A thread that native code started is listed too, even after it has left Python.
     judged = {threading.get_native_id(), *(t.native_id for t in listed if t.ident in frames)}
     # Those that `_thread` started were judged too, but have no native id to be known by.

@@ -50,8 +50,7 @@ class ProcessStatus(StatusFile):
 def _stacks() -> list[tuple[str, list[tuple[bytes, int, str]]]]:
     """For each thread: its name, and its frames from the innermost."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
-    frames = internals.frames_by_thread()
-    del frames[threading.get_ident()]  # a cycle, which would keep every thread's variables
+    frames = internals.frames_of_other_threads()
     return [(names.get(ident, ""), _walk(frame)) for ident, frame in frames.items()]
 
 
