@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
+import os
 import pickle
 import sys
 import warnings
@@ -98,3 +99,11 @@ def write(text: bytes, *, to_stderr: bool) -> None:
 def _write(stream: TextIO, text: bytes) -> None:
     with writing, contextlib.suppress(OSError, ValueError):  # a closed stream fails no step
         stream.write(text.decode(errors="replace"))
+
+
+def _renew_in_child() -> None:
+    global writing
+    writing = interrupts.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_in_child)

@@ -1,11 +1,23 @@
 """Each hazard of a fork, met by a script and by a notebook."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.calls.forking.conftest import programs
 
 HAZARDS = programs("hazards.txt")
 
+PYTEST = """
+import logging, zrt
+log = logging.getLogger(__name__)
+def test(capsys, caplog):
+    with zrt.Executor(1) as executor:
+        executor.submit(lambda: (print("printed"), log.warning("logged"))).result()
+        assert "each is a fork" in repr(executor)
+    assert capsys.readouterr().out == "printed\\n" and caplog.messages == ["logged"]
+"""
 SESSION = """
 with zrt.Graph().as_default() as graph, zrt.Session("", graph) as session:
     ones = session.run(zrt.py_func(lambda: np.ones(1 << 20), []))
@@ -56,6 +68,15 @@ with forked() as executor:
 @pytest.mark.slow
 def test_a_session_allows_a_fork(run):
     run(HAZARDS["input"] + SESSION)
+
+
+@pytest.mark.slow
+def test_pytest_allows_a_fork(tmp_path):
+    (tmp_path / "test_user.py").write_text(PYTEST)
+    options = ["-n1", "--timeout=60", "--timeout-method=thread", "-Werror"]
+    command = [sys.executable, "-m", "pytest", *options]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.fixture(scope="module")

@@ -71,6 +71,9 @@ class Descriptors:
                 with contextlib.suppress(OSError):  # a thread of zrt's has just closed it
                     self._all.append(self._judge(number, _path_of(number), status))
         self._drop_possible_programs(layers)
+        dropped = {d.number for d in self._all if d.fate is Fate.DROPPED}
+        _check_modules_do_without(dropped)
+        self._kept = {number: found for number, found in layers.items() if number not in dropped}
 
     def enter_template(self) -> None:
         self._all = [descriptor for descriptor in self._all if descriptor.is_unchanged()]
@@ -87,6 +90,10 @@ class Descriptors:
                 _reopen(descriptor)
             elif descriptor.fate is Fate.REOPENED_TO_READ:
                 _reopen_at_first_read(descriptor, self._files[descriptor.number])
+
+    def flush(self) -> None:
+        """At a process's end: what its tasks wrote to the files that it inherited."""
+        _flush(self._kept)
 
     def _judge(self, number: int, path: str, status: os.stat_result) -> _Descriptor:
         mode = status.st_mode
@@ -140,8 +147,8 @@ class Descriptors:
             return Fate.DROPPED
         if end.type == socket.SOCK_DGRAM and end.family == socket.AF_UNIX and not own:
             return Fate.SHARED  # such as syslog's: it can only send, and each message is whole
-        if peer is None and isinstance(own, tuple) and not own[1]:  # never used
-            return Fate.DROPPED
+        if peer is None and isinstance(own, tuple) and not own[1] and end.type != socket.SOCK_DGRAM:
+            return Fate.DROPPED  # it was never used
         where = f"connection to {_text_of(peer)}" if peer else f"socket at {_text_of(own)}"
         raise UnsafeFork(f"a {where} is open")
 
@@ -181,8 +188,19 @@ def _flush(layers: dict[int, list[Any]]) -> None:
     for number, found in layers.items():
         # A pipe's reader may not be reading yet, and a fork drops the pipe anyway.
         if number in _STANDARD or ((status := _status_of(number)) and stat.S_ISREG(status.st_mode)):
-            with contextlib.suppress(OSError, ValueError, RuntimeError):
-                found[-1].flush()
+            for layer in reversed(found):
+                with contextlib.suppress(OSError, ValueError, RuntimeError):
+                    layer.flush()
+
+
+def _check_modules_do_without(dropped: set[int]) -> None:
+    """In a new Python, a module's import gives it a subprocess or an event loop of its own."""
+    for owner in (
+        reach.instances_of((io.FileIO, socket.socket), with_script=False) if dropped else ()
+    ):
+        if not getattr(owner, "closed", False) and owner.fileno() in dropped:
+            what = _path_of(owner.fileno())
+            raise UnsafeFork(f"a module of the program holds {what}, which a fork would drop")
 
 
 def _is_open(connection: Any) -> bool:

@@ -110,6 +110,9 @@ class Fork:
         if self._on_child is not None:
             signal.signal(signal.SIGCHLD, self._on_child)
 
+    def flush_files(self) -> None:
+        self._descriptors.flush()
+
     def _limit_threads(self) -> None:
         chosen = settings.chosen_torch_threads()
         cpus.limit_cpus(self._share)

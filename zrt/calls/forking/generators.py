@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import random
 import sys
@@ -19,7 +20,8 @@ class Generators:
         self._global_state = random.getstate()  # which a fork replaces
         self._of_torch: list[Any] = []
         if kind := loaded_class("torch", "Generator"):
-            found = [sys.modules["torch"].default_generator, *reach.instances_of(kind)]
+            found = reach.instances_of(kind, with_script=True)
+            found.append(sys.modules["torch"].default_generator)
             self._of_torch = list({id(generator): generator for generator in found}.values())
 
     def enter_process(self, number: object) -> None:
@@ -29,7 +31,8 @@ class Generators:
                 random.Random.seed(own, seed_from(random.Random.getstate(own), number))
                 own.gauss_next = None
         for bits in self._objects.of(loaded_class("numpy.random", "BitGenerator")):
-            bits.state = type(bits)(seed_from(bits.random_raw(4).tolist(), number)).state
+            with contextlib.suppress(TypeError, NotImplementedError):  # a kind that takes no seed
+                bits.state = type(bits)(seed_from(bits.random_raw(4).tolist(), number)).state
         for legacy in self._objects.of(loaded_class("numpy.random", "RandomState")):
             legacy.set_state(legacy.get_state(legacy=False) | {"has_gauss": 0})
         for generator in self._of_torch:

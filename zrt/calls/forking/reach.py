@@ -12,19 +12,27 @@ from typing import Any
 
 from zrt.values.program import functions
 
+_NOT_ENTERED = "zrt.", "logging"  # a logger leads to every library's handlers
 _HAS_REFERENCES = 1 << 14  # Py_TPFLAGS_HAVE_GC
 
 
-def instances_of(kind: type) -> list[Any]:
-    """Those that the variables of the script and the user's modules lead to."""
+def instances_of(kind: type | tuple[type, ...], *, with_script: bool) -> list[Any]:
+    """Those that the variables of the user's modules lead to."""
     namespaces = _namespaces()
+    script = namespaces.get("__main__")
     own = {name: space for name, space in namespaces.items() if _is_users(name, space)}
-    seen, level, found = set(map(id, namespaces.values())), [*own.values()], []
+    level: list[Any] = [
+        [value for name, value in list(space.items()) if not name.startswith("__")]
+        for space in own.values()
+        if with_script or space is not script
+    ]
+    seen, found = set(map(id, namespaces.values())), []
     while level:
         referents = gc.get_referents(*level)
         kinds = set(map(type, referents))
         # Strings and numbers are most of a large program, and lead nowhere.
         wanted = {k for k in kinds if issubclass(k, kind) or k.__flags__ & _HAS_REFERENCES}
+        wanted = {k for k in wanted if not str(k.__module__).startswith(_NOT_ENTERED)}
         level = []
         for item in itertools.compress(referents, map(wanted.__contains__, map(type, referents))):
             if id(item) not in seen:

@@ -246,6 +246,8 @@ def _breakpoint(*arguments: object, **keywords: object) -> object:
 
 def _flush_files() -> None:
     """In a cycle, the collector may close a file's descriptor before its buffer is written."""
+    if fork.inherited is not None:
+        fork.inherited.flush_files()
     for found in gc.get_objects():  # only those made since the fork: the others are frozen
         if issubclass(type(found), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
             with contextlib.suppress(Exception):
