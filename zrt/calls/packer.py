@@ -43,6 +43,7 @@ class PackedFunction:
     value: list[Any]  # compact
     parts: tuple[Part, ...]
     inputs: tuple[Any, ...]  # the futures in it
+    classes: tuple[Any, ...] = ()  # the user's that it reaches, whose instances it may return
 
 
 class _Latest(NamedTuple):
@@ -83,8 +84,8 @@ class Packer:
         draft = self._draft(packing.Inherited(call) if self._first_call else call, [], True)
         return PackedFunction(name_of(function), *self._finish(draft), ())
 
-    def function(self, function: Callable[..., Any] | str, name: str = "") -> PackedFunction:
-        """A string names an actor's method."""
+    def function(self, function: Any, name: str = "") -> PackedFunction:
+        """An actor's method is its name, or a tuple of that and the classes that it may use."""
         name = name or (
             function.__qualname__ if type(function) is FunctionType else name_of(function)
         )
@@ -97,7 +98,7 @@ class Packer:
             draft = self._draft(function, inputs, True)
         finally:
             self.exporter.note_submit()
-        packed = PackedFunction(name, *self._finish(draft), tuple(inputs))
+        packed = PackedFunction(name, *self._finish(draft), tuple(inputs), draft.classes)
         if inputs or len(noted.get() or ()) > named or type(packed.value[0]) is not bytes:
             return packed
         if latest and latest.packed.value == packed.value:
@@ -109,18 +110,26 @@ class Packer:
         return packed
 
     def arguments(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any], inputs: list[Any]
+        self,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        inputs: list[Any],
+        classes: list[Any],
     ) -> tuple[list[Any], tuple[Part, ...]]:
-        """The futures among them, at any depth, are added to `inputs`."""
+        """The futures among them, at any depth, are added to `inputs`, and classes to `classes`."""
         if not arguments and not keywords:
             return _NO_ARGUMENTS
         if plain := packing.plain_arguments(arguments, keywords):
             return plain, ()
-        return self._finish(self._draft((arguments, keywords), inputs, False))
+        draft = self._draft((arguments, keywords), inputs, False)
+        classes += draft.classes
+        return self._finish(draft)
 
-    def value(self, value: Any) -> list[Any]:
+    def value(self, value: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        """With the user's code that it has."""
         self.exporter.note_submit()
-        return payloads.compact(packing.Draft(value, self.exporter).copied())
+        draft = packing.Draft(value, self.exporter)
+        return payloads.compact(draft.copied()), tuple(draft.roots)
 
     def _is_current(self, latest: _Latest) -> bool:
         if latest.guards is None or (latest.guards and not all(map(Group.holds, latest.guards))):
@@ -167,8 +176,8 @@ class SentParts:
 
 
 def name_of(function: Any) -> str:
-    if type(function) is str:
-        return function
+    if type(function) in (str, tuple):
+        return str(function if type(function) is str else function[0])
     function = getattr(function, "func", function)  # a partial
     return str(getattr(function, "__qualname__", None) or type(function).__qualname__)
 
@@ -178,7 +187,7 @@ def reduce_future(future: Any) -> Any:
     if (inputs := _inputs.get(None)) is None:
         return None
     inputs.append(future)
-    return packing.input_at, (len(inputs) - 1,)
+    return packing.input_at, (len(inputs) - 1, future.task.code)
 
 
 def _guards_of(function: Any, draft: packing.Draft) -> list[Group] | None:

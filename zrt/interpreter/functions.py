@@ -53,7 +53,7 @@ class Functions:
                     arguments = [self._argument(value) for value in inputs]
                     inputs.clear()
                     doing = "Unpickling function '{}' raised"
-                    call = self._load(function, token)
+                    call = self._load(function, token, step)
                     doing = "Function '{}' raised"
                     return call(*arguments)
             finally:
@@ -69,19 +69,25 @@ class Functions:
 
     def _argument(self, value: Any) -> Any:
         if type(value) is Packed:
+            self._process.importer.follows_values = True  # no call's manifest covers a feed
             return packing.unpack(value.tensors, self._process.importer)
         return memory.private_view(value)
 
-    def _load(self, function: Function, token: str) -> Callable[..., Any]:
+    def _load(self, function: Function, token: str, step: int) -> Callable[..., Any]:
         importer, known = self._process.importer, self._loaded.get(token)
         if known is not None and importer.active is known[2]:
             return known[1]
         if known is not None:
             function = known[0]  # each plan brings a copy
+        if step:  # an update is applied whole
+            self._process.interruptible = 0
         with importer.loading(token, lambda: function.manifest) as loader:
             call: Callable[..., Any] = loader.roots[0]
             self._loaded[token] = function, call, importer.active
             self._kept.update(loader.used.parts.values())
+        if step:
+            self._process.interruptible = step
+            self._process.raise_if_interrupted()
         return call
 
     def _reported(self, what: str, error: BaseException) -> OpError:

@@ -95,6 +95,10 @@ class Draft:
         if pickler.roots or pickler.needs or pickler.has_users_function:
             self.capture = exporter.capture(pickler.roots, pickler.needs)
 
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        return self.capture.classes if self.capture else ()
+
     def copied(self) -> list[Array]:
         """The tensors of a value that its owner goes on using."""
         return self._tensors(list(map(buffers.snapshot, self._buffers)), False, True)
@@ -196,6 +200,8 @@ def unpack_compact(
 
 def is_reusable(value: Any) -> bool:
     """Whether unpacking it again would give the very same object."""
+    if type(value) is tuple:
+        return all(map(is_reusable, value))
     if not structure.kind_of(type(value)).is_code:
         return reach.is_constant(value)
     is_named = functions.is_in_script(value) or functions.is_importable(value)
@@ -212,5 +218,6 @@ def inputs_being(inputs: list[Any]) -> Iterator[None]:
         _inputs.reset(token)
 
 
-def input_at(index: int) -> Any:
+def input_at(index: int, _: object) -> Any:
+    """The code that the value may have comes too, so that its variables are as at this submit."""
     return _inputs.get()[index]

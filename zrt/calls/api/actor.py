@@ -26,6 +26,8 @@ class _Target:
         self.kind = kind
         self._executor = executor  # held, since one that is dropped shuts down
         self.is_closed = False
+        self.classes: tuple[Any, ...] = ()  # known only where it was made
+        self.methods: dict[str, tuple[Any, ...]] = {}  # as the packer takes them
         self._owner, self._ref = owner, ref
 
     def reach(self) -> tuple[Owner, ActorRef]:
@@ -53,7 +55,8 @@ class Method:
         if self._target.is_closed:
             raise FailedPreconditionError("The actor is closed.")
         (owner, ref), settings = self._target.reach(), self._target.kind.settings
-        task = calling.new_task(owner, owner.open(), settings, self._name, args, kwargs)
+        method = self._target.methods.setdefault(self._name, (self._name, *self._target.classes))
+        task = calling.new_task(owner, owner.open(), settings, method, args, kwargs)
         return owner, calling.aim_at(owner, task, ref, "method")
 
     def __reduce__(self) -> Any:
@@ -117,7 +120,9 @@ def new_actor(
         methods = frozenset(name for name in dir(make) if callable(getattr(make, name, None)))
     ref = owner.new_actor(settings)
     owner.submit(calling.aim_at(owner, task, ref, "construct"))
-    return Actor(_Target(owner, ref, _Kind(name_of(make), methods, settings), executor))
+    target = _Target(owner, ref, _Kind(name_of(make), methods, settings), executor)
+    target.classes = task.code
+    return Actor(target)
 
 
 def _actor_at(locator: protocol.Locator, id: int, kind: _Kind) -> Actor:

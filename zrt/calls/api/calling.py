@@ -26,9 +26,12 @@ def new_task(
     token = packer.noted.set(refs)
     try:
         packed = function if type(function) is PackedFunction else owner.packer.function(function)
-        futures = list(packed.inputs)
-        value = owner.packer.arguments(arguments, keywords, futures)
+        futures, classes = list(packed.inputs), list[Any]()
+        value = owner.packer.arguments(arguments, keywords, futures, classes)
         task = Task(owner.new_id(), packed.name, packed, value, (), settings, surroundings)
+        task.code = packed.classes
+        if classes:
+            task.code = tuple({id(kind): kind for kind in (*task.code, *classes)}.values())
         if futures:
             if any(future.owner is not owner for future in futures):
                 raise InvalidArgumentError(
@@ -74,7 +77,7 @@ def as_generator(task: Task) -> Task:
 def new_value(owner: Owner, value: Any) -> Task:
     token = packer.noted.set(refs := list[Any]())
     try:
-        packed = owner.packer.value(value)
+        packed, code = owner.packer.value(value)
     finally:
         packer.noted.reset(token)
-    return Task(owner.new_id(), "put", outcome=Result(packed, refs=tuple(refs)))
+    return Task(owner.new_id(), "put", outcome=Result(packed, refs=tuple(refs)), code=code)

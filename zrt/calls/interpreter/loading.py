@@ -14,6 +14,7 @@ from zrt.calls.protocol import RunTasks
 from zrt.framework.dtypes import Array
 from zrt.values import packing, payloads, serialization
 from zrt.values.payloads import Payload
+from zrt.values.program.exporter import Exporter
 from zrt.values.program.parts import Part
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Loader:
     @functools.cached_property
     def packer(self) -> Packer:
         """For the tasks that this process submits."""
-        return Packer(self._process.exporter, self_contained=True)
+        return Packer(Exporter.for_tasks_of(self._process.importer), self_contained=True)
 
     def clear(self) -> None:
         self._function = None

@@ -72,9 +72,9 @@ class UserProcess:
         self._own_variables: dict[str, str] = {}  # which do not follow the owner's
         self._script_to_import: Setup | None = None
         self._failure: str | None = None  # of every further call
-        signal.signal(journal.INTERRUPT_SIGNAL, self._on_interrupt)
+        signal.signal(journal.INTERRUPT_SIGNAL, self.raise_if_interrupted)
 
-    def _on_interrupt(self, *_: object) -> None:
+    def raise_if_interrupted(self, *_: object) -> None:
         if self.interruptible and self.interruptible == self._journal.fields[journal.INTERRUPT]:
             raise Interrupted
 

@@ -147,7 +147,8 @@ class TaskInterpreter:
             frame, depth = frame.f_back, depth + 1
         sys.setrecursionlimit(limit + depth)
         try:
-            self._context.copy().run(self._run_batch, batch, envelope)
+            with self._process.importer.restoring():
+                self._context.copy().run(self._run_batch, batch, envelope)
         finally:
             sys.setrecursionlimit(limit)
             self._process.interruptible = self._runs[0].batch.batch
@@ -254,7 +255,7 @@ class TaskInterpreter:
             arguments, keywords = loader.unpack(payloads.detach(task.arguments, run.tensors))
         run.doing = "The task raised"
         if task.role == "method":
-            function = getattr(self._actor, function)
+            function = getattr(self._actor, function if type(function) is str else function[0])
         returned = [function(*arguments, **keywords)]
         if type(returned[0]) in _SPECIAL and task.role != "construct":
             if type(returned[0]) is CoroutineType:

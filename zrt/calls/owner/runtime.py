@@ -155,7 +155,7 @@ class Runtime(Owner):
         token = noted.set(refs := list[Any]())
         try:
             function = self.packer.initializer(initializer, self._initargs)
-            arguments = self.packer.arguments((), {}, [])
+            arguments = self.packer.arguments((), {}, [], [])
         except Exception as error:
             raise errors.InvalidArgumentError(
                 f"The initializer and its arguments cannot be pickled: {exporter.describe(error)}"

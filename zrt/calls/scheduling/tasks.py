@@ -106,6 +106,7 @@ class Task(msgspec.Struct, eq=False, weakref=True):
     is_cancelled: bool = False
     is_shared: bool = False  # some value names it, so its future may be anywhere
     is_refused: bool = False  # it could not be pickled
+    code: tuple[Any, ...] = ()  # the user's classes and functions that its value may have
     # The scheduler's:
     dependents: list[Task] | None = None
     missing: int = 0  # the inputs that are not there yet

@@ -129,10 +129,11 @@ class Capture:
     def _finish(self) -> None:
         known, manifest = self._known, self.manifest
         guarded = [*self.tracked]
-        for key, binding in manifest.bindings.items():
+        for key, (tracked, binding, *_) in self.variables.items():
             if unsent := binding.unsent:
-                guarded.append(tracked := self.variables[key].tracked)
-                is_assigned, is_named = key in known.assigned, self.needs[key].is_named
+                guarded.append(tracked)
+                is_assigned = unsent.is_assigned or key in known.assigned
+                is_named = self.needs[key].is_named
                 if is_named and not (is_assigned or unsent.kind):
                     raise pickle.PicklingError(unsent.message) from tracked.error
                 unsent = unsent._replace(is_assigned=is_assigned, is_named=is_named)
@@ -149,6 +150,8 @@ class Capture:
             self._add_parts(known.latest[key].tracked)
         manifest.unreached.update(manifest.patches.keys() - reached)
         manifest.stamp = parts.new_stamp()
+        code = {id(item): item for tracked in self.tracked for item in tracked.reach.code}
+        self.classes = tuple(item for item in code.values() if isinstance(item, type))
         self._changes = known.snapshots.changes
         self._names = [(need.namespace, key[1]) for key, need in self.needs.items()]
         self._values = [namespace.get(name, ABSENT) for namespace, name in self._names]

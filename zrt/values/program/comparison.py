@@ -52,7 +52,13 @@ class Comparison:
         for aspect, before, now, stale in self._differences(value, home):
             base, earlier = home.reach.contents(aspect, key) or before, changes.get(aspect.name)
             changes[aspect.name] = patches.make(aspect, base, before, now, earlier, stale, stamp)
-            new += [item for item in (*now[0], *now[1]) if self._sent.get(id(item)) == math.inf]
+            made = changes[aspect.name]
+            sent = (
+                [*made.values, *(v for _, v in made.values.values())]
+                if aspect.is_keyed
+                else made.values
+            )
+            new += [item for item in sent if self._sent.get(id(item)) == math.inf]
         return changes, {a: self.reach.contents(a, key) for a in self.reach.aspects_of(value)}, new
 
     def look_deeper(self) -> bool:

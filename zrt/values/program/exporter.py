@@ -15,7 +15,8 @@ from typing import Any
 from zrt.framework import interrupts
 from zrt.values.program import functions, modules, parts, reach
 from zrt.values.program.capture import Capture
-from zrt.values.program.importer import Inheritance
+from zrt.values.program.importer import Importer, Inheritance
+from zrt.values.program.leaves import Template
 from zrt.values.program.modules import Namespaces, Need
 from zrt.values.program.parts import Key
 from zrt.values.program.snapshots import Snapshots
@@ -79,7 +80,7 @@ class Exporter:
     def after_fork(self, template: int) -> None:
         """In the client. A file that the program drops must be closed, so it is not held."""
         assert self.inheritance is not None
-        self.snapshots.template, self._forked_at = template, _users_stack()
+        self.snapshots.template, self._forked_at = Template(template), _users_stack()
         _forked.clear()
         objects = self.inheritance.reach.objects
         for values in self.inheritance.values.values():
@@ -87,6 +88,15 @@ class Exporter:
                 if issubclass(type(value), io.IOBase) and kind_of(type(value)).leaf is Leaf.OPAQUE:
                     forget = functools.partial(objects.pop, id(value))
                     values[name] = objects[id(value)] = Weak(value, forget)
+
+    @staticmethod
+    def for_tasks_of(importer: Importer) -> Exporter:
+        """For the tasks that the importer's own process submits."""
+        exporter = forked() or Exporter(is_owner=True)
+        exporter.snapshots.template, exporter.variables.is_in_task = Template(os.getppid()), True
+        exporter.snapshots.on_made = importer.add_own
+        importer.on_load = exporter.snapshots.take_loaded
+        return exporter
 
     def is_inherited(self, value: Any) -> bool:
         return self.inheritance is not None and id(value) in self.inheritance.reach.objects

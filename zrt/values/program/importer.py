@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from zrt.transport.shm import memory
 from zrt.values.program import functions, leaves, modules, parts, patches, structure
 from zrt.values.program.parts import ROOT, Binding, Key, Manifest, Part, Ref
-from zrt.values.program.patches import Keyed, Patched
+from zrt.values.program.patches import Keyed, Patched, Version
 from zrt.values.program.reach import Reach
 from zrt.values.program.structure import ABSENT
 
@@ -45,6 +45,7 @@ class _Loaded:
     items: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
     checksum: int = 0  # of its root, unless this process has changed that
     saved: dict[object, Any] = dataclasses.field(default_factory=dict)
+    held: object = None  # what `on_load` gave
 
 
 class _Variable(NamedTuple):
@@ -71,6 +72,9 @@ class Importer:
         self.caches: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         # The manifests that it is at, by name. It is a new dict whenever anything changes.
         self.active: dict[str, Loader] = {}
+        self.follows_values = False  # whether a value's later versions replace those here
+        self.on_load: Callable[[Part, dict[int, Any]], object] = lambda *_: None
+        self.undo: list[Callable[[], object]] | None = None
         self.replica = 0  # past the first, each draws its own numbers from the generators it loads
 
     @contextlib.contextmanager
@@ -97,10 +101,30 @@ class Importer:
         for name, value in self.namespaces[parts.SCRIPT].items():
             self.variables[parts.SCRIPT, name] = _Variable(Binding(), value)
 
+    @contextlib.contextmanager
+    def restoring(self) -> Iterator[None]:
+        """For a call that runs while another waits, which then goes on with its own versions."""
+        outer, self.undo = self.undo, (undo := [])
+        try:
+            yield
+        finally:
+            self.undo = outer
+            if undo:
+                self.active = {}
+            for step in reversed(undo):
+                step()
+
+    def add_own(self, part: Part, objects: dict[int, Any], sources: list[Part]) -> None:
+        """A part that this process made stands here for the objects that it was made from."""
+        self.parts[part.id] = part
+        self.loaded[part] = _Loaded(objects, sources, {}, patches.items_of(objects.values()))
+
     def forget(self, part: Part) -> None:
         """Its owner no longer has it."""
         self.active = {}
-        for key in [key for key, patched in self.patched.items() if patched.home == part.id]:
+        for key in [
+            key for key, patched in self.patched.items() if patched.version.home == part.id
+        ]:
             del self.patched[key]
         for _, identity in part.definitions:
             code = parts.definition_of(identity)
@@ -124,6 +148,7 @@ class Loader:
         self._done: set[Key | Ref] = set()
         self._patches: dict[str, list[Ref]] = {}  # by the part of their objects
         self._current: set[int] = set()  # the ids of those objects
+        self._unpickled: set[str] = set()
         self._adopters: dict[str, Key] = {}
         self._inherited = importer.inheritance.id if importer.inheritance else None
 
@@ -143,10 +168,11 @@ class Loader:
         if not manifest.is_of_call:
             return
         for patched in list(importer.patched.values()):
-            is_reached = patched.home == self._inherited or patched.home in self.used.parts
-            is_later = patched.stamp > manifest.stamp or patched.origin != manifest.origin
+            _, _, home, origin, stamp = patched.version
+            is_reached = home == self._inherited or home in self.used.parts
+            is_later = stamp > manifest.stamp or origin != manifest.origin
             if is_reached and is_later and id(patched.target) not in self._current:
-                self._switch(patched.target, patched.home, None)
+                self._switch(patched.target, home, None)
         for ref, versions in manifest.caches.items():
             if importer.caches.get(cached := self.get(ref), 0) != versions:
                 importer.active = {}
@@ -179,7 +205,7 @@ class Loader:
         before = importer.variables.get(key)
         if before is None and binding == Binding():
             return
-        if before and not self._manifest.is_of_call and before.binding.stamp >= binding.stamp:
+        if not self._manifest.is_of_call and not self._may_take(key, binding, before):
             return
         try:
             if (namespace := self._namespace_of(key)) is not None:
@@ -188,6 +214,12 @@ class Loader:
             if key not in self._manifest.unreached:
                 error.add_note(f"It was reached through the variable '{modules.describe(key)}'.")
                 raise
+
+    def _may_take(self, key: Key, binding: Binding, before: _Variable | None) -> bool:
+        """From a mere value. A running task that gets one must not find a variable changed."""
+        if before is not None:
+            return self.importer.follows_values and binding.stamp > before.binding.stamp
+        return self._is_imports_own(key) or key[1] not in (self._namespace_of(key) or ())
 
     def _namespace_of(self, key: Key) -> MutableMapping[str, Any] | None:
         inheritance = self.importer.inheritance
@@ -207,7 +239,7 @@ class Loader:
             first = own if is_imported else (inherited or {}).get(name, ABSENT)
             before = _Variable(Binding(), first)
         if unsent := binding.unsent:
-            if unsent.kind == type(own).__qualname__ and before.part is None:
+            if unsent.kind == type(own).__qualname__ and (unsent.is_assigned or not before.part):
                 if type(value) is patches.Overlay and before.binding.ref != binding.ref:
                     importer.active = {}
                     value.lay_over(own)
@@ -215,14 +247,19 @@ class Loader:
                 return
             if unsent.is_assigned and (own is None or own is ABSENT or own is not before.given):
                 return
+            if not self._manifest.is_of_call:
+                return
             if unsent.is_named:
                 raise pickle.PicklingError(unsent.message)
             binding, value = Binding(binding.stamp), ABSENT
         if binding == before.binding:
             return
         importer.active = {}
+        if importer.undo is not None:
+            importer.undo.append(lambda: importer.variables.update({key: before}))
+            importer.undo.append(lambda: _assign(namespace, name, own))
         is_set_here = own is not before.given
-        if is_set_here or not before.binding.stamp:
+        if (is_set_here and importer.undo is None) or not before.binding.stamp:
             self._saved_with(before.part)[key, before.binding[:2]] = own
         is_sent = binding.ref is not None and binding.ref[0] != self._inherited
         part = importer.parts.get(binding.ref[0]) if binding.ref and is_sent else None
@@ -230,11 +267,9 @@ class Loader:
         is_first = before.binding == Binding() and not (importer.inheritance or before.given is own)
         if is_set_here and (binding.stamp == before.binding.stamp or is_first):
             return  # the client has not bound the name anew
-        value = self._saved_with(part).pop((key, binding[:2]), value)
-        if value is ABSENT:
-            namespace.pop(name, None)
-        else:
-            namespace[name] = value
+        saved = self._saved_with(part)
+        take = saved.pop if importer.undo is None else saved.get
+        _assign(namespace, name, take((key, binding[:2]), value))
 
     def _saved_with(self, part: Part | None) -> dict[object, Any]:
         loaded = self.importer.loaded.get(part) if part else None
@@ -260,18 +295,20 @@ class Loader:
         loaded = importer.loaded.get(part) if part else None
         if again := loaded.again.get(id(target)) if loaded else None:
             changes = {"class": Keyed(again | changes.get("class", Keyed({}, [])).values, [])}
-        version = part if again else None, patch
+        sources = part if again else None, patch
         if (patched := importer.patched.get(id(target))) is None:
             if not changes:
                 return
             items = loaded.items.get(id(target)) if loaded else self._inherited_items(target)
-            patched = importer.patched[id(target)] = Patched(target, items)
+            patched = importer.patched[id(target)] = Patched(target, items, home)
         stamp = patch.stamp if patch else 0
-        if version != patched.version and (manifest.is_of_call or stamp > patched.stamp):
+        old = patched.version
+        may_take = stamp > old.stamp and (importer.follows_values or home in self._unpickled)
+        if sources != old.parts and (manifest.is_of_call or may_take):
             importer.active = {}
-            patched.switch(changes)
-            patched.version, patched.home = version, home
-            patched.origin, patched.stamp = manifest.origin, stamp
+            if importer.undo is not None:
+                importer.undo.append(lambda: patched.switch(old))
+            patched.switch(Version(changes, sources, home, manifest.origin, stamp))
 
     def _inherited_items(self, target: Any) -> list[Any] | None:
         inheritance, aspect = self.importer.inheritance, structure.kind_of(type(target)).aspects[0]
@@ -294,6 +331,7 @@ class Loader:
                 self.get(ref)
         if (loaded := importer.loaded.get(part)) is None:
             loaded = importer.loaded[part] = self._unpickle(part)
+            self._unpickled.add(part.id)
         elif not is_first_visit:
             return loaded
         for index, identity in part.definitions:
@@ -330,6 +368,7 @@ class Loader:
         loaded.items = patches.items_of(objects.values())
         if part.lineage is not None:
             self._keep_if_changed_here(loaded, part.lineage)
+        loaded.held = importer.on_load(part, objects)
         return loaded
 
     def _keep_if_changed_here(self, loaded: _Loaded, lineage: parts.Lineage) -> None:
@@ -346,6 +385,13 @@ class Loader:
         if own is not None and leaves.checksum(own) not in (None, expected):
             loaded.objects[ROOT], loaded.checksum = own, expected
         importer.lineages[lineage.first] = loaded
+
+
+def _assign(namespace: MutableMapping[str, Any], name: str, value: Any) -> None:
+    if value is ABSENT:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
 
 
 class _Unpickler(pickle.Unpickler):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import array
 import contextlib
-import ctypes
 import gc
 import itertools
 import mmap
+import os
 import pickle
 import random
 import sys
@@ -28,9 +28,50 @@ from zrt.values.program.structure import Leaf
 from zrt.values.serialization import PROTOCOL
 
 _CHUNK_BYTES = 1 << 19  # it stays in the cache from being read to being compared
-_read_memory = ctypes.CDLL(None).process_vm_readv
-_read_memory.argtypes = ctypes.c_int, *(ctypes.c_void_p, ctypes.c_ulong) * 2, ctypes.c_ulong
-_read_memory.restype = ctypes.c_ssize_t
+_PAGE_BITS = 1 << 63 | 1 << 61 | 1 << 56  # in `pagemap`: present, of a file, and exclusive
+_SHARED, _EXCLUSIVE = 1 << 63, 1 << 63 | 1 << 56
+
+
+class Template:
+    """The process that has this one's memory as it was at a fork. Made after that fork."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        # This page is exclusive unless a later fork is alive. Until then, an anonymous page that
+        # is not exclusive is the template's, and has not been written to.
+        self._page = np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
+        self._page[0] = 1
+
+    def old_and_new(self, memory: Array, *, skips_same: bool) -> Iterator[tuple[Array, Array]]:
+        """The bytes that the array spans, in pieces. `process_vm_readv` would unshare its pages."""
+        low, high = byte_bounds(memory)
+        starts = np.arange(low, high, _CHUNK_BYTES)
+        if skips_same and len(starts) > 1:
+            starts = starts[self._may_differ(starts, high)]
+        old = np.empty(min(high - low, _CHUNK_BYTES), np.uint8)
+        if len(starts):
+            with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as file:
+                for start in starts.tolist():
+                    size = min(_CHUNK_BYTES, high - start)
+                    if os.preadv(file.fileno(), [old[:size].data], start) != size:
+                        raise OSError
+                    yield old[:size], _array_at(start, (size,), "|u1")
+
+    def _may_differ(self, starts: Array, end: int) -> Array:
+        pages, own = starts // mmap.PAGESIZE, self._page.ctypes.data // mmap.PAGESIZE
+        with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as file:
+
+            def read(first: int, count: int) -> Array:
+                entries = os.pread(file.fileno(), 8 * count, 8 * first)
+                return np.frombuffer(entries, np.uint64) & np.uint64(_PAGE_BITS)
+
+            count = (end - 1) // mmap.PAGESIZE + 1 - int(pages[0])
+            before, differs, after = read(own, 1), read(pages[0], count) != _SHARED, read(own, 1)
+            if len(differs) == count and [*before, *after] == [_EXCLUSIVE] * 2:
+                found: Array = np.logical_or.reduceat(differs, pages - pages[0])
+                found[:-1] |= differs[pages[1:] - pages[0]]  # a piece ends in the next one's page
+                return found
+        return np.ones(len(starts), bool)
 
 
 class Mark(NamedTuple):
@@ -49,7 +90,7 @@ def mark(leaf: Any, *, is_inherited: bool = False) -> Mark:
     return Mark(summary, buffers.snapshot(memory) if is_large else memory.copy())
 
 
-def is_unchanged(leaf: Any, before: Mark, template: int) -> bool:
+def is_unchanged(leaf: Any, before: Mark, template: Template | None) -> bool:
     if before.summary is None:
         return True
     summary, memory = _read(leaf)
@@ -57,12 +98,14 @@ def is_unchanged(leaf: Any, before: Mark, template: int) -> bool:
         return bool(summary == before.summary)
     if before.copy is not None:
         return buffers.same_bytes(_flat(memory), before.copy)
+    assert template is not None
     with contextlib.suppress(OSError):  # then it is sent, which is never wrong
-        return all(itertools.starmap(buffers.same_bytes, _old_and_new(memory, template)))
+        pieces = template.old_and_new(memory, skips_same=True)
+        return all(itertools.starmap(buffers.same_bytes, pieces))
     return False
 
 
-def checksum(leaf: Any, before: Mark | None = None, template: int = 0) -> int | None:
+def checksum(leaf: Any, before: Mark | None = None, template: Template | None = None) -> int | None:
     """The same in any process, if there is one. With `before`, it is of the leaf as it was."""
     if structure.kind_of(type(leaf)).leaf is not Leaf.BYTES:
         return None
@@ -74,9 +117,10 @@ def checksum(leaf: Any, before: Mark | None = None, template: int = 0) -> int | 
         return None
     if before is None or before.copy is not None:
         return zlib.crc32((_flat(memory) if before is None else before.copy).data)  # type: ignore[union-attr]
+    assert template is not None
     with contextlib.suppress(OSError):
         total = 0
-        for old, _ in _old_and_new(memory, template):
+        for old, _ in template.old_and_new(memory, skips_same=False):
             total = zlib.crc32(old.data, total)
         return total
     return None
@@ -162,19 +206,6 @@ def _flat(memory: Array) -> Array:
     if ordered.flags.c_contiguous or memory.itemsize not in (1, 2, 4, 8):
         return ordered.ravel().view(np.uint8)
     return ordered.view(f"u{memory.itemsize}")
-
-
-def _old_and_new(memory: Array, template: int) -> Iterator[tuple[Array, Array]]:
-    low, high = byte_bounds(memory)
-    new = _array_at(low, (high - low,), "|u1")
-    old = np.empty(min(high - low, _CHUNK_BYTES), np.uint8)
-    vector = ctypes.c_size_t * 2
-    for start in range(0, high - low, _CHUNK_BYTES):
-        size = min(_CHUNK_BYTES, high - low - start)
-        here, there = vector(old.ctypes.data, size), vector(low + start, size)
-        if _read_memory(template, here, 1, there, 1, 0) != size:
-            raise OSError
-        yield old[:size], new[start : start + size]
 
 
 def inside(hidden: Any) -> list[Any]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+import itertools
+import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from zrt.values.program import leaves, structure
@@ -10,7 +12,7 @@ from zrt.values.program.internals import same_items
 from zrt.values.program.reach import Contents
 from zrt.values.program.structure import ABSENT, BY_NAME, Aspect, kind_of
 
-# All that differs from the object's home, by aspect: the items, or `Keyed`.
+# All that differs from the object's home, by aspect: `Items` or `Keyed`.
 Changes: TypeAlias = dict[str, Any]
 _HAS_ORDER = structure.DICT, structure.ORDERED, structure.ATTRIBUTES
 
@@ -21,6 +23,18 @@ class Keyed(NamedTuple):
     has_moved: bool = False
 
 
+class Items(NamedTuple):
+    length: int
+    places: list[int]
+    values: list[Any]
+
+    def applied_to(self, first: list[Any]) -> list[Any]:
+        items = first[: self.length] + [None] * (self.length - len(first))
+        for place, value in zip(self.places, self.values, strict=True):
+            items[place] = value
+        return items
+
+
 _UNCHANGED = Keyed({}, [])
 
 
@@ -29,13 +43,20 @@ def make(
     base: Contents,
     before: Contents,
     now: Contents,
-    earlier: Keyed | None,
-    stale: Container[int],
+    earlier: Any,
+    stale: set[int],
     stamp: int,
-) -> Keyed | list[Any]:
+) -> Keyed | Items:
     """`stale` are the ids of objects that count as other ones."""
     if not aspect.is_keyed:
-        return list(now[1])
+        items, kept = now[1], [] if aspect is structure.SET else before[1]  # a set has no order
+        places = {*(earlier.places if earlier else ()), *range(len(kept), len(items))}
+        places.update(itertools.compress(itertools.count(), map(operator.is_not, kept, items)))
+        places.update(
+            place for place, item in enumerate(items if stale else ()) if id(item) in stale
+        )
+        ordered = sorted(filter(len(items).__gt__, places))
+        return Items(len(items), ordered, [items[place] for place in ordered])
     old, new = dict(zip(*before, strict=True)), dict(zip(*now, strict=True))
     values = dict(earlier.values) if earlier else {}
     for key, value in new.items():
@@ -51,30 +72,37 @@ def make(
     return Keyed(values, now[0][0 if has_moved else len(kept) :], has_moved)
 
 
+class Version(NamedTuple):
+    changes: Changes
+    parts: tuple[object, object]  # those that the changes came in, which are held
+    home: str  # the id of the object's part
+    origin: str = ""
+    stamp: int = 0
+
+
 class Patched:
     """An object here, and the version that it was last given."""
 
-    def __init__(self, target: Any, items: list[Any] | None) -> None:
+    def __init__(self, target: Any, items: list[Any] | None, home: str) -> None:
         """`items` are those that a list, a set or a deque came with."""
         self.target = target
-        self.home = ""  # its part's id
-        self.version: tuple[object, ...] = ()  # the parts that made it, which are held
-        self.origin, self.stamp = "", 0
-        self._changes: Changes = {}
+        self.version = Version({}, (None, None), home)
         self._first = self._given = items or []
         self._orders: dict[Aspect, list[Any]] = {}
         self._saved: dict[tuple[Aspect, Any, int], Any] = {}  # for a return to an earlier version
 
-    def switch(self, changes: Changes) -> None:
-        for aspect in map(BY_NAME.__getitem__, self._changes.keys() | changes.keys()):
+    def switch(self, version: Version) -> None:
+        before, changes = self.version.changes, version.changes
+        for aspect in map(BY_NAME.__getitem__, before.keys() | changes.keys()):
             assert aspect.put is not None
             if aspect.is_keyed:
-                old = self._changes.get(aspect.name, _UNCHANGED)
+                old = before.get(aspect.name, _UNCHANGED)
                 self._merge(aspect, old, changes.get(aspect.name, _UNCHANGED))
             elif same_items(list(aspect.view(self.target)), self._given):
-                aspect.put(self.target, changes.get(aspect.name, self._first))
+                items = changes.get(aspect.name)
+                aspect.put(self.target, items.applied_to(self._first) if items else self._first)
                 self._given = list(aspect.view(self.target))
-        self._changes = changes
+        self.version = version
 
     def _merge(self, aspect: Aspect, old: Keyed, new: Keyed) -> None:
         target, own, saved = self.target, aspect.view(self.target), self._saved

@@ -7,9 +7,10 @@ and is sent again, which is a change in those that hold it.
 from __future__ import annotations
 
 import collections
+import dataclasses
 import sys
 import weakref
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from types import CellType
 from typing import Any
 
@@ -46,10 +47,12 @@ class Snapshots(Homes):
 
     def __init__(self, namespaces: Namespaces) -> None:
         super().__init__(namespaces)
-        self.template = 0  # its pid
+        self.template: leaves.Template | None = None
         self.is_as_forked = False  # none of the user's code has run since
         self.changes = 0
         self.checked: set[int] = set()  # the leaves that have been compared for this call
+        self.on_made: Callable[[Part, dict[int, Any], list[Part]], object] | None = None
+        self._by_part: weakref.WeakValueDictionary[str, Snapshot] = weakref.WeakValueDictionary()
         self._probed: set[int] = set()
         self._opaque: set[int] = set()
         self._tracked: weakref.WeakValueDictionary[int, Tracked] = weakref.WeakValueDictionary()
@@ -165,13 +168,16 @@ class Snapshots(Homes):
         def stand_in(item: Any) -> int | None:
             about = kind_of(type(item))
             met.append(item)
-            return 0 if about.is_code or about.is_users or about.leaf is Leaf.BYTES else None
+            is_new = about.leaf is not None and id(item) not in inherited
+            return (
+                0 if about.is_code or about.is_users or about.leaf is Leaf.BYTES or is_new else None
+            )
 
         while reach.private:
             item = reach.private.popleft()
             if id(item) in inherited and id(item) not in self._probed:
                 met.clear()
-                is_opaque = not leaves.can_pickle(item, stand_in) and id(met[-1]) in inherited
+                is_opaque = not leaves.can_pickle(item, stand_in)
                 self._probed.update(inherited.keys() & map(id, met[: 1 if is_opaque else None]))
                 if is_opaque:
                     self._opaque.add(id(item))
@@ -288,14 +294,38 @@ class Snapshots(Homes):
             tuple((indices[id(d)], parts.identity_of(d)) for d in definitions),
             lineage,
         )
-        marks = {id(leaf): leaves.mark(leaf) for leaf in reach.leaves if not _is_reference(leaf)}
         code = [item for item in pickler.code if not functions.is_librarys(item)]
-        snapshot = Snapshot(part, reach, indices, marks, list(sources), pickler.passed_on, code)
-        if moved := self.add(snapshot):
-            self._invalidate(moved)
+        snapshot = Snapshot(part, reach, indices, {}, list(sources), pickler.passed_on, code)
+        self._settle(snapshot)
         self.checked.update(map(id, reach.leaves))
         self.verified.update(reach.objects)
+        if self.on_made is not None:
+            objects = {index: reach.objects.get(key, root) for key, index in indices.items()}
+            self.on_made(part, objects, [source.part for source in sources])
         return snapshot
+
+    def take_loaded(self, part: Part, objects: dict[int, Any]) -> Snapshot | None:
+        """Make another process's part the home of what was just loaded from it.
+
+        Otherwise, processes that submit tasks to each other would send copies of copies.
+        """
+        names = {ref[0] for ref in part.refs} - {self.inherited.part.id if self.inherited else ""}
+        sources = list(filter(None, map(self._by_part.get, names)))
+        if len(sources) < len(names):
+            return None
+        reach = self._reach(objects[ROOT], lambda value: self.home_of(id(value)) is not None)
+        indices = {id(item): index for index, item in objects.items()}
+        # A copy of the part, since the importer keeps this for as long as anything else holds that.
+        snapshot = Snapshot(dataclasses.replace(part), reach, indices, {}, sources, [], reach.code)
+        self._settle(snapshot)
+        return snapshot
+
+    def _settle(self, snapshot: Snapshot) -> None:
+        compared = (leaf for leaf in snapshot.reach.leaves if not _is_reference(leaf))
+        snapshot.marks = {id(leaf): leaves.mark(leaf) for leaf in compared}
+        self._by_part[snapshot.part.id] = snapshot
+        if moved := self.add(snapshot):
+            self._invalidate(moved)
 
 
 def _is_reference(leaf: Any) -> bool:

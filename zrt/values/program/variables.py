@@ -33,6 +33,7 @@ class Variables:
         self.inherited: dict[str, dict[str, Any]] = {}  # by namespace
         self.latest: dict[Key, Variable] = {}
         self.changed: dict[Key, None] = {}  # the inherited ones that are not as they were
+        self.is_in_task = False  # each of its siblings has a like value of its own
         self.assigned: set[Key] = set()  # by the code that has been sent
         self.script_is_imported = False  # by each process
 
@@ -85,7 +86,9 @@ class Variables:
             raise tracked.error
         name, reason = modules.describe(key), describe(tracked.error)
         unsent = Unsent(f"The variable '{name}' cannot be sent: {reason}", "", False, True)
-        if is_imported and (before is None or before.kept):
+        if self.is_in_task:
+            unsent = unsent._replace(kind=type(tracked.value).__qualname__, is_assigned=True)
+        elif is_imported and (before is None or before.kept):
             held: list[Tracked] = []
             overlay = self.snapshots.track(self._sendable(tracked.value, kept, held, set()))
             self.snapshots.send(overlay)
