@@ -14,7 +14,7 @@ from zrt.framework.errors import InvalidArgumentError
 INTERPRETER = "/interpreter"
 GPU_NEEDS = (
     "A GPU device needs an NVIDIA card, the extra 'gpu' of zrt-runtime and, on a cluster that "
-    "you start, device_count={'GPU': n} or --gpus."
+    "you start, device_count={'GPU': n} or zrt serve --gpus."
 )
 
 _WORD = r"[A-Za-z][A-Za-z0-9_]*"
