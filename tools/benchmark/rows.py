@@ -325,6 +325,24 @@ def _task_rows(shrink: int) -> Iterator[Row]:
                 fresh=True,
             )
     yield Row(
+        "task-global-list",
+        "`submit` of a function that reads a million paths, against `copy == paths`",
+        partial(task_work.global_list_ratio, 1_000_000 // shrink),
+        (at_most(2),),
+        _ZRT,
+        "times",
+        fresh=True,
+    )
+    yield Row(
+        "task-global-array",
+        "Memory for a 400 MB global array that three processes read, against its size",
+        partial(task_work.global_array_copies, 400_000_000 // shrink),
+        (at_most(1.1),),
+        ("zrt", "pool"),
+        "times",
+        fresh=True,
+    )
+    yield Row(
         "task-empty",
         "One empty task, there and back",
         task_work.step_time(task_work.one_task),

@@ -38,6 +38,43 @@ def total(count):
 with Executor(2, multiprocessing.get_context("fork")) as executor:
     assert executor.submit(total, 3).result() == 3
 """
+# Each prints its figure. They are whole scripts, since what a fork inherits is the point.
+_GLOBAL_LIST = """\
+import statistics, sys, time, zrt
+paths = [f"/data/{number}.jpg" for number in range(int(sys.argv[1]))]
+def last():
+    return paths[-1]
+def seconds(step):
+    start = time.perf_counter()
+    return step(), time.perf_counter() - start
+copy, ratios = paths.copy(), []
+with zrt.Executor(2) as executor:
+    for _ in range(50):
+        future, submit = seconds(lambda: executor.submit(last))
+        assert future.result() == paths[-1]
+        ratios.append(submit / seconds(lambda: copy == paths)[1])
+print(statistics.median(ratios))
+"""
+_GLOBAL_ARRAY = """\
+import multiprocessing, os, sys, numpy as np, psutil
+{executor}
+def read(_):
+    barrier.wait()
+    return os.getpid(), table.sum()
+def memory_with(size):
+    global table, barrier
+    context = multiprocessing.get_context("fork")
+    table, barrier = np.ones(size // 8), context.Barrier(3)
+    with Executor(3, context) as executor:
+        for _ in range(2):
+            sums = dict(executor.map(read, range(3)))
+        assert list(sums.values()) == [table.size] * 3
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return sum(process.memory_full_info().pss for process in family)
+size = int(sys.argv[1])
+without = memory_with(8)
+print((memory_with(size) - without) / size)
+"""
 _IMPORTS = {
     "zrt": "from zrt import Executor",
     "loky": "from loky import ProcessPoolExecutor as Executor",
@@ -158,6 +195,15 @@ def whole_run_time(library: str, bench: Bench) -> float:
         return time.monotonic() - start
 
     return timing.warm_median(run, 3 * bench.seconds)
+
+
+def global_list_ratio(count: int, _: Bench) -> float:
+    return float(subprocess.check_output([sys.executable, "-c", _GLOBAL_LIST, str(count)]))
+
+
+def global_array_copies(size: int, bench: Bench) -> float:
+    script = _GLOBAL_ARRAY.format(executor=_IMPORTS[bench.name])
+    return float(subprocess.check_output([sys.executable, "-c", script, str(size)]))
 
 
 def _call(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
