@@ -40,6 +40,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 def limits(piece_bytes=records.PIECE_BYTES, uses_arrow=False):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "PIECE_BYTES", piece_bytes)
+        patch.setattr("zrt.cli.inputs.parsing._PIECES_WORTH_PROCESSES", sys.maxsize)
         patch.setattr(arrow, "MIN_CELLS", 1 if uses_arrow else sys.maxsize)
         yield
 
