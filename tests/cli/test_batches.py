@@ -259,7 +259,7 @@ def test_a_killed_run_leaves_no_file(command):
         "bad.csv",
     ]
     with subprocess.Popen([*ZRT, *options], stdin=subprocess.PIPE) as process:
-        process.stdin.write(b"1,2\n" * 1_000_000)
+        process.stdin.write(b"1.0000000,2.0000000\n" * 400_000)  # and more is to come
         eventually(psutil.Process(process.pid).children)
         process.kill()
     assert os.listdir() == ["g.pb"]

@@ -40,7 +40,6 @@ def in_empty_folder(tmp_path, monkeypatch):
 def limits(piece_bytes=records.PIECE_BYTES, uses_arrow=False):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "PIECE_BYTES", piece_bytes)
-        patch.setattr("zrt.cli.inputs.parsing._PIECES_WORTH_PROCESSES", sys.maxsize)
         patch.setattr(arrow, "MIN_CELLS", 1 if uses_arrow else sys.maxsize)
         yield
 
@@ -57,6 +56,7 @@ def rows_of(file, model, keep=()):
     found = []
     with contextlib.ExitStack() as stack:
         [source] = Feeds(model, [file], Settings(keep), stack).sources
+        source.is_costly = False  # threads start sooner than processes
         for chunk in read_records(source, stack):
             kept = [cells.texts_of(column) for column in chunk.kept.values()]
             for row, place in enumerate(chunk.places):

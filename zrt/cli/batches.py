@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -69,9 +68,7 @@ def read_batches(
     sources: Sequence[Source], size: int | None, stack: contextlib.ExitStack
 ) -> Iterator[Records]:
     batches = [in_batches(read_records(each, stack), size or sys.maxsize) for each in sources]
-    joined = side_by_side([source.file for source in sources], batches)
-    # Begun now, a stream forks its processes before this one has the model's threads.
-    return itertools.chain([next(joined)], joined)
+    return side_by_side([source.file for source in sources], batches)
 
 
 def run_batches(

@@ -1,4 +1,4 @@
-"""From a source's pieces to its records. A stream parses them in other processes."""
+"""From a source's pieces to its records. Long inputs are parsed in parallel."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -23,23 +24,51 @@ from zrt.cli.inputs.records import (
     in_batches,
 )
 from zrt.formats.files import listing
+from zrt.framework.cpus import usable_cpus
 from zrt.framework.errors import InvalidArgumentError, UnavailableError
 from zrt.framework.shapes import Shape
 
-_PIECES_WORTH_PROCESSES = 4
+_PIECES_AHEAD = 4  # an input with fewer is parsed on the spot
 _BYTES_AHEAD = 64 << 20
 
 
 def read_records(source: Source, stack: contextlib.ExitStack) -> Iterator[Records]:
-    return _fitted(source, _records(_parsed(source, stack)))
+    """The work begins now, and goes on while the model is loaded."""
+    head = list(itertools.islice(source.pieces, _PIECES_AHEAD))
+    pieces = itertools.chain(iter(head), source.pieces)
+    if len(head) < _PIECES_AHEAD:
+        parsed: Iterator[tuple[Piece, Parsed]] = ((piece, piece.parse()) for piece in pieces)
+    elif source.is_costly:
+        parsed = _in_processes(source, pieces, stack)
+        # Its processes are forked before this one has the model's threads.
+        parsed = itertools.chain(iter([next(parsed)]), parsed)
+    else:
+        parsed = _on_threads(pieces, stack)
+    return _fitted(source, _records(parsed))
 
 
-def _parsed(source: Source, stack: contextlib.ExitStack) -> Iterator[tuple[Piece, Parsed]]:
-    head = list(itertools.islice(source.pieces, _PIECES_WORTH_PROCESSES if source.is_costly else 0))
-    pieces = itertools.chain(head, source.pieces)
-    if len(head) < _PIECES_WORTH_PROCESSES:
-        yield from ((piece, piece.parse()) for piece in pieces)
-        return
+def _on_threads(
+    pieces: Iterator[Piece], stack: contextlib.ExitStack
+) -> Iterator[tuple[Piece, Parsed]]:
+    """For work that Arrow or the kernel does, without the GIL."""
+    threads = stack.enter_context(
+        ThreadPoolExecutor(min(usable_cpus(), _PIECES_AHEAD), "zrt-parse")
+    )
+    jobs = ((piece, threads.submit(piece.parse)) for piece in pieces)
+    started = collections.deque(itertools.islice(jobs, _PIECES_AHEAD))
+
+    def in_order() -> Iterator[tuple[Piece, Parsed]]:
+        while started:
+            piece, future = started.popleft()
+            yield piece, future.result()
+            started.extend(itertools.islice(jobs, 1))
+
+    return in_order()
+
+
+def _in_processes(
+    source: Source, pieces: Iterator[Piece], stack: contextlib.ExitStack
+) -> Iterator[tuple[Piece, Parsed]]:
     from zrt.calls.scheduling.failures import TaskLostError
     from zrt.streams.stream import stream
 

@@ -79,7 +79,7 @@ class Source:
     pieces: Iterator[Piece]
     kept: Sequence[str] = ()
     labels: Sequence[str] = ()  # the names of all its columns
-    is_costly: bool = False  # so that parsing is worth other processes
+    is_costly: bool = False  # parsing it holds the GIL, or may crash, so it is done by a stream
     is_table: bool = True
 
 
