@@ -40,6 +40,7 @@ class Mailbox:
         self._alarm_at = math.inf
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
         self._timers: list[tuple[float, int, Callable[[], object]]] = []  # a heap
+        self._pipes: dict[int, Callable[[], object]] = {}
         self._numbers = itertools.count()
         self._reading = threading.Lock()
         self._waking = interrupts.RLock()
@@ -53,6 +54,11 @@ class Mailbox:
 
     def start(self) -> None:
         self.thread = interrupts.start_thread("zrt-calls", self._run)
+
+    def watch_pipe(self, pipe: int, work: Callable[[], object]) -> None:
+        """Run it on the thread whenever something has been written."""
+        self._pipes[pipe] = work
+        self._epoll.register(pipe, select.EPOLLIN)
 
     def post(self, work: Callable[[], object]) -> None:
         """Run it on the thread. Any thread may post, with any lock held, and so may a finalizer."""
@@ -124,6 +130,7 @@ class Mailbox:
             descriptors.close(self._wake)
             self._posted.clear()
             self._timers.clear()
+            self._pipes.clear()
 
     def _serve(self) -> None:
         # Messages come first, so that a process's last words precede the news of its death.
@@ -143,6 +150,9 @@ class Mailbox:
             for ready, _ in self._epoll.poll(None if due == math.inf else wait):
                 if ready == self._wake:
                     os.eventfd_read(self._wake)
+                elif ready in self._pipes and not self._is_closed:
+                    os.read(ready, select.PIPE_BUF)
+                    self._pipes[ready]()
 
     def _read_some(self) -> bool:
         """Whether it has read all."""

@@ -178,7 +178,8 @@ class SentParts:
 def name_of(function: Any) -> str:
     if type(function) in (str, tuple):
         return str(function if type(function) is str else function[0])
-    function = getattr(function, "func", function)  # a partial
+    if not hasattr(function, "__qualname__"):
+        function = getattr(function, "func", function)  # a partial
     return str(getattr(function, "__qualname__", None) or type(function).__qualname__)
 
 

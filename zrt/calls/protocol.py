@@ -201,6 +201,7 @@ class Task(Message, frozen=True):
     role: Role = "call"
     credit: int | None = None  # for a generator: how many items it may make now. 0 closes it
     puts: list[int] = []  # for each input, its id if it may be kept unpacked, or else 0
+    item: int = -1  # for the status
 
 
 class RunTasks(Message, frozen=True):

@@ -11,7 +11,7 @@ import click
 from zrt.cli.inspect import inspect
 from zrt.cli.run import run
 from zrt.cli.serve import serve
-from zrt.cli.status import status
+from zrt.cli.status import dashboard, stack, status
 from zrt.formats.escaping import printable
 from zrt.framework.errors import OpError
 from zrt.transport.shm import memory
@@ -57,6 +57,8 @@ cli.add_command(run)
 cli.add_command(inspect)
 cli.add_command(serve)
 cli.add_command(status)
+cli.add_command(stack)
+cli.add_command(dashboard)
 
 
 def main() -> None:

@@ -46,6 +46,7 @@ def main(encoded: bytes) -> None:
     endpoint = Endpoint(Path(arguments.folder), arguments.host)
     settings = msgspec.json.encode((arguments.task, threads))
     worker = Worker(endpoint, arguments.inbox, arguments.task, template, settings)
+    worker.status.set_details({"limit_bytes": arguments.memory_limit})
     gc.freeze()
     announce_ready()
     worker.serve()

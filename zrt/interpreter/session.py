@@ -5,15 +5,19 @@ from __future__ import annotations
 import collections
 import contextlib
 import queue
+import textwrap
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NoReturn
 
-from zrt.calls import journal
+from zrt.calls import internals, journal
 from zrt.calls.interpreter.process import UserProcess
 from zrt.calls.journal import Journal
 from zrt.calls.protocol import Forbid, StopInterpreter
+from zrt.calls.status import stacks
+from zrt.calls.status.file import CANCELLED, DONE, FAILED, SUBMITTED
+from zrt.calls.status.process import walk
 from zrt.framework import errors
 from zrt.framework.graph import Node
 from zrt.framework.interrupts import Interrupted
@@ -39,6 +43,7 @@ class SessionInterpreter(StepService):
         self._journal = record.fields
         self._functions = Functions(process)
         self._order = CallOrder(self.scheduler.submit_to_main)
+        self._calling: dict[int, Execution] = {}  # by thread
         self._pools: dict[str, _Threads] = {}
         self._latest: object = None  # the surroundings that the process has taken on
         self._scope = Scope(Store(), Store(), memory)
@@ -55,6 +60,16 @@ class SessionInterpreter(StepService):
 
     def announce(self, execution: Execution) -> None:
         self._order.announce(execution.header.step, execution.assignment.calls)
+
+    def pending(self, execution: Execution) -> tuple[str, ...]:
+        """With the stacks of its calls. The worker's interrupt may have come first."""
+        frames = internals.frames_of_other_threads()
+        calling = [thread for thread, one in list(self._calling.items()) if one is execution]
+        step, walked = self._process.interrupted_at
+        found = [walked] if step == execution.header.step else []
+        found = found or [walk(frames[thread]) for thread in calling if thread in frames]
+        texts = filter(None, map(stacks.text_of, found[:1]))
+        return *execution.pending(), *(f"at:\n{textwrap.indent(text, '  ')}" for text in texts)
 
     def retire(self, step: int, *, failed: bool) -> None:
         super().retire(step, failed=failed)
@@ -136,7 +151,21 @@ class SessionInterpreter(StepService):
         self._journal[journal.CALLS] += 1
         execution.check_deadline()
         execution.begin_call(node)
-        outputs = self._functions.call(function, node, inputs, step)
+        status, name, thread = self._process.status, function.name, threading.get_ident()
+        counts, ending = status.counts[name], CANCELLED
+        counts[SUBMITTED] += 1
+        try:
+            self._calling[thread] = execution
+            status.begin(thread, name, item := counts[SUBMITTED] - 1)
+            outputs, ending = self._functions.call(function, node, inputs, step), DONE
+        except errors.OpError as error:
+            ending = FAILED
+            status.add_failure(name, item, error.message)
+            raise
+        finally:
+            counts[ending] += 1
+            status.end(thread, 1, ending == FAILED)
+            self._calling.pop(thread, None)
         execution.end_call(node)
         execution.check_deadline()
         then(outputs)

@@ -18,6 +18,7 @@ from typing import Any
 
 from zrt.calls import protocol
 from zrt.calls.limits import INTERPRETERS_STOP_SECONDS, grace_seconds
+from zrt.calls.status.file import StatusFile
 from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.dtypes import Array
@@ -43,6 +44,7 @@ class Master:
         self._endpoint = endpoint
         self._worker_set = worker_set
         self._inbox = endpoint.inbox(messages.MASTER_INBOX, messages.ToMaster)
+        self._status_file = StatusFile("master", str(endpoint.folder), "")
         self._grace = grace_seconds()
         self._interpreters = InterpreterSet(worker_set, self._inbox.address, endpoint.send)
         endpoint.on_undelivered(self._on_undelivered)

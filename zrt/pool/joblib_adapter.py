@@ -25,6 +25,7 @@ from joblib.parallel import (
 )
 
 from zrt.calls.api.future import TaskFuture
+from zrt.calls.packer import name_of
 from zrt.calls.scheduling.failures import TaskLostError
 from zrt.calls.timers import Timers
 from zrt.framework.cpus import usable_cpus
@@ -164,7 +165,10 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         if executor is None or not is_usable(executor):
             executor = self._executor = self._take()
         batch: Any = Captured(func, self._files and self._files.reduce)
-        future = executor.submit(functools.partial(remote.run_joblib_batch, self._variables, batch))
+        call = functools.partial(remote.run_joblib_batch, self._variables, batch)
+        if calls := getattr(func, "items", None):
+            vars(call)["__qualname__"] = f"{name_of(calls[0][0])} (batches)"
+        future = executor.submit(call)
         self._futures.add(future)
         future.add_done_callback(self._futures.discard)
         if callback is not None:

@@ -97,6 +97,13 @@ class Describe(Request, frozen=True):
     pass
 
 
+class Observe(Request, frozen=True):
+    """To a worker: samples of its processes' status files, or the stack of one of them."""
+
+    cursors: dict[str, tuple[int, int]] | None = None
+    stack_of: int = 0  # a pid
+
+
 class Reset(Request, frozen=True):
     pass
 
@@ -195,10 +202,15 @@ class Load(Message, frozen=True):
     follows: str = ""  # the machine whose clients give its interpreters their environment
 
 
+class Observed(Message, frozen=True):
+    samples: bytes = b""
+    stack: str = ""
+
+
 class Answer(Message, frozen=True):
     call: int
     sender: Address
-    body: PlanInfo | ClusterStatus | Load | Started | None = None
+    body: PlanInfo | ClusterStatus | Load | Observed | Started | None = None
     failure: Failure | None = None
 
 
@@ -364,6 +376,7 @@ ToWorker: TypeAlias = (
     | Abort
     | Register
     | Describe
+    | Observe
     | Reset
     | DropContainer
     | ReleasePlan

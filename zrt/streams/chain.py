@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from zrt.calls import journal
+from zrt.calls.status import process
+from zrt.calls.status.file import ITEM
 from zrt.framework.errors import OpError
 from zrt.streams import items
 from zrt.streams.randomness import derive, global_generators
@@ -49,6 +51,8 @@ class Chunk(NamedTuple):
     rounds: Rounds
     skip: int  # of a flat_map's outputs for the first value
     stop: int | None
+    # For the status: where each value is in the source, or each of its members before a batch.
+    places: Sequence[Any] = ()
 
 
 class Piece:
@@ -107,6 +111,7 @@ class _Run:
     def __init__(self, chain: Chain, chunk: Chunk) -> None:
         self._chain, self._chunk = chain, chunk
         self._fields = journal.own.fields
+        self._shown, self._places = process.own.fields, chunk.places
         self._operations = list(enumerate(chain.operations))
         self._begin_piece()
 
@@ -188,11 +193,14 @@ class _Run:
         """An input, through the operations before `end`."""
         values, key, at = self._chunk.values, self._key(input), max(self._chain.batch_at, 0)
         value, values[input] = values[input], None
+        shown, place = self._shown, self._places[input] if self._places else ()
         step = 1 + (input << _BITS)
         if inner := self._operations[:at]:
             for part, member in enumerate(value):
+                shown[ITEM] = place[part] if place else -1
                 inner_step = step + (part << 2 * _BITS)
                 value[part] = self._apply(inner, member, key and key[part + 1], inner_step)
+        shown[ITEM] = -1 if place == () else place[0] if at else place
         return self._apply(self._operations[at:end], value, key, step)
 
     def _apply(
@@ -223,6 +231,7 @@ class _Run:
     def _note(self, error: Exception) -> None:
         if not self._fields[journal.STEP]:
             raise error
+        process.own.failed += 1
         tensors = exceptions.pack(error, Exporter())
         report = exceptions.describe("The function raised", error)
         step = Step.decode(self._fields[journal.STEP])

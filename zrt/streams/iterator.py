@@ -52,6 +52,7 @@ class StreamIterator(Generic[T]):
         if self._is_closed:
             raise StopIteration
         given, (seed, number, places) = self._description, self._position
+        self._stats.limit = given.memory_limit
         self._processes = processes = Processes(given.executor, self._stats)
         planner = Planner(
             processes,
@@ -63,7 +64,6 @@ class StreamIterator(Generic[T]):
         node = planner.plan(given.source, given.stages, self._wanted)
         self._end = ending.register(self, processes.close)
         self._elements = node.run((), places)
-        stats.running.add(self._stats)
         return self._elements
 
     def close(self) -> None:
@@ -74,7 +74,6 @@ class StreamIterator(Generic[T]):
                 self._end()
         finally:
             self._elements = self._end = None
-            stats.running.discard(self._stats)
 
     def __enter__(self) -> Self:
         return self

@@ -31,12 +31,14 @@ from zrt.streams.stages import (
     Rounds,
     Stage,
     mark_of,
+    origins,
 )
 from zrt.streams.stats import StageStats
 from zrt.streams.workers import Processes, Workers
 
 _JOBS_FOR_EACH_WORKER = 4
 _CHUNK_SECONDS = 0.01
+_MAX_PLACES = 64  # that are worked out for a chunk. With more, the items are quick
 _MAX_RERUNS = 2  # of an item whose process was lost while it ran no user code
 
 
@@ -198,9 +200,11 @@ class _Window:
 
     def _send(self, job: Job, flow_limit: int) -> None:
         keys = job.keys if self._is_seeded else None
-        chunk = Chunk(job.values, keys, self._rounds, job.skip, job.stop)
+        has_members = self._workers.chain.batch_at > 0
+        places = [_places(key[1:]) for key in job.keys] if has_members else _places(job.keys)
+        chunk = Chunk(job.values, keys, self._rounds, job.skip, job.stop, places)
         flow = LimitedFlow(flow_limit) if self._expands else None
-        job.task, job.input_size = self._workers.start(chunk, flow)
+        job.task, job.input_size = self._workers.start(chunk, flow, next(origins(job.keys[0])))
         self._node.input_size = max(job.input_size, self._node.input_size // 2)
 
     # Reading them
@@ -252,6 +256,13 @@ class _Window:
         for stats, seconds, count in zip(node.stats, piece.seconds, piece.counts, strict=True):
             stats.busy += seconds
             stats.made += count
+        failure = None
+        if piece.fault is not None:
+            step, _, report = piece.fault
+            key = job.keys[step.input]
+            key = key[step.part + 1] if step.operation < self._workers.chain.batch_at else key
+            failure = next(origins(key)), report.message
+        node.processes.count(self._workers.name, max(piece.done - job.done, 0), failure)
         node.output_size = max(size, node.output_size * 7 // 8, 1)
         self._job_seconds = seconds = max(sum(piece.seconds), 1e-6)
         if self._last.timeout is None and piece.fault is None:
@@ -324,6 +335,12 @@ class _Window:
         if stage.on_error is None:
             raise error
         stage.on_error(error)
+
+
+def _places(keys: Sequence[Key]) -> Sequence[int]:
+    if type(keys[0]) is int:
+        return keys
+    return [next(origins(key)) for key in keys] if len(keys) <= _MAX_PLACES else ()
 
 
 def _unfinished(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-import weakref
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+_numbers = itertools.count(1)
 
 
 class StageFigures(NamedTuple):
@@ -67,7 +69,7 @@ class StageStats:
 class PassStats:
     def __init__(self, names: list[str]) -> None:
         self.stages = [StageStats(name) for name in names]
-        self.executor = 0  # the id of the one that runs its tasks, once it has one
+        self.id, self.limit, self.has_ended = next(_numbers), 0, False
 
     def read(self) -> Stats:
         loads = [stage.busy / max(stage.workers, 1) for stage in self.stages]
@@ -79,10 +81,18 @@ class PassStats:
             for n, s in enumerate(self.stages)
         )
 
-
-running: weakref.WeakSet[PassStats] = weakref.WeakSet()
-
-
-def of_executor(id: int) -> list[Stats]:
-    """The passes that are running on this executor."""
-    return [stats.read() for stats in running.copy() if stats.executor == id]
+    def for_status(self) -> dict[str, Any]:
+        stages = [
+            {
+                "name": stage.name,
+                "items": stage.items,
+                "workers": stage.workers,
+                "busy_seconds": stage.busy,
+                "waiting_seconds": stage.waiting,
+                "held_bytes": stage.bytes_held,
+                "is_slowest": stage.is_slowest,
+            }
+            for stage in self.read()
+        ]
+        about = {"id": self.id, "has_ended": self.has_ended, "limit_bytes": self.limit}
+        return {**about, "stages": stages}

@@ -18,6 +18,7 @@ from zrt.calls.owner.base import ActorRef, Owner
 from zrt.calls.owner.runtime import Runtime
 from zrt.calls.scheduling.failures import TaskLostError
 from zrt.calls.scheduling.tasks import Flow, Settings, Task
+from zrt.calls.status.file import DONE, FAILED, SUBMITTED
 from zrt.framework import errors
 from zrt.pool.executor import Executor
 from zrt.streams import ending
@@ -41,6 +42,7 @@ class Processes:
         self.awaited: list[tuple[Callable[[], object], Workers]] = []
         self._own: Executor | None = None
         self._stats = stats
+        self._shown_by: Runtime | None = None
 
     @property
     def submitter(self) -> Submitter:
@@ -49,9 +51,25 @@ class Processes:
             self._own = Executor(self.size, initializer=_inherit, initargs=chains)
         submitter = self.given or self._own
         assert submitter is not None
-        self._stats.executor = submitter.owner.id
         ending.end_all_at_exit()
         return submitter
+
+    def show(self, owner: Owner) -> None:
+        """Have the pass in the status of its executor, which has started."""
+        if self._shown_by is None and isinstance(owner, Runtime):
+            self._shown_by = owner
+            owner.status.streams[self._stats.id] = self._stats.for_status
+            owner.refresh_status()
+
+    def count(self, name: str, done: int, failure: tuple[int, str] | None = None) -> None:
+        """The status counts a stream's items, and not the tasks that carry them."""
+        if self._shown_by is not None:
+            counts = self._shown_by.status.counts[name]
+            counts[DONE] += done
+            counts[FAILED] += failure is not None
+            counts[SUBMITTED] += done + (failure is not None)
+            if failure is not None:
+                self._shown_by.status.add_failure(name, *failure)
 
     def wait(self) -> None:
         conditions = [condition for condition, _ in self.awaited]
@@ -60,6 +78,10 @@ class Processes:
         self.awaited.clear()
 
     def close(self) -> None:
+        self._stats.has_ended = True
+        if self._shown_by is not None:
+            self._shown_by.status.end_stream(self._stats.id)
+            self._shown_by = None
         if self._own is not None:
             cast(Runtime, self._own.maker).terminate()
         elif self.given is not None and not self.given.maker.is_inherited:
@@ -133,15 +155,17 @@ class Workers:
         finally:
             packer.noted.reset(token)
 
-    def start(self, chunk: Chunk, flow: Flow | None) -> tuple[Task, int]:
+    def start(self, chunk: Chunk, flow: Flow | None, item: int) -> tuple[Task, int]:
         """Gives the task and the size of its input, which is 0 if that cannot be pickled."""
         owner, actor = self.owner, None
         surroundings = owner.open()
         if self._function is None:
             self._prepare()
+            self._processes.show(owner)
         function = self._method if self.has_actors else self._function
         task = calling.new_task(owner, surroundings, self._settings, function, (chunk,), {})
         task.name, task.flow, task.refs = self.name, flow, (*task.refs, *self._refs)
+        task.item = item
         if self.has_actors:
             while len(self._actors) < self.count:
                 self._actors.append(self._new_actor(surroundings))
@@ -157,6 +181,7 @@ class Workers:
         owner, settings = self.owner, msgspec.structs.replace(self._settings, timeout=None)
         task = calling.new_task(owner, surroundings, settings, self._function, (), {})
         task.refs += tuple(self._refs)
+        task.name = f"{self.name} (start)"
         actor = _Actor(owner.new_actor(settings), task)
         owner.submit(calling.aim_at(owner, task, actor.ref, "construct"))
         return actor
@@ -167,6 +192,7 @@ class Workers:
         assert outcome is not None
         if outcome.error is None:
             self._failed_starts = 0
+            self._processes.count(self.name, -1)
             return True
         self.owner.open()  # it raises if the fault is the executor's
         if actor is None:

@@ -55,6 +55,8 @@ class Host(Protocol):
 
 
 class Execution:
+    error: errors.OpError | None = None  # if it failed here
+
     def __init__(
         self, host: Host, header: Header, assignment: Assignment, program: Program, scope: Scope
     ) -> None:
@@ -226,6 +228,7 @@ class Execution:
     def fail(self, error: errors.OpError, *, is_root: bool = False) -> None:
         """With `is_root`, not even an UnavailableError waits for the news of a death."""
         if self.halt():
+            self.error = error.reworded(error.message)  # without its frames
             failure = Failure.of(error.reworded(error.message + recent_warnings.paragraph()))
             report = messages.Failed(self.header.step, self.role.task, failure, is_root)
             self._host.endpoint.send(self.header.reply_to, report)
@@ -244,6 +247,15 @@ class Execution:
 
     def pending(self) -> tuple[str, ...]:
         """The nodes that are running now, and the tensors that the step waits for."""
+        names = [f"running {node.describe()}" for node in self.running()] + self.awaited()
+        return tuple(names[:_PENDING_NODES_NAMED])
+
+    def awaited(self) -> list[str]:
+        with self.lock:
+            awaited = [node.attrs for node in self._awaited()]
+        return [f"waiting for '{attrs['source']}' from {attrs['from']}" for attrs in awaited]
+
+    def running(self) -> list[Node]:
         stacks = sys._current_frames()
         del stacks[threading.get_ident()]  # a cycle, which would keep every thread's tensors
         running = [
@@ -251,12 +263,7 @@ class Execution:
             for thread in list(self._threads)
             if thread in stacks
         ]
-        with self.lock:
-            awaited = [node.attrs for node in self._awaited()]
-        running += [node for node, _ in list(self._calls.values())]
-        names = [f"running {node.describe()}" for node in running if node]
-        names += [f"waiting for '{attrs['source']}' from {attrs['from']}" for attrs in awaited]
-        return tuple(names[:_PENDING_NODES_NAMED])
+        return [*filter(None, running), *(node for node, _ in list(self._calls.values()))]
 
     def _awaited(self) -> Iterable[Node]:
         return [node for node, _ in self._expected.values()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import sys
@@ -13,7 +14,9 @@ from zrt.calls.launch.supervisor import TASK_INTERPRETER, Supervisor
 from zrt.calls.launch.template import Template
 from zrt.calls.launch.visible_gpus import visible_gpus
 from zrt.calls.limits import INTERPRETERS_STOP_SECONDS, STARTER_VARIABLE
-from zrt.framework import errors
+from zrt.calls.status.file import CANCELLED, DONE, FAILED, SUBMITTED
+from zrt.calls.status.process import ProcessStatus
+from zrt.framework import errors, interrupts
 from zrt.framework.graph import Node
 from zrt.kernels.context import ResourceKey, Scope, Store
 from zrt.protocol import messages
@@ -25,8 +28,9 @@ from zrt.worker.execution import Execution
 from zrt.worker.kept_values import KeptValues
 from zrt.worker.printing import Printer
 from zrt.worker.replicas import ReplicaCalls
-from zrt.worker.steps import StepService
+from zrt.worker.steps import Plan, StepService
 
+_NODES_NAMED = 4
 _SESSION_INTERPRETER = "zrt.interpreter.main"
 
 
@@ -43,6 +47,9 @@ class Worker(StepService):
         """`settings` are for the sessions' interpreters."""
         super().__init__(endpoint, name, task, messages.ToWorker)
         self._name = name
+        self.status = ProcessStatus("worker", str(endpoint.folder), task)
+        self.status.describe = self._running_nodes
+        self._step_names: dict[int, str] = {}
         self._shared = Store()
         self._sessions: dict[int, _Session] = {}
         self._lost_by_session: dict[int, dict[ResourceKey, str]] = {}
@@ -51,6 +58,7 @@ class Worker(StepService):
         self._kept = KeptValues(endpoint)
         self._handlers |= {
             messages.Describe: self._describe,
+            messages.Observe: self._start_observing,
             messages.Reset: self._reset,
             messages.DropContainer: self._drop_container,
             messages.CloseSession: self._close_session,
@@ -92,6 +100,12 @@ class Worker(StepService):
     def retire(self, step: int, *, failed: bool) -> None:
         execution = self._steps.get(step) if failed else None
         super().retire(step, failed=failed)
+        if (name := self._step_names.pop(step, None)) is not None:
+            error = execution and execution.error
+            self.status.counts[name][FAILED if error else CANCELLED if failed else DONE] += 1
+            self.status.end(step, 1, error is not None)
+            if error is not None:
+                self.status.add_failure(name, -1, error.message)
         if execution and (session := self._sessions.get(execution.assignment.session)):
             session.replicas.abort(execution)
 
@@ -149,6 +163,27 @@ class Worker(StepService):
         follows = socket.gethostname() if os.environ.get(STARTER_VARIABLE) else ""
         for_tasks = self._interpreters.describe(), visible_gpus(), follows
         self._answer(message, messages.Load(*counts, *sizes, *for_tasks))
+
+    def on_begin(self, step: int, plan: Plan) -> None:
+        counts = self.status.counts[plan.name]
+        counts[SUBMITTED] += 1
+        self._step_names[step] = plan.name
+        self.status.begin(step, plan.name, counts[SUBMITTED] - 1)
+
+    def _running_nodes(self) -> list[str]:
+        steps = list(self._steps.values())[:_NODES_NAMED]
+        names = [f"{node.name} ({node.op})" for step in steps for node in step.running()]
+        names = names or [text for step in steps for text in step.awaited()]
+        return list(dict.fromkeys(names))[:_NODES_NAMED]
+
+    def _start_observing(self, message: messages.Observe, _: Envelope) -> None:
+        interrupts.start_thread("zrt-observe", self._observe, message)
+
+    def _observe(self, message: messages.Observe) -> None:
+        from zrt.worker.observing import observe
+
+        with contextlib.suppress(errors.OpError):
+            self._answer(message, observe(message, [os.getpid(), *self._interpreters.pids()]))
 
     def _reset(self, message: messages.Reset, _: Envelope) -> None:
         self._shared.clear()

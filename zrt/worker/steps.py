@@ -17,7 +17,7 @@ from zrt.framework import errors
 from zrt.framework.collector import collector_paused
 from zrt.framework.cpus import usable_cpus
 from zrt.framework.failure import Failure
-from zrt.framework.graph import Node
+from zrt.framework.graph import Body, Node
 from zrt.kernels.context import Scope
 from zrt.kernels.invoke import node_error
 from zrt.protocol import messages
@@ -33,6 +33,7 @@ from zrt.worker.scheduler import Scheduler
 # Peers go on sending until they too hear of an abort. Their tensors must not restart the step.
 _FAILED_STEPS_REMEMBERED = 16_384
 _MIN_RUNNING_TASKS = 8
+_NAMES_IN_A_STEP = 3
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Plan:
     assignment: Assignment | None = None
     programs: dict[bool, Program] = field(default_factory=dict)  # by whether they trace
     line: Line | None = None  # of the program that does not trace
+    name: str = ""  # of its steps here
     may_spin: bool = False
     surroundings: Surroundings | None = None  # the client's, when it last sent them
 
@@ -81,6 +83,12 @@ class StepService(abc.ABC):
     def announce(self, execution: Execution) -> None:  # noqa: B027
         """A step is about to start whose calls must keep their place among those of others."""
 
+    def on_begin(self, step: int, plan: Plan) -> None:  # noqa: B027
+        pass
+
+    def pending(self, execution: Execution) -> tuple[str, ...]:
+        return execution.pending()
+
     def _receive(self, timeout: float | None, spin: bool) -> None:
         inbox, spin = self._inbox, spin and self._may_spin
         envelope = (
@@ -109,7 +117,7 @@ class StepService(abc.ABC):
     def _answer(
         self,
         request: messages.Request,
-        body: messages.Load | None = None,
+        body: messages.Load | messages.Observed | None = None,
         failure: Failure | None = None,
     ) -> None:
         answer = messages.Answer(request.call, self.address, body, failure)
@@ -170,6 +178,7 @@ class StepService(abc.ABC):
         execution.surroundings = new or plan.surroundings
         self._steps[header.step] = execution
         self._may_spin = plan.may_spin
+        self.on_begin(header.step, plan)
         if not (execution.role.waits_for_start or (header.ordered and assignment.setup)):
             execution.start(())
         return execution
@@ -190,7 +199,7 @@ class StepService(abc.ABC):
         execution = self._steps.get(message.step)
         pending: tuple[str, ...] = ()
         if execution is not None:
-            pending = execution.pending()
+            pending = self.pending(execution)
             execution.halt()
         self.retire(message.step, failed=True)
         if message.reply_to is None:
@@ -217,7 +226,7 @@ class StepService(abc.ABC):
                 # Unless each process and the client has a core, polling takes one from real work.
                 near = filter(self.endpoint.is_local, {self.address, *assignment.peers.values()})
                 plan.may_spin = len(list(near)) < self._cpus
-                plan.assignment = assignment
+                plan.name, plan.assignment = _name_of(assignment.graph.main), assignment
             except Exception as error:
                 where = Node("plan", "code generation", device=self._task)
                 self._answer(message, failure=Failure.of(node_error(where, error)))
@@ -228,6 +237,16 @@ class StepService(abc.ABC):
 
     def _release_plan(self, message: messages.ReleasePlan, _: Envelope) -> None:
         self._plans.pop(message.plan, None)
+
+
+def _name_of(body: Body) -> str:
+    """By what it gives."""
+    names = [str(result) for result in body.results]
+    names += [node.attrs["source"] for node in body.nodes.values() if node.op == "_Send"]
+    names = [name.removesuffix(":0") for name in names] or list(body.nodes)[-1:]
+    return (
+        f"step for {', '.join(names[:_NAMES_IN_A_STEP])}{', ...' * (len(names) > _NAMES_IN_A_STEP)}"
+    )
 
 
 def _prepare_thread() -> None:

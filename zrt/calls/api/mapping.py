@@ -79,6 +79,7 @@ class Map:
             if is_lazy:
                 surroundings = owner.open()
             task = calling.new_task(owner, surroundings, settings, function, arguments, no_keywords)
+            task.item = index * self._chunk
             if refs:
                 task.refs += refs
             if not self._ordered:

@@ -29,7 +29,7 @@ from zrt.calls.journal import Journal
 from zrt.calls.launch import visible_gpus
 from zrt.calls.limits import STARTER_VARIABLE
 from zrt.calls.protocol import Setup, Surroundings
-from zrt.calls.status.process import ProcessStatus
+from zrt.calls.status.process import ProcessStatus, Walked, walk
 from zrt.framework import cpus
 from zrt.framework.errors import FailedPreconditionError
 from zrt.framework.interrupts import Interrupted
@@ -59,6 +59,7 @@ class UserProcess:
         self.importer = Importer()
         self.output: Forwarder | None = None
         self.interruptible = 0  # the call whose user code is running on the main thread
+        self.interrupted_at: tuple[int, Walked] = 0, []  # the last such call, and its stack then
         self._endpoint = endpoint
         self._name = name
         self._journal = record
@@ -74,8 +75,10 @@ class UserProcess:
         self._failure: str | None = None  # of every further call
         signal.signal(journal.INTERRUPT_SIGNAL, self.raise_if_interrupted)
 
-    def raise_if_interrupted(self, *_: object) -> None:
+    def raise_if_interrupted(self, _: int = 0, frame: types.FrameType | None = None) -> None:
         if self.interruptible and self.interruptible == self._journal.fields[journal.INTERRUPT]:
+            if self.interrupted_at[0] != self.interruptible:
+                self.interrupted_at = self.interruptible, walk(frame)
             raise Interrupted
 
     def adopt(self, setup: Setup) -> None:

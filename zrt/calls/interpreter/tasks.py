@@ -37,7 +37,6 @@ class _Run:
     __slots__ = (
         "batch",
         "doing",
-        "failed",
         "is_last",
         "large",
         "outcomes",
@@ -52,7 +51,6 @@ class _Run:
         self.tensors: list[Array] = []
         self.outcomes: list[Outcome] = []
         self.doing = ""
-        self.failed = 0  # since the last change of function
         self.is_last = False  # no other task may begin
         # Of the last result. They are safe only once taken, so no task may risk a crash first.
         self.large: list[Array] = []
@@ -161,7 +159,7 @@ class TaskInterpreter:
         record, fields, process = self._journal, self._journal.fields, self._process
         self._runs.append(run := _Run(batch))
         status, function, begun = process.status, 0, 0
-        status.begin(run, batch.names[0], run.task.id)
+        status.begin(run, batch.names[0], run.task.item)
         try:
             self._prepare(run, envelope)
         except errors.OpError as error:
@@ -171,16 +169,16 @@ class TaskInterpreter:
             shown = status.fields
             for task in batch.tasks:
                 if task.function != function:
-                    status.end(run, len(run.outcomes) - begun, run.failed)
-                    function, begun, run.failed = task.function, len(run.outcomes), 0
-                    status.begin(run, batch.names[function], task.id)
-                run.task, shown[ITEM] = task, task.id
+                    status.end(run, len(run.outcomes) - begun)
+                    function, begun = task.function, len(run.outcomes)
+                    status.begin(run, batch.names[function], task.item)
+                run.task, shown[ITEM] = task, task.item
                 run.outcomes.append(outcome := self._run(run, task))
                 if task is last or run.large or run.refs or outcome.end > limit:
                     break
                 if not record.record(outcome) or fields[journal.STOP] == batch.batch or run.is_last:
                     break
-        status.end(run, len(run.outcomes) - begun, run.failed)
+        status.end(run, len(run.outcomes) - begun)
         run.tensors = []
         self._runs.pop()
         fields[journal.CALLS] += len(run.outcomes)
@@ -331,7 +329,7 @@ class TaskInterpreter:
     def _failure(self, run: _Run, error: BaseException, start: int) -> Outcome:
         payload, report = None, exceptions.describe(run.doing, error)
         run.large.clear()
-        run.failed += 1
+        self._process.status.failed += 1
         if isinstance(error, Interrupted):
             report = errors.CancelledError("The task was interrupted.")
         elif isinstance(error, _LostInput):

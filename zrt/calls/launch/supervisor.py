@@ -109,15 +109,11 @@ class Supervisor:
 
     def give_stack(self, message: protocol.AskStack) -> None:
         def give(pid: int) -> None:
-            from zrt.calls.status.stacks import stack_of
+            from zrt.calls.status.stacks import stack_or_reason
 
-            try:
-                text = stack_of(pid, _STACK_SECONDS)
-            except errors.OpError as error:
-                text = f"  No stack. {error.message}"
+            stack = protocol.Stack(message.number, stack_or_reason(pid, _STACK_SECONDS))
             with contextlib.suppress(errors.OpError):
-                printable = text.encode(errors="backslashreplace").decode()
-                self._send(message.reply_to, protocol.Stack(message.number, printable))
+                self._send(message.reply_to, stack)
 
         interpreter = self._all.get(message.address)
         interrupts.start_thread("zrt-stack", give, interpreter.pid if interpreter else 0)
@@ -204,6 +200,9 @@ class Supervisor:
         with self._changed:
             self._changed.wait_for(lambda: not self._all, timeout)
         self._template.stop()
+
+    def pids(self) -> list[int]:
+        return [interpreter.pid for interpreter in list(self._all.values()) if interpreter.pid]
 
     def describe(self) -> tuple[protocol.InterpreterLoad, ...]:
         with self._changed:

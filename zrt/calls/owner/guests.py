@@ -17,6 +17,7 @@ from zrt.calls.owner.table import Table, lost_value
 from zrt.calls.packer import PackedFunction
 from zrt.calls.scheduling.tasks import MAX_DEPTH, Batch, Flow, Kept, Process, Result, Settings, Task
 from zrt.calls.scheduling.waits import Wait
+from zrt.calls.status.file import SUBMITTED
 from zrt.framework import errors
 from zrt.framework.dtypes import Array
 from zrt.framework.failure import Failure
@@ -123,6 +124,9 @@ class Guests:
         task.refs = self._table.share(message.refs)
         self._table.named[task.id] = task
         self._follow(guest, task)
+        if (tally := self._scheduler.tally) is not None:
+            task.item = tally.counts[task.name][SUBMITTED]
+            tally.counts[task.name][SUBMITTED] += 1
         try:
             if message.actor:
                 if (actor := self._table.named.get(message.actor)) is None:

@@ -157,7 +157,7 @@ class Links:
         if flow is not None:
             credit = 0 if flow.is_closing else max(flow.credit(), 1)
             if flow.home is not None:
-                resume = protocol.Task(first.id, 0, [], [], "resume", credit)
+                resume = protocol.Task(first.id, 0, [], [], "resume", credit, item=first.item)
                 return protocol.RunTasks(batch.number, [], [resume], names=[first.name])
         if first.role == "construct":
             link.constructor = first.function
@@ -174,7 +174,9 @@ class Links:
             )
             arguments = payloads.attach(value, tensors)
             puts = [self._put_id(process, one) for one in task.inputs] if task.inputs else []
-            specs.append(protocol.Task(task.id, index, arguments, inputs, task.role, credit, puts))
+            specs.append(
+                protocol.Task(task.id, index, arguments, inputs, task.role, credit, puts, task.item)
+            )
             parts += own_parts
         packed = [payloads.attach(function.value, tensors) for function in functions]
         for function in functions:

@@ -33,11 +33,13 @@ from zrt.calls.owner import base, messages
 from zrt.calls.owner.base import NO_TASKS, ActorRef, Owner
 from zrt.calls.owner.guests import Guests
 from zrt.calls.owner.links import Links, Span, Tensors
+from zrt.calls.owner.status import REFRESH_SECONDS, ExecutorStatus
 from zrt.calls.owner.table import Table, lost_value
 from zrt.calls.packer import Packer, noted
 from zrt.calls.scheduling.failures import TaskAbortedError
 from zrt.calls.scheduling.scheduler import Scheduler
 from zrt.calls.scheduling.tasks import Action, Kept, Process, Result, Settings, Task
+from zrt.calls.status.file import SUBMITTED
 from zrt.framework import errors, interrupts
 from zrt.transport.endpoint import Address, Envelope
 from zrt.transport.remote import Undelivered
@@ -53,6 +55,7 @@ class Runtime(Owner):
 
     scheduler: Scheduler
     links: Links
+    status: ExecutorStatus
     finishes_at_exit = True  # or its tasks are ended then
 
     def __init__(
@@ -141,15 +144,21 @@ class Runtime(Owner):
             self.scheduler.wanted_only_by = self._guests.wanted_only_by
             self.scheduler.ask_stack = links.stacks.ask
             with interrupts.deferred():
+                self.scheduler.tally = self.status = ExecutorStatus(
+                    launcher, links, self.memory, locator
+                )
+                undo.callback(self.status.close)
                 self._mailbox = Mailbox(inbox, self._on_message, self._on_alarm)
                 links.post = self._mailbox.post
                 undo.callback(self._mailbox.close)
+                self._mailbox.watch_pipe(self.status.requests, self.refresh_status)
                 self._mailbox.start()
                 launcher.listen(self._mailbox, self)
                 self.locator, self.is_started = locator, True
                 undo.pop_all()
                 for place in self.places:
                     self.change(self.scheduler.processes.start, Process(place))
+                self.refresh_status()
 
     def _pack_initializer(self, initializer: Callable[..., object]) -> Callable[[], Task]:
         token = noted.set(refs := list[Any]())
@@ -194,10 +203,26 @@ class Runtime(Owner):
             self._mailbox.alarm_by(min(scheduler.wake_at, scheduler.outcome_due_by))
             if self._waiters:
                 self.wake_waiters()
+            if not self.status.is_due:
+                self.status.is_due = True
+                self._mailbox.after(REFRESH_SECONDS, self._refresh_when_due)
             return answer
+
+    def _refresh_when_due(self) -> None:
+        self.status.is_due = False
+        self.refresh_status()
+
+    def refresh_status(self) -> None:
+        with self._lock:
+            if self.is_started and not self.is_closed:
+                self.status.refresh()
 
     def submit(self, task: Task) -> None:
         """While all processes are busy or tiny tasks are out, this only queues it."""
+        counts = self.status.counts[task.name]
+        if task.item < 0:
+            task.item = counts[SUBMITTED]
+        counts[SUBMITTED] += 1
         arguments = task.arguments[0]
         is_small = len(arguments) == 1 and len(arguments[0]) < MIN_BYTES
         if not (is_small and type(task.function.value[0]) is bytes) or self.memory.disk_error:
@@ -213,6 +238,9 @@ class Runtime(Owner):
             self.change(tuple)
 
     def put(self, task: Task) -> None:
+        if task.outcome is not None and task.outcome.error is not None:  # it could not be pickled
+            self.status.counts[task.name][SUBMITTED] += 1
+            self.status.on_error(task, task.outcome.error)
         if self.memory.disk_error is not None:
             self.memory.make_room()
             self._wait_for_room()
@@ -473,6 +501,7 @@ class Runtime(Owner):
 
     def _disconnect(self) -> None:
         try:
+            self.refresh_status()
             self.change(self.scheduler.fail_all, RuntimeError(_SHUT_DOWN))
             if threading.current_thread() is not self._mailbox.thread:
                 self._sleep_until(
@@ -494,6 +523,7 @@ class Runtime(Owner):
             self._initargs = ()
             self.wake_waiters()
             if self.is_started:
+                last.callback(self.status.close)
                 self._mailbox.close()
 
     def abandon(self) -> None:

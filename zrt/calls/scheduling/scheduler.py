@@ -32,8 +32,9 @@ from zrt.calls.scheduling.failures import (
 )
 from zrt.calls.scheduling.gpus import Gpus
 from zrt.calls.scheduling.processes import Driver, Processes, nearest
-from zrt.calls.scheduling.tasks import PAUSED, Action, Batch, Process, Result, Task
+from zrt.calls.scheduling.tasks import PAUSED, Action, Batch, Process, Result, Tally, Task
 from zrt.calls.scheduling.waits import Waits
+from zrt.calls.status.file import DONE
 from zrt.framework import errors
 
 _RECALL_SECONDS = 0.02
@@ -70,6 +71,7 @@ class Scheduler:
         self.wanted_only_by: Callable[[Task], Iterable[Task]] = lambda _: ()
         # Has the function called later, with the task's stack.
         self.ask_stack: Callable[[Task, Callable[[str], None]], None] | None = None
+        self.tally: Tally | None = None
         self._driver = driver
         self._has_waits = False
         self._instead_of_pausing: BaseException | None = None
@@ -121,6 +123,11 @@ class Scheduler:
             self.finished += 1
             if task.process is None:  # or its batch may still need them
                 task.drop_call()
+            if (tally := self.tally) is not None:  # first, so that a result is never ahead of it
+                if outcome.error is None:
+                    tally.counts[task.name][DONE] += 1
+                else:
+                    tally.on_error(task, outcome.error)
             task.finish(outcome)
             if task.role == "construct" and outcome.error is not None:
                 self._lose_actor(task.actor, outcome)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import math
 import weakref
-from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Protocol, TypeAlias
 
 import msgspec
 
@@ -104,6 +104,7 @@ class Task(msgspec.Struct, eq=False, weakref=True):
     watchers: list[Callable[[Task], object]] | None = None  # called at its end; they must not wait
     outcome: Result | None = None
     is_cancelled: bool = False
+    item: int = -1  # for the status: its place in a map or a stream, or among its function's tasks
     is_shared: bool = False  # some value names it, so its future may be anywhere
     is_refused: bool = False  # it could not be pickled
     code: tuple[Any, ...] = ()  # the user's classes and functions that its value may have
@@ -140,6 +141,14 @@ class Task(msgspec.Struct, eq=False, weakref=True):
 
     def __repr__(self) -> str:
         return f"<task {self.id}: {self.name}>"
+
+
+class Tally(Protocol):
+    """What keeps count of the tasks that end."""
+
+    @property
+    def counts(self) -> Mapping[str, memoryview]: ...
+    def on_error(self, task: Task, error: BaseException) -> None: ...
 
 
 class Batch(msgspec.Struct, eq=False):

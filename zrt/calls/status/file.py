@@ -42,12 +42,14 @@ ENDED = 2
 OWNER = 3  # the executor that it is, or that it works for
 SINCE = 4  # when the running call began, or 0. The next two are that call's
 ROW = 5
-ITEM = 6
+ITEM = 6  # or -1
 ROWS = 7  # how many there are, and have been
 SPANS = 8
 FAILURES = 9
 THREAD = 10  # the one that gives stacks
 ASKED = 11  # from an observer: the number of its request for stacks
+PIPE = 12  # an executor's descriptor. A byte written to it has the details renewed
+PIPE_INODE = 13
 
 SUBMITTED, DONE, FAILED, CANCELLED = range(4)  # a row's counts
 
@@ -99,6 +101,7 @@ class StatusFile:
         self._span = 0, 0, 0, 0, -1, 0, 0, 0
         self._span_numbers = itertools.count()
         self.counts = Counts(self)
+        self.failed = 0  # calls that have, since the last `end`
         try:
             self.file = syscalls.create_file(FILE_NAME, SIZE)
             self._use(mmap.mmap(self.file.fileno(), SIZE))
@@ -153,6 +156,10 @@ class StatusFile:
         if (call := running.pop(key, None)) is None:
             return
         began, row, item = call
+        if calls > 1 or not running:  # it may have gone on to later items
+            item = fields[ITEM]
+        if self.failed:
+            failed, self.failed = failed + self.failed, 0
         number, start, _, busy, last_row, _, last_calls, last_failed = self._span
         if row == last_row and now - start < _SPAN_NANOSECONDS:
             busy += now - began
@@ -185,7 +192,10 @@ class StatusFile:
             self.fields[FAILURES] = number + 1
 
     def _write_blob(self, at: int, limit: int, value: object) -> None:
-        data = msgspec.msgpack.encode(value)
+        try:
+            data = msgspec.msgpack.encode(value)
+        except UnicodeEncodeError:  # a name with a lone surrogate
+            return
         blob = BLOB_HEADER.pack(len(data), zlib.crc32(data)) + data
         if at + len(blob) <= limit:
             self.bytes[at : at + len(blob)] = blob

@@ -15,6 +15,7 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
+from typing import TypeAlias
 
 import msgspec
 
@@ -25,12 +26,18 @@ from zrt.framework import interrupts
 ASK_SIGNAL = signal.SIGRTMIN + 6
 DUMP_SIGNAL = signal.SIGRTMIN + 7
 
+Walked: TypeAlias = list[tuple[bytes, int, str]]  # files, lines and functions, from the innermost
+
 _MAX_FRAMES = 10_000
+
+own: ProcessStatus  # in a worker or an interpreter
 
 
 class ProcessStatus(StatusFile):
     def __init__(self, kind: Kind, folder: str, name: str) -> None:
+        global own
         super().__init__(kind, folder, name)
+        own = self
         self.describe: Callable[[], Sequence[str]] = tuple  # what it is doing, in words
         if self.file is not None:
             fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
@@ -47,15 +54,15 @@ class ProcessStatus(StatusFile):
                 os.write(descriptor, b"\n%b\n" % msgspec.json.encode(answer))
 
 
-def _stacks() -> list[tuple[str, list[tuple[bytes, int, str]]]]:
-    """For each thread: its name, and its frames from the innermost."""
+def _stacks() -> list[tuple[str, Walked]]:
+    """For each thread: its name, and its frames."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     frames = internals.frames_of_other_threads()
-    return [(names.get(ident, ""), _walk(frame)) for ident, frame in frames.items()]
+    return [(names.get(ident, ""), walk(frame)) for ident, frame in frames.items()]
 
 
-def _walk(frame: FrameType | None) -> list[tuple[bytes, int, str]]:
-    found: list[tuple[bytes, int, str]] = []
+def walk(frame: FrameType | None) -> Walked:
+    found: Walked = []
     while frame is not None and len(found) < _MAX_FRAMES:
         code = frame.f_code
         found.append((os.fsencode(code.co_filename), frame.f_lineno or 0, code.co_name))

@@ -72,6 +72,15 @@ class Reader:
             return os.stat(self.path).st_ino == self.inode
         return False
 
+    def ask_for_details(self, fields: list[int]) -> None:
+        """They come a moment later, once the process has its GIL."""
+        with contextlib.suppress(OSError):
+            path = f"/proc/{self.pid}/fd/{fields[layout.PIPE]}"
+            if os.readlink(path) == f"pipe:[{fields[layout.PIPE_INODE]}]":
+                with FileIO(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "w") as pipe:
+                    if os.fstat(pipe.fileno()).st_ino == fields[layout.PIPE_INODE]:
+                        pipe.write(b"?")
+
     def fields(self) -> list[int]:
         data = self._read(0, layout.IDENTITY_AT).ljust(layout.IDENTITY_AT, b"\0")
         return memoryview(data).cast("q").tolist()

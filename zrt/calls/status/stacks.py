@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from zrt.calls.status import file as layout
-from zrt.calls.status.process import ASK_SIGNAL, DUMP_SIGNAL
+from zrt.calls.status.process import ASK_SIGNAL, DUMP_SIGNAL, Walked
 from zrt.calls.status.reader import Reader, status_paths
 from zrt.framework.errors import UnavailableError
 
@@ -32,13 +32,14 @@ _TURN_NANOSECONDS = 2_000_000
 _SYS_TGKILL = {"x86_64": 234, "aarch64": 131, "riscv64": 131, "ppc64le": 250, "s390x": 241}
 _PACKAGE = f"{Path(__file__).parents[2]}/"
 # The frames of a call begin after one of these.
-_CALLERS = f"{_PACKAGE}calls/interpreter/tasks.py", f"{_PACKAGE}worker/execution.py"
+_CALLERS = (
+    (f"{_PACKAGE}calls/interpreter/tasks.py", "_run_batch"),
+    (f"{_PACKAGE}worker/execution.py", "attempt"),
+)
 _START = f"{_PACKAGE}calls/launch/child.py"  # outside it are the frames that a fork came with
 _DUMPED_FRAME = re.compile(r'  File "(.*)", line (\d+|\?+) in (.*)')
 _DUMPED_CHARACTER = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
-_decode = msgspec.json.Decoder(
-    tuple[int, list[tuple[str, list[tuple[bytes, int, str]]]], list[str]]
-).decode
+_decode = msgspec.json.Decoder(tuple[int, list[tuple[str, Walked]], list[str]]).decode
 _libc = ctypes.CDLL(None)
 
 
@@ -62,18 +63,32 @@ class Stacks(NamedTuple):
         """As a traceback has them, but only for the threads that run a call or are the user's."""
         shown = [(name, own) for name, frames in self.threads if (own := _of_call(frames))]
         parts = [
-            f"Thread{f' {name!r}' * bool(name)}:\n" * (len(shown) > 1) + format_frames(frames)
+            f"Thread{f' {name!r}' * bool(name)}:\n" * (len(shown) > 1) + _format(frames)
             for name, frames in shown
         ]
         return "\n".join(parts + ["  (in C code that holds the GIL)"] * self.holds_gil)
 
 
-def stack_of(pid: int, timeout: float) -> str:
-    """It raises `UnavailableError`, which says why there is none."""
-    return stacks_of(pid, timeout).text()
+def stack_or_reason(pid: int, timeout: float) -> str:
+    """Empty if it is in no call."""
+    try:
+        text = _stacks_of(pid, timeout).text()
+    except UnavailableError as error:
+        return f"  No stack. {error.message}"
+    return text.encode(errors="backslashreplace").decode()
 
 
-def stacks_of(pid: int, timeout: float) -> Stacks:
+def nodes_of(reader: Reader) -> list[str]:
+    """What a worker is running, if it can say so at once."""
+    with (
+        contextlib.suppress(OSError, UnavailableError),
+        contextlib.closing(Reader(reader.pid, reader.path)) as own,  # for a lock of its own
+    ):
+        return _Request(own, time.monotonic() + _GIL_SECONDS).stacks().doing
+    return []
+
+
+def _stacks_of(pid: int, timeout: float) -> Stacks:
     with contextlib.suppress(OSError):
         for path in status_paths(pid).values():
             with contextlib.closing(Reader(pid, path)) as reader:
@@ -95,7 +110,8 @@ class _Request:
             raise UnavailableError("The process is stopped.")
         os.ftruncate(self._descriptor, layout.SIZE)
         os.pwrite(self._descriptor, memoryview(ctypes.c_int64(self._number)), 8 * layout.ASKED)
-        self._signal(ASK_SIGNAL)
+        if not _has_signal(self._state()["SigPnd"], ASK_SIGNAL):  # or they would pile up
+            self._signal(ASK_SIGNAL)
         while True:
             before, until = self._turns(), time.monotonic() + _GIL_SECONDS
             self._wait(lambda: self._answer() or time.monotonic() > until)  # noqa: B023
@@ -147,7 +163,8 @@ class _Request:
             if thread in before
         )
         state = self._state()
-        return taking_turns < 2 and state["State"].startswith("S") and _has_dump(state["SigCgt"])
+        can_dump = state["State"].startswith("S") and _has_signal(state["SigCgt"], DUMP_SIGNAL)
+        return taking_turns < 2 and can_dump
 
     def _appended(self) -> bytes:
         size = os.fstat(self._descriptor).st_size - layout.SIZE
@@ -157,16 +174,13 @@ class _Request:
         if not (line := re.search(rb"\n(\[%d,.*)\n" % self._number, self._appended())):
             return None
         _, threads, doing = _decode(line[1])
-        found = [
-            Thread(name, [Frame(os.fsdecode(file), *rest) for file, *rest in reversed(frames)])
-            for name, frames in reversed(threads)
-        ]
+        found = [Thread(name, _frames(walked)) for name, walked in reversed(threads)]
         return Stacks(found, doing, False)
 
     def _dump(self) -> Stacks | None:
         """Once faulthandler has written it. Its signal is blocked while it does."""
         has_begun, state = b"(most recent call first)" in self._appended(), self._state()
-        if not has_begun or _has_dump(state["SigBlk"]):
+        if not has_begun or _has_signal(state["SigBlk"], DUMP_SIGNAL):
             return None
         threads = []
         for part in self._appended().decode(errors="replace").split("(most recent call first)"):
@@ -176,8 +190,8 @@ class _Request:
         return Stacks(threads[::-1], [], True)
 
 
-def _has_dump(mask: str) -> bool:
-    return bool(int(mask, 16) >> (DUMP_SIGNAL - 1) & 1)
+def _has_signal(mask: str, number: int) -> bool:
+    return bool(int(mask, 16) >> (number - 1) & 1)
 
 
 def _character(escape: re.Match[str]) -> str:
@@ -193,7 +207,7 @@ def _of_call(frames: list[Frame]) -> list[Frame]:
     start = max((at for at, frame in enumerate(frames) if frame.file == _START), default=0)
     frames = list(itertools.dropwhile(lambda f: f.file == threading.__file__, frames[start:]))
     if frames and is_own(frames[0]):
-        frames = list(itertools.dropwhile(lambda frame: frame.file not in _CALLERS, frames))
+        frames = list(itertools.dropwhile(lambda f: (f.file, f.function) not in _CALLERS, frames))
         frames = list(itertools.dropwhile(is_own, frames)) or frames[-1:]
     kept = [
         frame
@@ -203,7 +217,15 @@ def _of_call(frames: list[Frame]) -> list[Frame]:
     return kept + frames[-1:] if kept and kept[-1] is not frames[-1] else kept
 
 
-def format_frames(frames: list[Frame]) -> str:
+def text_of(walked: Walked) -> str:
+    return _format(_of_call(_frames(walked))).encode(errors="backslashreplace").decode()
+
+
+def _frames(walked: Walked) -> list[Frame]:
+    return [Frame(os.fsdecode(file), line, name) for file, line, name in reversed(walked)]
+
+
+def _format(frames: list[Frame]) -> str:
     for file in {frame.file for frame in frames}:
         linecache.checkcache(file)
     summaries = [traceback.FrameSummary(*frame) for frame in frames]

@@ -1,0 +1,1 @@
+"""A live page of jobs, served by a process of its own."""

@@ -1,0 +1,164 @@
+"""What the page shows: the latest samples, and a bounded past. Samples come in; no I/O here."""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+from typing import Any
+
+import msgspec
+
+from zrt.calls.status import file as layout
+from zrt.calls.status.sample import Sample
+from zrt.dashboard.timeline import Bar, Timeline
+from zrt.monitor import jobs
+from zrt.monitor.jobs import Job
+
+_MAX_ENDED_JOBS = 20
+_MAX_ENDED_PROCESSES = 16  # of one job
+_MAX_FAILURES = 20
+_MAX_POINTS = 120
+_RATE_SECONDS = 3.0
+
+
+class Failure(msgspec.Struct):
+    id: str
+    time: float
+    function: str
+    item: int
+    text: str
+
+
+class _Point(msgspec.Struct):
+    time: float
+    ended: dict[str, int]  # tasks, by function
+
+
+class _Record:
+    job: Job
+
+    def __init__(self) -> None:
+        self.samples: dict[str, Sample] = {}  # the last of each process, ended ones too
+        self.timelines: dict[str, Timeline] = collections.defaultdict(Timeline)
+        self.failures = collections.deque[Failure](maxlen=_MAX_FAILURES)
+        self.points = collections.deque[_Point](maxlen=_MAX_POINTS)
+        self.until = 0.0  # now, or when it ended
+
+
+class History:
+    def __init__(self) -> None:
+        self._records: dict[str, _Record] = {}
+
+    def add(self, samples: list[Sample], now: float) -> None:
+        running = {id: one for id, one in self._records.items() if one.job.state == "running"}
+        latest = {sample.key: sample for sample in samples}
+        for record in running.values():
+            for key, old in record.samples.items():
+                if key not in latest:
+                    latest[key] = msgspec.structs.replace(
+                        old, has_ended=True, spans=[], failures=[]
+                    )
+        # An interpreter changes jobs at its first task.
+        groups = jobs.group(latest.values())
+        for id, own in groups.items():
+            if (
+                id in running
+                or not all(sample.has_ended for sample in own)
+                or id not in self._records
+            ):
+                self._update(self._records.setdefault(id, _Record()), id, own, now)
+        ended = [id for id, record in self._records.items() if record.job.state != "running"]
+        for id in sorted(ended, key=lambda id: self._records[id].until)[:-_MAX_ENDED_JOBS]:
+            del self._records[id]
+
+    def _update(self, record: _Record, id: str, samples: list[Sample], now: float) -> None:
+        head, *rest = samples
+        dead = [sample for sample in rest if sample.has_ended]
+        dropped = {sample.key for sample in dead[:-_MAX_ENDED_PROCESSES]}
+        samples = [sample for sample in samples if sample.key not in dropped]
+        job = jobs.describe(id, samples, record.samples)
+        if job.state != "running" and record.points:
+            job.memory = record.job.memory
+        for sample in samples:
+            self._take_events(record, sample, now)
+        record.job, record.samples = job, {sample.key: sample for sample in samples}
+        for key in record.timelines.keys() - record.samples.keys():
+            del record.timelines[key]
+        record.until = head.fields[layout.ENDED] / 1e9 or now
+        counts = {function.name: function.done + function.failed for function in job.functions}
+        record.points.append(_Point(now, counts))
+
+    def _take_events(self, record: _Record, sample: Sample, now: float) -> None:
+        shift = now - sample.time / 1e9 if "://" in sample.folder else 0  # another host's clock
+        names, timeline = [row.name for row in sample.rows], record.timelines[sample.key]
+        for span in sample.spans:
+            if span.row < len(names):
+                times = span.start / 1e9 + shift, span.end / 1e9 + shift, span.busy / 1e9
+                counts = span.item, span.calls, span.failed
+                timeline.add(span.number, Bar(*times, names[span.row], *counts))
+        for failure in sample.failures:
+            when, name = failure.time / 1e9 + shift, names[failure.row]
+            id = f"{sample.key}/{failure.number}"
+            record.failures.append(Failure(id, when, name, failure.item, failure.text))
+        last = record.samples.get(sample.key)
+        since, row, item = sample.fields[layout.SINCE : layout.ITEM + 1]
+        if sample.has_ended and since and row < len(names) and not (last and last.has_ended):
+            start = since / 1e9 + shift  # it died in this call, at some time since the last look
+            end = max(start, record.until)
+            timeline.add(-1, Bar(start, end, end - start, names[row], item, 1, 1))
+        sample.spans, sample.failures = [], []
+
+    def sample(self, key: str) -> Sample | None:
+        return next((r.samples[key] for r in self._records.values() if key in r.samples), None)
+
+    def view(self, chosen: str, window: int) -> dict[str, Any]:
+        """All jobs in short, and one in full: the chosen one, or else the newest at work."""
+        records = {_short_id(id): record for id, record in reversed(self._records.items())}
+        order = sorted(
+            records, key=lambda id: (records[id].job.state != "running", _is_idle(records[id]))
+        )
+        chosen = chosen if chosen in records else next(iter(order), "")
+        listed = [
+            {
+                "id": id,
+                "kind": r.job.kind,
+                "name": r.job.name,
+                "pid": r.job.pid,
+                "state": r.job.state,
+            }
+            for id, r in sorted(records.items(), key=lambda pair: pair[1].job.state != "running")
+        ]
+        if not chosen:
+            return {"jobs": listed}
+        record = records[chosen]
+        points = list(record.points)
+        return {
+            "jobs": listed,
+            "chosen": chosen,
+            "job": record.job,
+            "until": record.until,
+            "bars": {key: one.bars(window, record.until) for key, one in record.timelines.items()},
+            "rates": {
+                one.name: _rates(points, one.name) for one in record.job.functions[:_MAX_POINTS]
+            },
+            "failures": sorted(record.failures, key=lambda failure: -failure.time),
+        }
+
+
+def _is_idle(record: _Record) -> bool:
+    return not record.job.functions
+
+
+def _short_id(id: str) -> str:
+    return hashlib.sha256(id.encode(errors="replace")).hexdigest()[:8]
+
+
+def _rates(points: list[_Point], name: str) -> list[float]:
+    """Tasks a second at each point, over the few seconds before it."""
+    rates, first = [], 0
+    for point in points[1:]:
+        while points[first + 1].time <= point.time - _RATE_SECONDS:
+            first += 1
+        count = point.ended.get(name, 0) - points[first].ended.get(name, 0)
+        rates.append(round(max(count, 0) / max(point.time - points[first].time, 1e-3), 2))
+    return rates

@@ -1,0 +1,1 @@
+"""Watching jobs from outside: finding them, and saying what they are doing."""
