@@ -122,7 +122,8 @@ def shared_actor_time(count: int, bench: Bench) -> float:
 
 
 def small_items(first: int, count: int) -> Iterator[int]:
-    yield from range(first, first + count)
+    for number in range(first, first + count):  # noqa: UP028, as Ray calls `send`
+        yield number
 
 
 def arrays(first: int, count: int, size: int) -> Iterator[Any]:
