@@ -56,6 +56,14 @@ def test_grid_search():
     assert float(output_of(EXAMPLES / "grid_search.py").split()[-1]) > 0.98
 
 
+def test_n_queens():
+    assert "8 queens: 92 solutions" in output_of(EXAMPLES / "n_queens.py", 8)
+
+
+def test_sort_beyond_memory():
+    assert "sorted 4,194,304 numbers" in output_of(EXAMPLES / "sort_beyond_memory.py", 32)
+
+
 def test_prefetching_loader():
     accuracies = re.findall(r"accuracy (.*)", output_of(EXAMPLES / "prefetching_loader.py"))
     assert float(accuracies[0]) < 0.3 and float(accuracies[-1]) > 0.9

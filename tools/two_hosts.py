@@ -63,7 +63,7 @@ def sandboxed(*python_arguments: str, **options: object) -> Iterator[subprocess.
 class TwoHosts:
     """Made inside the sandbox. This process is on the near host, with Ray's head."""
 
-    def __init__(self, *, cpus: int, object_store_bytes: int = 100 << 20) -> None:
+    def __init__(self, *, cpus: int, gpus: int = 0, object_store_bytes: int = 100 << 20) -> None:
         if [name for _, name in socket.if_nameindex()] != ["lo"] or os.getppid() != 1:
             raise RuntimeError("The two hosts may only be made in a fresh sandbox.")
         self._holder = subprocess.Popen(
@@ -73,6 +73,7 @@ class TwoHosts:
         self.on_far = ["nsenter", "--net", "--target", str(self._holder.pid)]
         _run(*_MAKE_PAIR.split(), "netns", str(self._holder.pid))
         node = [f"--num-cpus={cpus}", f"--object-store-memory={object_store_bytes}"]
+        node.append(f"--num-gpus={gpus}")  # Ray hands out their numbers, and needs no cards
         head = ["--head", "--include-dashboard=false"]
         for there, end, ip, role in (
             ([], "near", NEAR_IP, head),

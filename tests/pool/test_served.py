@@ -1,9 +1,11 @@
 """An executor whose cluster is reached over TCP, so that large values stay on the workers."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import pytest
 import zrt
 from tests.cli.test_serve import ROOT, ZRT, serving
 from tests.graph_defs import eventually
+from tests.pool.far_checks import CHECKS
 from zrt.connection.status import status_report
 from zrt.transport.endpoint import Endpoint
 
@@ -19,7 +22,9 @@ LARGE = 1 << 18
 
 @pytest.fixture(scope="module")
 def target(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("serve") / "zrt.json") as server:
+    with contextlib.ExitStack() as life:
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="0,1"):
+            server = life.enter_context(serving(tmp_path_factory.mktemp("serve") / "zrt.json"))
         yield server.target
 
 
@@ -31,6 +36,12 @@ def executor(target):
 
 def kept(target):
     return sum(load.resources for load in status_report(target).loads.values())
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_whole_runtime_works_over_tcp(target, check, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    check(target)
 
 
 def test_values_stay_on_the_workers_until_their_last_future_goes(executor, target, monkeypatch):

@@ -76,8 +76,10 @@ class Mailbox:
             if threading.current_thread() is not self.thread:
                 self._wake_thread()
 
-    def read_until(self, condition: Callable[[], object], *, spin: bool) -> None:
-        """Read on this thread, for a moment at most."""
+    def read_until(
+        self, condition: Callable[[], object], *, spin: bool, drain: bool = False
+    ) -> None:
+        """Read on this thread, for a moment at most. `drain` also takes what else has come."""
         with interrupts.deferred():  # or a message could be read and lost
             if not self._reading.acquire(blocking=False):
                 return
@@ -90,6 +92,8 @@ class Mailbox:
                     while not condition() and (left := end - time.monotonic()) > 0:
                         if (envelope := self._inbox.receive(left, spin=spin)) is not None:
                             self._on_message(envelope)
+                    while drain and time.monotonic() < end and (envelope := self._inbox.receive(0)):
+                        self._on_message(envelope)
                 finally:
                     self._epoll.modify(self._socket, select.EPOLLIN)
                     if self._inbox.has_message():  # its descriptor tells only of changes

@@ -200,6 +200,7 @@ class Load(Message, frozen=True):
     interpreters: tuple[protocol.InterpreterLoad, ...] = ()
     visible_gpus: tuple[str, ...] = ()
     follows: str = ""  # the machine whose clients give its interpreters their environment
+    values: tuple[int, ...] = ()  # the `Usage` of the values that it keeps for executors, summed
 
 
 class Observed(Message, frozen=True):

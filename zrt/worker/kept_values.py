@@ -45,9 +45,9 @@ class KeptValues:
     def __len__(self) -> int:
         return sum(len(owned.entries) for owned in self._owners.values())
 
-    def usage(self) -> dict[int, Usage]:
-        """By executor."""
-        return {owner: owned.store.usage() for owner, owned in list(self._owners.items())}
+    def usage(self) -> Usage:
+        each = [owned.store.usage() for owned in list(self._owners.values())]
+        return Usage(*map(sum, zip((0, 0, 0, 0), *each, strict=True)))
 
     def keep(self, message: protocol.Keep, envelope: Envelope) -> None:
         outcomes = message.finished.outcomes

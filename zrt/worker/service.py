@@ -161,7 +161,7 @@ class Worker(StepService):
         counts = len(self._steps), len(self._plans), sum(map(len, stores)) + len(self._kept)
         sizes = sum(memory.usage()), resident_memory()
         follows = socket.gethostname() if os.environ.get(STARTER_VARIABLE) else ""
-        for_tasks = self._interpreters.describe(), visible_gpus(), follows
+        for_tasks = self._interpreters.describe(), visible_gpus(), follows, self._kept.usage()
         self._answer(message, messages.Load(*counts, *sizes, *for_tasks))
 
     def on_begin(self, step: int, plan: Plan) -> None:

@@ -21,6 +21,7 @@ import pytest
 
 import zrt
 from tests.graph_defs import eventually, traced, transfers
+from tests.pool.far_checks import CHECKS
 from tests.test_conformance import CASES
 from tools.two_hosts import FAR_IP, NEAR_IP, RAY_ADDRESS, ROOT, TwoHosts, sandboxed, why_not
 from zrt.connection.status import status_report
@@ -56,7 +57,7 @@ def serve():
 
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    hosts = TwoHosts(cpus=1)
+    hosts = TwoHosts(cpus=1, gpus=2)
     ray.init(RAY_ADDRESS)
     for name in sys.stdin:
         failure = None
@@ -111,8 +112,8 @@ def test_a_missing_ray_and_bad_arguments_are_refused(monkeypatch, options, error
 
 @on_two_hosts
 def test_what_ray_cannot_give_is_an_error(hosts):
-    with pytest.raises(zrt.errors.ResourceExhaustedError, match="'GPU': 0"):
-        zrt.RayCluster(1, resources_per_worker={"GPU": 1}, timeout=12)
+    with pytest.raises(zrt.errors.ResourceExhaustedError, match="'GPU': 4"):
+        zrt.RayCluster(1, resources_per_worker={"GPU": 5}, timeout=12)
     with (
         mock.patch.dict(os.environ, RAY_AUTH_TOKEN="another"),
         pytest.raises(zrt.errors.UnavailableError, match="token"),
@@ -287,6 +288,15 @@ def test_the_values_of_futures_go_from_host_to_host_and_are_freed(hosts):
         assert 2 * size < hosts.bytes_crossed() - before < 2.5 * size
         del ones, twos
         eventually(lambda: kept() == 0)
+
+
+@on_two_hosts
+def test_nested_tasks_actors_generators_spilling_and_gpus_work_between_hosts(hosts):
+    resources = {"CPU": 0.25, "GPU": 2}
+    with zrt.RayCluster(2, **SPREAD | {"resources_per_worker": resources}) as cluster:
+        assert all(tasks_by_host(cluster))
+        for check in CHECKS:
+            check(cluster.target)
 
 
 @on_two_hosts

@@ -382,12 +382,12 @@ class Runtime(Owner):
     ) -> bool:
         if self.is_inherited:
             raise errors.FailedPreconditionError("This executor was inherited through a fork.")
-        self._read_until(condition)
+        self._read_until(condition, drain=True)
         return bool(condition()) or self._sleep_until(condition, timeout)
 
-    def _read_until(self, condition: Callable[[], object]) -> None:
+    def _read_until(self, condition: Callable[[], object], *, drain: bool = False) -> None:
         is_alone = len(self.scheduler.unfinished) == 1 and not self._incoming
-        self._mailbox.read_until(condition, spin=is_alone)
+        self._mailbox.read_until(condition, spin=is_alone, drain=drain)
 
     # Events
 
@@ -410,9 +410,19 @@ class Runtime(Owner):
             if kind is protocol.Finished:
                 self.change(self.links.on_finished, message, tensors)
             elif kind is protocol.Item:
-                self.change(self.links.on_item, message, tensors)
+                self._on_item(message, tensors)
             else:
                 self.change(self._guests.on_message, message, tensors)
+
+    def _on_item(self, item: protocol.Item, tensors: Tensors) -> None:
+        """A small one can fail nothing and free no process, so there is nothing to dispatch."""
+        if type(item.payload) is not list:
+            self.change(self.links.on_item, item, tensors)
+            return
+        with self._lock:
+            self.links.on_item(item, tensors)
+        if self._waiters:
+            self.wake_waiters()
 
     def _on_alarm(self) -> None:
         self.change(self.scheduler.on_tick, time.monotonic())
