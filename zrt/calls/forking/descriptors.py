@@ -268,7 +268,10 @@ def _replace(number: int, new: int) -> None:
 
 
 def _drop(number: int) -> None:
-    _replace(number, os.open(os.devnull, os.O_PATH))
+    if number >= os.sysconf("SC_OPEN_MAX"):  # The limit was lowered, so no file can get its number.
+        os.close(number)
+    else:
+        _replace(number, os.open(os.devnull, os.O_PATH))
 
 
 def _reopen(descriptor: _Descriptor) -> None:
