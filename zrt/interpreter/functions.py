@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from zrt.calls.interpreter.process import UserProcess
+from zrt.calls.protocol import Surroundings
 from zrt.framework.errors import OpError
 from zrt.framework.graph import Node
 from zrt.framework.interrupts import Interrupted
@@ -24,12 +25,19 @@ _NUMPY_DEFAULTS: dict[str, Any] = {"all": "warn", "under": "ignore"}
 class Functions:
     def __init__(self, process: UserProcess) -> None:
         self._process = process
+        self._numpy_errors: dict[str, Any] = dict(_NUMPY_DEFAULTS)
         self._loaded: dict[str, tuple[Function, Callable[..., Any], object]] = {}
         self._kept: set[Part] = set()  # with the objects made of them, and their state
 
     def clear(self) -> None:
         self._loaded.clear()
         self._kept.clear()
+
+    def follow(self, surroundings: Surroundings | None) -> None:
+        """The client's settings for numpy's errors are for functions: kernels ignore all errors."""
+        with np.errstate(**self._numpy_errors):
+            self._process.update(surroundings)
+            self._numpy_errors = {**np.geterr(), "call": np.geterrcall()}
 
     def call(self, function: Function, node: Node, inputs: list[Any], step: int) -> list[Any]:
         """`inputs` is emptied. With a `step`, the worker's signal for it interrupts the call."""
@@ -49,7 +57,7 @@ class Functions:
             try:
                 if step:
                     process.interruptible = step
-                with np.errstate(**_NUMPY_DEFAULTS):
+                with np.errstate(**self._numpy_errors):
                     arguments = [self._argument(value) for value in inputs]
                     inputs.clear()
                     doing = "Unpickling function '{}' raised"

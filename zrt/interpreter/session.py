@@ -99,7 +99,9 @@ class SessionInterpreter(StepService):
     def _prepare(self, execution: Execution, then: Callable[[], None] | None = None) -> None:
         if (setup := execution.assignment.setup) is not None:
             self._process.adopt(setup)
-        self._process.update(execution.surroundings)
+        if execution.surroundings is not self._latest:
+            self._functions.follow(execution.surroundings)
+        self._process.update(None)  # which raises if the process can make no more calls
         self._latest = execution.surroundings
         if then is not None:
             then()

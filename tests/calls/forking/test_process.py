@@ -1,12 +1,15 @@
 """What a task finds around it, in a fork and in a new Python."""
 
+import calendar
 import importlib.util
 import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import zrt
 from tests.calls.forking.conftest import programs
 from zrt.calls import surroundings
 
@@ -22,6 +25,19 @@ either_kind = pytest.mark.parametrize(
 
 def test_a_new_python_has_the_settings_of_the_standard_library_and_numpy(run):
     run(NEW_PYTHON["the standard library"])
+
+
+def test_a_cluster_has_them_too(cluster, monkeypatch):
+    def settings():
+        return calendar.firstweekday(), np.geterr()["divide"]
+
+    monkeypatch.setattr(calendar.c, "firstweekday", calendar.SUNDAY)
+    with zrt.Graph().as_default() as graph:
+        node = zrt.py_func(settings, [])
+    with zrt.Executor(1, target=cluster.target) as executor:
+        with zrt.Session(cluster.target, graph) as session, np.errstate(divide="raise"):
+            assert executor.submit(settings).result() == session.run(node) == (6, "raise")
+        assert executor.submit(settings).result() == (6, "warn")
 
 
 @pytest.mark.slow

@@ -71,8 +71,10 @@ class Fork:
                 pid = os.fork()
             finally:
                 warnings.filters.remove(ignored)  # type: ignore[attr-defined]
-        except BaseException:
+        except BaseException as error:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if isinstance(error, OSError):  # there may be no room for two of a large program
+                raise UnsafeFork(f"the fork failed ({error})") from error
             raise
         if pid:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

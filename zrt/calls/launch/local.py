@@ -70,13 +70,14 @@ class LocalLauncher:
     ) -> Template:
         try:
             if self.imports_script:
-                packer.exporter.variables.script_is_imported = True
                 raise UnsafeFork(f"mp_context is {self._start_method}")
             with Fork(self._share) as fork:
                 packer.before_fork(initializer, initargs)
                 template = Template(arguments, fork=fork)
                 packer.after_fork(template.pid)
         except UnsafeFork as refusal:
+            packer.clear()
+            packer.exporter.variables.script_is_imported = self.imports_script
             self.kind, self.reason = "new Python", str(refusal)
             variables = cpus.variables_for(self._share) | {STARTER_VARIABLE: str(os.getpid())}
             return Template(arguments, fork=False, environment={**os.environ, **variables})
