@@ -164,6 +164,7 @@ class UserProcess:
                 name
                 for name, modified in new.reloaded.items()
                 if name in sys.modules
+                and not self.importer.has_inherited(sys.modules[name])
                 and modified >= self._started
                 and (old is None or old.reloaded.get(name) != modified)
             ]

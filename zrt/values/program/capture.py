@@ -34,6 +34,7 @@ class Capture:
         self._pending = list(needs.items())
         self._code: list[Any] = []  # in the parts, which may have more than the values lead to
         self._is_named = True
+        self._values: list[Any] = []  # one for each need
         self.manifest.roots = [self._add_root(root) for root in roots]
         self._add_variables()
         self._finish()
@@ -116,7 +117,7 @@ class Capture:
                 self._pending, unnamed, self._is_named = unnamed, [], False
 
     def _add_variable(self, key: Key, need: Need) -> None:
-        value = need.namespace.get(key[1])
+        self._values.append(value := need.namespace.get(key[1], ABSENT))
         if not self._is_named and self._known.snapshots.track(value).has_references:
             self.manifest.bindings[key] = Binding(parts.new_stamp())
         elif variable := self._known.take(key, need.namespace):
@@ -154,7 +155,6 @@ class Capture:
         self.classes = tuple(item for item in code.values() if isinstance(item, type))
         self._changes = known.snapshots.changes
         self._names = [(need.namespace, key[1]) for key, need in self.needs.items()]
-        self._values = [namespace.get(name, ABSENT) for namespace, name in self._names]
         groups = [group for tracked in guarded for group in tracked.guards]
         groups += [reach.group_of(_NAMES, [space]) for space, name in self._names if not name]
         self._guards = reach.merged(groups)

@@ -11,7 +11,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from zrt.values.program import functions, internals, parts
+from zrt.values.program import functions, internals, parts, structure
 
 _IN_PYTHON = types.FunctionType, classmethod, staticmethod
 _PARAMETERS = {"TypeVar": "", "TypeVarTuple": "*", "ParamSpec": "**"}
@@ -36,6 +36,9 @@ def amend(kind: type, reduced: Any, fill_with: Callable[..., object]) -> Any:
         fill, state = fill_enum, (fill, state, members)
     else:
         make, arguments = make_class, arguments[:4]
+        for name, item in structure.written_in(vars(kind)).items():
+            if type(item) is not types.MemberDescriptorType:  # even if a base has the same, for now
+                attributes[name] = item
         if "__slots__" in vars(kind) and not issubclass(kind, tuple):  # NamedTuple sets its own
             arguments[3]["__slots__"] = vars(kind)["__slots__"]
     identity = parts.identity_of(kind)

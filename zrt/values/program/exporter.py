@@ -25,6 +25,7 @@ from zrt.values.program.variables import Variables, Weak
 from zrt.values.program.variables import describe as describe
 
 _CAPTURES_KEPT = 256
+_ATTEMPTS = 4  # Another thread may never stop changing a value, and then any of its states will do.
 _forked: list[Exporter] = []
 
 
@@ -68,8 +69,8 @@ class Exporter:
                 roots += [value for k, value in values[name].items() if not k.startswith("__")]
             found.extend(roots)
             for code in found.code:  # those that `exec` made have globals of their own
-                is_known = id(getattr(code, "__globals__", None)) in self.namespaces.inherited
-                if type(code) is FunctionType and not is_known and not modules.module_of(code):
+                own_globals = type(code) is FunctionType and not modules.module_of(code)
+                if own_globals and id(code.__globals__) not in self.namespaces.inherited:
                     spaces[parts.namespace_id(code.__globals__)] = code.__globals__
         self.snapshots.inherit(found)
         assert self.snapshots.inherited is not None
@@ -112,8 +113,9 @@ class Exporter:
             if self._forked_at is not None and self._forked_at != _users_stack():
                 self._forked_at = None
             self.snapshots.is_as_forked = self._forked_at is not None
-            while not (capture := Capture(self.variables, roots, needs)).is_whole():
-                pass
+            for _ in range(_ATTEMPTS):
+                if (capture := Capture(self.variables, roots, needs)).is_whole():
+                    break
             if len(self._captures) >= _CAPTURES_KEPT:
                 del self._captures[next(iter(self._captures))]
             if not any(tracked.has_references for tracked in capture.tracked):

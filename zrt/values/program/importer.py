@@ -114,6 +114,11 @@ class Importer:
             for step in reversed(undo):
                 step()
 
+    def has_inherited(self, module: Any) -> bool:
+        """A reload of such a module is a change like any other: its new code comes by value."""
+        spaces = self.inheritance.namespaces.values() if self.inheritance else ()
+        return any(space is vars(module) for space in spaces)
+
     def add_own(self, part: Part, objects: dict[int, Any], sources: list[Part]) -> None:
         """A part that this process made stands here for the objects that it was made from."""
         self.parts[part.id] = part
@@ -160,7 +165,8 @@ class Loader:
             if binding.ref and binding.ref[1] == ROOT and self._is_imports_own(key):
                 self._adopters.setdefault(binding.ref[0], key)
         # The client has most of the code in a value, and needs nothing for that.
-        for key in manifest.needs if importer.is_client else manifest.bindings:
+        # Callees come before their callers, or a long chain of them would be a deep recursion.
+        for key in manifest.needs if importer.is_client else reversed(manifest.bindings):
             self._bind(key)
         for target in manifest.patches:
             self._patch(target)

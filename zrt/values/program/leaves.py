@@ -140,6 +140,8 @@ def _read(leaf: Any) -> tuple[object, Array | None]:
     extra: tuple[object, ...] = ()
     if issubclass(kind, np.ndarray):
         memory = np.asarray(leaf)
+        if memory.dtype.hasobject and memory.dtype != object:  # strings, or records with objects
+            return _digest(memory.tolist(), lambda _: None), None
     elif issubclass(kind, bytearray | array.array):
         memory = np.frombuffer(leaf, np.uint8)
     elif issubclass(kind, random.Random):

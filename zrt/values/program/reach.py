@@ -67,10 +67,12 @@ class Group:
 
 
 def _read(aspect: Aspect, objects: list[Any]) -> tuple[list[int], list[Any], list[Any]]:
-    views = list(map(aspect.view, objects))
-    if aspect.is_keyed:
-        return list(map(len, views)), list(_chain(views)), list(_chain(map(dict.values, views)))
-    return list(map(len, views)), [], list(_chain(views))
+    while True:  # until no other thread has resized one in between
+        views = list(map(aspect.view, objects))
+        sizes, keys = list(map(len, views)), list(_chain(views)) if aspect.is_keyed else []
+        values = list(_chain(map(dict.values, views) if aspect.is_keyed else views))
+        if sizes == list(map(len, views)) and sum(sizes) == len(values) == len(keys or values):
+            return sizes, keys, values
 
 
 class Reach:

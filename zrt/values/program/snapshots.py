@@ -63,7 +63,7 @@ class Snapshots(Homes):
             id(leaf): leaves.mark(leaf, is_inherited=True)
             for leaf in reach.leaves
             if kind_of(type(leaf)).leaf is Leaf.BYTES
-            or type(leaf).__module__.partition(".")[0] in sys.stdlib_module_names
+            or str(type(leaf).__module__).partition(".")[0] in sys.stdlib_module_names
         }
         for code in reach.code:
             parts.identity_of(code)

@@ -181,7 +181,7 @@ BY_NAME = {
 }
 (TUPLE,) = _held(lambda t: t if type(t) is tuple else (*tuple.__iter__(t),), can_change=False)
 (WRAPPED,) = _held(lambda wrapper: [getattr(wrapper, "__wrapped__", None)], can_change=False)
-(OBJECTS,) = _held(lambda array: array.ravel().tolist() if array.dtype.hasobject else ())
+(OBJECTS,) = _held(lambda array: array.ravel().tolist() if array.dtype == object else ())
 _METHOD = _held(lambda method: [method.__func__, method.__self__], can_change=False)
 _FUNC = _held(lambda method: [method.__func__], can_change=False)
 _WEAK = _held(lambda weak: [item for pair in list(weak.items()) for item in pair])
@@ -208,7 +208,8 @@ _LEAF_BASES = {
     **dict.fromkeys(
         """_io._IOBase _thread._local _thread.lock _thread.RLock threading.Thread _socket.socket
         builtins.generator builtins.coroutine builtins.async_generator builtins.frame
-        builtins.traceback weakref.ReferenceType random.SystemRandom pyarrow.lib.Array
+        builtins.traceback weakref.ReferenceType weakref.ProxyType weakref.CallableProxyType
+        random.SystemRandom pyarrow.lib.Array
         pyarrow.lib.ChunkedArray pyarrow.lib._Tabular pyarrow.lib.DataType""".split(),  # noqa: SIM905
         Leaf.OPAQUE,
     ),
