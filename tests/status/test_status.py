@@ -66,9 +66,24 @@ def test_it_answers_while_the_client_and_a_task_hold_the_gil(tmp_path):
         "    ctypes.PyDLL(None).sleep(100)",
         "  (in C code that holds the GIL)",
     ]
+    assert f"client, pid {client.pid}\n  No stack. It does not answer" in stacks
     assert "s3cret" not in f"{job}{text}{stacks}"
     assert modes == {0o600}
     assert jobs_of(client.pid) == []
+
+
+def test_stack_shows_a_client_unless_it_waits_for_zrt(tmp_path):
+    (script := tmp_path / "reads.py").write_text(
+        "import sys, time, zrt\n"
+        "executor = zrt.Executor(1)\n"
+        "print(executor.submit(abs, 0).result(), flush=True); sys.stdin.readline()\n"
+        "executor.submit(time.sleep, 100).result()\n"
+    )
+    with running(script, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
+        client.stdout.readline()
+        assert f'client, pid {client.pid}\n  File "{script}", line 3' in cli("stack")
+        print(file=client.stdin, flush=True)
+        wait_until(lambda: f"client, pid {client.pid}" not in cli("stack"))
 
 
 def own_job(function, target=None):

@@ -10,7 +10,14 @@ from tools.benchmark import measures, models, photos
 from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS, TENSORFLOWS
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
-from tools.benchmark.work import nested_work, scoring_work, task_work, type_work, workloads
+from tools.benchmark.work import (
+    nested_work,
+    scoring_work,
+    task_work,
+    type_work,
+    watching_work,
+    workloads,
+)
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
@@ -52,6 +59,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         *_scoring_rows(shrink),
         *(row._replace(group="tasks") for row in _task_rows(shrink)),
         *(row._replace(group="tasks") for row in _nested_rows(shrink)),
+        *(row._replace(group="tasks") for row in _watching_rows(shrink)),
         *(row._replace(group="types") for row in _type_rows(shrink)),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
         *_sweep_rows(shrink),
@@ -394,6 +402,39 @@ def _task_rows(shrink: int) -> Iterator[Row]:
             ("zrt", "pool"),
             fresh=True,
         )
+
+
+def _watching_rows(shrink: int) -> Iterator[Row]:
+    count = max(5000 // shrink, 2)
+    for name, title, measure, most, package in [
+        ("unwatched", "when nobody watches, against keeping no status", "unwatched", 1.02, None),
+        (
+            "dashboard",
+            "with the dashboard's page open, against without",
+            "watched",
+            1.1,
+            "playwright",
+        ),
+    ]:
+        yield Row(
+            f"status-{name}",
+            f"A stream of empty tasks {title}",
+            partial(getattr(watching_work, measure), count),
+            (at_most(most),),
+            _ZRT,
+            "times",
+            fresh=True,
+            package=package,
+        )
+    yield Row(
+        "status-idle",
+        "CPU of an idle executor, of one core",
+        watching_work.idle_cpu,
+        (at_most(0.001),),
+        _ZRT,
+        "share",
+        fresh=True,
+    )
 
 
 def _nested_rows(shrink: int) -> Iterator[Row]:

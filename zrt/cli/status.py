@@ -79,21 +79,31 @@ def stack(target: str | None) -> None:
     with contextlib.closing(open_source(target)) as source:
         samples = {sample.key: sample for sample in source.samples() if not sample.has_ended}
         found = [jobs.describe(id, own, {}) for id, own in jobs.group(samples.values()).items()]
-        busy = [(job, one) for job in found for one in job.processes if one.function is not None]
+        # A client with several executors comes once.
+        asked = {
+            (process.host, process.pid): (job, process)
+            for job in found
+            for process in job.processes
+            if process.function is not None or process.role == "client"
+        }.values()
 
         def stack_of(process: jobs.Process) -> str:
             if process.id not in samples:
                 return "  It is on another host. Give its cluster's target to `zrt stack`."
-            return source.stack(samples[process.id]) or "  It has finished since."
+            return source.stack(samples[process.id], if_busy=process.function is None)
 
         with ThreadPoolExecutor(_STACKS_AT_ONCE) as threads:
-            stacks = list(threads.map(stack_of, [process for _, process in busy]))
+            stacks = list(threads.map(stack_of, [process for _, process in asked]))
     lines = []
-    for (job, process), frames in zip(busy, stacks, strict=True):
-        item = f", item {process.item}" * (process.item is not None)
-        doing = f"{text.activity(process)}{item}, for {text.duration(process.age_seconds or 0)}"
-        lines += [f"{job.name}, {process.name}, pid {process.pid}: {doing}"]
-        lines += [*frames.split("\n"), ""]
+    for (job, process), frames in zip(asked, stacks, strict=True):
+        heading = f"{job.name}, {process.name}, pid {process.pid}"
+        if process.function is not None:
+            item = f", item {process.item}" * (process.item is not None)
+            age = text.duration(process.age_seconds or 0)
+            heading += f": {text.activity(process)}{item}, for {age}"
+            frames = frames or "  (it has finished since)"
+        if frames:
+            lines += [heading, *frames.split("\n"), ""]
     print_lines(lines[:-1] or ["No process is busy." if found else _NO_JOB])
 
 

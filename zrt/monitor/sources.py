@@ -29,7 +29,7 @@ class Source(Protocol):
     def samples(self) -> list[Sample]:
         """With the spans and failures since the last call, if it was made with `history`."""
 
-    def stack(self, sample: Sample) -> str: ...
+    def stack(self, sample: Sample, *, if_busy: bool = False) -> str: ...
     def close(self) -> None: ...
 
 
@@ -64,8 +64,8 @@ class HostSource:
                     with contextlib.suppress(OSError):
                         self._readers[inode] = Reader(pid, path)
 
-    def stack(self, sample: Sample) -> str:
-        return stack_or_reason(sample.pid, _STACK_SECONDS)
+    def stack(self, sample: Sample, *, if_busy: bool = False) -> str:
+        return stack_or_reason(sample.pid, _STACK_SECONDS, if_busy=if_busy)
 
     def close(self) -> None:
         while self._readers:
@@ -124,7 +124,9 @@ class ClusterSource:
         self._executors = {sample.key for sample in clients}
         return [*now.values(), *clients]
 
-    def stack(self, sample: Sample) -> str:
+    def stack(self, sample: Sample, *, if_busy: bool = False) -> str:
+        if sample.kind == "executor":
+            return self._here.stack(sample, if_busy=if_busy)
         workers = [worker] if (worker := self._workers.get(sample.key)) else []
         for answer in self._ask(workers, _STACK_SECONDS + 1, stack_of=sample.pid).values():
             return answer.stack

@@ -151,7 +151,7 @@ class Runtime(Owner):
                 self._mailbox = Mailbox(inbox, self._on_message, self._on_alarm)
                 links.post = self._mailbox.post
                 undo.callback(self._mailbox.close)
-                self._mailbox.watch_pipe(self.status.requests, self.refresh_status)
+                self._mailbox.watch_pipe(self.status.requests, self._on_observed)
                 self._mailbox.start()
                 launcher.listen(self._mailbox, self)
                 self.locator, self.is_started = locator, True
@@ -207,6 +207,10 @@ class Runtime(Owner):
                 self.status.is_due = True
                 self._mailbox.after(REFRESH_SECONDS, self._refresh_when_due)
             return answer
+
+    def _on_observed(self) -> None:
+        self.status.give_stacks()
+        self.refresh_status()
 
     def _refresh_when_due(self) -> None:
         self.status.is_due = False

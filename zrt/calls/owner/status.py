@@ -14,7 +14,7 @@ from zrt.calls.memory.store import Store
 from zrt.calls.owner.links import Links, running_spans
 from zrt.calls.protocol import Locator
 from zrt.calls.scheduling.tasks import Task
-from zrt.calls.status.file import CANCELLED, FAILED, OWNER, PIPE, PIPE_INODE, StatusFile
+from zrt.calls.status.file import ASKED, CANCELLED, FAILED, OWNER, PIPE, PIPE_INODE, StatusFile
 from zrt.transport.endpoint import host_of
 
 REFRESH_SECONDS = 0.25
@@ -35,12 +35,20 @@ class ExecutorStatus(StatusFile):
         self.fields[PIPE_INODE] = os.fstat(self.requests).st_ino
         self._host = host_of(locator.address)
         self._last_error = 0, 0.0
-        self._ended_stream = 0
+        self._ended_stream = self._answered = 0
 
     def close(self) -> None:
         super().close()
         self.streams.clear()
         descriptors.close(self.requests, self._requesting)
+
+    def give_stacks(self) -> None:
+        """If they have been asked for. A client takes no signal, so it needs its GIL for this."""
+        if self.fields[ASKED] != self._answered:
+            from zrt.calls.status.process import append_stacks
+
+            self._answered = self.fields[ASKED]
+            append_stacks(self)
 
     def end_stream(self, id: int) -> None:
         """Only the last that has ended stays."""

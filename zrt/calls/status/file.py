@@ -17,6 +17,7 @@ A row or a ring's entry is written before the field that counts it. Stacks are a
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import itertools
 import mmap
 import os
@@ -48,7 +49,7 @@ SPANS = 8
 FAILURES = 9
 THREAD = 10  # the one that gives stacks
 ASKED = 11  # from an observer: the number of its request for stacks
-PIPE = 12  # an executor's descriptor. A byte written to it has the details renewed
+PIPE = 12  # an executor's descriptor. A byte written to it gets new details, and stacks
 PIPE_INODE = 13
 
 SUBMITTED, DONE, FAILED, CANCELLED = range(4)  # a row's counts
@@ -105,6 +106,7 @@ class StatusFile:
         try:
             self.file = syscalls.create_file(FILE_NAME, SIZE)
             self._use(mmap.mmap(self.file.fileno(), SIZE))
+            fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
         except OSError:
             self._detach()
         self._write_blob(IDENTITY_AT, DETAILS_AT, (kind, os.fsencode(folder), _bytes(name)[:1024]))

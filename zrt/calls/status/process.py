@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import fcntl
 import os
 import signal
 import threading
@@ -40,18 +39,23 @@ class ProcessStatus(StatusFile):
         own = self
         self.describe: Callable[[], Sequence[str]] = tuple  # what it is doing, in words
         if self.file is not None:
-            fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
             faulthandler.register(DUMP_SIGNAL, self.file, all_threads=True)
-            interrupts.start_thread("zrt-stacks", self._serve, self.file.fileno())
+            interrupts.start_thread("zrt-stacks", self._serve)
 
-    def _serve(self, descriptor: int) -> None:
+    def _serve(self) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {DUMP_SIGNAL})
         self.fields[THREAD] = threading.get_native_id()
         while True:
             signal.sigwait([ASK_SIGNAL])
-            with contextlib.suppress(Exception):  # such as at the recursion limit
-                answer = self.fields[ASKED], _stacks(), self.describe()
-                os.write(descriptor, b"\n%b\n" % msgspec.json.encode(answer))
+            append_stacks(self, self.describe)
+
+
+def append_stacks(status: StatusFile, describe: Callable[[], Sequence[str]] = tuple) -> None:
+    """Those of the other threads, as the answer to the latest request."""
+    with contextlib.suppress(Exception):  # such as at the recursion limit
+        answer = status.fields[ASKED], _stacks(), describe()
+        if status.file is not None:
+            status.file.write(b"\n%b\n" % msgspec.json.encode(answer))
 
 
 def _stacks() -> list[tuple[str, Walked]]:

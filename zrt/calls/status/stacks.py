@@ -1,4 +1,4 @@
-"""Getting the Python stacks of a worker or an interpreter. `process.py` is the other side."""
+"""Getting the Python stacks of another process. `process.py` is the other side."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.001
 _GIL_SECONDS = 0.05  # ten of Python's turns
+_CLIENT_SECONDS = 1.0
 _TURN_NANOSECONDS = 2_000_000
 _SYS_TGKILL = {"x86_64": 234, "aarch64": 131, "riscv64": 131, "ppc64le": 250, "s390x": 241}
 _PACKAGE = f"{Path(__file__).parents[2]}/"
@@ -36,6 +37,7 @@ _CALLERS = (
     (f"{_PACKAGE}calls/interpreter/tasks.py", "_run_batch"),
     (f"{_PACKAGE}worker/execution.py", "attempt"),
 )
+_STANDARD_LIBRARY = threading.__file__, contextlib.__file__
 _START = f"{_PACKAGE}calls/launch/child.py"  # outside it are the frames that a fork came with
 _DUMPED_FRAME = re.compile(r'  File "(.*)", line (\d+|\?+) in (.*)')
 _DUMPED_CHARACTER = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
@@ -59,6 +61,13 @@ class Stacks(NamedTuple):
     doing: list[str]
     holds_gil: bool
 
+    def is_main_in_zrt(self) -> bool:
+        for name, frames in self.threads:
+            if name == "MainThread":
+                callers = [f for f in frames if not f.file.startswith(_STANDARD_LIBRARY)]
+                return bool(callers) and callers[-1].file.startswith(_PACKAGE)
+        return False
+
     def text(self) -> str:
         """As a traceback has them, but only for the threads that run a call or are the user's."""
         shown = [(name, own) for name, frames in self.threads if (own := _of_call(frames))]
@@ -69,10 +78,11 @@ class Stacks(NamedTuple):
         return "\n".join(parts + ["  (in C code that holds the GIL)"] * self.holds_gil)
 
 
-def stack_or_reason(pid: int, timeout: float) -> str:
-    """Empty if it is in no call."""
+def stack_or_reason(pid: int, timeout: float, *, if_busy: bool = False) -> str:
+    """Empty if it is in no call. With `if_busy`, also if it is a client that waits for zrt."""
     try:
-        text = _stacks_of(pid, timeout).text()
+        stacks = _stacks_of(pid, timeout)
+        text = "" if if_busy and stacks.is_main_in_zrt() else stacks.text()
     except UnavailableError as error:
         return f"  No stack. {error.message}"
     return text.encode(errors="backslashreplace").decode()
@@ -89,11 +99,13 @@ def nodes_of(reader: Reader) -> list[str]:
 
 
 def _stacks_of(pid: int, timeout: float) -> Stacks:
-    with contextlib.suppress(OSError):
-        for path in status_paths(pid).values():
-            with contextlib.closing(Reader(pid, path)) as reader:
-                if reader.kind in ("worker", "interpreter"):
-                    return _Request(reader, time.monotonic() + timeout).stacks()
+    with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+        paths = status_paths(pid).values()
+        readers = [opened.enter_context(contextlib.closing(Reader(pid, p))) for p in paths]
+        # An interpreter may be the client of an executor too.
+        for reader in sorted(readers, key=lambda one: one.kind == "executor"):
+            if reader.kind != "master":
+                return _Request(reader, time.monotonic() + timeout).stacks()
     raise UnavailableError("The process has ended, or has no status file.")
 
 
@@ -105,11 +117,18 @@ class _Request:
 
     def stacks(self) -> Stacks:
         self._wait(self._take_turn)  # until its descriptor is closed
-        self._thread = self._wait(lambda: self._reader.fields()[layout.THREAD])
+        reader, is_client = self._reader, self._reader.kind == "executor"
+        self._thread = self._wait(
+            lambda: reader.fields()[layout.PID if is_client else layout.THREAD]
+        )
         if self._state()["State"].startswith(("T", "t")):
             raise UnavailableError("The process is stopped.")
         os.ftruncate(self._descriptor, layout.SIZE)
         os.pwrite(self._descriptor, memoryview(ctypes.c_int64(self._number)), 8 * layout.ASKED)
+        if is_client:
+            reader.ask_for_details(reader.fields())
+            self._end = min(self._end, time.monotonic() + _CLIENT_SECONDS)
+            return self._wait(self._answer, "It does not answer. C code may be holding its GIL.")
         if not _has_signal(self._state()["SigPnd"], ASK_SIGNAL):  # or they would pile up
             self._signal(ASK_SIGNAL)
         while True:
@@ -128,12 +147,14 @@ class _Request:
             return True
         return False
 
-    def _wait(self, condition: Callable[[], T | None]) -> T:
+    def _wait(
+        self, condition: Callable[[], T | None], late: str = "It did not answer in time."
+    ) -> T:
         while time.monotonic() < self._end and self._reader.is_open_there():
             if found := condition():
                 return found
             time.sleep(_POLL_SECONDS)
-        raise UnavailableError("The process has ended, or did not answer in time.")
+        raise UnavailableError(late if self._reader.is_open_there() else "It has ended.")
 
     def _signal(self, number: int) -> None:
         pid = self._reader.pid

@@ -11,7 +11,7 @@ export function showTimeline(state, seconds, onChoose) {
   const { job, until } = state;
   const hosts = new Set(job.processes.map((process) => process.host));
   const barsOf = (process) => [...(state.bars[process.id] ?? []).map(asBar), ...runningBar(process, until)];
-  const isHelper = (process) => process.role === "client" || process.role === "master";
+  const hasNoCalls = (process) => process.role === "client" || process.role === "master";
   const isShown = (process) => process.state !== "ended" || job.state !== "running" || barsOf(process).length;
   const style = getComputedStyle(document.body);
   const indexes = new Map(job.functions.map(({ name }, index) => [name, index]));
@@ -22,7 +22,7 @@ export function showTimeline(state, seconds, onChoose) {
     font: `600 11px ${style.fontFamily}`,
   };
   const lanes = [];
-  const rows = job.processes.filter((process) => !isHelper(process) && isShown(process));
+  const rows = job.processes.filter((process) => !hasNoCalls(process) && isShown(process));
   showRows(byId("processes"), "process-row", rows, (process) => process.id, (row, process) => {
     row.classList.toggle("is-ended", process.state === "ended");
     row.classList.toggle("is-idle", process.function === null);
@@ -41,8 +41,12 @@ export function showTimeline(state, seconds, onChoose) {
   const end = job.state === "running" ? "now" : "end";
   const labels = [...TICKS[seconds].map((ago) => `−${tick(ago)}`), end];
   byId("axis").replaceChildren(...labels.map((text) => setText(document.createElement("span"), text)));
-  const helpers = job.processes.filter(isHelper);
-  setText(byId("others"), helpers.map((one) => `${one.name}: ${usage(one)}${one.state === "stopped" ? " · stopped" : ""}`).join("; "));
+  showRows(byId("others"), "other-row", job.processes.filter(hasNoCalls), (process) => process.id, (button, process) => {
+    put(button, ".name", process.name);
+    put(button, ".usage", usage(process) + (process.state === "stopped" ? " · stopped" : ""));
+    button.disabled = process.role === "master";
+    button.onclick = () => onChoose(process);
+  });
 }
 
 function tick(seconds) {
@@ -63,7 +67,7 @@ function usage({ pid, cpu_percent: cpu, resident_bytes: resident }) {
   return parts.filter(Boolean).join(" · ");
 }
 
-export const activity = (process) => process.nodes.join(", ") || (process.function ?? process.state);
+export const activity = (process) => process.nodes.join(", ") || (process.function ?? (process.state === "unknown" ? "" : process.state));
 
 export function progress({ function: name, item, age_seconds: age, state }) {
   if (name === null) return "";
