@@ -50,29 +50,23 @@ class History:
         self._records: dict[str, _Record] = {}
 
     def add(self, samples: list[Sample], now: float) -> None:
-        running = {id: one for id, one in self._records.items() if one.job.state == "running"}
-        latest = {sample.key: sample for sample in samples}
-        for record in running.values():
-            for key, old in record.samples.items():
-                if key not in latest:
-                    latest[key] = msgspec.structs.replace(
-                        old, has_ended=True, spans=[], failures=[]
-                    )
-        # An interpreter changes jobs at its first task.
-        groups = jobs.group(latest.values())
-        for id, own in groups.items():
-            if (
-                id in running
-                or not all(sample.has_ended for sample in own)
-                or id not in self._records
-            ):
-                self._update(self._records.setdefault(id, _Record()), id, own, now)
+        running = {id for id, record in self._records.items() if record.job.state == "running"}
+        known = (sample for id in running for sample in self._records[id].samples.values())
+        latest = {sample.key: _ended(sample) for sample in known}
+        latest |= {sample.key: sample for sample in samples}
+        for id, own in jobs.group(latest.values()).items():
+            if id in running or id not in self._records or not own[0].has_ended:
+                record = self._records.get(id) or _Record()
+                self._update(record, id, own, now)
+                self._records[id] = record
         ended = [id for id, record in self._records.items() if record.job.state != "running"]
         for id in sorted(ended, key=lambda id: self._records[id].until)[:-_MAX_ENDED_JOBS]:
             del self._records[id]
 
     def _update(self, record: _Record, id: str, samples: list[Sample], now: float) -> None:
         head, *rest = samples
+        if head.kind == "executor" and head.has_ended:  # its processes are about to
+            samples = list(map(_ended, samples))
         dead = [sample for sample in rest if sample.has_ended]
         dropped = {sample.key for sample in dead[:-_MAX_ENDED_PROCESSES]}
         samples = [sample for sample in samples if sample.key not in dropped]
@@ -143,6 +137,10 @@ class History:
             },
             "failures": sorted(record.failures, key=lambda failure: -failure.time),
         }
+
+
+def _ended(sample: Sample) -> Sample:
+    return msgspec.structs.replace(sample, has_ended=True)
 
 
 def _is_idle(record: _Record) -> bool:

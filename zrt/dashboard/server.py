@@ -54,7 +54,6 @@ class Dashboard:
         }
         self._history = History()
         self._lock = threading.Lock()
-        self._closed = threading.Event()
         self._problem = ""
         self._source = open_source(target, history=True)
         self._history.add(self._source.samples(), time.time())
@@ -73,32 +72,32 @@ class Dashboard:
         self.address = f"http://127.0.0.1:{self._server.effective_port}/{self._secret}/"
 
     def serve(self) -> None:
-        interrupts.start_thread("zrt-samples", self._take_samples)
-        self._server.run()
-
-    def close(self) -> None:
-        self._closed.set()
-        self._server.close()
-
-    def _take_samples(self) -> None:
-        """Also while no page is open, so that a job which ends meanwhile is there to see."""
+        """It samples while no page is open too, so that a job which ends meanwhile is kept."""
+        interrupts.start_thread("zrt-server", self._server.run)
         pause = _SAMPLE_SECONDS
-        while not self._closed.wait(pause):
-            began, samples = time.thread_time(), []
-            try:
-                if self._problem:
-                    source = open_source(self._target, history=True)
-                    self._source.close()
-                    self._source = source
-                samples, self._problem = self._source.samples(), ""
-            except errors.DeadlineExceededError:
-                continue
-            except (errors.OpError, OSError) as error:
-                self._problem = str(error)
-            with self._lock:
-                self._history.add(samples, time.time())
+        while True:
+            time.sleep(pause)
+            began = time.thread_time()
+            self._take_samples()
             fair = (time.thread_time() - began) / _MAX_SHARE
             pause = min(max(_SAMPLE_SECONDS, fair), _MAX_PAUSE_SECONDS)
+
+    def close(self) -> None:
+        self._source.close()  # the server ends with the process
+
+    def _take_samples(self) -> None:
+        samples = []
+        try:
+            if self._problem:
+                lost, self._source = self._source, open_source(self._target, history=True)
+                lost.close()
+            samples, self._problem = self._source.samples(), ""
+        except errors.DeadlineExceededError:  # its master is only slow
+            return
+        except errors.OpError as error:
+            self._problem = error.message
+        with self._lock:
+            self._history.add(samples, time.time())
 
     def _respond(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         status, kind, body = self._answer(request)

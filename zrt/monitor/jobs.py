@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Iterable
 from typing import Literal
 
@@ -58,7 +59,7 @@ class Stage(msgspec.Struct):
 class Stream(msgspec.Struct):
     id: int
     has_ended: bool
-    limit_bytes: int
+    limit_bytes: int | None
     stages: list[Stage]
 
 
@@ -153,7 +154,8 @@ def _add_details(job: Job, samples: list[Sample]) -> None:
     details = head.details or {}
     job.started_as, job.reason = details.get("started_as", (None, None))
     job.memory = Memory(job.memory.shared_bytes, *details.get("memory", ()))
-    job.streams = msgspec.convert(details.get("streams", []), list[Stream])
+    with contextlib.suppress(msgspec.ValidationError):  # another release's must not hide the rest
+        job.streams = msgspec.convert(details.get("streams", []), list[Stream])
     for address, pid, is_local, is_actor, call in details.get("processes", ()):
         process = seen.get(address)
         if process is None and not (is_local or head.has_ended):  # only its client can tell

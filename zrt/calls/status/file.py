@@ -196,7 +196,7 @@ class StatusFile:
     def _write_blob(self, at: int, limit: int, value: object) -> None:
         try:
             data = msgspec.msgpack.encode(value)
-        except UnicodeEncodeError:  # a name with a lone surrogate
+        except (UnicodeEncodeError, OverflowError):  # a lone surrogate; a limit of 2**64
             return
         blob = BLOB_HEADER.pack(len(data), zlib.crc32(data)) + data
         if at + len(blob) <= limit:

@@ -41,7 +41,7 @@ function showStreams(job) {
   showRows(byId("streams"), "stream-row", streams, (stream) => stream.id, (card, stream) => {
     const held = total(stream.stages.map((stage) => stage.held_bytes));
     put(card, "h2", `Stream ${stream.id}`);
-    put(card, ".note", stream.has_ended ? "ended" : `holds ${size(held)} of ${size(stream.limit_bytes)}`);
+    put(card, ".note", stream.has_ended ? "ended" : `holds ${size(held)}${stream.limit_bytes ? ` of ${size(stream.limit_bytes)}` : ""}`);
     const load = (stage) => stage.busy_seconds / Math.max(stage.workers, 1);
     const most = Math.max(...stream.stages.map(load));
     showRows(card.querySelector("ol"), "stage-row", stream.stages, (_, index) => index, (row, stage) => {
