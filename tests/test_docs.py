@@ -93,5 +93,6 @@ def test_the_api_page_names_all_that_is_public():
 
 def test_the_command_line_page_names_every_option():
     text = (ROOT / "docs/cli.md").read_text()
-    options = [o for name in ("run", "inspect") for p in cli.commands[name].params for o in p.opts]
+    commands = [cli.get_command(None, name) for name in ("run", "inspect")]
+    options = [option for command in commands for p in command.params for option in p.opts]
     assert [option for option in options if option[0] == "-" and f"`{option}" not in text] == []

@@ -1,4 +1,5 @@
 import io
+import re
 import time
 from pathlib import Path
 
@@ -10,22 +11,17 @@ OUTPUT = Path(__file__).parents[2] / "docs" / "dashboard.png"
 
 with (
     dashboard() as server,
-    new_page(width=1200) as page,
+    new_page(width=1200, bypass_csp=True) as page,
     running(Path(__file__).with_name("photos.py")) as job,
 ):
     page.goto(server.address)
     page.locator("nav a", has_text=str(job.pid)).click()
     time.sleep(10)  # the width of the timeline
     page.locator("#failures details").nth(1).wait_for()
+    page.locator("#running", has_text=re.compile("[45]")).wait_for()
     page.click("#pause")
-    page.evaluate(  # other jobs of this user's are no part of the picture
-        """() => {
-            document.querySelectorAll("nav a:not([aria-current=true])").forEach((a) => a.remove());
-            document.querySelector("#pause").hidden = true;
-        }"""
-    )
-    image = Image.open(io.BytesIO(page.screenshot(full_page=True))).convert("RGB")
-image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-    OUTPUT, optimize=True
-)
+    # Other jobs of this user's are no part of the picture.
+    style = "#pause, nav a:not([aria-current=true]) { display: none }"
+    image = Image.open(io.BytesIO(page.screenshot(full_page=True, style=style))).convert("RGB")
+image.quantize(dither=Image.Dither.NONE).save(OUTPUT, optimize=True)
 print(f"{OUTPUT}: {OUTPUT.stat().st_size:,} bytes")

@@ -25,11 +25,11 @@ def index_album(number):
     time.sleep(0.7 + 0.25 * (number % 3))
     if number % 7 == 3:
         raise ValueError(f"album {number} has no cover")
-    return np.ones(4 << 20)
+    return np.full(1 << 20, number)
 
 
 if __name__ == "__main__":
-    with zrt.Executor(3, memory_limit=256 << 20) as executor:
+    with zrt.Executor(3, memory_limit=128 << 20) as executor:
         photos = (
             zrt.stream(itertools.count(), executor=executor, memory_limit=64 << 20)
             .map(decode)

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import importlib
 import signal
 import sys
 
 import click
 
-from zrt.cli.inspect import inspect
-from zrt.cli.run import run
-from zrt.cli.serve import serve
-from zrt.cli.status import dashboard, stack, status
 from zrt.formats.escaping import printable
 from zrt.framework.errors import OpError
-from zrt.transport.shm import memory
 
+_MODULES = {name: name for name in ("run", "inspect", "serve", "status")}
+_MODULES |= {"stack": "status", "dashboard": "status"}
 _WITH_ALLOCATOR = "yes (large results are born in shared memory, and move with no copy)"
 _WITHOUT_ALLOCATOR = (
     "no (a large result is copied once when it leaves its worker; "
@@ -28,9 +25,26 @@ _WAYS_OUT = {
 }
 
 
+class _Commands(click.Group):
+    """Each is imported when it is wanted, so that `zrt status` loads no graph code."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"zrt.cli.{_MODULES[cmd_name]}")
+        return getattr(module, cmd_name)  # type: ignore[no-any-return]
+
+
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if not asked:
         return
+    import importlib.metadata
+
+    from zrt.transport.shm import memory
+
     try:
         version = importlib.metadata.version("zrt-runtime")
     except importlib.metadata.PackageNotFoundError:
@@ -40,7 +54,7 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
     context.exit()
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--version",
     is_flag=True,
@@ -51,14 +65,6 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
 )
 def cli() -> None:
     """Run dataflow graphs on worker processes."""
-
-
-cli.add_command(run)
-cli.add_command(inspect)
-cli.add_command(serve)
-cli.add_command(status)
-cli.add_command(stack)
-cli.add_command(dashboard)
 
 
 def main() -> None:

@@ -75,7 +75,10 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 @click.command()
 @click.argument("target", required=False)
 def stack(target: str | None) -> None:
-    """Show the Python stack of each busy process: this user's, or the cluster's at TARGET."""
+    """Show the Python stack of each busy process.
+
+    Those of this user's jobs, or of the cluster at TARGET.
+    """
     with contextlib.closing(open_source(target)) as source:
         samples = {sample.key: sample for sample in source.samples() if not sample.has_ended}
         found = [jobs.describe(id, own, {}) for id, own in jobs.group(samples.values()).items()]
@@ -111,7 +114,10 @@ def stack(target: str | None) -> None:
 @click.argument("target", required=False)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
 def dashboard(target: str | None, port: int) -> None:
-    """Serve a live page of this user's jobs, or of the cluster at TARGET, and print its address."""
+    """Serve a live page, and print its address.
+
+    It shows this user's jobs, or the cluster at TARGET.
+    """
     from zrt.dashboard.server import Dashboard
 
     with contextlib.closing(Dashboard(target, port)) as server:

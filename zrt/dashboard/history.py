@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-import hashlib
+import itertools
+import secrets
 from typing import Any
 
 import msgspec
@@ -37,7 +38,9 @@ class _Point(msgspec.Struct):
 class _Record:
     job: Job
 
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
+        self.number = number  # in the order in which jobs were found
+        self.id = secrets.token_hex(4)
         self.samples: dict[str, Sample] = {}  # the last of each process, ended ones too
         self.timelines: dict[str, Timeline] = collections.defaultdict(Timeline)
         self.failures = collections.deque[Failure](maxlen=_MAX_FAILURES)
@@ -48,6 +51,7 @@ class _Record:
 class History:
     def __init__(self) -> None:
         self._records: dict[str, _Record] = {}
+        self._numbers = itertools.count()
 
     def add(self, samples: list[Sample], now: float) -> None:
         running = {id for id, record in self._records.items() if record.job.state == "running"}
@@ -56,7 +60,7 @@ class History:
         latest |= {sample.key: sample for sample in samples}
         for id, own in jobs.group(latest.values()).items():
             if id in running or id not in self._records or not own[0].has_ended:
-                record = self._records.get(id) or _Record()
+                record = self._records.get(id) or _Record(next(self._numbers))
                 self._update(record, id, own, now)
                 self._records[id] = record
         ended = [id for id, record in self._records.items() if record.job.state != "running"]
@@ -107,34 +111,26 @@ class History:
 
     def view(self, chosen: str, window: int) -> dict[str, Any]:
         """All jobs in short, and one in full: the chosen one, or else the newest at work."""
-        records = {_short_id(id): record for id, record in reversed(self._records.items())}
-        order = sorted(
-            records, key=lambda id: (records[id].job.state != "running", _is_idle(records[id]))
+        records = sorted(
+            self._records.values(), key=lambda r: (r.job.state != "running", -r.number)
         )
-        chosen = chosen if chosen in records else next(iter(order), "")
+        if not records:
+            return {"jobs": []}
+        record = min(records, key=lambda r: (r.id != chosen, not r.job.functions))
         listed = [
-            {
-                "id": id,
-                "kind": r.job.kind,
-                "name": r.job.name,
-                "pid": r.job.pid,
-                "state": r.job.state,
-            }
-            for id, r in sorted(records.items(), key=lambda pair: pair[1].job.state != "running")
+            {name: getattr(one.job, name) for name in ("kind", "name", "pid", "state")}
+            | {"id": one.id, "number": one.number, "has_work": bool(one.job.functions)}
+            for one in records
         ]
-        if not chosen:
-            return {"jobs": listed}
-        record = records[chosen]
         points = list(record.points)
         return {
             "jobs": listed,
-            "chosen": chosen,
+            "chosen": record.id,
+            "number": record.number,
             "job": record.job,
             "until": record.until,
             "bars": {key: one.bars(window, record.until) for key, one in record.timelines.items()},
-            "rates": {
-                one.name: _rates(points, one.name) for one in record.job.functions[:_MAX_POINTS]
-            },
+            "rates": {one.name: _rates(points, one.name) for one in record.job.functions},
             "failures": sorted(record.failures, key=lambda failure: -failure.time),
         }
 
@@ -143,16 +139,10 @@ def _ended(sample: Sample) -> Sample:
     return msgspec.structs.replace(sample, has_ended=True)
 
 
-def _is_idle(record: _Record) -> bool:
-    return not record.job.functions
-
-
-def _short_id(id: str) -> str:
-    return hashlib.sha256(id.encode(errors="replace")).hexdigest()[:8]
-
-
 def _rates(points: list[_Point], name: str) -> list[float]:
     """Tasks a second at each point, over the few seconds before it."""
+    if points[0].ended.get(name, 0) == points[-1].ended.get(name, 0):
+        return [0.0, 0.0]
     rates, first = [], 0
     for point in points[1:]:
         while points[first + 1].time <= point.time - _RATE_SECONDS:

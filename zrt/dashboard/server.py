@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
-import waitress
+from waitress.server import create_server
 
 from zrt.dashboard.history import History
 from zrt.dashboard.timeline import WINDOWS
@@ -24,7 +24,7 @@ from zrt.framework import errors, interrupts
 from zrt.monitor.sources import open_source
 
 _SAMPLE_SECONDS = 0.5
-_MAX_SHARE = 0.03  # of one core, for taking samples
+_MAX_SHARE = 0.05  # of one core, for taking samples
 _MAX_PAUSE_SECONDS = 5.0
 _THREADS = 4
 # With any port, which a tunnel may change. A page that reaches here by DNS rebinding has another.
@@ -59,7 +59,7 @@ class Dashboard:
         self._history.add(self._source.samples(), time.time())
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         try:
-            self._server: Any = waitress.create_server(
+            self._server: Any = create_server(
                 self._respond,
                 host="127.0.0.1",
                 port=port,

@@ -10,7 +10,7 @@ import msgspec
 
 from zrt.calls.deadline import Deadline
 from zrt.calls.status.file import OWNER
-from zrt.calls.status.reader import Reader, status_paths
+from zrt.calls.status.reader import Files, Reader, open_files, status_paths
 from zrt.calls.status.sample import Cursor, Sample, key_of, take_sample
 from zrt.calls.status.stacks import stack_or_reason
 from zrt.connection.connection import connect
@@ -46,23 +46,26 @@ class HostSource:
         self._cursors: dict[str, Cursor] = {}
 
     def samples(self) -> list[Sample]:
-        self._discover()
-        found = []
+        found, files = [], self._discover()
         for inode, reader in list(self._readers.items()):
             cursor = self._cursors.pop(key_of(reader), Cursor())
-            found.append(sample := take_sample(reader, cursor if self._history else None))
+            sample = take_sample(reader, cursor if self._history else None, files.get(reader.pid))
+            found.append(sample)
             if sample.has_ended:
                 self._readers.pop(inode).close()
             else:
                 self._cursors[sample.key] = sample.cursor
         return found
 
-    def _discover(self) -> None:
+    def _discover(self) -> dict[int, Files]:
+        files = {}
         for pid in filter(_may_be_zrt, map(int, filter(str.isdigit, os.listdir("/proc")))):
-            for inode, path in status_paths(pid).items():
+            files[pid] = open_files(pid)
+            for inode, path in status_paths(pid, files[pid]).items():
                 if inode not in self._readers:
                     with contextlib.suppress(OSError):
                         self._readers[inode] = Reader(pid, path)
+        return files
 
     def stack(self, sample: Sample, *, if_busy: bool = False) -> str:
         return stack_or_reason(sample.pid, _STACK_SECONDS, if_busy=if_busy)

@@ -193,7 +193,8 @@ class _Run:
         """An input, through the operations before `end`."""
         values, key, at = self._chunk.values, self._key(input), max(self._chain.batch_at, 0)
         value, values[input] = values[input], None
-        shown, place = self._shown, self._places[input] if self._places else ()
+        shown = self._shown
+        place: Any = self._places[input] if self._places else ()
         step = 1 + (input << _BITS)
         if inner := self._operations[:at]:
             for part, member in enumerate(value):

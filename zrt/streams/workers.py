@@ -182,6 +182,9 @@ class Workers:
         task = calling.new_task(owner, surroundings, settings, self._function, (), {})
         task.refs += tuple(self._refs)
         task.name = f"{self.name} (start)"
+        # Once it has started, it is no longer listed.
+        count = self._processes.count
+        task.watchers = [lambda t: count(t.name, -1 if t.outcome and not t.outcome.error else 0)]
         actor = _Actor(owner.new_actor(settings), task)
         owner.submit(calling.aim_at(owner, task, actor.ref, "construct"))
         return actor

@@ -101,7 +101,7 @@ class Worker(StepService):
         execution = self._steps.get(step) if failed else None
         super().retire(step, failed=failed)
         if (name := self._step_names.pop(step, None)) is not None:
-            error = execution and execution.error
+            error = execution.error if execution else None
             self.status.counts[name][FAILED if error else CANCELLED if failed else DONE] += 1
             self.status.end(step, 1, error is not None)
             if error is not None:

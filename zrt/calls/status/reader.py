@@ -7,11 +7,13 @@ import os
 import time
 import zlib
 from io import FileIO
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
 from zrt.calls.status import file as layout
+
+Files: TypeAlias = list[tuple[str, str]]  # each descriptor's path in /proc, and what it links to
 
 _LINK = f"/memfd:{layout.FILE_NAME} (deleted)"
 _ATTEMPTS = 5
@@ -131,18 +133,17 @@ class Reader:
         return None
 
 
-def status_paths(pid: int) -> dict[int, str]:
+def status_paths(pid: int, files: Files | None = None) -> dict[int, str]:
     """The status files that a process has open, by inode."""
     found = {}
-    for path, target in open_files(pid):
+    for path, target in open_files(pid) if files is None else files:
         if target == _LINK:
             with contextlib.suppress(OSError):
                 found[os.stat(path).st_ino] = path
     return found
 
 
-def open_files(pid: int) -> list[tuple[str, str]]:
-    """Each descriptor's path in /proc, and what it links to."""
+def open_files(pid: int) -> Files:
     found, folder = [], f"/proc/{pid}/fd"
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from zrt.calls.status import file as layout
-from zrt.calls.status.reader import Failure, Reader, Row, Span, open_files
+from zrt.calls.status.reader import Failure, Files, Reader, Row, Span, open_files
 from zrt.calls.status.stacks import nodes_of
 
 _ARENA = "/memfd:zrt-arena"
@@ -56,7 +56,7 @@ def key_of(reader: Reader) -> str:
     return f"{reader.pid}-{reader.inode}@{socket.gethostname()}"
 
 
-def take_sample(reader: Reader, cursor: Cursor | None) -> Sample:
+def take_sample(reader: Reader, cursor: Cursor | None, files: Files | None = None) -> Sample:
     """Without a cursor, it has no spans or failures."""
     is_open = reader.is_open_there()  # first, so that the last sample misses nothing
     fields = reader.fields()
@@ -68,7 +68,7 @@ def take_sample(reader: Reader, cursor: Cursor | None) -> Sample:
     sample = Sample(*who, time.time_ns(), fields, rows, reader.details(), spans, failures)
     if is_open and not fields[layout.ENDED]:
         with contextlib.suppress(OSError):
-            _add_usage(sample)
+            _add_usage(sample, open_files(reader.pid) if files is None else files)
             sample.has_ended = False
         if reader.kind == "worker" and fields[layout.SINCE]:
             sample.nodes = nodes_of(reader)
@@ -77,12 +77,12 @@ def take_sample(reader: Reader, cursor: Cursor | None) -> Sample:
     return sample
 
 
-def _add_usage(sample: Sample) -> None:
+def _add_usage(sample: Sample, files: Files) -> None:
     stat = Path(f"/proc/{sample.pid}/stat").read_bytes().rpartition(b") ")[2].split()
     sample.is_stopped = stat[0] in (b"T", b"t")
     sample.cpu_seconds = (int(stat[11]) + int(stat[12])) / _TICKS
     sample.resident_bytes = int(stat[21]) * _PAGE
-    for path, target in open_files(sample.pid):
+    for path, target in files:
         if target.startswith(_ARENA):
             with contextlib.suppress(OSError):
                 status = os.stat(path)

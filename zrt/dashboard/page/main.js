@@ -20,10 +20,18 @@ async function get(path, query) {
   return response.json();
 }
 
+// Until the user chooses, the page stays with its job, and leaves one at rest for a newer one.
+function followed() {
+  if (!state?.job) return "";
+  const isAtRest = state.job.state !== "running" || !state.job.functions.some((one) => one.running + one.waiting);
+  const newer = state.jobs.find((job) => job.state === "running" && job.number > state.number && job.has_work);
+  return isAtRest && newer ? newer.id : state.chosen;
+}
+
 async function poll() {
   clearTimeout(timer);
   const number = ++latest;
-  const answer = await get("state", { job: location.hash.slice(1), window: seconds }).catch(() => null);
+  const answer = await get("state", { job: location.hash.slice(1) || followed(), window: seconds }).catch(() => null);
   if (number !== latest) return;
   if (!isPaused && !document.hidden) timer = setTimeout(poll, POLL_MS);
   byId("lost").hidden = answer !== null;

@@ -16,7 +16,7 @@ export function showTimeline(state, seconds, onChoose) {
   const style = getComputedStyle(document.body);
   const indexes = new Map(job.functions.map(({ name }, index) => [name, index]));
   const palette = {
-    of: (name) => style.getPropertyValue(colorName(indexes.get(name) ?? 0)),
+    of: (name) => style.getPropertyValue(indexes.has(name) ? colorName(indexes.get(name)) : "--muted"),
     bad: style.getPropertyValue("--bad"),
     label: style.getPropertyValue("--card"),
     font: `600 11px ${style.fontFamily}`,
