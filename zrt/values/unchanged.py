@@ -22,6 +22,7 @@ from zrt.transport.shm import memory, syscalls
 from zrt.values import buffers
 from zrt.values.pickler import Pickler
 from zrt.values.program.functions import is_importable
+from zrt.values.program.internals import same_items
 
 _ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes, range, types.EllipsisType])
 # Bases of values that never change, or that belong to the process and not to the value.
@@ -44,7 +45,6 @@ _TRANSPARENT = frozenset(
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _LONG_LIST = 1000
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
-_ITEMS_OFFSET = list.__basicsize__ - 2 * _POINTER
 
 
 class Watch:
@@ -143,17 +143,6 @@ class Watch:
             return not self._opaque or _State(self._opaque, self._state).is_same
         except Exception:  # It was changed into something that cannot be pickled.
             return False
-
-
-def same_items(a: list[Any], b: list[Any]) -> bool:
-    """Whether two lists hold the very same objects. `==` would take 1.0 for 1."""
-    if len(a) != len(b) or len(a) < _LONG_LIST:
-        return len(a) == len(b) and all(map(operator.is_, a, b))
-    first, second = (ctypes.c_void_p.from_address(id(x) + _ITEMS_OFFSET) for x in (a, b))
-    return not _memcmp_with_gil(first, second, ctypes.c_size_t(len(a) * _POINTER))
-
-
-_memcmp_with_gil = ctypes.PyDLL(None).memcmp
 
 
 def _is_fixed(kind: type) -> bool:
