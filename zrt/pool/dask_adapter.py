@@ -18,6 +18,7 @@ import cloudpickle
 import dask
 from dask._task_spec import Alias, DataNode, convert_legacy_graph
 from dask.callbacks import Callback
+from dask.core import flatten
 from dask.local import batch_execute_tasks, get_async
 from dask.order import order
 from dask.utils import key_split
@@ -73,12 +74,12 @@ class _Run:
             self._on_thread, contextvars.copy_context(), finish, key, node, inputs
         )
         if type(node) is Alias:
-            finish(lambda: inputs[node.target])
+            finish(lambda: node(inputs))
         elif self._placement.needs_client(key, node, _own(inputs)):
             here()
         else:
 
-            def on_end(future: TaskFuture[Any]) -> None:
+            def on_end(future: Any) -> None:
                 if _failed_to_travel(future):
                     here(is_whole=True)
                 else:
@@ -90,7 +91,8 @@ class _Run:
     def _finish(self, done: Any, key: Any, make: Callable[[], Any]) -> None:
         try:
             value = make()
-            where = value.future.task.outcome.host if type(value) is _Remote else "client"
+            outcome = value.future.task.outcome if type(value) is _Remote else None
+            where = outcome.host if outcome else "client"
             result = (_value_of(value) if self._holds_values else value, where), False
         except BaseException as error:
             result = (error, error.__traceback__), True
@@ -98,12 +100,14 @@ class _Run:
 
     def _start(self, key: Any, node: Any, inputs: Mapping[Any, Any]) -> TaskFuture[Any]:
         name = key_split(key)
-        if (function := self._functions.get(name)) is None:
+        if name not in self._functions:
             owner = self._submitter.owner
             owner.open()
-            function = self._functions[name] = owner.packer.function(remote.run_dask_node, name)
+            self._functions[name] = owner.packer.function(remote.run_dask_node, name)
         given = {name: self._argument(name, value) for name, value in inputs.items()}
-        future = self._submitter.submit(function, self._config, Captured((node, given)))
+        future = self._submitter.submit(
+            self._functions[name], self._config, Captured((node, given))
+        )
         self._running.add(future)
         future.add_done_callback(self._running.discard)
         if self._is_stopped:
@@ -144,7 +148,7 @@ class _Run:
     def _run_part(self, key: Any, node: Any, inputs: Mapping[Any, Any]) -> Any:
         """Of a fused task, only those parts run here that have to."""
         if type(node) is Alias:
-            return inputs[node.target]
+            return node(inputs)
         if type(node) is DataNode or self._placement.needs_client(key, node, _own(inputs)):
             return self._run_here(key, node, inputs, is_whole=False)
         future = self._start(key, node, inputs)
@@ -190,6 +194,8 @@ def _pickled_config() -> bytes:
 def compute(executor: Submitter, graph: Any, keys: Any, **options: Any) -> Any:
     owner = executor.owner
     nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+    needed = dask_placement.with_ancestors(list(flatten([keys])), nodes)
+    nodes = {key: node for key, node in nodes.items() if key in needed}
     callbacks = options.get("callbacks") or Callback.active
     holds_values = any(callback[_POSTTASK] for callback in callbacks) or any(
         options.get(name, dask.config.get(name, None)) not in (None, False)

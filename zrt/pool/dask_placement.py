@@ -22,7 +22,7 @@ from dask._task_spec import Alias, DataNode, GraphNode, TaskRef
 
 from zrt.values.program import functions, modules
 
-_STORES = frozenset(["load_store_chunk", "load_chunk"])  # of dask.array.core
+_STORES = frozenset(["load_store_chunk", "store_chunk", "load_chunk"])  # of dask.array.core
 _NAMED_LOCK = "SerializableLock"  # All that have one token are one lock.
 # Their values are large, and hold no lock that tasks share.
 _NOT_SCANNED = frozenset(["numpy", "pandas", "pyarrow", "polars", "torch", "PIL", "jaxlib", "zrt"])
@@ -71,7 +71,7 @@ class Placement:
 
     def __init__(self, nodes: Mapping[Any, Any]) -> None:
         found = [key for node in nodes.values() for key in _targets_of(node)]
-        self.targets = _with_ancestors(found, nodes)
+        self.targets = with_ancestors(found, nodes)
         uses = collections.Counter(key for node in nodes.values() for key in node.dependencies)
         self.shared_data = {
             key
@@ -147,9 +147,16 @@ def _is_store(function: Any) -> bool:
     return is_dasks and function.__name__ in _STORES
 
 
-def _is_fused(node: Any) -> bool:
-    name = getattr(getattr(node, "func", None), "__name__", None)
-    return name == "_execute_subgraph" and isinstance(node.args[2], tuple)
+def _unfused(node: Any) -> tuple[Any, Any, dict[Any, Any]] | None:
+    """A fused task's graph, the key of its result, and its arguments by their names there."""
+    if getattr(getattr(node, "func", None), "__name__", None) != "_execute_subgraph":
+        return None
+    graph, last, names, *arguments = node.args
+    if isinstance(names, tuple):
+        return graph, last, dict(zip(names, arguments, strict=True))
+    references = {key: TaskRef(key) for key in node.dependencies}  # Older versions have dicts.
+    dicts = [one(references) if callable(one) else one for one in (names, *arguments)]
+    return graph, last, dict(collections.ChainMap(*dicts))
 
 
 def _key_of(argument: Any) -> list[Any]:
@@ -160,17 +167,17 @@ def _key_of(argument: Any) -> list[Any]:
 
 def _targets_of(node: Any) -> list[Any]:
     """The keys of the values that it stores to, and of its parts that make them."""
-    if _is_store(function := getattr(node, "func", None)):
-        return _key_of(node.args[function.__name__ == "load_store_chunk"])
-    if not _is_fused(node):
+    if _is_store(getattr(node, "func", None)):
+        return _key_of(node.args[node.func.__name__ != "load_chunk"])
+    if (unfused := _unfused(node)) is None:
         return []
-    graph, _, names, *arguments = node.args
-    inner = _with_ancestors([key for part in graph.values() for key in _targets_of(part)], graph)
-    outer = [argument for name, argument in zip(names, arguments, strict=True) if name in inner]
+    graph, _, arguments = unfused
+    inner = with_ancestors([key for part in graph.values() for key in _targets_of(part)], graph)
+    outer = [argument for name, argument in arguments.items() if name in inner]
     return [*(inner & graph.keys()), *(key for argument in outer for key in _key_of(argument))]
 
 
-def _with_ancestors(pending: list[Any], nodes: Mapping[Any, Any]) -> set[Any]:
+def with_ancestors(pending: list[Any], nodes: Mapping[Any, Any]) -> set[Any]:
     found = set()
     while pending:
         if (key := pending.pop()) not in found:
@@ -181,11 +188,11 @@ def _with_ancestors(pending: list[Any], nodes: Mapping[Any, Any]) -> set[Any]:
 
 def parts_of(node: Any, inputs: Mapping[Any, Any]) -> tuple[Any, Any, dict[Any, Any]] | None:
     """If it is a fused task: its graph, the key of its result, and the values that it is given."""
-    if not _is_fused(node):
+    if (unfused := _unfused(node)) is None:
         return None
-    graph, last, names, *arguments = node.args
+    graph, last, arguments = unfused
     values = {}
-    for name, argument in zip(names, arguments, strict=True):
+    for name, argument in arguments.items():
         if isinstance(argument, TaskRef | Alias):
             values[name] = inputs[_key_of(argument)[0]]
         elif _key_of(argument):

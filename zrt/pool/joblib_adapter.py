@@ -164,7 +164,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         executor = self._executor
         if executor is None or not is_usable(executor):
             executor = self._executor = self._take()
-        batch: Any = Captured(func, self._files and self._files.reduce)
+        batch: Any = Captured(func, self._files.reduce if self._files else None)
         call = functools.partial(remote.run_joblib_batch, self._variables, batch)
         if calls := getattr(func, "items", None):
             vars(call)["__qualname__"] = f"{name_of(calls[0][0])} (batches)"

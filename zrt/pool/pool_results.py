@@ -59,6 +59,7 @@ class Calls:
             if is_simple and packing.is_plain(item):  # the same, in a third of the time
                 arguments = packing.plain_unchecked(((item,), no_keywords)), ()
                 task = Task(runtime.new_id(), name, function, arguments, (), *context, refs)
+                task.code = function.classes
             else:
                 task = calling.new_task(runtime, *context[::-1], function, (item,), no_keywords)
                 task.refs += refs
