@@ -135,7 +135,7 @@ class _Run:
                 self._piece.done = input + 1
                 if self._add(value, input, is_last=input == last):
                     break
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._note(error)
         return self._end_piece()
 
@@ -146,7 +146,7 @@ class _Run:
                 if (value := self._make(input, last)) is not _DROPPED:
                     yield from self._expand(value, input, 0 if input else chunk.skip)
                 self._piece.done = input + 1
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._note(error)
         yield self._end_piece()
 
@@ -229,7 +229,7 @@ class _Run:
             rounds += (number,)
         global_generators.seed(derive(self._chain.seed, rounds, operation.stage, key))
 
-    def _note(self, error: Exception) -> None:
+    def _note(self, error: BaseException) -> None:
         if not self._fields[journal.STEP]:
             raise error
         process.own.failed += 1

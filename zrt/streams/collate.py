@@ -50,7 +50,7 @@ def _stack_numbers(items: Sequence[Any]) -> Any:
         return list(items)
     stacked = np.array(items)
     is_rounded = stacked.dtype.kind == "f" and any(issubclass(k, numbers.Integral) for k in kinds)
-    if stacked.dtype.hasobject or (is_rounded and np.any(np.abs(stacked) > 2**53)):
+    if stacked.dtype.hasobject or (is_rounded and np.any(np.abs(stacked) >= 2**53)):
         return list(items)
     return stacked
 

@@ -52,7 +52,6 @@ class StreamIterator(Generic[T]):
         if self._is_closed:
             raise StopIteration
         given, (seed, number, places) = self._description, self._position
-        self._stats.limit = given.memory_limit
         self._processes = processes = Processes(given.executor, self._stats)
         planner = Planner(
             processes,

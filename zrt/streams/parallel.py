@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from zrt.calls.api.future import unpack
@@ -52,10 +52,9 @@ class Parallel:
         workers: Workers,
         processes: Processes,
         stats: list[StageStats],
-        share: Callable[[], int],
     ) -> None:
         self.upstream, self.stages, self.workers = upstream, stages, workers
-        self.processes, self.share = processes, share
+        self.processes = processes
         self.stats = [stats[stage.number] for stage in stages]
         self.chunk = 1
         self.output_size = self.input_size = 0  # of recent jobs
@@ -134,7 +133,7 @@ class _Window:
     def _fill(self) -> None:
         """The first job always starts. Others do while they fit the share of the memory limit."""
         node, jobs, workers = self._node, self._jobs, self._workers.count
-        share, began = node.share(), time.perf_counter()
+        share, began = node.processes.share(), time.perf_counter()
         flow_limit = share // (2 * workers) if self._expands else 0
         expected = node.output_size + flow_limit
         held = sum([job.size(expected) for job in jobs])
@@ -161,7 +160,7 @@ class _Window:
 
     def _may_read(self, began: float) -> bool:
         """The source runs on the reader's thread, so a slow one must not hold results back."""
-        if self._input_seconds > max(_CHUNK_SECONDS, 4 * self._job_seconds) > 0 < self._job_seconds:
+        if self._job_seconds and self._input_seconds > max(_CHUNK_SECONDS, 4 * self._job_seconds):
             return False
         return time.perf_counter() - began < _CHUNK_SECONDS or self._ready() is None
 

@@ -23,6 +23,8 @@ from zrt.streams.stages import Node, Stage
 from zrt.streams.stats import StageStats
 from zrt.streams.workers import Processes, Workers
 
+_DEFAULT_LIMIT = 256 << 20
+_DEFAULT_LIMIT_FOR_EACH_WORKER = 64 << 20
 _FUNCTIONS = "map", "map_with", "flat_map", "filter"
 _MOVERS = {"take": nodes.Take, "shard": nodes.Shard, "repeat": nodes.Repeat}
 
@@ -51,7 +53,7 @@ class Planner:
         processes: Processes,
         stats: list[StageStats],
         seed: tuple[int, int],
-        memory_limit: int,
+        memory_limit: int | None,
         *,
         is_seeded: bool,
     ) -> None:
@@ -114,6 +116,10 @@ class Planner:
     def _may_wait(self, fused: Stage, mover: Stage) -> bool:
         if mover.kind == "unbatch" or not (fused.is_one_to_one or fused.kind == "batch"):
             return False
+        if mover.kind == "batch" and isinstance(self._node, sources.Indexed):
+            workers = max(stage.workers or 0 for stage in self._fused) or usable_cpus()
+            if len(self._node) <= (workers - 1) * (mover.count or 1):  # some would get no batch
+                return False
         if mover.kind == "shuffle":
             return self._has_only_indices and fused.kind != "map_with"
         return fused.kind != "batch" or mover.kind in ("take", "shard")
@@ -140,8 +146,7 @@ class Planner:
         chain = Chain(operations, self._seed, is_prompt=timeout is not None)
         name = ".".join(stage.name for stage in fused)
         workers = Workers(self._processes, chain, name, timeout, gpus)
-        share = _Share(self._memory_limit, self._stats, self._processes)
-        self._node = Parallel(self._node, fused, workers, self._processes, self._stats, share)
+        self._node = Parallel(self._node, fused, workers, self._processes, self._stats)
         self._parallel.append(self._node)
 
     def _assign_processes(self) -> None:
@@ -159,14 +164,6 @@ class Planner:
             node.workers.has_actors = own or node.workers.count != processes.size
             for stats in node.stats:
                 stats.workers = node.workers.count
-
-
-class _Share:
-    """What one chain may hold: an equal part of what the client's buffers leave."""
-
-    def __init__(self, limit: int, stats: list[StageStats], processes: Processes) -> None:
-        self._limit, self._stats, self._processes = limit, stats, processes
-
-    def __call__(self) -> int:
-        buffered = sum([stats.bytes_held for stats in self._stats if not stats.workers])
-        return max(self._limit - buffered, 0) // max(len(self._processes.workers), 1)
+        most = max([workers.count for workers in processes.workers], default=0)
+        default = max(_DEFAULT_LIMIT, most * _DEFAULT_LIMIT_FOR_EACH_WORKER)
+        processes.stats.limit = self._memory_limit or default

@@ -77,6 +77,9 @@ class Indexed:
     def remake(self, rounds: Rounds, keys: Sequence[Key]) -> Iterator[Element]:
         return zip(self._values(keys), keys, itertools.repeat(None))
 
+    def __len__(self) -> int:
+        return self._order(())[0]
+
     def _values(self, indices: Sequence[int]) -> Any:
         return indices if self._read is None else map(self._read, indices)
 

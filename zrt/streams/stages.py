@@ -54,7 +54,7 @@ class Description(NamedTuple):
     stages: tuple[Stage, ...]
     executor: Submitter | None
     seed: int | None
-    memory_limit: int
+    memory_limit: int | None
 
     @property
     def is_read_once(self) -> bool:

@@ -20,7 +20,6 @@ T = TypeVar("T")
 U = TypeVar("U")
 OnError: TypeAlias = Callable[[Any], object] | None
 
-DEFAULT_MEMORY_LIMIT = 256 << 20
 _MAX_STAGES = 200  # each may take a frame or two of the reader's stack
 
 
@@ -48,9 +47,7 @@ def stream(
         )
     if isinstance(memory_limit, float) and memory_limit.is_integer():
         memory_limit = int(memory_limit)
-    limit = (
-        DEFAULT_MEMORY_LIMIT if memory_limit is None else _whole("memory_limit", memory_limit, 1)
-    )
+    limit = None if memory_limit is None else _whole("memory_limit", memory_limit, 1)
     seed = None if seed is None else _whole("seed", seed, None)
     read = getattr(source, "__getitem__", None) if sources.can_index(source) else None
     first = Stage(0, "source", f"source({type(source).__name__})", read)

@@ -16,7 +16,7 @@ from zrt.calls.api.future import unpack
 from zrt.calls.api.submitter import Submitter
 from zrt.calls.owner.base import ActorRef, Owner
 from zrt.calls.owner.runtime import Runtime
-from zrt.calls.scheduling.failures import TaskLostError
+from zrt.calls.scheduling.failures import TaskLostError, TaskTimeoutError
 from zrt.calls.scheduling.tasks import Flow, Settings, Task
 from zrt.calls.status.file import DONE, FAILED, SUBMITTED
 from zrt.framework import errors
@@ -41,12 +41,15 @@ class Processes:
         # Filled while the reader pulls in vain: what it could go on after, and whose that is.
         self.awaited: list[tuple[Callable[[], object], Workers]] = []
         self._own: Executor | None = None
-        self._stats = stats
+        self.stats = stats
+        self._is_closed = False
         self._shown_by: Runtime | None = None
 
     @property
     def submitter(self) -> Submitter:
         if self.given is None and self._own is None:
+            if self._is_closed:  # by another thread
+                raise errors.CancelledError("The stream's iterator was closed.")
             chains = [workers.chain for workers in self.workers]
             self._own = Executor(self.size, initializer=_inherit, initargs=chains)
         submitter = self.given or self._own
@@ -58,7 +61,7 @@ class Processes:
         """Have the pass in the status of its executor, which has started."""
         if self._shown_by is None and isinstance(owner, Runtime):
             self._shown_by = owner
-            owner.status.streams[self._stats.id] = self._stats.for_status
+            owner.status.streams[self.stats.id] = self.stats.for_status
             owner.refresh_status()
 
     def count(self, name: str, done: int, failure: tuple[int, str] | None = None) -> None:
@@ -71,6 +74,11 @@ class Processes:
             if failure is not None:
                 self._shown_by.status.add_failure(name, *failure)
 
+    def share(self) -> int:
+        """The bytes that one chain may hold: an equal part of what the client's buffers leave."""
+        buffered = sum([stage.bytes_held for stage in self.stats.stages if not stage.workers])
+        return max(self.stats.limit - buffered, 0) // max(len(self.workers), 1)
+
     def wait(self) -> None:
         conditions = [condition for condition, _ in self.awaited]
         tasks = collections.deque(task for _, workers in self.awaited for task in workers.tasks)
@@ -78,15 +86,15 @@ class Processes:
         self.awaited.clear()
 
     def close(self) -> None:
-        self._stats.has_ended = True
+        self.stats.has_ended = True
         if self._shown_by is not None:
-            self._shown_by.status.end_stream(self._stats.id)
+            self._shown_by.status.end_stream(self.stats.id)
             self._shown_by = None
+        self._is_closed = True
         if self._own is not None:
             cast(Runtime, self._own.maker).terminate()
         elif self.given is not None and not self.given.maker.is_inherited:
             self._leave(self.given.owner)
-        self._own = None
         self.workers.clear()
         self.awaited.clear()
 
@@ -139,10 +147,12 @@ class Workers:
     def _prepare(self) -> None:
         """The functions are taken as they are now, for the whole pass."""
         submitter = self._processes.submitter
-        options = {"gpus": self._gpus} if self._gpus else {}
-        self._settings: Settings = msgspec.structs.replace(submitter.settings, retries=0, **options)
-        if self._timeout is not None:
-            self._settings = msgspec.structs.replace(self._settings, timeout=self._timeout)
+        self._settings = Settings(
+            self._timeout,
+            allowed=submitter.settings.allowed,
+            gpus=self._gpus or submitter.settings.gpus,
+            ends_actor=self.has_actors,
+        )
         once = packing.Inherited(self.chain)
         token = packer.noted.set(self._refs)
         try:
@@ -207,7 +217,8 @@ class Workers:
         is_gone = outcome.value is None and isinstance(
             outcome.error, errors.FailedPreconditionError
         )
-        if actor in self._actors and (failure or is_gone or type(outcome.error) is TaskLostError):
+        is_lost = type(outcome.error) in (TaskLostError, TaskTimeoutError)
+        if actor in self._actors and (failure or is_gone or is_lost):
             self._actors.remove(actor)
             self._failed_starts += failure is not None
             is_final = self._failed_starts >= _MAX_FAILED_STARTS

@@ -30,6 +30,13 @@ class BaseIterator(dataloader._BaseDataLoaderIter):  # type: ignore[misc]
     def next_batch(self) -> Any:
         raise NotImplementedError
 
+    def close(self) -> None:
+        """End its workers, if it has any."""
+
+    def _shutdown_workers(self) -> None:
+        """Private, but many programs call it."""
+        self.close()
+
     def _next_data(self) -> Any:
         return self.next_batch()
 

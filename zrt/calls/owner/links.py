@@ -125,11 +125,11 @@ class Links:
         )
 
     def interrupt(self, process: Process, batch: Batch) -> bool:
-        if process.is_actor:
+        if stays := process.is_actor and not batch.tasks[0].settings.ends_actor:
             info, owner = process.link.info, self._locator
             message = protocol.Interrupt(info.address, batch.number, owner.owner, owner.address)
             self._launcher.tell(info, message)
-        return process.is_actor
+        return stays
 
     def send(self, process: Process, batch: Batch) -> None:
         link: Link = process.link

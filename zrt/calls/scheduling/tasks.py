@@ -26,6 +26,7 @@ class Settings(msgspec.Struct, frozen=True, array_like=True):
     retries: int = 0
     allowed: frozenset[str] | None = None  # the places that it may run in
     gpus: int = 0
+    ends_actor: bool = False  # if it is aborted, for the actor's state can be made again
 
 
 DEFAULTS = Settings()
