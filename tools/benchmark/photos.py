@@ -28,14 +28,20 @@ def _photo(random: np.random.Generator, shape: tuple[int, int]) -> Any:
     return Image.fromarray(np.average(resized, 0, [4, 2, 1, 1]).astype(np.uint8))
 
 
+def write(folder: Path, count: int) -> list[Path]:
+    """The same photos each time. Those that are there stay."""
+    folder.mkdir(exist_ok=True)
+    files, random = [folder / f"{index}.jpg" for index in range(count)], np.random.default_rng(0)
+    for index, file in enumerate([] if files[-1].exists() else files):
+        _photo(random, _SHAPES[index % len(_SHAPES)]).save(file, "JPEG", quality=90)
+    return files
+
+
 def export(graph_file: Path) -> bytes:
     """Write the photos and their samples. Gives the graph, which has "x", "start" and "y"."""
     import tensorflow.compat.v1 as tf
 
-    random = np.random.default_rng(0)
-    graph_file.with_suffix("").mkdir(exist_ok=True)
-    for index, name in enumerate(names(graph_file)):
-        _photo(random, _SHAPES[index % len(_SHAPES)]).save(name, "JPEG", quality=90)
+    write(graph_file.with_suffix(""), COUNT)
 
     def load(name: Any) -> Any:
         image = tf.io.decode_jpeg(tf.io.read_file(name), channels=3)

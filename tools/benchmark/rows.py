@@ -11,6 +11,7 @@ from tools.benchmark.engines import CLUSTERS, GRAPH_ENGINES, PEER_CLUSTERS, TENS
 from tools.benchmark.measures import Bench, Measure, peak_memory, step_time
 from tools.benchmark.targets import Target, at_most, faster, within
 from tools.benchmark.work import (
+    loader_work,
     nested_work,
     scoring_work,
     task_work,
@@ -22,7 +23,7 @@ from tools.benchmark.work import (
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SWEPT_SIZES = (KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB, GIB, 4 * GIB)
 SWEPT_WORKERS = (1, 2, 4, 8, 16)
-GROUPS = ("targets", "tasks", "types", "scaling", "sizes", "workers", "gpu")
+GROUPS = ("targets", "tasks", "types", "loaders", "scaling", "sizes", "workers", "gpu")
 MEAN_MODEL_TARGET = faster(1.4, *TENSORFLOWS)
 
 _ALL = GRAPH_ENGINES
@@ -61,6 +62,7 @@ def all_rows(shrink: int = 1) -> dict[str, Row]:
         *(row._replace(group="tasks") for row in _nested_rows(shrink)),
         *(row._replace(group="tasks") for row in _watching_rows(shrink)),
         *(row._replace(group="types") for row in _type_rows(shrink)),
+        *(row._replace(group="loaders", fresh=True) for row in _loader_rows(shrink)),
         *(row._replace(group="scaling") for row in _scaling_rows(shrink)),
         *_sweep_rows(shrink),
         *(row._replace(group="gpu", workers=1, fresh=True) for row in _gpu_rows(shrink)),
@@ -527,6 +529,35 @@ def _type_rows(shrink: int) -> Iterator[Row]:
         (at_most(0.00339),),
         _ZRT,
         fresh=True,
+    )
+
+
+def _loader_rows(shrink: int) -> Iterator[Row]:
+    ours, others = ("zrt", "zrt-stream", "torch"), ("ray-data", "grain")
+    for name, title, kind, count, times in [
+        ("jpegs", "1,024 JPEGs to float32 images, in batches of 64", loader_work.Jpegs, 1024, 1.6),
+        ("tensors", "512 tensors of 4 MiB, in batches of 8", loader_work.Tensors, 512, 5),
+        ("rows", "100,000 rows of 32 floats, in batches of 128", loader_work.Rows, 100_000, 1.7),
+    ]:
+        targets = faster(times, "torch"), *[faster(1, *others)] * (name == "jpegs")
+        measure = partial(loader_work.pass_time, kind, max(count // shrink, 2))
+        yield Row(f"load-{name}", title, measure, targets, ours + others, package="torch")
+    yield Row(
+        "load-first",
+        "Time to the first batch of the JPEGs",
+        partial(loader_work.first_batch_time, loader_work.Jpegs, max(1024 // shrink, 2)),
+        (within(1.3, "torch"),),
+        ours + others,
+        package="torch",
+    )
+    yield Row(
+        "load-memory",
+        "Peak memory of a pass over a million paths (PSS)",
+        partial(loader_work.peak_memory, max(1_000_000 // shrink, 2)),
+        (within(1, "torch"),),
+        ours,
+        "bytes",
+        package="torch",
     )
 
 

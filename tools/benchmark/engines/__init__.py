@@ -17,7 +17,7 @@ IN_FLIGHT = 4
 class Entry(NamedTuple):
     title: str
     package: str
-    module: str = ""  # empty if it is only in the executors' rows
+    module: str = ""  # empty if it is only in the rows of executors or loaders
     class_name: str = ""
     environment: dict[str, str] = {}
 
@@ -33,6 +33,10 @@ ENGINES = {
     "pool": Entry("Process pool", "concurrent", "process_pool", "ProcessPool"),
     "loky": Entry("loky", "loky"),
     "ray-tasks": Entry("Ray tasks", "ray"),
+    "zrt-stream": Entry("zrt.stream", "zrt"),
+    "torch": Entry("PyTorch's DataLoader", "torch"),
+    "ray-data": Entry("Ray Data", "ray"),
+    "grain": Entry("Grain", "grain"),
     "tf-local": Entry(
         "TensorFlow in process", "tensorflow", "tensorflow_sessions", "TensorFlowInProcess"
     ),
@@ -52,7 +56,7 @@ IN_PROCESS = (*TENSORFLOWS, "onnxruntime", "numpy")
 # These have no process of their own. In a row that lists one, it takes turns with zrt in zrt's.
 TAKING_TURNS = ("floor",)
 # Not peers: a row has them only if it names them.
-REFERENCES = ("floor", "baseline", "tf-eigen", "onnxruntime")
+REFERENCES = ("floor", "baseline", "zrt-stream", "tf-eigen", "onnxruntime")
 GRAPH_ENGINES = tuple(name for name, e in ENGINES.items() if e.module and name not in REFERENCES)
 CLUSTERS = tuple(name for name in GRAPH_ENGINES if name not in IN_PROCESS)
 PEER_CLUSTERS = tuple(name for name in CLUSTERS if name != "zrt")

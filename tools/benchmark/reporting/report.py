@@ -100,12 +100,13 @@ def machine(runs: Sequence[Run]) -> str:
 
 def sections(runs: Sequence[Run]) -> dict[str, str]:
     """Every table, by the name of its marker in the docs. A table with no rows is empty."""
-    judged = measured(runs, "targets", "tasks", "types", "scaling", "gpu")
+    judged = measured(runs, "targets", "tasks", "types", "loaders", "scaling", "gpu")
     return {
         "machine": machine(runs),
         "figures": figures(runs, measured(runs, "targets"), "Work"),
         "tasks": figures(runs, measured(runs, "tasks"), "Work"),
         "types": figures(runs, measured(runs, "types"), "Value"),
+        "loaders": figures(runs, measured(runs, "loaders"), "Work"),
         "scaling": figures(runs, measured(runs, "scaling"), "Work"),
         "sizes": figures(runs, measured(runs, "sizes"), "Size"),
         "workers": figures(runs, measured(runs, "workers"), "Workers"),
