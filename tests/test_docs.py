@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(?:\$ )?(zrt (?:run|inspect|--version)(?:.*\\\n)*.*)", re.MULTILINE)
 SHELLS = ("sh", "bash", "console")
-EXTRAS = {"ray": "RayCluster(", "tensorflow": "import tensorflow"}
+EXTRAS = {"ray": "RayCluster(", "tensorflow": "import tensorflow", "torch": "zrt.torch"}
 
 
 def script_of(page):

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import re
 import subprocess
@@ -64,9 +65,15 @@ def test_sort_beyond_memory():
     assert "sorted 4,194,304 numbers" in output_of(EXAMPLES / "sort_beyond_memory.py", 32)
 
 
-def test_prefetching_loader():
-    accuracies = re.findall(r"accuracy (.*)", output_of(EXAMPLES / "prefetching_loader.py"))
-    assert float(accuracies[0]) < 0.3 and float(accuracies[-1]) > 0.9
+def test_batch_inference():
+    out = output_of(EXAMPLES / "batch_inference.py")
+    assert "skipped red-57.jpg: UnidentifiedImageError in map(decode)" in out
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+def test_train_model():
+    assert int(output_of(EXAMPLES / "train_model.py").split()[-1].rstrip("%")) > 90
 
 
 @pytest.fixture
