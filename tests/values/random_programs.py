@@ -39,6 +39,18 @@ KINDS = {
         ],
         "{v}",
     ),
+    "rows": (
+        "[{{'a': [n], 'b': np.zeros(1) if n == 5 else 0}} for n in range(300)]",
+        [
+            "{v}[{n}]['a'].append({n})",
+            "{v}[{n}]['a'][0] = 0.5",
+            "{v}[{n}]['c'] = {v}[{n}].pop('c', 0)",
+            "{v}[{n}]['a'] = {v}[{n}].pop('a')",
+            "{v}[5]['b'][0] = {n}",
+            "{v}.append({v}[{n}])",
+        ],
+        "{v}",
+    ),
     "set": ("{{1, {n}}}", ["{v}.add({n})", "{v}.discard(1)"], "sorted({v})"),
     "tuple": ("({n}, [], np.zeros(2))", ["{v}[1].append({n})", "{v}[2][0] = {n}"], "{v}"),
     "ordered": (

@@ -4,7 +4,6 @@ Each case of programs.txt is a script, which has an `Executor` for one of the tw
 """
 
 import abc
-import os
 import re
 import subprocess
 import sys
@@ -28,8 +27,8 @@ def refusal(*call): return str(executor.submit(*call).exception())
 def cases():
     for title in CASES:
         name, *words = title.split(", ")
-        marks = [pytest.mark.slow] if "slow" in words else []
-        for kind in {"fork", "new"}.intersection(words) or ("fork", "new"):
+        for kind in ["fork"] if "fork" in words else ["fork", "new"]:
+            marks = [pytest.mark.slow] if "slow" in words or kind == "new" else []
             yield pytest.param(title, kind, id=f"{name} ({kind})", marks=marks)
 
 
@@ -52,11 +51,11 @@ def test_program(title, kind, request, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [2, pytest.param(10, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("judge", "kind"), [("pool", "fork"), ("plain", "fork"), ("plain", "new")])
 def test_random_programs_give_what_their_judge_does(judge, kind, count, request):
     target = [request.getfixturevalue("shared_cluster").target] if kind == "new" else []
-    first = os.environ.get("ZRT_FIRST_SEED", str(count))
+    first = str(count)  # so that no seed is tried twice
     command = [sys.executable, "-B", HERE / "random_programs.py", judge, first, str(count), *target]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

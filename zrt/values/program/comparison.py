@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,6 +12,8 @@ from zrt.values.program.homes import Homes, Snapshot
 from zrt.values.program.internals import same_items
 from zrt.values.program.reach import Contents, Reach
 from zrt.values.program.structure import Aspect, kind_of
+
+_MANY = 500
 
 
 class Comparison:
@@ -29,6 +32,20 @@ class Comparison:
         for key, value in reversed(self.reach.objects.items()):
             if (home := self._homes[key]) is not None:
                 yield value, home
+
+    def suspects(self) -> Iterator[tuple[Any, Snapshot]]:
+        """The same, less many that have surely not changed. Those are told all at once."""
+        counts = collections.Counter(self._homes.values())
+        home = max(counts, key=counts.__getitem__, default=None)
+        if home is None or counts[home] < _MANY or self._deep is not None:
+            return self.with_homes()
+        stale = [key for key, stamp in self._sent.items() if stamp > home.part.stamp]
+        found = {*self.reach.long_lists, *map(id, self.reach.leaves), *home.patches}
+        for aspect, group in self.reach.groups.items():
+            old = home.reach.groups.get(aspect)
+            found.update(group.differing_from(old, stale) if old else map(id, group.objects))
+        objects, homes = self.reach.objects, reversed(self._homes.items())
+        return ((objects[key], h) for key, h in homes if h and (h is not home or key in found))
 
     def note_homeless(self, key: int) -> None:
         self._homes[key], self._sent[key], self._latest = None, math.inf, math.inf
@@ -67,7 +84,10 @@ class Comparison:
         An object that was pickled in its own way may have arrived with copies of what it holds,
         which no patch reaches. So for it, a change at any depth counts.
         """
-        if self._deep is not None or not any(_may_hold_copies(*pair) for pair in self.with_homes()):
+        kinds = map(kind_of, set(map(type, self.reach.objects.values())))
+        if self._deep is not None or not any(kind.has_own_pickle for kind in kinds):
+            return False
+        if not any(_may_hold_copies(*pair) for pair in self.with_homes()):
             return False
         deep = self._deep = {id(item): home.stamp_of(id(item)) for item, home in self.with_homes()}
         is_settled = False

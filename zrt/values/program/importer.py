@@ -264,6 +264,10 @@ class Loader:
         if importer.undo is not None:
             importer.undo.append(lambda: importer.variables.update({key: before}))
             importer.undo.append(lambda: _assign(namespace, name, own))
+        if before.binding == Binding():
+            importer.saved[key] = before.given
+        elif binding == Binding():
+            value = importer.saved.get(key, own)
         is_set_here = own is not before.given
         if (is_set_here and importer.undo is None) or not before.binding.stamp:
             self._saved_with(before.part)[key, before.binding[:2]] = own

@@ -12,6 +12,9 @@ from collections.abc import Callable, Container, Iterable
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from zrt.framework.dtypes import Array
 from zrt.values import reducers
 from zrt.values.program import functions, leaves, structure
 from zrt.values.program.internals import same_items
@@ -60,10 +63,29 @@ class Group:
         span = slice(ends[place], ends[place + 1])
         return self.keys[span], self.values[span]
 
+    def differing_from(self, old: Group, stale: list[int]) -> Iterable[int]:
+        """The ids of its objects that hold other things than they did, or any that is `stale`."""
+        known, sizes, keys = old._index[0], np.array(self.sizes), _ids(self.objects)
+        places = np.fromiter(map(known.get, keys.tolist(), itertools.repeat(-1)), int, len(keys))
+        ends = np.array(old._index[1])
+        differs = (places < 0) | (ends[places + 1] - ends[places] != sizes)
+        holders = np.repeat(np.arange(len(keys)), sizes)
+        here = np.flatnonzero(~differs[holders])
+        there = here + (ends[places] - (sizes.cumsum() - sizes))[holders[here]]
+        for now, before in (self.keys, old.keys), (self.values, old.values):
+            if now:
+                items, earlier = _ids(now)[here], _ids(map(before.__getitem__, there.tolist()))
+                differs[holders[here[(items != earlier) | np.isin(items, stale)]]] = True
+        return map(int, keys[differs])
+
     @functools.cached_property
     def _index(self) -> tuple[dict[int, int], list[int]]:
         places = dict(zip(map(id, self.objects), itertools.count()))
         return places, [0, *itertools.accumulate(self.sizes)]
+
+
+def _ids(objects: Iterable[Any]) -> Array:
+    return np.fromiter(map(id, objects), np.int64)
 
 
 def _read(aspect: Aspect, objects: list[Any]) -> tuple[list[int], list[Any], list[Any]]:

@@ -142,7 +142,7 @@ class Snapshots(Homes):
         comparison, compared = Comparison(reach, self), set(map(id, reach.leaves))
         while True:
             unpatched, is_settled = collections.defaultdict(list), True
-            for value, home in comparison.with_homes():
+            for value, home in comparison.suspects():
                 is_same = id(value) not in compared or self._is_same_leaf(value)
                 if is_same and not comparison.has_changed(value, home):
                     continue
