@@ -281,3 +281,10 @@ def test_the_shared_state_of_multiprocessing_stays_shared(single):
     assert (counter.value, array.tolist(), queue.get()) == (1, [7, 7], "sent")
     with pytest.raises(pickle.PicklingError, match="get_context"):
         single.submit(id, multiprocessing.get_context("fork").Lock()).result()
+
+
+def test_a_task_that_waits_only_for_its_process_to_start_is_not_cancelled():
+    executor = zrt.Executor(1)
+    future = executor.submit(abs, -1)
+    executor.shutdown(cancel_futures=True)
+    assert future.result() == 1

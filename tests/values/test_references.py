@@ -102,3 +102,10 @@ def test_many_tasks_share_one_duplicate(executor):
     assert len(os.listdir("/proc/self/fd")) < before + 20
     executor.submit(lambda end: end.send(1), held[-1]).result()
     assert here.recv() == 1
+
+
+def test_a_proxy_inside_a_proxy(executor):
+    with multiprocessing.get_context("spawn").Manager() as manager:
+        shared = manager.dict(items=manager.list())
+        executor.submit(lambda shared: shared["items"].append(1), shared).result()
+        assert list(shared["items"]) == [1]

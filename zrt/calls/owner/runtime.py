@@ -465,7 +465,7 @@ class Runtime(Owner):
         if not self._stop_taking_tasks():
             return
         if cancel:
-            self.change(self.scheduler.cancel_waiting)
+            self.change(self.scheduler.cancel_waiting, True)
         if wait and threading.current_thread() is not self._mailbox.thread:
             self.close()
         elif not self.is_closed:

@@ -167,10 +167,17 @@ class Scheduler:
             self.abort(task, TaskAbortedError(what))
         return True
 
-    def cancel_waiting(self) -> None:
-        """The last first, so that each is cancelled rather than failed by its input."""
-        for task in reversed(list(self.unfinished.values())):
-            if not task.ancestors():  # or a running task would fail
+    def cancel_waiting(self, spares_first: bool = False) -> None:
+        """The last first, so that each is cancelled rather than failed by its input.
+
+        As in the standard pool, a task that waits only for its process to start may be spared.
+        """
+        tasks = list(self.unfinished.values())
+        starting = sum(not process.is_ready for process in self.processes.pool) * spares_first
+        able = (task for task in tasks if task.is_waiting() and not (task.missing or task.actor))
+        spared = set(itertools.islice(able, starting))
+        for task in reversed(tasks):
+            if task not in spared and not task.ancestors():  # or a running task would fail
                 self.act(task, "cancel")
 
     def abort(self, task: Task, error: BaseException) -> None:
