@@ -84,7 +84,8 @@ def spilling(target):
         futures = [workers[n % 2].submit(work.numbers, n, SIZE) for n in range(48)]
         concurrent.futures.wait(futures)
         held, _, spilled, limit = kept()
-        assert held <= limit <= 16 * MIB and spilled >= 32 * MIB
+        spilled += executor.maker.memory.usage().spilled  # of a worker on the client's host
+        assert held <= limit <= 8 * MIB and spilled >= 32 * MIB
         futures += [executor.put(work.numbers(n, SIZE)) for n in range(48, 64)]
         for worker in workers:
             assert all(worker.map(work.are_numbers, futures, range(64), itertools.repeat(SIZE)))
