@@ -6,6 +6,7 @@ import errno
 import os
 import threading
 import time
+import weakref
 
 import dask.array
 import numpy as np
@@ -91,10 +92,10 @@ def test_futures_that_were_read_are_spilled_and_keep_what_was_done_to_their_valu
         if number == 3:
             futures[0].result()["array"][5] = -1
             futures[1].result()["notes"].append("changed")
-            kept = futures[2].result()["notes"]
+            kept, weak = futures[2].result()["notes"], weakref.ref(futures[3].result()["array"])
     eventually(lambda: usage(limited).held <= LIMIT)
     assert futures[0].result()["array"][5] == -1 and futures[1].result()["notes"] == ["changed"]
-    assert futures[2].result()["notes"] is kept
+    assert futures[2].result()["notes"] is kept and futures[3].result()["array"] is weak()
     assert all(is_filled(futures[number].result()["array"], number) for number in range(1, 40))
 
 

@@ -44,6 +44,7 @@ class Memory:
         self.mappings = PeerMappings(self.reclaimer, self.leases.in_flight)
         self._attached: dict[Block, object] = {}
         self._attached_limit = _MIN_ATTACHED
+        self._last_trim = 0.0
         # Private views of blocks that their owners may rewrite: the mapping, and the view's bounds.
         self.volatile: dict[int, tuple[weakref.ref[Array], int, int]] = {}
 
@@ -78,6 +79,11 @@ class Memory:
             if not self.arena.is_read(block):
                 self._attached.pop(block, None)
         self._attached_limit = 2 * len(self._attached) + _MIN_ATTACHED
+
+    def trim_unused(self) -> None:
+        """Give back the arena's memory that has not been used again since the last call."""
+        self.arena.reclaim(self._last_trim, thorough=True)
+        self._last_trim = time.monotonic()
 
     def reclaim(self, idle_since: float, *, thorough: bool) -> ReclaimState:
         state = max(

@@ -218,6 +218,10 @@ class RunTasks(Message, frozen=True):
     names: list[str] = []  # of the functions
 
 
+class Trim(Message, frozen=True):
+    """Values are being spilled: give back the memory that has been idle since the last `Trim`."""
+
+
 class Forget(Message, frozen=True):
     """No more tasks will take this `put` value."""
 
@@ -323,4 +327,4 @@ class DropValues(Message, frozen=True):
 ForOwner: TypeAlias = CallState | Retire
 ForSupervisor: TypeAlias = StopInterpreter | Interrupt | Recall | AskStack
 ForWorker: TypeAlias = ForSupervisor | Launch | CallState | Keep | Push | DropValues
-ForTasks: TypeAlias = RunTasks | Value | Forget | StopInterpreter
+ForTasks: TypeAlias = RunTasks | Value | Forget | Trim | StopInterpreter

@@ -13,6 +13,7 @@ import itertools
 import operator
 import sys
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,9 @@ class Watch:
             and all(map(_Bytes.matches, self._bytes, self._arrays))
             and self._has_same_state()
         )
+
+    def weak_references(self) -> int:
+        return sum(map(weakref.getweakrefcount, self._shared))
 
     def has_finalizers(self) -> bool:
         """Whether dropping the value would run code of its own."""

@@ -107,6 +107,8 @@ class TaskInterpreter:
                 self._pushed[message.value] = error
         elif type(message) is protocol.Forget:
             self._loader.forget(message.value)
+        elif type(message) is protocol.Trim:
+            memory.current().trim_unused()
         else:
             self._is_stopping = True
 

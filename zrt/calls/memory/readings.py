@@ -47,13 +47,16 @@ class Reading:
 
         with contextlib.suppress(Exception):  # then it is kept
             if not (watch := Watch(self.holder)).has_finalizers():
-                self.watch, self._references = watch, sys.getrefcount(self.holder[0])
+                self.watch, self._references = watch, self._count_references(watch)
+
+    def _count_references(self, watch: Watch) -> tuple[int, int]:
+        return sys.getrefcount(self.holder[0]), watch.weak_references()
 
     def forget(self) -> bool:
         """Whether it has no value now."""
         with _lock:
-            is_alone = self.watch and sys.getrefcount(self.holder[0]) == self._references
-            if is_alone and self.watch and self.watch.is_as_new():
+            watch = self.watch
+            if watch and self._count_references(watch) == self._references and watch.is_as_new():
                 self.holder, self.watch = [], None
             return not self.holder
 

@@ -67,6 +67,9 @@ class Store:
         self.settings = settings
         self.is_full = False
         self.disk_error: OSError | None = None  # of the latest attempt
+        # An arena keeps freed memory for a while. Called under the lock when others should not.
+        self.on_trim: Callable[[], object] = lambda: None
+        self._untrimmed = 0
         self._lock = lock
         self._on_change = on_change
         self._held = self._shared = 0
@@ -105,6 +108,7 @@ class Store:
             size = self._held - before
             if may_refuse and size and self.disk_error is not None and self._held > self.limit:
                 del entry
+                self.make_room()
                 raise self._refusal(size)
             self._in_order[entry.key] = self._charges[entry.key]
             self._largest = max(size, self._largest * _FADING)
@@ -227,6 +231,11 @@ class Store:
             has_spilled, self.disk_error = False, error.with_traceback(None)
         entries = []
         memory.current().leases.collect(None)  # they keep what was sent
+        if self._untrimmed >= max(self.limit / 16, self.settings.processes * self._largest):
+            self._untrimmed = 0
+            memory.current().trim_unused()
+            with self._lock:
+                self.on_trim()
         with self._lock:
             self._drop_dead()
             is_stuck = not has_spilled and self._wake.empty()
@@ -264,6 +273,7 @@ class Store:
         for _, _, buffer in (one for entry in entries for one in entry.large):
             if buffer.on_disk is None:
                 buffer.on_disk = self._write(buffer.data())
+                self._untrimmed += buffer.size
         small = [dict(entry.small()) for entry in entries]
         data = b"".join(_padded(tensor) for tensors in small for tensor in tensors.values())
         slab, offset = self._write(data) if data else None, 0

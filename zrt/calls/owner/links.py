@@ -212,6 +212,11 @@ class Links:
         if (entry := self._table.memory.add_result(task.outcome).entry) is not None:
             entry.on_spill = partial(self._forget, task.id)
 
+    def trim(self) -> None:
+        for address in self.by_address:
+            with contextlib.suppress(errors.OpError):
+                self._endpoint.send(address, protocol.Trim())
+
     def _put_id(self, process: Process, task: Task) -> int:
         if task.name != "put" or len(process.batches) > 1:
             return 0

@@ -136,7 +136,7 @@ class Runtime(Owner):
             limit = launcher.share_of(self.memory.settings)
             locator = protocol.Locator(self.id, str(folder), inbox.address, self.places, limit)
             links = Links(launcher, self._endpoint, self._table, locator, self.change, self._after)
-            self.links = links
+            self.links, self.memory.on_trim = links, links.trim
             links.latest, links.traces = surroundings.current(), self.traces
             links.scheduler = Scheduler(links, len(self.places), first_task, self._max_tasks)
             self.scheduler = links.scheduler
