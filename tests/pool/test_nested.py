@@ -191,6 +191,21 @@ class Log:
         return os.getpid()
 
 
+def test_a_task_that_is_being_aborted_starts_no_more_children(gate):
+    def parent(wait):
+        try:
+            wait()
+        finally:
+            zrt.current_executor().submit(time.sleep, 3600)
+
+    with zrt.Executor(1) as executor:  # whose end would wait for the child
+        future = executor.submit(parent, gate.task())
+        eventually(gate.entered.exists)
+        assert future.abort()
+        eventually(lambda: not executor.maker.links.leaving)
+        assert not executor.maker.scheduler.unfinished
+
+
 def test_each_caller_of_a_shared_actor_keeps_its_order(anywhere):
     def write(log, name):
         return len([log.add(name, n) for n in range(50)][-1].result())
@@ -219,6 +234,21 @@ def test_an_actor_ends_with_its_last_handle_wherever_that_is(executor):
         assert is_running(pid)
         keeper.keep(None)
         eventually(lambda: not is_running(pid))
+
+
+def test_an_actor_that_waits_for_its_own_call_gets_an_error(executor):
+    class Caller:
+        def call(self, other, *others):
+            return other.call(*others).result() if other else "done"
+
+        def through_a_task(self, other):
+            return zrt.current_executor().submit(lambda: other.call(None).result()).result()
+
+    with executor.actor(Caller) as first, executor.actor(Caller) as second:
+        for future in first.call(first, None), first.call(second, first, None):
+            assert "can never start" in str(future.exception())
+        assert "can never start" in str(first.through_a_task(first).exception())
+        assert first.through_a_task(second).result() == first.call(second, None).result() == "done"
 
 
 def test_any_process_may_call_an_actor(executor):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import faulthandler
+import os
 import signal
+import traceback
 import zlib
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -91,5 +93,9 @@ def serve(kind: type[Client], pipe: Connection, *arguments: Any) -> None:
     with client.resource:
         pipe.send(collections.Counter())
         while (task := pipe.recv()) is not None:
-            pipe.send(client.play(*task))
+            try:
+                pipe.send(client.play(*task))
+            except Exception:
+                traceback.print_exc()
+                os._exit(1)  # a shutdown would wait for whatever is stuck
     client.let_go(keep=0)

@@ -296,7 +296,7 @@ class Guest(Owner):
         ids = [task.id for task in listed]
         try:
             self._offers[number] = offers
-            how = needs_all, may_host, deadline.at is None
+            how = needs_all, may_host, deadline.at is None and is_main
             self._send(messages.Wait(self._address, number, host.begin_wait(), ids, *how))
             while True:
                 self._mailbox.read_until(is_due, spin=False)

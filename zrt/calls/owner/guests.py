@@ -15,6 +15,8 @@ from zrt.calls.owner.base import ActorRef
 from zrt.calls.owner.links import Links, Tensors
 from zrt.calls.owner.table import Table, lost_value
 from zrt.calls.packer import PackedFunction
+from zrt.calls.scheduling.deadlocks import call_behind_its_caller
+from zrt.calls.scheduling.failures import TaskAbortedError
 from zrt.calls.scheduling.tasks import MAX_DEPTH, Batch, Flow, Kept, Process, Result, Settings, Task
 from zrt.calls.scheduling.waits import Wait
 from zrt.calls.status.file import SUBMITTED
@@ -128,6 +130,8 @@ class Guests:
             task.item = tally.counts[task.name][SUBMITTED]
             tally.counts[task.name][SUBMITTED] += 1
         try:
+            if message.parent and guest.process and guest.process.was_aborted:
+                raise TaskAbortedError("The task that submitted it had been aborted.")
             if message.actor:
                 if (actor := self._table.named.get(message.actor)) is None:
                     raise errors.FailedPreconditionError("The actor is closed.")
@@ -240,6 +244,8 @@ class Guests:
                 if message.may_host:
                     batch.hosting = guest.address, message.number
                     guest.hosting[message.number] = batch
+        if message.is_endless and (stuck := call_behind_its_caller(self._scheduler.waits)):
+            self._scheduler.end(stuck[0], Result(None, stuck[1]))
 
     def _resume(self, guest: _Guest, message: messages.Resume, _: Tensors) -> None:
         self._scheduler.waits.open.pop((guest.address, message.number), None)

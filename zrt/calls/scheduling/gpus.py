@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol, cast
 
+from zrt.calls.scheduling.deadlocks import Needs, work_of
 from zrt.calls.scheduling.processes import Driver, Processes
 from zrt.calls.scheduling.tasks import Gpu, GpusByPlace, Process, Settings, Task
-from zrt.calls.scheduling.waits import Wait, Waits
+from zrt.calls.scheduling.waits import Waits
 from zrt.framework import errors
 
 
@@ -190,38 +191,25 @@ class Gpus:
         lasting = [p for p in self.holders if p.is_actor or p.generators or p in waiting]
         return self._free(wish, [p for p in lasting if p in self._processes.all]) is not None
 
-    # Deadlocks
-
     def _find_hopeless(self) -> Task | None:
         """The newest task whose GPUs are held by work that cannot end before it does."""
-        waits = {w.batch.tasks[0]: w for w in self._waits.open.values() if w.is_endless}
-        stuck = {p: list(_work_of(p)) for p in self.holders if p in self._processes.all}
+        stuck = {p: list(work_of(p)) for p in self.holders if p in self._processes.all}
         kept = [p for p in stuck if p.is_actor and not p.is_closing and self.is_ending]
-        needs: dict[Task, list[Task]] = {}
-        reached = [task for tasks in stuck.values() for task in tasks]
-        if not kept and not any(task in waits or task.flow for task in reached):
+        waiting = self._waits.waiting_anywhere()
+        if not kept and not any(p.generators or p in waiting for p in stuck):
             return None
         queued = dict.fromkeys(self._queued())
-        reached += queued if kept else ()
-        for task in reached:
-            if task not in needs and task.outcome is None:
-                needs[task] = waits[task].tasks if task in waits else _needed_first(task, waits)
-                reached += needs[task]
+        needs = Needs(self._waits, itertools.chain(*stuck.values(), queued if kept else ()))
 
-        def can_end(task: Task) -> bool:
-            if task in queued:
-                wish = _Wish(task.settings.gpus, task.settings.allowed, None)
-                return self._free(wish, stuck) is not None
-            needs_all = task not in waits or waits[task].needs_all
-            return (all if needs_all else any)(other not in needs for other in needs[task])
+        def lacks_gpus(task: Task) -> bool:
+            wish = _Wish(task.settings.gpus, task.settings.allowed, None)
+            return task in queued and self._free(wish, stuck) is None
 
-        before = None
-        while before != (before := len(needs) + len(stuck)):
-            for task in reversed(list(needs)):
-                if can_end(task):
-                    del needs[task]
-            stuck = {p: w for p, w in stuck.items() if p in kept or needs.keys() & w}
-        return next((task for task in reversed(queued) if task in needs), None)
+        count = None
+        while count != (count := len(stuck)):
+            needs.remove_unstuck(lacks_gpus)
+            stuck = {p: work for p, work in stuck.items() if p in kept or needs.of.keys() & work}
+        return next((task for task in reversed(queued) if task in needs.of), None)
 
     def _never_free(self, task: Task) -> errors.OpError:
         holders = "actors that outlast it, or by " if self.is_ending else ""
@@ -234,18 +222,3 @@ class Gpus:
 def _serves(process: Process, settings: Settings) -> bool:
     is_allowed = settings.allowed is None or process.place in settings.allowed
     return is_allowed and len(process.gpus) == settings.gpus and not process.is_actor
-
-
-def _work_of(process: Process) -> Iterator[Task]:
-    yield from (task for batch in process.batches for task in batch.tasks)
-    yield from process.queue
-    yield from process.generators
-
-
-def _needed_first(task: Task, waits: Mapping[Task, Wait]) -> list[Task]:
-    """For a task that is not in a wait of its own."""
-    if task.flow and task.flow.is_paused and task.parent is not None:
-        reads_it = task.parent in waits and task in waits[task.parent].tasks
-        return [] if reads_it else [task.parent]
-    before = itertools.islice(_work_of(task.actor), 1) if task.actor and not task.process else ()
-    return [*task.inputs, *(other for other in before if other is not task)]

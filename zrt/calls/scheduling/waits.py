@@ -29,7 +29,7 @@ class Wait(msgspec.Struct, eq=False):
     tasks: list[Task]
     needs_all: bool
     may_host: bool  # it has no timeout, and its thread can run a task
-    is_endless: bool = False  # it has no timeout, and is no mere look at a future
+    is_endless: bool = False  # it holds up the task's main thread, with no timeout
 
     def is_over(self) -> bool:
         has_ended = [task.outcome is not None for task in self.tasks]
