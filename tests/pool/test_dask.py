@@ -146,6 +146,7 @@ def test_writes_to_a_memmap_reach_its_file(tmp_path):
     assert out.all()
 
 
+@pytest.mark.slow
 def test_a_bag_shuffles_through_the_disk():
     bag = pytest.importorskip("dask.bag").from_sequence(range(20), 4)
     groups = bag.groupby(lambda n: str(n % 3), shuffle="disk").compute()

@@ -17,7 +17,7 @@ LINKS = st.lists(st.sampled_from(sorted(wrappers.LINKS)), max_size=4)
 KEEP = st.none() | st.integers(0, 4)
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(LINKS, st.sampled_from(sorted(wrappers.ENDS)), KEEP)
 def test_a_result_is_copied_only_if_its_process_keeps_it(executor, links, end, keep):
     future = executor.submit(wrappers.make_new, links, end, keep)

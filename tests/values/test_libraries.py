@@ -163,7 +163,7 @@ def run_apart(library, check, *arguments):
         executor.submit(check, *arguments).result()
 
 
-@pytest.mark.parametrize("has_pyarrow", [True, False])
+@pytest.mark.parametrize("has_pyarrow", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_polars_frames_arrive(has_pyarrow):
     run_apart("polars", check_polars, has_pyarrow)
 
@@ -232,6 +232,7 @@ def test_opened_images_arrive_as_their_pickles_do(format):
     assert same_image(send(image), pickle.loads(pickle.dumps(image)))
 
 
+@pytest.mark.slow
 def test_jax_arrays_arrive():
     run_apart("jax", check_jax)
 

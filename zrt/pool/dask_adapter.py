@@ -157,11 +157,11 @@ class _Run:
             return self._run_here(key, node, inputs, is_whole=True)
         return _checked(future)
 
-    def stop(self) -> None:
+    def stop(self, *, wait: bool = False) -> None:
         self._is_stopped = True
         for future in list(self._running):
             future.abort()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown(wait=wait, cancel_futures=True)
 
 
 def _own(inputs: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -213,11 +213,12 @@ def compute(executor: Submitter, graph: Any, keys: Any, **options: Any) -> Any:
     width = size if limit or holds_values else 2 * size
     options.pop("pool", None)
     try:
-        return _resolved(
-            keys, get_async(run.submit, width, nodes, keys, **options | {"chunksize": 1})
-        )
-    finally:
+        values = get_async(run.submit, width, nodes, keys, **options | {"chunksize": 1})
+    except BaseException:
         run.stop()
+        raise
+    run.stop(wait=True)  # or a later fork would find its threads
+    return _resolved(keys, values)
 
 
 def _resolved(keys: Any, values: Any) -> Any:

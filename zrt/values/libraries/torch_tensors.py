@@ -67,6 +67,7 @@ def _reduce_elements(tensor: Any, writer: Writer) -> Any:
         return _reduce_sparse(tensor)
     if tensor.is_cuda:
         plain = tensor.detach().requires_grad_(tensor.requires_grad)
+        writer.kept.append(plain)  # torch counts on one reader, and a pickle may have many
         return shared_state.reduce_with(reductions.reduce_tensor, plain, writer)
     if not tensor.is_cpu:
         return NotImplemented
