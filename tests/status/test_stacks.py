@@ -51,6 +51,14 @@ def test_a_stack_starts_at_the_task(executor, tmp_path):
     assert future.stack() == ""
 
 
+def test_a_built_in_function_has_no_frame_of_zrts(local):
+    future = local.submit(time.sleep, 60)
+    try:
+        assert "File" not in stack_with(future, "built-in function")
+    finally:
+        future.abort()
+
+
 def test_a_task_that_has_not_begun_has_no_stack(local, tmp_path):
     first = local.submit(wait_for_file, tmp_path / "go")
     second = local.submit(outer, str, first)

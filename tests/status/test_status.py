@@ -173,6 +173,21 @@ def test_it_shows_a_clusters_nodes_functions_and_executors(shared_cluster, tmp_p
         step.result(), task.result()
 
 
+@pytest.mark.slow
+def test_it_names_the_node_that_a_worker_is_in(cluster):
+    with zrt.Graph().as_default() as graph:
+        taken = zrt.FIFOQueue(1, [np.float32], name="jobs").dequeue()
+    with zrt.Session(cluster.target, graph) as session:
+        step = session.submit(taken)
+
+        def nodes():
+            processes = (p for job in jobs_of(None, cluster.target) for p in job["processes"])
+            return [node for process in processes for node in process["nodes"]]
+
+        assert "Dequeue" in wait_until(nodes)[0]
+        step.cancel()
+
+
 def test_a_stopped_process_says_so(tmp_path):
     with zrt.Executor(1) as executor:
         future = executor.submit(wait_for_file, tmp_path / "go")

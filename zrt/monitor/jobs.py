@@ -107,7 +107,8 @@ def describe(id: str, samples: list[Sample], before: dict[str, Sample]) -> Job:
     age = ((head.fields[layout.ENDED] or head.time) - head.fields[layout.STARTED]) / 1e9
     is_executor = head.kind == "executor"
     name = head.name if is_executor else head.folder if "://" in head.folder else f"ipc://{id}"
-    job = Job(id, "executor" if is_executor else "cluster", name, head.pid, round(age, 3))
+    pid = head.master_pid or head.pid
+    job = Job(id, "executor" if is_executor else "cluster", name, pid, round(age, 3))
     job.processes = [_process(sample, before.get(sample.key)) for sample in samples]
     arenas = {(s.host, inode): size for s in samples for inode, size in s.arenas.items()}
     job.memory.shared_bytes = sum(arenas.values())
@@ -172,11 +173,13 @@ def _add_details(job: Job, samples: list[Sample]) -> None:
 
 def _functions(counting: list[Sample], job: Job) -> list[Function]:
     found: dict[str, Function] = {}
-    for row in (row for sample in counting for row in sample.rows if row.submitted):
+    for sample, row in ((one, row) for one in counting for row in one.rows if row.submitted):
         function = found.setdefault(row.name, Function(row.name))
-        function.waiting += max(row.submitted - row.done - row.failed - row.cancelled, 0)
+        unfinished = max(row.submitted - row.done - row.failed - row.cancelled, 0)
+        is_lost = sample.has_ended and job.kind == "cluster"
+        function.waiting += 0 if is_lost else unfinished
         function.done += row.done
-        function.failed += row.failed
+        function.failed += row.failed + (unfinished if is_lost else 0)
         function.cancelled += row.cancelled
     busy = collections.Counter(process.function for process in job.processes)
     for function in found.values():

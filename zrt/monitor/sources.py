@@ -112,7 +112,7 @@ class ClusterSource:
         homes = {key: self._workers[key] for key in now}
         for worker, answer in answers.items():
             for sample in _decode(answer.samples):
-                sample.folder = self._target
+                sample.folder, sample.master_pid = self._target, status.master_pid
                 now[sample.key], homes[sample.key] = sample, worker
         self._last, self._workers = now, homes
         if self._cursors is not None:

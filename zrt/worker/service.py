@@ -172,7 +172,8 @@ class Worker(StepService):
 
     def _running_nodes(self) -> list[str]:
         steps = list(self._steps.values())[:_NODES_NAMED]
-        names = [f"{node.name} ({node.op})" for step in steps for node in step.running()]
+        nodes = [node for step in steps for node in step.running()]
+        names = [node.name + f" ({node.op})" * (node.op not in node.name) for node in nodes]
         names = names or [text for step in steps for text in step.awaited()]
         return list(dict.fromkeys(names))[:_NODES_NAMED]
 

@@ -45,6 +45,7 @@ class Sample(msgspec.Struct):
     cpu_seconds: float = 0
     resident_bytes: int = 0
     arenas: dict[int, int] = {}  # the bytes of shared memory that it has open, by inode
+    master_pid: int = 0  # where the master has no sample
     nodes: list[str] = []  # what a worker is running
 
     @property

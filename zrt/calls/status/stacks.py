@@ -247,6 +247,8 @@ def _frames(walked: Walked) -> list[Frame]:
 
 
 def _format(frames: list[Frame]) -> str:
+    if [(frame.file, frame.function) for frame in frames] == [(_CALLERS[0][0], "_call")]:
+        return "  (in a built-in function, which has no Python frame)"
     for file in {frame.file for frame in frames}:
         linecache.checkcache(file)
     summaries = [traceback.FrameSummary(*frame) for frame in frames]
