@@ -36,6 +36,8 @@ class FakeProcess:
 class Harness:
     """It is the master's endpoint too."""
 
+    folder = "/nowhere"
+
     def __init__(self):
         self.sent, self.processes = [], []
         self.master = Master(self, WorkerSet(Layout({"job": 1}, 1, 1), self.launch))

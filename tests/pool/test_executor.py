@@ -52,7 +52,7 @@ def test_an_error_is_the_users_own_with_its_traceback(executor):
         executor.submit(id, [threading.Lock()]).result()
     with pytest.raises(TypeError, match="cannot pickle"):
         executor.submit(threading.Lock).result()
-    assert executor.submit(__import__("sys").exit, 3).exception().code == 3
+    assert executor.submit(__import__("sys").exit, 3).exception().args == (3,)
 
 
 def test_cancel_and_running_are_the_standards(single, gate):

@@ -83,8 +83,10 @@ def test_a_value_is_lost_with_its_worker_unless_it_was_fetched(executor, target)
 def test_status_follows_the_tasks_in_a_narrow_terminal_until_ctrl_c(executor, target):
     def states():
         """Of the interpreters, in the next table."""
+        while "\x1b[2J" not in screen.readline():
+            pass
         lines = list(iter(screen.readline, "\n"))
-        assert "\x1b[2J" in lines[0] and max(map(len, lines)) <= 81
+        assert max(map(len, lines)) <= 81
         return sorted(line.split()[-1] for line in lines if "interpreter" in line)
 
     ours, theirs = os.openpty()

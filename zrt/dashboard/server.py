@@ -59,7 +59,7 @@ class Dashboard:
         self._history.add(self._source.samples(), time.time())
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         try:
-            self._server: Any = create_server(
+            server: Any = create_server(
                 self._respond,
                 host="127.0.0.1",
                 port=port,
@@ -69,7 +69,8 @@ class Dashboard:
         except OSError as error:
             why = "is in use" if error.errno == errno.EADDRINUSE else f"is not allowed: {error}"
             raise errors.UnavailableError(f"Port {port} {why}. Leave out --port.") from None
-        self.address = f"http://127.0.0.1:{self._server.effective_port}/{self._secret}/"
+        self._server = server
+        self.address = f"http://127.0.0.1:{server.effective_port}/{self._secret}/"
 
     def serve(self) -> None:
         """It samples while no page is open too, so that a job which ends meanwhile is kept."""

@@ -89,6 +89,7 @@ class _Run:
         return done
 
     def _finish(self, done: Any, key: Any, make: Callable[[], Any]) -> None:
+        result: tuple[object, bool]
         try:
             value = make()
             outcome = value.future.task.outcome if type(value) is _Remote else None

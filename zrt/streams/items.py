@@ -52,7 +52,7 @@ def size_of(item: Any, depth: int = 0) -> int:
         return _SMALL
     elif is_dense_tensor(item):
         return int(_SMALL + item.nbytes)
-    elif _is_plain_class(kind):
+    elif _is_plain_class(kind):  # type: ignore[arg-type]
         members = vars(item).values()
     else:
         return LARGE

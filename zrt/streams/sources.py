@@ -99,7 +99,8 @@ class Indexed:
 
 
 def _spread(count: int, index: int, positions: Array) -> Array:
-    return positions * count + index
+    spread: Array = positions * count + index
+    return spread
 
 
 class Iterated:

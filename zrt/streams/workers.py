@@ -153,7 +153,7 @@ class Workers:
             gpus=self._gpus or submitter.settings.gpus,
             ends_actor=self.has_actors,
         )
-        once = packing.Inherited(self.chain)
+        once: Any = packing.Inherited(self.chain)
         token = packer.noted.set(self._refs)
         try:
             function = functools.partial(Replica, once) if self.has_actors else once

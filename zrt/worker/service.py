@@ -161,8 +161,9 @@ class Worker(StepService):
         counts = len(self._steps), len(self._plans), sum(map(len, stores)) + len(self._kept)
         sizes = sum(memory.usage()), resident_memory()
         follows = socket.gethostname() if os.environ.get(STARTER_VARIABLE) else ""
-        for_tasks = self._interpreters.describe(), visible_gpus(), follows, self._kept.usage()
-        self._answer(message, messages.Load(*counts, *sizes, *for_tasks))
+        loads, values = self._interpreters.describe(), self._kept.usage()
+        load = messages.Load(*counts, *sizes, loads, visible_gpus(), follows, values)
+        self._answer(message, load)
 
     def on_begin(self, step: int, plan: Plan) -> None:
         counts = self.status.counts[plan.name]

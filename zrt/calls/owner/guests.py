@@ -29,8 +29,9 @@ from zrt.values.payloads import Payload
 
 
 class _Guest:
-    def __init__(self, address: Address, process: Process | None) -> None:
+    def __init__(self, address: Address, interpreter: Address, process: Process | None) -> None:
         self.address = address
+        self.interpreter = interpreter
         self.process = process
         self.held: dict[int, Any] = {}
         self.hosting: dict[int, Batch] = {}  # by the number of the wait
@@ -75,7 +76,7 @@ class Guests:
     def on_message(self, message: messages.FromGuest, tensors: Tensors) -> None:
         if isinstance(message, messages.Join):
             process = self._links.by_address.get(message.interpreter)
-            self._all[message.guest] = _Guest(message.guest, process)
+            self._all[message.guest] = _Guest(message.guest, message.interpreter, process)
             self._watch(message.guest)
         elif guest := self._all.get(message.guest):
             self._handlers[type(message)](guest, message, tensors)
@@ -130,8 +131,8 @@ class Guests:
             task.item = tally.counts[task.name][SUBMITTED]
             tally.counts[task.name][SUBMITTED] += 1
         try:
-            if message.parent and guest.process and guest.process.was_aborted:
-                raise TaskAbortedError("The task that submitted it had been aborted.")
+            if message.parent and not parent and guest.interpreter not in self._links.by_address:
+                raise TaskAbortedError("The task that submitted it had been aborted or lost.")
             if message.actor:
                 if (actor := self._table.named.get(message.actor)) is None:
                     raise errors.FailedPreconditionError("The actor is closed.")

@@ -197,7 +197,6 @@ class Scheduler:
             if len(batch.tasks) > 1:
                 self._recall(process, batch)
             elif batch.tasks[0].outcome is not None and not self._driver.interrupt(process, batch):
-                process.was_aborted = True
                 cause = "Its process was ended, because a task that shared it was aborted."
                 self.on_gone(process, cause, len(batch.tasks), "abort")
                 return

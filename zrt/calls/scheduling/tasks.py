@@ -192,6 +192,5 @@ class Process:
         self.generators: set[Task] = set()  # those that have begun here
         self.failure: Result | None = None  # what all further calls of an actor get
         self.is_closing = False
-        self.was_aborted = False  # what it still submits, nobody wants
         self.failed_starts = 0
         self.tasks_run = 0

@@ -104,7 +104,8 @@ class Importer:
     @contextlib.contextmanager
     def restoring(self) -> Iterator[None]:
         """For a call that runs while another waits, which then goes on with its own versions."""
-        outer, self.undo = self.undo, (undo := [])
+        undo: list[Callable[[], object]] = []
+        outer, self.undo = self.undo, undo
         try:
             yield
         finally:
