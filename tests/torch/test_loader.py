@@ -1,14 +1,18 @@
 """`zrt.torch.DataLoader`, with PyTorch's own as the judge."""
 
+import contextlib
 import gc
 import itertools
 import json
 import os
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -228,6 +232,51 @@ def test_a_dataset_that_changes_between_passes_is_seen_as_pytorch_sees_it(persis
         return list(map(plain, loader))
 
     assert run(DataLoader) == run(data.DataLoader)
+
+
+class Shards(data.IterableDataset):
+    """Its workers share the items only if they all draw the same order."""
+
+    def __init__(self):
+        self.generator = random.Random(0)
+
+    def __iter__(self):
+        return iter(self.generator.sample(range(20), 20)[data.get_worker_info().id :: 2])
+
+
+@pytest.mark.parametrize("default", ["fork", "forkserver"])
+def test_the_generators_of_a_dataset_are_as_they_were_in_each_worker(monkeypatch, default):
+    monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none: None)
+    monkeypatch.setattr("multiprocessing.get_all_start_methods", lambda: [default])
+    assert sorted(DataLoader(Shards(), None, num_workers=2)) == list(range(20))
+
+
+def test_what_pytorch_can_fork_need_not_be_pickled(monkeypatch, tmp_path):
+    script = sys.modules["__main__"]
+    for kind in (Batch := type("Batch", (list,), {})), (Bad := type("Bad", (Exception,), {})):
+        kind.__module__ = "__main__"
+        monkeypatch.setattr(script, kind.__name__, kind, raising=False)
+
+    class Stored(Numbers):
+        def __getitem__(self, index):
+            if index == 2:
+                raise Bad
+            return database.execute("select ?", [index]).fetchone()[0]
+
+    with (
+        contextlib.closing(sqlite3.connect(tmp_path / "db")) as database,
+        tempfile.NamedTemporaryFile() as file,
+        ThreadPoolExecutor() as threads,
+    ):
+        database.execute("create table items (id)")
+        threads.submit(int)
+        monkeypatch.setattr(script, "file", file, raising=False)
+        options = {"collate_fn": Batch, "multiprocessing_context": "fork"}
+        iterator = iter(DataLoader(Stored(), 2, num_workers=1, **options))
+        assert type(first := next(iterator)) is Batch and first == [0, 1]
+        with pytest.raises(Bad):
+            next(iterator)
+        assert len(list(iterator)) == 10 and os.path.exists(file.name)
 
 
 def refuse():

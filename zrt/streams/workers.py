@@ -14,6 +14,7 @@ from zrt.calls import packer
 from zrt.calls.api import calling
 from zrt.calls.api.future import unpack
 from zrt.calls.api.submitter import Submitter
+from zrt.calls.interpreter.main import prepare
 from zrt.calls.owner.base import ActorRef, Owner
 from zrt.calls.owner.runtime import Runtime
 from zrt.calls.scheduling.failures import TaskLostError, TaskTimeoutError
@@ -50,6 +51,7 @@ class Processes:
         if self.given is None and self._own is None:
             if self._is_closed:  # by another thread
                 raise errors.CancelledError("The stream's iterator was closed.")
+            prepare()  # once here, and not in each pass's template
             chains = [workers.chain for workers in self.workers]
             self._own = Executor(self.size, initializer=_inherit, initargs=chains)
         submitter = self.given or self._own

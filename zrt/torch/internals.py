@@ -78,7 +78,10 @@ def become_worker(id: int, count: int, base_seed: int, dataset: Any) -> None:
     """With the seeds that PyTorch's worker has."""
     torch.set_num_threads(1)
     random.seed(seed := base_seed + id)
-    torch.manual_seed(seed)
+    # For each kind of device, `torch.manual_seed` formats the whole stack.
+    (torch if torch.accelerator.current_accelerator() else torch.default_generator).manual_seed(
+        seed
+    )
     np.random.seed(_utils.worker._generate_state(base_seed, id))
     info = _utils.worker.WorkerInfo(id=id, num_workers=count, seed=seed, dataset=dataset)
     _utils.worker._worker_info = info

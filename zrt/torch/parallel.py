@@ -15,13 +15,13 @@ from typing import Any
 from zrt.calls.api import calling
 from zrt.calls.api.future import unpack
 from zrt.calls.futures import results
-from zrt.calls.launch.local import LocalLauncher
 from zrt.calls.owner.runtime import Runtime
 from zrt.calls.scheduling.failures import TaskLostError
 from zrt.calls.scheduling.tasks import Result, Settings, Task
 from zrt.framework import interrupts
 from zrt.streams import ending
 from zrt.torch import worker
+from zrt.torch.launcher import new_runtime
 from zrt.torch.passes import END, Pass, Tracker, too_short
 from zrt.torch.state import Progress
 
@@ -62,15 +62,12 @@ class ParallelPass(Pass):
         self._runtime: Runtime | None = None
 
     def _start(self) -> Runtime:
-        launcher = LocalLauncher(self._count, self._context and self._context.get_start_method())
-        places = tuple(f"/job:loader/replica:0/task:{id}" for id in range(self._count))
-        launcher.places = launcher.places_on_one_host = places
-        self._settings = [Settings(allowed=frozenset({place})) for place in places]
+        install = partial(worker.install, self.recipe, self._count, self.base_seed)
         with interrupts.deferred():
-            given = self.recipe, self._count, self.base_seed
-            runtime = Runtime(launcher, worker.install, given)
+            runtime = new_runtime(self._count, self._context, install)
             self._end = ending.register(self, runtime.terminate)
         ending.end_all_at_exit()
+        self._settings = [Settings(allowed=frozenset({place})) for place in runtime.places]
         self._surroundings = runtime.open()
         self._make_batch = runtime.packer.function(worker.make_batch, "DataLoader")
         return runtime

@@ -126,7 +126,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reduce_class(self, kind: type) -> Any:
         if self.namespaces.goes_by_name(kind):
-            return super().reducer_override(kind)
+            is_scripts = kind.__module__ == "__main__"  # which cloudpickle would send by value
+            return NotImplemented if is_scripts else super().reducer_override(kind)
         self._note_locks(kind)
         self._add_needs(kind)
         return classes.amend(kind, internals.reduce_class(kind), importer.fill_class)

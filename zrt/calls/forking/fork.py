@@ -8,6 +8,7 @@ process     enter_process()    gets offsets and random streams of its own
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
 import os
@@ -15,6 +16,8 @@ import signal
 import sys
 import time
 import warnings
+from collections.abc import Callable
+from typing import Self
 
 from zrt.calls import internals, output, settings, surroundings
 from zrt.calls.forking import jupyter, objects, streams, threads
@@ -27,36 +30,30 @@ _WRITE_SECONDS = 2.0
 
 
 # In a template and its processes: the fork that they come from.
-inherited: Fork | None = None
+inherited: PlainFork | None = None
 
 
-class Fork:
-    """A context manager. Fork inside it, before the program has changed."""
+class PlainFork:
+    """A context manager. Fork inside it, before the program has changed.
 
-    def __init__(self, share: int) -> None:
-        """`share` is the number of CPUs for each process."""
-        self._share = share
+    As `multiprocessing`'s, it takes threads, descriptors and generators as it finds them. It is for
+    what stands in for a tool that forks so, and costs the same however many objects there are.
+    """
 
-    def __enter__(self) -> Fork:
-        threads.check_python_threads()
-        if not output.writing.acquire(timeout=_WRITE_SECONDS):
-            raise UnsafeFork("a write of a task's output is blocked")
-        try:
-            self._pools = cpus.ThreadPools()
-            threads.check_native_threads(self._pools)
-            self.surroundings, self.time = surroundings.current(), time.time_ns()
-            self._objects = objects.Objects()
-            self._descriptors = Descriptors(self._objects)
-            self._generators = Generators(self._objects)
-        except BaseException as error:
-            output.writing.release()
-            if isinstance(error, OSError):
-                raise UnsafeFork(f"this process cannot be examined ({error})") from error
-            raise
+    def __init__(self, share: int, then: Callable[[], object] = tuple) -> None:
+        """`share` is the number of CPUs for each process. `then` is called in the template."""
+        self._share, self._then = share, then
+
+    def __enter__(self) -> Self:
+        self._pools = cpus.ThreadPools()
+        self._pools.stop()
+        self.surroundings, self.time = surroundings.current(), time.time_ns()
+        for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                stream.flush()  # type: ignore[union-attr]
         return self
 
     def __exit__(self, *_: object) -> None:
-        output.writing.release()
         vars(self).clear()  # the program's objects
 
     def fork(self) -> int:
@@ -89,31 +86,35 @@ class Fork:
         # Or what the client is handling would be the context of every task's exception.
         ctypes.pythonapi.PyErr_SetHandledException(None)
         self._earlier, inherited = inherited, self
-        objects.inherit(self._objects)
-        self._objects.renew_locks()
+        self._take_over()
         self._held = internals.forget_exit_handlers()
         internals.forget_event_loop()
         signal.set_wakeup_fd(-1)
         self._on_child = signal.getsignal(signal.SIGCHLD)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # this discards one that was for the client
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        self._descriptors.enter_template()
         streams.enter_template()
         jupyter.leave_kernel()
         settings.forget_schedulers()
         self._limit_threads()
         warnings.resetwarnings()  # the client's filters apply there
         warnings.simplefilter("ignore")
+        self._then()
+
+    def _take_over(self) -> None:
+        objects.inherit(None)
+        # A process drops these at its end, and their finalizers are the client's to run.
+        self._variables = [dict(vars(sys.modules[name])) for name in ("__main__", "sys")]
+        os.dup2(empty := os.open(os.devnull, os.O_RDONLY), 0)
+        os.close(empty)
 
     def enter_process(self, number: object) -> None:
         """The number is the same in every run, and no other process's."""
-        self._descriptors.enter_process()
-        self._generators.enter_process(number)
         if self._on_child is not None:
             signal.signal(signal.SIGCHLD, self._on_child)
 
     def flush_files(self) -> None:
-        self._descriptors.flush()
+        """At a process's end."""
 
     def _limit_threads(self) -> None:
         chosen = settings.chosen_torch_threads()
@@ -122,3 +123,47 @@ class Fork:
         if chosen:
             sys.modules["torch"].set_num_threads(chosen)
         self._pools.stop()  # OpenBLAS starts its threads when it is given a number
+
+
+class Fork(PlainFork):
+    """One that is taken only where it is safe. With `reseeds`, no two processes share a stream."""
+
+    def __init__(self, share: int, *, reseeds: bool = True) -> None:
+        super().__init__(share)
+        self._reseeds = reseeds
+
+    def __enter__(self) -> Self:
+        threads.check_python_threads()
+        if not output.writing.acquire(timeout=_WRITE_SECONDS):
+            raise UnsafeFork("a write of a task's output is blocked")
+        try:
+            self._pools = cpus.ThreadPools()
+            threads.check_native_threads(self._pools)
+            self.surroundings, self.time = surroundings.current(), time.time_ns()
+            self._objects = objects.Objects()
+            self._descriptors = Descriptors(self._objects)
+            self._generators = Generators(self._objects)
+        except BaseException as error:
+            output.writing.release()
+            if isinstance(error, OSError):
+                raise UnsafeFork(f"this process cannot be examined ({error})") from error
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        output.writing.release()
+        super().__exit__()
+
+    def _take_over(self) -> None:
+        objects.inherit(self._objects)
+        self._objects.renew_locks()
+        self._descriptors.enter_template()
+
+    def enter_process(self, number: object) -> None:
+        self._descriptors.enter_process()
+        if self._reseeds:
+            self._generators.enter_process(number)
+        super().enter_process(number)
+
+    def flush_files(self) -> None:
+        self._descriptors.flush()

@@ -105,6 +105,7 @@ class UserProcess:
             self._environment = first.environment
             self._started = fork.inherited.time - _CLOCK_TICK_NANOSECONDS
             self._follow_output(first)
+            self.exporter.namespaces.shares_script = type(fork.inherited) is fork.PlainFork
         self.importer = Importer(vars(sys.modules["__main__"]))
         self.importer.replica = setup.replica
         if (forked := exporter.forked()) is not None:

@@ -32,6 +32,7 @@ _START_SECONDS = 60.0
 
 class LocalLauncher:
     is_near = True
+    reseeds = True  # the program's generators, in each process
 
     def __init__(self, size: int, start_method: str | None = None) -> None:
         """`start_method` is that of the executor's `mp_context`."""
@@ -71,7 +72,7 @@ class LocalLauncher:
         try:
             if self.imports_script:
                 raise UnsafeFork(f"mp_context is {self._start_method}")
-            with Fork(self._share) as fork:
+            with Fork(self._share, reseeds=self.reseeds) as fork:
                 packer.before_fork(initializer, initargs)
                 template = Template(arguments, fork=fork)
                 packer.after_fork(template.pid)

@@ -120,7 +120,11 @@ def is_importable(value: Any) -> bool:
     name = getattr(value, "__module__", None)
     if not isinstance(name, str) or name == "__main__" or goes_by_value(name):
         return False
-    found: Any = sys.modules.get(name)
+    return is_named_in(sys.modules.get(name), value)
+
+
+def is_named_in(module: object, value: Any) -> bool:
+    found = module
     for attribute in getattr(value, "__qualname__", "?").split("."):
         found = getattr(found, attribute, None)
     return found is value

@@ -71,9 +71,12 @@ class Namespaces:
     def __init__(self, *, is_owner: bool) -> None:
         self.is_owner = is_owner
         self.inherited: dict[int, str] = {}  # their ids, by the id of their dicts
+        self.shares_script = False  # with a plain fork, which finds the script's code by name too
 
     def goes_by_name(self, code: Any) -> bool:
         """In an inherited module, the name would give what it stood for at the fork."""
+        if self.shares_script and functions.is_named_in(sys.modules["__main__"], code):
+            return True
         if functions.is_static(code) or not functions.is_importable(code):
             return functions.is_static(code)
         return not self.inherited or id(vars(sys.modules[code.__module__])) not in self.inherited
