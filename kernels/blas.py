@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from zrt.framework.dtypes import Array
+from zrt.framework.dtypes import FLOAT32, FLOAT64, Array
+from zrt.kernels.math.precision import SHORT_SUM
 from zrt.kernels.parallel import for_each, threads
 
 Item = TypeVar("Item")
@@ -80,10 +81,23 @@ def spans(length: int, count: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
+def multiply_here(a: Array, b: Array, out: Array | None = None) -> Array:
+    """`a @ b` on this thread. BLAS adds in blocks, except where one side is a vector."""
+    count = (a.shape[-1] - 1) // SHORT_SUM
+    if count < 1 or a.dtype != FLOAT32 or 1 not in (a.shape[-2], b.shape[-1]):
+        return np.matmul(a, b, out=out)  # type: ignore[no-any-return]
+    cut = count * SHORT_SUM
+    left = a[..., :cut].reshape(*a.shape[:-1], count, SHORT_SUM).swapaxes(-2, -3)
+    right = b[..., :cut, :].reshape(*b.shape[:-2], count, SHORT_SUM, b.shape[-1])
+    total: Array = np.matmul(a[..., cut:], b[..., cut:, :], out=out)
+    total += (left @ right).sum(-3, FLOAT64)
+    return total
+
+
 def multiply(a: Array, b: Array) -> Array:
     """`a @ b`, for operands of one dtype and of rank 2 or more."""
     if max(a.size * b.shape[-1], b.size * a.shape[-2]) <= _SMALL_WORK or threads() == 1:
-        return a @ b
+        return multiply_here(a, b)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     result = np.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype)
     work = result.size * a.shape[-1] + (a.size + b.size) * _READ_COST
@@ -95,5 +109,5 @@ def multiply(a: Array, b: Array) -> Array:
         parts = [(a[..., part, :], b, result[..., part, :]) for part in spans(a.shape[-2], count)]
     else:
         parts = [(a, b[..., part], result[..., part]) for part in spans(b.shape[-1], count)]
-    for_each_product(lambda operands: np.matmul(*operands), parts)
+    for_each_product(lambda operands: multiply_here(*operands), parts)
     return result

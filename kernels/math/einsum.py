@@ -12,7 +12,7 @@ import numpy as np
 
 from zrt.framework.dtypes import Array
 from zrt.framework.errors import InvalidArgumentError
-from zrt.kernels.math.precision import NUMBERS, narrow, require, widen
+from zrt.kernels.math.precision import NUMBERS, narrow, require, sum_dtype, widen
 from zrt.kernels.math.products import matmul
 from zrt.kernels.registry import kernel
 
@@ -113,6 +113,12 @@ def _plan(equation: str, shapes: tuple[Dims, ...]) -> _Plan:
     )
 
 
+def _arranged(x: Array, operand: _Operand) -> Any:
+    given, wanted, shape = operand
+    dtype = sum_dtype(x.dtype, x.size // max(math.prod(shape), 1))
+    return narrow(np.einsum(x, given, wanted, dtype=dtype), x.dtype).reshape(shape)
+
+
 def _on_diagonals(values: Array, axes: list[int]) -> Array:
     """A label that the output repeats puts the values on a diagonal, among zeros."""
     result = np.zeros([values.shape[axis] for axis in axes], values.dtype)
@@ -124,10 +130,7 @@ def _on_diagonals(values: Array, axes: list[int]) -> Array:
 def einsum(inputs: Sequence[Array], *, equation: str) -> Any:
     plan = _plan(equation, tuple([x.shape for x in inputs]))
     require(inputs[0].dtype, NUMBERS)
-    arranged = [
-        np.einsum(widen(x), given, wanted).reshape(shape)
-        for x, (given, wanted, shape) in zip(inputs, plan.operands, strict=True)
-    ]
+    arranged = list(map(_arranged, map(widen, inputs), plan.operands))
     product = matmul(*arranged) if len(arranged) == 2 else arranged[0]
     result = product.reshape(plan.product_shape).transpose(plan.order)
     if len(plan.output) > result.ndim:

@@ -26,6 +26,8 @@ INEXACT = FLOATS | COMPLEXES
 REALS = FLOATS | INTEGERS
 NUMBERS = REALS | COMPLEXES
 
+SHORT_SUM = 1 << 12  # more float32 terms than this drift, if they are added one by one
+
 float_info: Callable[[DType], Any] = ml_dtypes.finfo  # np.finfo does not know bfloat16
 
 
@@ -35,6 +37,11 @@ def widen(x: Any) -> Any:
 
 def narrow(x: Any, dtype: DType) -> Any:
     return x if x.dtype == dtype else x.astype(dtype)
+
+
+def sum_dtype(dtype: DType, count: int) -> DType:
+    """In which to add so many terms one by one."""
+    return dtypes.FLOAT64 if dtype == dtypes.FLOAT32 and count > SHORT_SUM else dtype
 
 
 def finite_extremes(dtype: DType) -> tuple[Any, Any]:

@@ -19,6 +19,7 @@ from zrt.kernels.math.precision import (
     INTEGERS,
     NUMBERS,
     REALS,
+    SHORT_SUM,
     finite_extremes,
     narrow,
     require,
@@ -28,7 +29,6 @@ from zrt.kernels.registry import kernel
 
 _SHARE = 1 << 19  # elements
 _MAX_SHARES = 64
-_SHORT_SUM = 4096  # a longer one needs pairwise addition to stay accurate
 
 _REDUCTION: dict[str, Any] = {
     "inputs": ["input: T", "reduction_indices: Tidx"],
@@ -70,9 +70,9 @@ def _reduce_whole(ufunc: np.ufunc, x: Array, axes: Axes, dtype: DType) -> Any:
     if ufunc is np.add and x.dtype == dtype and dtype.kind == "f" and len(axes) < x.ndim:
         # einsum is several times quicker than `reduce` on many short sums.
         kept = [axis for axis in range(x.ndim) if axis not in axes]
-        if x.size > _SHORT_SUM >= math.prod([x.shape[axis] for axis in axes]):
+        if x.size > SHORT_SUM >= math.prod([x.shape[axis] for axis in axes]):
             return np.expand_dims(np.einsum(x, range(x.ndim), kept), axes)
-    if ufunc is np.add and dtype == dtypes.FLOAT32 and _added_in_turn(x, axes) > _SHORT_SUM:
+    if ufunc is np.add and dtype == dtypes.FLOAT32 and _added_in_turn(x, axes) > SHORT_SUM:
         return ufunc.reduce(x, axes, dtypes.FLOAT64, keepdims=True).astype(dtype)
     return ufunc.reduce(x, axes, dtype, keepdims=True)
 
@@ -117,7 +117,7 @@ def _reduce_in_shares(ufunc: np.ufunc, x: Array, axes: Axes, dtype: DType) -> An
 
 def reduce(ufunc: np.ufunc, x: Array, axes: Axes, keep_dims: bool, dtype: DType) -> Any:
     """`ufunc.reduce`, accumulating in `dtype`, on several threads if `x` is large."""
-    if x.size <= _SHORT_SUM:
+    if x.size <= SHORT_SUM:
         return ufunc.reduce(x, axes, dtype, keepdims=keep_dims)
     result = (_reduce_in_shares if x.size >= 2 * _SHARE else _reduce_whole)(ufunc, x, axes, dtype)
     return result if keep_dims else result.squeeze(axes)[()]

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from zrt.framework.dtypes import FLOAT32, FLOAT64, DType
+from zrt.kernels.math.precision import SHORT_SUM
 from zrt.kernels.native.terms import (
     CONSTANT,
     ELEMENT_TYPES,
@@ -29,8 +30,7 @@ from zrt.kernels.native.terms import (
 )
 from zrt.kernels.native.tracing import computed
 
-# float32 sums of more terms than this drift, if they are added one by one, or in vector lanes.
-LONG_SUM, LONG_ROW = 1 << 12, 1 << 14
+LONG_ROW = 1 << 14  # float32 sums of more terms than this drift, even in vector lanes
 
 # These can make an infinity or a NaN of ordinary numbers.
 _PARTIAL_OPS = frozenset({"Div", "Exp", "Log", "Pow", "Reciprocal", "Sqrt"})
@@ -79,7 +79,7 @@ def _secured(term: Term) -> Term | None:
     if term.op in ("ReduceSum", "ReduceMean", "GlobalAveragePool") and "keepdims" not in term.attrs:
         x = term.inputs[0]
         axes = term.inputs[1].value.tolist() if term.inputs[1:] else range(2, len(x.shape))
-        if _count(x, axes) > LONG_SUM:
+        if _count(x, axes) > SHORT_SUM:
             return _long_sum(x, axes) if term.op == "ReduceSum" else _long_mean(x, axes)
     elif term.op in ("Softmax", "LogSoftmax") and term.shape[-1] > LONG_ROW and not term.bounded:
         # The error of the engine's own sum is the same factor in a whole row.
@@ -88,8 +88,11 @@ def _secured(term: Term) -> Term | None:
             return replace(apply("Div", rough, _long_sum(rough, last)), bounded=True)
         powers = replace(apply("Exp", rough), bounded=True)
         return apply("Sub", rough, apply("Log", _long_sum(powers, last)))
-    elif term.op == "MatMul" and term.inputs[1].op != CONSTANT:  # weights are added in blocks
-        if term.inputs[0].shape[-1] > LONG_ROW and term.shape[-2] == 1:  # and so are several rows
+    elif term.op == "MatMul":
+        # An engine adds in blocks, except where one side is a vector and no weights are packed.
+        left, right = term.inputs
+        is_packed = right.op == CONSTANT and len(right.shape) == 2
+        if not is_packed and left.shape[-1] > SHORT_SUM and 1 in term.shape[-2:]:
             operands = (_cast(x, FLOAT64) for x in term.inputs)
             return _cast(apply("MatMul", *operands, shape=term.shape), FLOAT32)
     elif term.op == "LayerNormalization":
@@ -122,7 +125,7 @@ def _cast(x: Term, dtype: DType) -> Term:
 
 def _long_sum(x: Term, axes: Sequence[int]) -> Term:
     """Short rows first, which leaves little to add in float64."""
-    if axes[-1] == len(x.shape) - 1 and x.shape[-1] <= LONG_SUM:
+    if axes[-1] == len(x.shape) - 1 and x.shape[-1] <= SHORT_SUM:
         x, axes = _sum(x, axes[-1:]), axes[:-1]
     return _cast(_sum(_cast(x, FLOAT64), axes), FLOAT32)
 

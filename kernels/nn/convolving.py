@@ -12,7 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from zrt.framework.dtypes import Array
-from zrt.kernels.blas import MIN_THREAD_WORK, for_each_product, spans
+from zrt.kernels.blas import MIN_THREAD_WORK, for_each_product, multiply_here, spans
+from zrt.kernels.math.precision import sum_dtype
 from zrt.kernels.nn.tiles import Tile, cut
 from zrt.kernels.nn.windows import Window, output_shape, taps
 from zrt.kernels.parallel import for_each, threads
@@ -60,7 +61,7 @@ def _dense(images: Array, filters: Array, window: Window, result: Array) -> None
 
     def multiply(tile: Tile, patches: Array, channels: slice) -> None:
         out = result[tile.outputs].reshape(-1, outputs)
-        np.matmul(patches, matrix[:, channels], out=out[:, channels])
+        multiply_here(patches, matrix[:, channels], out[:, channels])
 
     def run(tile: Tile) -> None:
         multiply(tile, tile.patches(images).reshape(-1, depth), slice(None))
@@ -89,11 +90,16 @@ def _depthwise(images: Array, filters: Array, window: Window, result: Array) -> 
     offsets = "ijk"[:rank]
     equation = f"...{offsets}r,{offsets}r->...r"
     pixel_by_channel = (*range(rank), *range(rank + 1, 2 * rank + 1), rank, -1)
+    dtype = sum_dtype(result.dtype, len(matrix))
 
     def run(tile: Tile) -> None:
         out, rows = result[tile.outputs], tile.shape[:-1]
         patches = tile.patches(images).transpose(pixel_by_channel).reshape(*rows, *sizes, -1)
-        np.einsum(equation, patches, repeated[..., : patches.shape[-1]], out=out.reshape(*rows, -1))
+        operands, out = (patches, repeated[..., : patches.shape[-1]]), out.reshape(*rows, -1)
+        if dtype == result.dtype:
+            np.einsum(equation, *operands, out=out)
+        else:
+            out[...] = np.einsum(equation, *operands, dtype=dtype)
 
     for_each(run, tiles)
 
@@ -104,7 +110,7 @@ def _grouped(images: Array, filters: Array, window: Window, result: Array) -> No
 
     def run(tile: Tile) -> None:
         out = result[tile.outputs]
-        np.matmul(_grouped_patches(tile, images, groups), matrices, out=_by_group(out, groups))
+        multiply_here(_grouped_patches(tile, images, groups), matrices, _by_group(out, groups))
 
     for_each_product(run, cut(len(images), window, _tile_count(result, groups * matrices.shape[1])))
 

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import math
 import re
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -46,7 +47,6 @@ class Engine:
     """It keeps the listing's constants on `device`. Several threads may run it at once."""
 
     def __init__(self, listing: Listing, device: str) -> None:
-        _configure()
         constants = listing.checked_constants()
         self._device = device
         self._outputs = listing.outputs
@@ -54,9 +54,9 @@ class Engine:
         self._lists = {
             n: x.tolist() for n, x in constants.items() if is_inline(listing.constants[n])
         }
-        self._constants = _Tensors()
         with self._typed_errors():
-            self._constants.update((name, self._upload(x)) for name, x in constants.items())
+            _configure()
+            self._constants = _Tensors((name, self._upload(x)) for name, x in constants.items())
 
     def run(self, inputs: Mapping[str, Array], outputs: Sequence[Array], context: Context) -> bool:
         """Fill `outputs`. False if the run met an infinity or a NaN."""
@@ -76,7 +76,9 @@ class Engine:
         return True
 
     def _upload(self, array: Array) -> Any:
-        return torch.tensor(array, device=self._device)
+        # A contiguous array may have any stride along an axis of size one, which PyTorch refuses.
+        plain = np.frombuffer(array, array.dtype).reshape(array.shape)
+        return torch.tensor(plain, device=self._device)
 
     @contextlib.contextmanager
     def _typed_errors(self) -> Iterator[None]:
@@ -86,6 +88,7 @@ class Engine:
         except (MemoryError, OpError, UnsupportedError):
             raise
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # their operands hold the device's memory
             cause = str(error).partition("\n")[0]
             if _OUT_OF_MEMORY.search(cause):
                 raise ResourceExhaustedError(f"The GPU is out of memory: {cause}") from None

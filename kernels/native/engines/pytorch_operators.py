@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 
 from zrt.framework import dtypes
+from zrt.kernels.math.precision import SHORT_SUM
 from zrt.kernels.native.fusions import ATTENTION
 from zrt.kernels.native.terms import ELEMENT_TYPES
 
@@ -23,7 +24,8 @@ class Operator(NamedTuple):
 
 
 _DTYPES = {code: getattr(torch, dtypes.name_of(dtype)) for dtype, code in ELEMENT_TYPES.items()}
-_SAME_NAMES = "Abs Add Ceil Cos Div Erf Exp Floor Log MatMul Mul Neg Pow Reciprocal Relu Round"
+_THIN = 64
+_SAME_NAMES = "Abs Add Ceil Cos Div Erf Exp Floor Log Mul Neg Pow Reciprocal Relu Round"
 _SAME_NAMES += " Sigmoid Sin Sqrt Sub Tanh Where"
 _OTHER_NAMES = {
     "And": "logical_and",
@@ -70,6 +72,14 @@ _define("Split", lambda x, lengths, axis: tuple(x.split(lengths, axis)), 1)
 _define("Concat", lambda *parts, axis: torch.cat(parts, axis))
 
 
+def _mat_mul(a: Any, b: Any) -> Any:
+    """Where one side is thin, PyTorch's library may add one by one."""
+    if a.shape[-1] <= SHORT_SUM or min(a.shape[-2], b.shape[-1]) > _THIN:
+        return a @ b
+    blocks = map(torch.matmul, a.split(SHORT_SUM, -1), b.split(SHORT_SUM, -2))
+    return torch.stack(list(blocks)).sum(0)
+
+
 def _gather(x: Any, indices: Any, axis: int = 0) -> Any:
     taken = x.index_select(axis, indices.reshape(-1))
     return taken.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
@@ -110,6 +120,7 @@ def _space_to_depth(x: Any, blocksize: int) -> Any:
     return blocks.reshape(batch, -1, rows, columns)
 
 
+_define("MatMul", _mat_mul)
 _define("Gather", _gather)
 _define("Slice", _slice, 1, 2, 3, 4)
 _define("Pad", _pad, 1)

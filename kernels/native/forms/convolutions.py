@@ -6,6 +6,7 @@ where they can be.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,6 +29,7 @@ from zrt.kernels.nn.windows import Layout, Motion, Window
 CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 _BY_PLANE = (0, 1, 4, 2, 3)  # batch, depth, channels, height, width
+_MAX_TERMS = 1 << 16  # of one result. An engine may add them one by one, and would drift
 
 
 def _convolution(node: Node) -> Convolution:
@@ -57,6 +59,7 @@ def _convolve(convolution: Convolution, x: Tensor, filters: Tensor) -> Tensor:
     window, grouped = convolution._replace(motion=motion).fit(
         (batch, *lengths, channels), filters.shape
     )
+    require(math.prod(grouped[:-1]) <= _MAX_TERMS, "its sums are too long")
     if layout == Layout(5) and grouped[-2] == channels:
         return _by_planes(Tensor.of(images, channels_first(layout)), filters, window, motion)
     term = apply(

@@ -71,6 +71,11 @@ def test_einsum_agrees_with_numpy(equation, shapes):
     assert_close(run("Einsum", *inputs, equation=equation), np.einsum(equation, *inputs))
 
 
+def test_a_long_sum_in_einsum_does_not_drift():
+    found = run("Einsum", np.full((1 << 18, 2), 0.1, np.float32), equation="ij->j")
+    np.testing.assert_allclose(found, np.float32(0.1) * (1 << 18), rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("op", "inputs", "attrs", "cause"),
     [

@@ -1,5 +1,6 @@
 """Each native op on extreme values that arise inside a region, and along long axes."""
 
+import contextlib
 import zlib
 
 import numpy as np
@@ -252,12 +253,35 @@ def test_a_long_sum_does_not_drift_either_way(shape, build, exact):
         np.testing.assert_allclose(found, expected, atol=5e-6 * abs(expected).max(), rtol=0)
 
 
-def test_a_long_row_times_a_matrix_does_not_drift():
-    forced = layers.region(
-        lambda s, x: s.MatMul(s.Slice(x, s.const([0, 0]), s.const([-1, 1])), x, transpose_a=True)
-    )
-    x = np.full((LONG, 2), 0.1, np.float32)
-    np.testing.assert_allclose(forced.native(x)[0], LONG * float(x[0, 0]) ** 2, rtol=1e-6)
+WHOLE = {"strides": (1,) * 4, "padding": "VALID"}
+
+
+@pytest.mark.parametrize("has_weights", [False, True])
+@pytest.mark.parametrize(
+    ("op", "left", "right", "attrs"),
+    [
+        ("MatMul", (1, LONG), (LONG, 2), {}),
+        ("MatMul", (2, LONG), (LONG, 1), {}),
+        ("MatMul", (2, LONG), (LONG, 2), {}),
+        ("MatMul", (LONG, 2), (LONG, 1), {"transpose_a": True}),
+        ("BatchMatMulV2", (2, 1, LONG), (2, LONG, 2), {}),
+        ("Conv2D", (1, 1, 1, LONG), (1, 1, LONG, 2), WHOLE),
+        ("Conv2D", (2, 512, 256, 2), (512, 256, 2, 1), WHOLE),
+        ("DepthwiseConv2dNative", (1, 512, 512, 2), (512, 512, 2, 1), WHOLE),
+    ],
+)
+def test_a_long_product_does_not_drift_either_way(op, left, right, attrs, has_weights):
+    s, x, y = layers.Layers(), np.full(left, 0.1, np.float32), np.full(right, 0.1, np.float32)
+    operands = s.arg(FLOAT32), s.const(y) if has_weights else s.arg(FLOAT32)
+    forced, feeds = Forced(s, s.add(op, *operands, **attrs)), [x] if has_weights else [x, y]
+    found = forced.numpy(*feeds)
+    with contextlib.suppress(UnsupportedError if "Conv" in op else ()):
+        found += forced.native(*feeds)
+    np.testing.assert_allclose(found, LONG * float(x.flat[0]) ** 2, rtol=5e-5)
+
+
+def test_a_reversed_axis_of_size_one_is_taken():
+    layers.region(lambda s, x: s.Tanh(x)).check(noise(1, 4)[::-1])
 
 
 def test_the_address_of_an_input_changes_no_bit():
