@@ -164,14 +164,20 @@ def test_the_page_in_a_browser(tmp_path):
         expect(page.locator("#state")).to_have_text("ended")
         expect(page.locator("#functions .name").first).to_have_text(MARKUP)
 
+        # An open traceback does not follow the reader to another job.
+        other = page.request.get(f"{server.address}state").json() | {"chosen": "x", "failures": []}
+        page.route(re.compile("/state"), lambda route: route.fulfill(json=other))
+        expect(page.locator("#failures details")).to_have_count(0)
+
         # Other tests' jobs may be running, so the server cannot be relied on to have none.
         nothing = {"jobs": [], "now": 0, "target": None, "problem": ""}
         page.route(re.compile("/state"), lambda route: route.fulfill(json=nothing))
         expect(page.locator("#empty")).to_be_visible()
         page.unroute_all()
+        page.locator("#failures-title").scroll_into_view_if_needed()
         server.kill()
         expect(page.locator("#lost")).to_contain_text("zrt dashboard", use_inner_text=True)
-        expect(page.locator("#lost")).to_be_visible()
+        expect(page.locator("#lost")).to_be_in_viewport()
         assert page.title() != "run"
     assert faults == []
     assert all(url.startswith(server.address) for url in requested)

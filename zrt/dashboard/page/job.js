@@ -106,16 +106,17 @@ function showMemory({ memory, processes, state }) {
   });
 }
 
-function showFailures({ failures }) {
+function showFailures({ failures, chosen }) {
   byId("no-failures").hidden = failures.length > 0;
   // One that is being read stays, even once newer ones have pushed it out.
   const ids = new Set(failures.map((failure) => failure.id));
-  const kept = [...byId("failures").querySelectorAll("[open]")].map((row) => row.failure);
+  const open = [...byId("failures").querySelectorAll("[open]")];
+  const kept = open.filter((row) => row.job === chosen).map((row) => row.failure);
   const shown = [...failures, ...kept.filter((failure) => !ids.has(failure.id))];
   showRows(byId("failures"), "failure-row", shown, (failure) => failure.id, (row, failure) => {
-    row.failure = failure;
+    Object.assign(row, { failure, job: chosen });
     put(row, ".name", failure.function);
-    put(row, ".message", failure.text.split("\n")[0].replace(/^The (task|function) raised /, ""));
+    put(row, ".message", failure.text.split("\n")[0].replace(/^(The task|The function|Function '.*?') raised /, ""));
     put(row, ".when", `${failure.item < 0 ? "" : `item ${count(failure.item)} · `}${clock(failure.time)}`);
     put(row, "pre", failure.text);
   });
