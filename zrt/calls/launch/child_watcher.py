@@ -37,10 +37,9 @@ class ChildWatcher:
 
     def add_reader(self, descriptor: int, on_readable: Callable[[], None]) -> None:
         with self._lock:
-            if self._epoll is None:
-                self._epoll = select.epoll()
-                if self._threaded:
-                    self.thread = interrupts.start_thread("zrt-children", self._run)
+            self._epoll = self._epoll or select.epoll()
+            if self._threaded and self.thread is None:  # or the last attempt was refused
+                self.thread = interrupts.start_thread("zrt-children", self._run)
             self._readers[descriptor] = on_readable
             self._epoll.register(descriptor, select.EPOLLIN)
 

@@ -136,15 +136,15 @@ class Template:
         with self._lock:
             if (child := self._child) is None:
                 return
+            child.kill()
             self._follow()
-        child.kill()
         child.wait(_STOP_SECONDS)
 
     def _follow(self) -> None:
         """Only once it is used, so that other workers need no thread for it."""
         if self._child is not None and not self._is_followed:
-            self._is_followed = True
             shared_watcher().add_reader(self._socket.fileno(), partial(self._read, self._socket))
+            self._is_followed = True
             self._child.follow(lambda: None, partial(self._lost, self._child, self._socket))
 
     def _read(self, connection: socket.socket) -> None:
