@@ -1,11 +1,13 @@
 """No lost errors and no leftovers, however a task or an executor ends."""
 
+import multiprocessing
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures.process import BrokenProcessPool
 
 import psutil
@@ -73,6 +75,53 @@ def test_no_later_task_gets_the_process_of_one_that_timed_out():
         assert single.submit(os.getenv, "ZRT_HALF").result() is None
 
 
+class Unloadable:
+    def __init__(self, *call):
+        self.call = call
+
+    def __reduce__(self):
+        return self.call[0], self.call[1:]
+
+
+def test_what_cannot_be_unpickled_is_a_broken_pool_but_breaks_nothing(executor):
+    for call, kind in [((int, "x"), ValueError), ((sys.exit, 1), Exception)]:
+        for future in executor.submit(id, Unloadable(*call)), executor.submit(Unloadable, *call):
+            error = future.exception()
+            assert isinstance(error, BrokenProcessPool) and isinstance(error, kind)
+            assert str(error).startswith("Unpickling the")
+    assert executor.submit(abs, -1).result() == 1
+
+
+def test_a_submitted_method_does_not_keep_its_object(executor):
+    kept = weakref.ref(pair := Pair())
+    assert executor.submit(pair.read).result() == (0, 0)
+    del pair
+    assert kept() is None
+
+
+@pytest.mark.slow
+def test_a_refused_thread_fails_only_its_executor():
+    program = """
+import itertools, os, threading, unittest.mock, zrt
+start, client = threading.Thread.start, os.getpid()
+def limited(thread):
+    if os.getpid() == client and next(started) >= allowed:
+        raise RuntimeError("refused")
+    start(thread)
+for allowed in range(3):
+    started = itertools.count()
+    with unittest.mock.patch("threading.Thread.start", limited):
+        try:
+            with zrt.Executor(1) as executor:
+                executor.submit(int).result()
+        except RuntimeError as error:
+            assert str(error) == "refused"
+with zrt.Executor(1) as executor:
+    assert executor.submit(abs, -1).result() == 1
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=50)
+
+
 class Pair:
     left = right = 0
 
@@ -132,8 +181,8 @@ def test_shutdown_returns_after_the_socket_folder_is_removed(is_warm):
     assert all(future.done() for future in futures)
 
 
-def test_a_dead_template_is_replaced():
-    with zrt.Executor(1) as executor:
+def test_a_dead_template_is_replaced_if_it_is_no_fork():
+    with zrt.Executor(1, multiprocessing.get_context("spawn")) as executor:
         pid = executor.submit(os.getpid).result()
         os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
         assert executor.options(retries=2).submit(time.sleep, 0.2).result() is None

@@ -50,7 +50,7 @@ class _Latest(NamedTuple):
     """A function that was packed. It is as it was while the `guards` and the `capture` hold."""
 
     packed: PackedFunction
-    function: Any
+    function: Callable[[], Any]  # a reference
     guards: list[Group] | None
     capture: Capture | None
 
@@ -90,7 +90,8 @@ class Packer:
             function.__qualname__ if type(function) is FunctionType else name_of(function)
         )
         latest = self._latest.get(name)
-        if latest and latest.function is function and self._is_current(latest):
+        is_same = latest is not None and latest.function() is function
+        if latest and is_same and self._is_current(latest):
             return latest.packed
         inputs: list[Any] = []
         named = len(noted.get() or ())
@@ -105,8 +106,8 @@ class Packer:
             packed = latest.packed  # so that a batch has it once
         if len(self._latest) >= _FUNCTIONS_REMEMBERED:
             self._latest.clear()
-        guards = _guards_of(function, draft) if latest and latest.function is function else None
-        self._latest[name] = _Latest(packed, function, guards, draft.capture)
+        guards = _guards_of(function, draft) if is_same else None
+        self._latest[name] = _Latest(packed, _reference_to(function), guards, draft.capture)
         return packed
 
     def arguments(
@@ -189,6 +190,14 @@ def reduce_future(future: Any) -> Any:
         return None
     inputs.append(future)
     return packing.input_at, (len(inputs) - 1, future.task.code)
+
+
+def _reference_to(function: Any) -> Callable[[], Any]:
+    """A weak one where it can be, so that a method's object ends when the program drops it."""
+    try:
+        return weakref.ref(function)
+    except TypeError:
+        return lambda: function
 
 
 def _guards_of(function: Any, draft: packing.Draft) -> list[Group] | None:

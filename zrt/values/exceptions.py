@@ -59,12 +59,18 @@ def with_own_class(error: OpError) -> OpError:
     if error.raised is None:
         return error
     try:
-        original = packing.unpack(pickle.loads(error.raised))
-        # SystemExit and its like are the function's own end, and must not be its caller's.
-        if not isinstance(original, Exception) or isinstance(error, type(original)):
-            return error
+        return with_class_of(packing.unpack(pickle.loads(error.raised)), error)
+    except Exception:  # its class is unknown here
+        return error
+
+
+def with_class_of(original: BaseException, error: OpError) -> OpError:
+    # SystemExit and its like are the function's own end, and must not be its caller's.
+    if not isinstance(original, Exception) or isinstance(error, type(original)):
+        return error
+    try:
         both = _copy_as(type(error), original)
-    except Exception:  # its class is unknown here, or cannot be combined with another
+    except Exception:  # its class cannot be combined with another
         return error
     vars(both).update(message=error.message, node=error.node)
     exception_state.set_attributes(both, exception_state.attributes_of(original))

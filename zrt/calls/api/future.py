@@ -14,7 +14,7 @@ from zrt.calls.memory.entries import size_of
 from zrt.calls.memory.readings import Reading
 from zrt.calls.owner import directory
 from zrt.calls.owner.base import Owner
-from zrt.calls.scheduling.failures import remote_traceback
+from zrt.calls.scheduling.failures import TaskUnpicklingError, remote_traceback
 from zrt.calls.scheduling.tasks import Kept, Result, Task
 from zrt.framework import errors
 
@@ -174,11 +174,22 @@ def unpack(
         if packed is not None:
             value = owner.unpack(packed)
     except (Exception, SystemExit) as failure:
+        if error is None and not isinstance(failure, errors.OpError):
+            error = _unpickling_error(f"Unpickling the result raised {failure!r}", failure)
+            error.__cause__ = failure
         return None, failure if error is None else error
     if error is None or packed is None:
         return value, error
+    if str(error).startswith(protocol.UNPICKLING_TASK) and not isinstance(value, errors.OpError):
+        value = _unpickling_error(str(error).partition("\n")[0], value)
     object.__setattr__(value, "__cause__", remote_traceback(str(error)))  # it may be frozen
     return None, value
+
+
+def _unpickling_error(message: str, cause: Any) -> BaseException:
+    from zrt.values.exceptions import with_class_of
+
+    return with_class_of(cause, TaskUnpicklingError(message))
 
 
 def _call(callback: Callable[[Any], object], future: TaskFuture[Any]) -> None:

@@ -24,6 +24,10 @@ class TaskLostError(errors.UnavailableError, process.BrokenProcessPool):
         return type(self), (self.message,), vars(self)
 
 
+class TaskUnpicklingError(errors.UnknownError, process.BrokenProcessPool):
+    """Of a task or of its result."""
+
+
 def remote_traceback(text: str) -> Exception:
     return process._RemoteTraceback(f'\n"""\n{text}\n"""')  # type: ignore[arg-type]
 
