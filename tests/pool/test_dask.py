@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 import time
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import zrt
+from tests.graph_defs import eventually
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -146,8 +148,33 @@ def test_writes_to_a_memmap_reach_its_file(tmp_path):
     assert out.all()
 
 
+def test_data_comes_back_as_itself():
+    data = [object()]
+    assert dask.delayed(data, traverse=False).compute() is data
+
+
+def test_num_workers_is_how_many_tasks_run_at_once():
+    barrier = threading.Barrier(5, timeout=30)
+    with dask.config.set(num_workers=5):
+        turns = dask.compute(*(dask.delayed(barrier.wait, pure=False)() for _ in range(5)))
+    assert sorted(turns) == list(range(5))
+
+
+def test_files_in_memory_are_the_clients():
+    bag = pytest.importorskip("dask.bag")
+    bag.from_sequence("ab", npartitions=2).to_textfiles("memory://zrt/*.txt")
+    assert bag.read_text("memory://zrt/*.txt").compute() == ["a", "b"]
+
+
 @pytest.mark.slow
-def test_a_bag_shuffles_through_the_disk():
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_shuffle_through_the_disk_leaves_no_files(executor, tmp_path, is_direct):
     bag = pytest.importorskip("dask.bag").from_sequence(range(20), 4)
-    groups = bag.groupby(lambda n: str(n % 3), shuffle="disk").compute()
+    pytest.importorskip("dask.dataframe")
+    frame = bag.map(lambda n: {"n": n}).to_dataframe()
+    scheduler = executor if is_direct else executor.dask_get
+    with dask.config.set(temporary_directory=str(tmp_path), scheduler=scheduler):
+        groups = bag.groupby(lambda n: str(n % 3), shuffle="disk").compute()
+        assert sorted(frame.shuffle("n", shuffle_method="disk").compute().n) == list(range(20))
     assert sorted((key, len(items)) for key, items in groups) == [("0", 7), ("1", 7), ("2", 6)]
+    eventually(lambda: gc.collect() >= 0 and not os.listdir(tmp_path))

@@ -114,6 +114,11 @@ def test_a_target(cluster):
     Parallel(2)([delayed(int)()])  # so that no executor is left on the cluster
 
 
+def test_the_cpus_are_counted_as_under_loky(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert joblib.effective_n_jobs(-1) == 1
+
+
 def test_an_old_version_is_refused(monkeypatch):
     monkeypatch.setattr(joblib, "__version__", "1.2.0")
     with pytest.raises(zrt.errors.FailedPreconditionError, match=r"joblib 1\.3 or later"):

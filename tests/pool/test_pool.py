@@ -83,6 +83,19 @@ def test_programs_give_what_they_do_on_the_standard_pool(pool, program):
         assert run(pool) == run(standard)
 
 
+def test_a_pool_that_a_task_can_reach_is_not_sent():
+    program = """
+import zrt
+class Solver:
+    @classmethod
+    def solve(cls):
+        return 1
+with zrt.Pool(1) as Solver.pool, zrt.Pool(1) as other:
+    assert other.apply(Solver.solve) == 1
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_a_crash_fails_only_its_item(pool):
     def work(number):
         return os._exit(1) if number == 500 else number

@@ -11,12 +11,13 @@ import contextlib
 import contextvars
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
 import dask
-from dask._task_spec import Alias, DataNode, convert_legacy_graph
+from dask._task_spec import Alias, convert_legacy_graph
 from dask.callbacks import Callback
 from dask.core import flatten
 from dask.local import batch_execute_tasks, get_async
@@ -32,6 +33,7 @@ from zrt.pool import dask_placement, remote
 from zrt.values.pickler import Captured
 
 # These tasks make a folder that a shuffle goes through. Rows written on another host would be lost.
+# The exit handler that would remove the folder does not run in a process.
 _DISK_SHUFFLES = ("partd", "zpartd")
 _CLIENTS_OWN_CONFIG = ("pool", "cache", "num_workers", "chunksize")
 _POSTTASK = 3  # in a callback's tuple
@@ -54,7 +56,10 @@ class _Run:
     def __init__(
         self, submitter: Submitter, nodes: Mapping[Any, Any], size: int, *, holds_values: bool
     ) -> None:
-        self.needs_one_host: set[Any] = set()
+        owner = submitter.owner
+        self._is_near = owner.is_near()
+        self._one_host = Submitter(owner, Settings(allowed=frozenset(owner.places_on_one_host())))
+        self._folders: list[TaskFuture[Any]] = []
         self._placement = dask_placement.Placement(nodes)
         self._shared: dict[Any, TaskFuture[Any]] = {}
         self._submitter = submitter
@@ -73,7 +78,7 @@ class _Run:
         here = functools.partial(
             self._on_thread, contextvars.copy_context(), finish, key, node, inputs
         )
-        if type(node) is Alias:
+        if type(node) is Alias or dask_placement.is_data(node):
             finish(lambda: node(inputs))
         elif self._placement.needs_client(key, node, _own(inputs)):
             here()
@@ -94,7 +99,12 @@ class _Run:
             value = make()
             outcome = value.future.task.outcome if type(value) is _Remote else None
             where = outcome.host if outcome else "client"
-            result = (_value_of(value) if self._holds_values else value, where), False
+            given = _value_of(value) if self._holds_values else value
+            if outcome and key_split(key) in _DISK_SHUFFLES:
+                self._folders.append(value.future)
+                if self._holds_values:  # which made the folder here too
+                    weakref.finalize(given, remote.remove_folder, remote.folder_of(given))
+            result = (given, where), False
         except BaseException as error:
             result = (error, error.__traceback__), True
         done.set_result([(key, *result)])
@@ -106,14 +116,17 @@ class _Run:
             owner.open()
             self._functions[name] = owner.packer.function(remote.run_dask_node, name)
         given = {name: self._argument(name, value) for name, value in inputs.items()}
-        future = self._submitter.submit(
-            self._functions[name], self._config, Captured((node, given))
-        )
+        submitter = self._one_host if self._uses_far_folder(key, node) else self._submitter
+        future = submitter.submit(self._functions[name], self._config, Captured((node, given)))
         self._running.add(future)
         future.add_done_callback(self._running.discard)
         if self._is_stopped:
             future.abort()
         return future
+
+    def _uses_far_folder(self, key: Any, node: Any) -> bool:
+        names = () if self._is_near else (key, *node.dependencies)
+        return any(key_split(name) in _DISK_SHUFFLES for name in names)
 
     def _argument(self, key: Any, value: Any) -> Any:
         if type(value) is _Remote:
@@ -132,7 +145,7 @@ class _Run:
             self._threads.submit(context.run, finish, work)
 
     def _run_here(self, key: Any, node: Any, inputs: Mapping[Any, Any], *, is_whole: bool) -> Any:
-        if key in self.needs_one_host:
+        if self._uses_far_folder(key, node):
             raise FailedPreconditionError(
                 f"The task {key} must run in the client, but shuffles through the disk of another "
                 "host. Use Dask's 'tasks' shuffle."
@@ -148,9 +161,9 @@ class _Run:
 
     def _run_part(self, key: Any, node: Any, inputs: Mapping[Any, Any]) -> Any:
         """Of a fused task, only those parts run here that have to."""
-        if type(node) is Alias:
+        if type(node) is Alias or dask_placement.is_data(node):
             return node(inputs)
-        if type(node) is DataNode or self._placement.needs_client(key, node, _own(inputs)):
+        if self._placement.needs_client(key, node, _own(inputs)):
             return self._run_here(key, node, inputs, is_whole=False)
         future = self._start(key, node, inputs)
         concurrent.futures.wait([future])
@@ -163,6 +176,11 @@ class _Run:
         for future in list(self._running):
             future.abort()
         self._threads.shutdown(wait=wait, cancel_futures=True)
+
+    def remove_folders(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the executor is shut down
+            for folder in self._folders:
+                self._one_host.submit(remote.remove_folder_of, folder)
 
 
 def _own(inputs: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -193,7 +211,6 @@ def _pickled_config() -> bytes:
 
 
 def compute(executor: Submitter, graph: Any, keys: Any, **options: Any) -> Any:
-    owner = executor.owner
     nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
     needed = dask_placement.with_ancestors(list(flatten([keys])), nodes)
     nodes = {key: node for key, node in nodes.items() if key in needed}
@@ -202,14 +219,9 @@ def compute(executor: Submitter, graph: Any, keys: Any, **options: Any) -> Any:
         options.get(name, dask.config.get(name, None)) not in (None, False)
         for name in ("cache", "rerun_exceptions_locally")
     )
-    limit = options.pop("num_workers", None)
-    size = min(limit or len(owner.places), len(owner.places))
-    folders = {key for key in nodes if key_split(key) in _DISK_SHUFFLES}
-    if folders:
-        executor = Submitter(owner, Settings(allowed=frozenset(owner.places_on_one_host())))
+    limit = options.pop("num_workers", None) or dask.config.get("num_workers", None)
+    size = limit or len(executor.owner.places)
     run = _Run(executor, nodes, size, holds_values=holds_values)
-    if folders and not owner.is_near():
-        run.needs_one_host = {key for key, node in nodes.items() if folders & node.dependencies}
     # A second task waits for each process, unless that would break a limit or a profiler's times.
     width = size if limit or holds_values else 2 * size
     options.pop("pool", None)
@@ -218,6 +230,8 @@ def compute(executor: Submitter, graph: Any, keys: Any, **options: Any) -> Any:
     except BaseException:
         run.stop()
         raise
+    finally:
+        run.remove_folders()
     run.stop(wait=True)  # or a later fork would find its threads
     return _resolved(keys, values)
 

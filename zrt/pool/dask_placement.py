@@ -4,6 +4,7 @@
 |---|---|
 | Stores an array, or makes the target of a store | The target may be any object of the client's |
 | Reaches a lock | A copy of a lock would exclude nothing |
+| Reaches a file of `memory://` | Each process has its own |
 | Reaches what cannot be pickled, such as an open HDF5 file | It cannot leave |
 """
 
@@ -19,10 +20,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from dask._task_spec import Alias, DataNode, GraphNode, TaskRef
+from dask.core import literal
 
 from zrt.values.program import functions, modules
 
 _STORES = frozenset(["load_store_chunk", "store_chunk", "load_chunk"])  # of dask.array.core
+_FILES_IN_MEMORY = "MemoryFileSystem"  # of fsspec
 _NAMED_LOCK = "SerializableLock"  # All that have one token are one lock.
 # Their values are large, and hold no lock that tasks share.
 _NOT_SCANNED = frozenset(["numpy", "pandas", "pyarrow", "polars", "torch", "PIL", "jaxlib", "zrt"])
@@ -62,6 +65,10 @@ def _code_in(value: Any) -> list[Any] | None:
     return scan.code
 
 
+def is_data(node: Any) -> bool:
+    return type(node) is DataNode or type(getattr(node, "func", None)) is literal
+
+
 def can_travel(value: Any) -> bool:
     return _code_in(value) is not None
 
@@ -76,8 +83,8 @@ class Placement:
         self.shared_data = {
             key
             for key, count in uses.items()
-            if count > 1 and type(nodes.get(key)) is DataNode and key not in self.targets
-            if type(nodes[key].value) not in _PLAIN or sys.getsizeof(nodes[key].value) > 1000
+            if count > 1 and is_data(nodes.get(key)) and key not in self.targets
+            if type(value := nodes[key]({})) not in _PLAIN or sys.getsizeof(value) > 1000
         }
         self._data: dict[Any, bool] = {}
         self._code: dict[int, tuple[Any, list[Any] | None]] = {}
@@ -105,7 +112,7 @@ class Placement:
 
 def _reached_by(code: Any) -> list[Any] | None:
     """The further code that a function or a class leads to, or None if it must stay."""
-    if code.__name__ == _NAMED_LOCK or _is_store(code):
+    if code.__name__ in (_NAMED_LOCK, _FILES_IN_MEMORY) or _is_store(code):
         return None
     is_users = code.__module__ == "__main__" or modules.is_users(sys.modules.get(code.__module__))
     if not is_users and functions.is_importable(code):

@@ -28,13 +28,13 @@ from zrt.calls.api.future import TaskFuture
 from zrt.calls.packer import name_of
 from zrt.calls.scheduling.failures import TaskLostError
 from zrt.calls.timers import Timers
-from zrt.framework.cpus import usable_cpus
 from zrt.framework.dtypes import Array
 from zrt.pool import remote
 from zrt.pool.executor import Executor, is_usable, runtime_of
 from zrt.values.pickler import Captured
 
 _DEFAULT_MAX_NBYTES = 1 << 20
+_DEFAULT_IDLE_SECONDS = 300
 # joblib gives the last five to every backend, for itself or for its "multiprocessing" one.
 _OPTIONS = frozenset(
     [
@@ -141,7 +141,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
         if n_jobs is None:
             return 1
-        return n_jobs if n_jobs > 0 else max(usable_cpus() + 1 + n_jobs, 1)
+        return n_jobs if n_jobs > 0 else max(int(joblib.cpu_count()) + 1 + n_jobs, 1)
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         self.parallel, size = parallel, self.effective_n_jobs(n_jobs)
@@ -151,9 +151,10 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         initializer = options.get("initializer"), tuple(options.get("initargs", ()))
         setup = _Setup(options.get("target", ""), *initializer, options.get("maxtasksperchild"))
         self._take = functools.partial(_warm.take, size, setup)
-        self._idle_seconds = options.get("idle_worker_timeout") or 300
+        idle = options.get("idle_worker_timeout")
+        self._idle_seconds = _DEFAULT_IDLE_SECONDS if idle is None else idle
         self._files = _files_for(options)
-        threads, share = self.inner_max_num_threads, str(max(usable_cpus() // size, 1))
+        threads, share = self.inner_max_num_threads, str(max(joblib.cpu_count() // size, 1))
         self._variables = {
             name: os.environ.get(name, share) if threads is None else str(threads)
             for name in self.MAX_NUM_THREADS_VARS

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import pickle
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,6 +37,21 @@ def _set_thread_variables(variables: dict[str, str]) -> None:
     if any(os.environ.get(name) != value for name, value in variables.items()):
         os.environ.update(variables)
         cpus.ThreadPools().follow_variables(may_add=True)
+
+
+def folder_of(partd: Any) -> str:
+    """Of one of Dask's shuffles. Its encoders and its compression wrap its file."""
+    while hasattr(partd, "partd"):
+        partd = partd.partd
+    return str(partd.path)
+
+
+def remove_folder(path: str) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_folder_of(partd: Any) -> None:
+    remove_folder(folder_of(partd))
 
 
 _load_config = functools.lru_cache(maxsize=1)(pickle.loads)

@@ -277,7 +277,7 @@ def _classify(kind: type) -> Kind:
     ):
         return base._replace(is_constant=True)
     if "zrt" in packages and not issubclass(kind, BaseException | tuple):
-        is_reference = any(name.startswith(("zrt.calls.", "zrt.pool.")) for name in names.values())
+        is_reference = any(name.startswith("zrt.calls.") for name in names.values())
         return base._replace(leaf=Leaf.REFERENCE if is_reference else Leaf.HANDLE)
     if "multiprocessing" in packages:
         return base._replace(leaf=Leaf.OPAQUE)
