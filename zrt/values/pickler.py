@@ -72,6 +72,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self.reduce_class(value)
         if issubclass(kind, np.dtype | np.generic):
             return NotImplemented
+        if kind is memoryview and self.captures:  # cloudpickle would make it bytes
+            return _make_view, (np.asarray(value), value.readonly)
         if kind is CodeType:
             return functions.reduce_code(value)
         if kind is CellType:
@@ -134,6 +136,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _add_needs(self, code: Any) -> None:
         modules.add_needs(self.needs, self.namespaces.needs_of(code))
+
+
+def _make_view(array: Any, readonly: bool) -> memoryview:
+    return memoryview(array).toreadonly() if readonly else memoryview(array)
 
 
 def _make_lock(name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from zrt.values.program import parts, reach, structure
 from zrt.values.program.homes import Snapshot
-from zrt.values.program.internals import same_items
+from zrt.values.program.internals import cache_clearer, same_items
 from zrt.values.program.modules import Need
 from zrt.values.program.parts import Binding, Key, Manifest
 from zrt.values.program.snapshots import Snapshots, Tracked
@@ -141,7 +141,7 @@ class Capture:
                 manifest.bindings[key] = binding._replace(unsent=unsent)
         for tracked in list(self.tracked) if manifest.is_of_call else ():
             for code in tracked.reach.code:
-                if type(code) is structure.CACHED_FUNCTION:
+                if cache_clearer(code):
                     self._add_cache(code)
         # A task that looks a name up must not see more of an update if its process ran others.
         reached = set(manifest.patches)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from zrt.transport.shm import memory
 from zrt.values.program import functions, leaves, modules, parts, patches, structure
+from zrt.values.program.internals import cache_clearer
 from zrt.values.program.parts import ROOT, Binding, Key, Manifest, Part, Ref
 from zrt.values.program.patches import Keyed, Patched, Version
 from zrt.values.program.reach import Reach
@@ -183,7 +184,8 @@ class Loader:
         for ref, versions in manifest.caches.items():
             if importer.caches.get(cached := self.get(ref), 0) != versions:
                 importer.active = {}
-                cached.cache_clear()
+                if clear := cache_clearer(cached):
+                    clear()
                 importer.caches[cached] = versions
 
     def get(self, ref: Ref) -> Any:

@@ -8,6 +8,8 @@ from __future__ import annotations
 import abc
 import ctypes
 import operator
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -35,6 +37,13 @@ def same_items(live: list[Any], kept: list[Any]) -> bool:
 def finish_abstract_class(kind: type) -> None:
     """What `ABCMeta.__new__` does after `type.__new__`."""
     abc._abc_init(kind)  # type: ignore[attr-defined]
+
+
+def cache_clearer(code: Any) -> Callable[[], object] | None:
+    """For what `functools.cache`, `lru_cache` or `singledispatch` made."""
+    if type(code) is FunctionType:
+        return vars(code).get("_clear_cache") if "dispatch" in vars(code) else None
+    return None if isinstance(code, type) else code.cache_clear
 
 
 def reduce_class(kind: type) -> Any:

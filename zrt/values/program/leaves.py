@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import ctypes
 import gc
 import itertools
 import mmap
@@ -27,6 +28,7 @@ from zrt.values.program import structure
 from zrt.values.program.structure import Leaf
 from zrt.values.serialization import PROTOCOL
 
+_PICKLING = "__reduce_ex__", "__reduce__", "__getstate__"
 _CHUNK_BYTES = 1 << 19  # it stays in the cache from being read to being compared
 _PAGE_BITS = 1 << 63 | 1 << 61 | 1 << 56  # in `pagemap`: present, of a file, and exclusive
 _SHARED, _EXCLUSIVE = 1 << 63, 1 << 63 | 1 << 56
@@ -133,7 +135,7 @@ def is_large(value: Any) -> bool:
 def _read(leaf: Any) -> tuple[object, Array | None]:
     """All of its state but the bytes that it has in memory, and an array over those."""
     kind = type(leaf)
-    if structure.kind_of(kind).leaf is Leaf.HIDDEN:
+    if structure.kind_of(kind).leaf in (Leaf.HIDDEN, None):
         if shared_state.is_shared_ctype(leaf):
             return None, None
         return repr(leaf) if kind is itertools.count else _digest_of_hidden(leaf), None
@@ -208,6 +210,18 @@ def _flat(memory: Array) -> Array:
     if ordered.flags.c_contiguous or memory.itemsize not in (1, 2, 4, 8):
         return ordered.ravel().view(np.uint8)
     return ordered.view(f"u{memory.itemsize}")
+
+
+def hides_state(holder: Any) -> bool:
+    """Whether only its own pickle shows what it has in C, as with an image or a booster."""
+    return any(map(_has_no_pickle, set(map(type, getattr(holder, "__dict__", {}).values()))))
+
+
+def _has_no_pickle(kind: type) -> bool:
+    if structure.kind_of(kind).leaf is not Leaf.HIDDEN:
+        return False
+    is_default = all(getattr(kind, name) is getattr(object, name) for name in _PICKLING)
+    return is_default or kind is ctypes.c_void_p
 
 
 def inside(hidden: Any) -> list[Any]:

@@ -180,6 +180,7 @@ class Reach:
             items = [item for item in items if id(item) not in self.named]
         elif about.is_private:
             self.private += items
+            self.leaves += filter(leaves.hides_state, items if about.has_own_pickle else ())
         elif about.leaf is Leaf.HIDDEN:  # a compiler's or a cache's state is of no consequence
             wrappers = {id(item): item for item in items if functions.wrapped_by(item)}
             held += _chain(map(functions.wrapped_by, wrappers.values()))
