@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import logging
 import os
 import pickle
 import sys
@@ -16,6 +15,7 @@ import weakref
 from functools import partial
 from typing import Any, TextIO
 
+from zrt.calls import logs
 from zrt.calls.protocol import Output, OutputDone
 from zrt.calls.work_queue import WorkQueue
 from zrt.framework import interrupts
@@ -59,20 +59,13 @@ def _handle(message: Output, endpoint: Endpoint) -> None:
     try:
         with writing:
             if message.kind == "log":
-                _log(*pickle.loads(message.data))
+                logs.write(message.data)
             elif message.kind == "warning":
                 is_error = _warn(*pickle.loads(message.data))
     finally:
         if message.reply_to is not None:
             with contextlib.suppress(OpError):
                 endpoint.send(message.reply_to, OutputDone(message.number, is_error))
-
-
-def _log(fields: dict[str, Any], was_handled: bool) -> None:
-    record = logging.makeLogRecord(fields)
-    logger = logging.getLogger(record.name if record.name != "root" else None)
-    if not was_handled or logger.hasHandlers():  # or the last resort would show it again
-        logger.handle(record)
 
 
 def _warn(packed: bytes | None, text: str, file: str, line: int, module: str | None) -> bool:

@@ -8,6 +8,7 @@ import pickle
 import threading
 import time
 
+from zrt.calls.logs import Sent
 from zrt.calls.protocol import Output, OutputDone
 from zrt.framework.errors import OpError
 from zrt.kernels.context import LOG_LEVELS, LOGGER, Context
@@ -69,4 +70,4 @@ def _message(stream: str, text: str) -> Output:
     if stream not in LOG_LEVELS:
         return Output("stdout" if stream == "stdout" else "stderr", text.encode(errors="replace"))
     record = {"name": LOGGER, "msg": text, "created": time.time(), "levelno": LOG_LEVELS[stream]}
-    return Output("log", pickle.dumps(({**record, "levelname": stream[4:-1].upper()}, False)))
+    return Output("log", pickle.dumps(Sent({**record, "levelname": stream[4:-1].upper()})))

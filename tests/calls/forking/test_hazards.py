@@ -1,5 +1,6 @@
 """Each hazard of a fork, met by a script and by a notebook."""
 
+import importlib.util
 import subprocess
 import sys
 
@@ -92,8 +93,11 @@ def kernel(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", HAZARDS)
+@pytest.mark.parametrize("name", [*HAZARDS, "OpenMP"])
 def test_in_a_notebook(kernel, tmp_path, name):
-    cell = f"%reset -f\n%cd -q {tmp_path}\n{HAZARDS[name]}"
+    if name == "OpenMP" and importlib.util.find_spec("sklearn") is None:
+        pytest.skip("needs sklearn")
+    source = HAZARDS.get(name) or programs("libraries.txt")["sklearn"]
+    cell = f"%reset -f\n%cd -q {tmp_path}\n{source}"
     reply = kernel.execute_interactive(cell, timeout=60)["content"]
     assert reply["status"] == "ok", f"{reply['ename']}: {reply['evalue']}"

@@ -19,7 +19,7 @@ import warnings
 from collections.abc import Callable
 from typing import Self
 
-from zrt.calls import internals, output, settings, surroundings
+from zrt.calls import internals, logs, output, settings, surroundings
 from zrt.calls.forking import jupyter, objects, streams, threads
 from zrt.calls.forking.descriptors import Descriptors
 from zrt.calls.forking.generators import Generators
@@ -58,6 +58,7 @@ class PlainFork:
 
     def fork(self) -> int:
         """As `os.fork`. The child has every signal blocked."""
+        logs.before_fork()
         ctypes.CDLL(None).fflush(None)  # what native code has buffered
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -94,6 +95,7 @@ class PlainFork:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # this discards one that was for the client
         signal.signal(signal.SIGINT, signal.default_int_handler)
         streams.enter_template()
+        logs.enter_template()
         jupyter.leave_kernel()
         settings.forget_schedulers()
         self._limit_threads()

@@ -1,9 +1,8 @@
-"""The standard streams and log handlers of a fork, which must not write where the client's do."""
+"""The standard streams of a fork, which must not write where the client's do."""
 
 from __future__ import annotations
 
 import io
-import logging
 import sys
 from typing import Any
 
@@ -13,7 +12,7 @@ def text_stream(descriptor: int) -> io.TextIOWrapper[Any]:
 
 
 def enter_template() -> None:
-    """Undo any redirection. The client's log handlers and filters get each record there."""
+    """Undo any redirection."""
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # type: ignore[misc]  # noqa: SIM115
     for descriptor, name in (1, "stdout"), (2, "stderr"):
         stream, new = getattr(sys, f"__{name}__"), text_stream(descriptor)
@@ -23,7 +22,3 @@ def enter_template() -> None:
             new = stream
         setattr(sys, name, new)
         setattr(sys, f"__{name}__", new)
-    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
-        if isinstance(logger, logging.Logger):
-            logger.handlers, logger.filters = [], []
-            logger.propagate, logger.disabled = True, False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
+import functools
 import io
 import itertools
 import logging
@@ -18,7 +18,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from zrt.calls import recent_warnings
+from zrt.calls import logs, recent_warnings
 from zrt.calls.forking.streams import text_stream
 from zrt.calls.protocol import Output, OutputDone
 from zrt.framework.errors import OpError
@@ -57,7 +57,7 @@ class Forwarder:
             self._take_over(1, "stdout"),
             self._take_over(2, "stderr"),
         )
-        self._handler = _Handler(self)
+        self._handler = logs.Forwarding(functools.partial(self.send, "log"))
         self._show_here = warnings.showwarning
         self._above_root = logging.root.parent = logging.Logger("zrt")
         self._above_root.addHandler(self._handler)
@@ -73,6 +73,8 @@ class Forwarder:
         """
         self._flush_streams()
         self._owners_streams, root = owners_streams, logging.root
+        if logs.has_inherited_handlers(root):
+            return
         if has_root_handlers and self._above_root.handlers:
             self._above_root.removeHandler(self._handler)
             root.handlers = [self._handler, *itertools.filterfalse(_is_default, root.handlers)]
@@ -128,6 +130,7 @@ class Forwarder:
         """A forked child has no connection. It writes to the descriptors that it inherited."""
         logging.root.removeHandler(self._handler)
         logging.root.parent = None
+        logs.stop_forwarding()
         if warnings.showwarning == self._show_warning:
             warnings.showwarning = self._show_here
             warnings.filters = [f for f in warnings.filters if f[0] != "always"]
@@ -187,35 +190,3 @@ class _Bytes(io.BufferedIOBase):
             with open(self._descriptor, "wb", closefd=False) as file:
                 file.write(text)
         return len(text)
-
-
-class _Handler(logging.Handler):
-    def __init__(self, forwarder: Forwarder) -> None:
-        super().__init__()
-        self._forwarder = forwarder
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            sent = copy.copy(record)
-            logging.Formatter().format(sent)  # this sets its message and its exception's text
-            sent.msg, sent.args, sent.exc_info = sent.message, None, None
-            fields = {name: _plain(value) for name, value in vars(sent).items()}
-            self._forwarder.send("log", pickle.dumps((fields, self._was_handled(record))))
-            if record.levelno >= logging.WARNING:
-                recent_warnings.remember(sent.message)
-        except Exception:
-            self.handleError(record)
-
-    def _was_handled(self, record: logging.LogRecord) -> bool:
-        logger: logging.Logger | None = logging.getLogger(record.name)
-        while logger is not None and logger.handlers in ([], [self]):
-            logger = logger.parent
-        return logger is not None
-
-
-def _plain(value: Any) -> Any:
-    """An `extra` field that the owner may be unable to unpickle goes as its text."""
-    with contextlib.suppress(Exception):
-        if b"__main__" not in pickle.dumps(value) or isinstance(value, str):
-            return value
-    return repr(value)
