@@ -85,7 +85,7 @@ def multiply_here(a: Array, b: Array, out: Array | None = None) -> Array:
     """`a @ b` on this thread. BLAS adds in blocks, except where one side is a vector."""
     count = (a.shape[-1] - 1) // SHORT_SUM
     if count < 1 or a.dtype != FLOAT32 or 1 not in (a.shape[-2], b.shape[-1]):
-        return np.matmul(a, b, out=out)  # type: ignore[no-any-return]
+        return np.matmul(a, b, out=out)
     cut = count * SHORT_SUM
     left = a[..., :cut].reshape(*a.shape[:-1], count, SHORT_SUM).swapaxes(-2, -3)
     right = b[..., :cut, :].reshape(*b.shape[:-2], count, SHORT_SUM, b.shape[-1])
