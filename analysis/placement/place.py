@@ -17,7 +17,7 @@ from zrt.analysis.facts.colocation import (
 from zrt.analysis.graphdef.validate import is_supported
 from zrt.analysis.placement.spread import Spreader, nearest_to
 from zrt.framework import dtypes
-from zrt.framework.devices import GPU_NEEDS, DeviceSpec, gpu_of, parse_device, task_of
+from zrt.framework.devices import GPU_NEEDS, DeviceSpec, gpu_of, gpus_named, parse_device, task_of
 from zrt.framework.errors import InvalidArgumentError, OpError, UnimplementedError
 from zrt.framework.graph import Body, Graph, Node, Output, topological_order
 from zrt.framework.node_table import newest, updated
@@ -29,9 +29,12 @@ _DEVICES_SHOWN = 8
 class Devices:
     """The devices that a session may use. Soft placement may ignore a request's type and number."""
 
-    def __init__(self, names: Sequence[str], *, soft: bool = False) -> None:
+    def __init__(
+        self, names: Sequence[str], *, soft: bool = False, filters: Sequence[str] = ()
+    ) -> None:
         self.names = tuple(names)
         self.soft = soft
+        self._filters = filters
         self._only_gpus = None not in map(gpu_of, self.names)
         self._matches: dict[DeviceSpec, tuple[str, ...]] = {}
 
@@ -60,10 +63,11 @@ class Devices:
         way_out = " Set allow_soft_placement=True to use one of them." * bool(
             self.matching(relaxed)
         )
-        if spec.type == "GPU":
+        if spec.type == "GPU" or (not self.names and gpus_named(self._filters)):
             way_out += f" {GPU_NEEDS}"
+        asked = f"'{node.device}'" if self.names else f"device_filters={list(self._filters)}"
         raise InvalidArgumentError(
-            f"Cannot place node {node.describe()}: no device matches '{node.device}'. "
+            f"Cannot place node {node.describe()}: no device matches {asked}. "
             f"This session has: {shown or 'none'}.{way_out}",
             node.name,
         )

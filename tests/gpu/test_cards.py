@@ -52,6 +52,9 @@ def test_without_a_card_there_is_no_gpu_and_asking_for_one_says_what_it_needs(mo
             zrt.Session(cluster.target, graph).run(y)
         with zrt.device("/gpu:0"), pytest.raises(errors.InvalidArgumentError, match="NVIDIA"):
             zrt.load_saved_model(KERAS, cluster.target)
+        config = zrt.ConfigProto(device_filters=["/gpu:0"])
+        with pytest.raises(errors.InvalidArgumentError, match=r"filters=\['/gpu:0'\].*NVIDIA"):
+            zrt.Session(cluster.target, graph, config).run(y)
         config = zrt.ConfigProto(allow_soft_placement=True)
         with zrt.Session(cluster.target, graph, config) as session:
             assert session.run(y) == 6

@@ -71,8 +71,9 @@ class MasterSession:
         return self._current
 
     def _devices(self) -> Devices:
-        names = filter_devices(self._worker_set.devices(), self.settings.device_filters)
-        return Devices(names, soft=self.settings.soft_placement)
+        filters = self.settings.device_filters
+        names = filter_devices(self._worker_set.devices(), filters)
+        return Devices(names, soft=self.settings.soft_placement, filters=filters)
 
     def extend(self, request: messages.Extend, tensors: Sequence[Array]) -> None:
         base = self._at(request.version)
