@@ -23,7 +23,7 @@ from zrt.framework import interrupts
 from zrt.framework.errors import CancelledError
 from zrt.transport.endpoint import Envelope, Inbox
 
-_TAKE_OVER_SECONDS = 0.002  # signal handlers wait this long at most
+TAKE_OVER_SECONDS = 0.002  # signal handlers wait this long at most
 _MAX_READS_IN_A_ROW = 256  # then the timers get their turn
 _MAX_SLEEP_SECONDS = 3600.0
 _log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Mailbox:
                     return
                 self._epoll.modify(self._socket, 0)
                 try:
-                    end = time.monotonic() + _TAKE_OVER_SECONDS
+                    end = time.monotonic() + TAKE_OVER_SECONDS
                     while not condition() and (left := end - time.monotonic()) > 0:
                         if (envelope := self._inbox.receive(left, spin=spin)) is not None:
                             self._on_message(envelope)

@@ -6,7 +6,7 @@ import contextvars
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -160,6 +160,9 @@ class SentParts:
 
     def clear(self) -> None:
         self._parts.clear()
+
+    def has_all(self, parts: Iterable[Part]) -> bool:
+        return all(part.id in self._parts for part in parts)
 
     def news(self, parts: list[Part], tensors: list[Array]) -> tuple[Payload | None, list[str]]:
         """Those of these that it lacks, and the ids of those that it can forget."""

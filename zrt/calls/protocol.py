@@ -197,25 +197,30 @@ class Task(Message, frozen=True):
     id: int
     function: int  # an index into the batch's functions
     arguments: Payload
-    inputs: list[Payload] = []  # the values of the futures among its arguments
+    item: int = -1  # for the status
     role: Role = "call"
     credit: int | None = None  # for a generator: how many items it may make now. 0 closes it
-    puts: list[int] = []  # for each input, its id if it may be kept unpacked, or else 0
-    item: int = -1  # for the status
+    inputs: tuple[Payload, ...] = ()  # the values of the futures among its arguments
+    puts: tuple[int, ...] = ()  # for each input, its id if it may be kept unpacked, or else 0
 
 
 class RunTasks(Message, frozen=True):
-    """A batch. The interpreter may end it early, and gets the next only after its `Finished`."""
+    """A batch. The interpreter may end it early, and gets the next only after its `Finished`.
+
+    `reply_to` gets that in the owner's place if it is small, and otherwise an empty one. If the
+    batch comes again without a `reply_to`, the owner gets what was sent there.
+    """
 
     batch: int
     functions: list[Payload]
     tasks: list[Task]
+    names: list[str]  # of the functions
+    reply_to: Address = ""
     setup: Setup | None = None
     locator: Locator | None = None
     surroundings: Surroundings | None = None
     new_parts: Payload | None = None  # a list of them, which it keeps until they are dropped
     dropped_parts: list[str] = []
-    names: list[str] = []  # of the functions
 
 
 class Trim(Message, frozen=True):
@@ -238,7 +243,7 @@ class Outcome(Message, frozen=True):
     start: int  # nanoseconds since the epoch
     end: int
     failure: Failure | None = None
-    refs: list[int] = []  # the futures and actors in the value
+    refs: tuple[int, ...] = ()  # the futures and actors in the value
 
 
 class Item(Message, frozen=True):
@@ -248,7 +253,7 @@ class Item(Message, frozen=True):
     task: int
     number: int
     payload: Payload
-    refs: list[int] = []
+    refs: tuple[int, ...] = ()
 
 
 class Finished(Message, frozen=True):

@@ -58,8 +58,8 @@ class Calls:
         def start(item: Any, watchers: Watchers) -> Task:
             if is_simple and packing.is_plain(item):  # the same, in a third of the time
                 arguments = packing.plain_unchecked(((item,), no_keywords)), ()
-                task = Task(runtime.new_id(), name, function, arguments, (), *context, refs)
-                task.code = function.classes
+                task = Task(runtime.new_id(), name, function, arguments, (), *context)
+                task.code, task.refs = function.classes, refs
             else:
                 task = calling.new_task(runtime, *context[::-1], function, (item,), no_keywords)
                 task.refs += refs

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import dataclasses
+import itertools
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
@@ -163,7 +164,7 @@ def _loading(
 
 def plain(value: Any) -> list[bytes] | None:
     """The compact form of a number or a short string, at a fraction of a `Draft`'s cost."""
-    if is_plain(value):
+    if type(value) in _SMALL_ATOMS or is_plain(value):
         return [_NO_BUFFERS + pickle.dumps(value, serialization.PROTOCOL)]
     return None
 
@@ -171,9 +172,19 @@ def plain(value: Any) -> list[bytes] | None:
 def plain_arguments(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[bytes] | None:
     if len(arguments) + len(keywords) > _MAX_PLAIN_ITEMS:
         return None
-    if all(map(is_plain, arguments)) and (not keywords or all(map(is_plain, keywords.values()))):
+    values = (*arguments, *keywords.values()) if keywords else arguments
+    if _SMALL_ATOMS.issuperset(map(type, values)) or all(map(is_plain, values)):
         return [_NO_BUFFERS + pickle.dumps((arguments, keywords), serialization.PROTOCOL)]
     return None
+
+
+def plain_calls(calls: list[tuple[Any, ...]]) -> list[list[bytes]] | None:
+    """`plain_arguments` for many calls of the same length, with no keywords."""
+    items, keywords = list(itertools.chain.from_iterable(calls)), dict[str, Any]()
+    if not (_SMALL_ATOMS.issuperset(map(type, items)) or all(map(is_plain, items))):
+        return None
+    dumps, protocol = pickle.dumps, serialization.PROTOCOL
+    return [[_NO_BUFFERS + dumps((arguments, keywords), protocol)] for arguments in calls]
 
 
 def plain_unchecked(value: Any) -> list[bytes]:

@@ -6,11 +6,13 @@ import contextlib
 from typing import Any
 
 from zrt.calls import packer
+from zrt.calls.memory.entries import MIN_BYTES
 from zrt.calls.owner.base import ActorRef, Owner
 from zrt.calls.packer import PackedFunction
 from zrt.calls.protocol import Role
 from zrt.calls.scheduling.tasks import Flow, Result, Settings, Task
 from zrt.framework.errors import InvalidArgumentError
+from zrt.values import packing
 
 
 def new_task(
@@ -55,6 +57,31 @@ def pack_once(owner: Owner, function: Any, name: str) -> tuple[Any, tuple[Any, .
         function = owner.packer.function(function, name)
     packer.noted.reset(token)
     return function, tuple(refs)
+
+
+def new_small_tasks(
+    owner: Owner,
+    surroundings: Any,
+    settings: Settings,
+    function: Any,
+    calls: list[tuple[Any, ...]],
+    first_item: int,
+) -> list[Task] | None:
+    """Numbered tasks for `submit_small`, or None unless all that they take is plain and small."""
+    if (
+        type(function) is not PackedFunction
+        or function.inputs
+        or type(function.value[0]) is not bytes
+    ):
+        return None
+    packed = packing.plain_calls(calls)
+    if not packed or max([len(value[0]) for value in packed]) >= MIN_BYTES:
+        return None
+    new_id, name, code = owner.new_id, function.name, function.classes
+    return [
+        Task(new_id(), name, function, (value, ()), (), settings, surroundings, item, code)
+        for item, value in enumerate(packed, first_item)
+    ]
 
 
 def start(owner: Owner, task: Task) -> None:

@@ -156,6 +156,8 @@ class TaskFuture(Waitable[T]):
         return _future_at, (self.owner.locator, self.task.id)
 
     def __repr__(self) -> str:
+        if not self.owner.is_guest:
+            self.owner.expect(self.task)
         if (outcome := self.task.outcome) is None:
             state = "running" if self.task.has_begun() else "pending"
         else:

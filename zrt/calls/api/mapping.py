@@ -17,6 +17,7 @@ from zrt.calls.api.future import unpack
 from zrt.calls.owner.base import Owner
 from zrt.calls.scheduling.tasks import Result, Settings, Task
 
+_GROUP = 256  # of items that are packed and queued at once
 _AHEAD_FOR_EACH_PROCESS = 64  # of an unordered map over an input of unknown length
 
 
@@ -39,7 +40,7 @@ class Map:
         self._return_exceptions = return_exceptions
         self._chunk = 1
         self._started: collections.deque[Task] = collections.deque()
-        self._indices: dict[Task, int] = {}  # without `ordered`: those that are not yet given
+        self._unordered: dict[Task, None] = {}  # those that are not yet given
         self._ready: collections.deque[Task] = collections.deque()
 
     def begin(
@@ -58,7 +59,10 @@ class Map:
             function = functools.partial(run_chunk, function)
             chunks = iter(lambda: tuple(itertools.islice(items, chunksize)), ())
             calls = zip(chunks, itertools.count(0, chunksize))
-        starts = self._starts(function, name, calls, is_lazy=buffersize is not None)
+        # Only the items of a plain container can be read ahead without delaying any.
+        is_at_hand = all(type(items) in (list, tuple, range) for items in iterables)
+        group = _GROUP if is_at_hand and buffersize is None and self._chunk == 1 else 1
+        starts = self._starts(function, name, calls, group, is_lazy=buffersize is not None)
         try:
             collections.deque(itertools.islice(starts, buffersize), maxlen=0)
         except KeyboardInterrupt:
@@ -69,56 +73,62 @@ class Map:
         return self._results(starts if buffersize else None)
 
     def _starts(
-        self, function: Any, name: str, calls: Iterator[tuple[Any, ...]], *, is_lazy: bool
+        self,
+        function: Any,
+        name: str,
+        calls: Iterator[tuple[Any, ...]],
+        size: int,
+        *,
+        is_lazy: bool,
     ) -> Iterator[None]:
-        """Each step submits a task. The function is taken as it is at the first."""
+        """Each step submits `size` tasks. The function is taken as it is at the first."""
         owner, settings, no_keywords = self._owner, self._settings, dict[str, Any]()
-        surroundings = owner.open()
+        surroundings, index = owner.open(), 0
         function, refs = calling.pack_once(owner, function, name)
-        for index, arguments in enumerate(calls):
-            if is_lazy:
-                surroundings = owner.open()
-            task = calling.new_task(owner, surroundings, settings, function, arguments, no_keywords)
-            task.item = index * self._chunk
-            if refs:
-                task.refs += refs
-            if not self._ordered:
-                self._indices[task] = index
-                owner.watch(task, self._ready.append)
-            if self._ordered or owner.is_guest:
-                self._started.append(task)
-            calling.start(owner, task)
+        while group := list(itertools.islice(calls, size)):
+            call = owner, owner.open() if is_lazy else surroundings, settings, function
+            if size > 1 and not refs and (tasks := calling.new_small_tasks(*call, group, index)):
+                self._expect(tasks)
+                owner.submit_small(tasks)
+            else:
+                for at, arguments in enumerate(group, index):
+                    task = calling.new_task(*call, arguments, no_keywords)
+                    task.item, task.refs = at * self._chunk, task.refs + refs
+                    self._expect([task])
+                    calling.start(owner, task)
+            index += size
             yield
+
+    def _expect(self, tasks: list[Task]) -> None:
+        if self._ordered or self._owner.is_guest:
+            self._started += tasks
+        for task in () if self._ordered else tasks:
+            self._unordered[task] = None
+            self._owner.watch(task, self._ready.append)
 
     def _results(self, starts: Iterator[None] | None) -> Iterator[Any]:
         """It holds no result after yielding it."""
-        owner, started = self._owner, self._started
+        owner, started, is_ordered = self._owner, self._started, self._ordered
         late: Exception | None = None
-        index = -1
         try:
-            while started if self._ordered else self._indices:
-                if self._ordered:
+            while started if is_ordered else self._unordered:
+                if is_ordered:
                     outcome = started[0].outcome or self._wait_for(started[0])
-                    index += 1
-                    started.popleft()
+                    index = started.popleft().item
                 else:
                     index, outcome = self._next_ready()
-                *results, error = unpack(owner, outcome, None)
-                if error is not None and error is outcome.error:
-                    error = _own_copy(error)
-                del outcome
+                value, error = unpack(owner, outcome, None)
                 if error is not None:
-                    results = [self._failed(error, index * self._chunk)]
-                elif self._chunk > 1:
-                    results = results.pop()[::-1]
-                del error
-                if starts is not None:
-                    try:
+                    value = self._failed(
+                        _own_copy(error) if error is outcome.error else error, index
+                    )
+                results = value[::-1] if self._chunk > 1 else [value]
+                del outcome, value, error
+                try:
+                    if starts is not None:
                         next(starts, None)
-                    except (
-                        Exception
-                    ) as failure:  # it belongs after the results of the earlier items
-                        late = failure
+                except Exception as failure:  # it belongs after the results of the earlier items
+                    late = failure
                 while results:
                     yield results.pop()
             if late is not None:
@@ -146,7 +156,8 @@ class Map:
             self._started.popleft()
         task = ready.popleft()
         assert task.outcome is not None
-        return self._indices.pop(task), task.outcome
+        del self._unordered[task]
+        return task.item, task.outcome
 
     def _failed(self, error: BaseException, index: int) -> BaseException:
         if self._chunk == 1:
@@ -158,9 +169,9 @@ class Map:
         return error
 
     def _stop(self, action: Any) -> None:
-        tasks = list(self._started if self._ordered else self._indices)
+        tasks = list(self._started if self._ordered else self._unordered)
         self._started.clear()
-        self._indices.clear()
+        self._unordered.clear()
         self._owner.act_on_all([task for task in reversed(tasks) if not task.outcome], action)
 
 

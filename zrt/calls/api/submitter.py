@@ -34,10 +34,10 @@ class Submitter:
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
         """An argument that is one of this executor's futures stands for its value."""
-        owner = self.owner
+        owner = self.owner if self.maker.is_inherited else self.maker
         task = calling.new_task(owner, owner.open(), self.settings, fn, args, kwargs)
         future: TaskFuture[T] = TaskFuture(owner, task)
-        calling.start(owner, task)
+        owner.put(task) if task.is_refused else owner.submit(task, has_future=True)
         return future
 
     def map(

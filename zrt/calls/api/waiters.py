@@ -46,6 +46,8 @@ class _Gate:
     def acquire(self) -> None:
         self._lock.acquire()
         future = self._future()
+        if future is not None and not future.owner.is_guest:
+            future.owner.expect(future.task)
         if future is not None and self.state == _base.PENDING and future.task.outcome is not None:
             self.state = _base.CANCELLED_AND_NOTIFIED if future.cancelled() else _base.FINISHED
             for waiter in self._waiters:

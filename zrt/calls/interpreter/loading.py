@@ -49,14 +49,17 @@ class Loader:
             packed = payloads.as_tensors(payloads.detach(batch.new_parts, tensors))
             self._parts.update((part.id, part) for part in serialization.unpack(packed))
 
-    def function(self, payload: Payload, tensors: list[Array]) -> Any:
+    def call(self, payload: Payload, arguments: Payload, tensors: list[Array]) -> tuple[Any, Any]:
+        """A task's function, and its arguments with its keywords."""
         importer = self._process.importer
         if (known := self._function) and known[0] == payload and known[2] is importer.active:
-            return known[1]
-        function = self.unpack(payloads.detach(payload, tensors))
-        if isinstance(payload, list) and packing.is_reusable(function):
-            self._function = payload, function, importer.active
-        return function
+            function = known[1]
+        else:
+            function = self.unpack(payloads.detach(payload, tensors))
+            if isinstance(payload, list) and packing.is_reusable(function):
+                self._function = payload, function, importer.active
+        packed = arguments if type(arguments) is list else payloads.detach(arguments, tensors)
+        return function, packing.unpack_compact(packed, importer, self._parts)
 
     def unpack(self, value: list[Any]) -> Any:
         return packing.unpack_compact(value, self._process.importer, self._parts)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import logging
 import sys
@@ -15,7 +14,8 @@ from zrt.calls.interpreter.generators import Generator, Loop
 from zrt.calls.interpreter.loading import Loader
 from zrt.calls.interpreter.process import UserProcess
 from zrt.calls.journal import Journal
-from zrt.calls.owner import directory
+from zrt.calls.memory.entries import MIN_BYTES
+from zrt.calls.owner import base, directory
 from zrt.calls.protocol import Outcome, RunTasks, Task
 from zrt.calls.status.file import ITEM, OWNER
 from zrt.framework import errors
@@ -77,6 +77,7 @@ class TaskInterpreter:
         self._loop = Loop()
         self._actor: Any = None
         self._is_stopping = False
+        self._sent_directly: protocol.Finished | None = None
 
     def serve(self) -> NoReturn:
         while not self._is_stopping:
@@ -96,8 +97,11 @@ class TaskInterpreter:
         assert envelope is not None
         message = envelope.message
         if type(message) is RunTasks:
-            self._journal.begin_batch(message.batch)
-            self._run_batch(message, envelope)
+            if message.batch > self._journal.fields[journal.BATCH]:
+                self._journal.begin_batch(message.batch)
+                self._run_batch(message, envelope)
+            elif (sent := self._sent_directly) and sent.batch == message.batch:
+                self._endpoint.send(self._owner.address, sent)
         elif type(message) is protocol.Value:
             try:
                 if message.failure is not None:
@@ -208,6 +212,15 @@ class TaskInterpreter:
     def _reply(self, run: _Run) -> None:
         outcomes, owner = run.outcomes, self._owner.address
         finished, last = protocol.Finished(self.address, run.batch.batch, outcomes), outcomes[-1]
+        if reply_to := run.batch.reply_to:
+            is_small = type(last.payload) is list and len(last.payload[0]) < MIN_BYTES
+            # What a task has told its executor must get there before its outcome.
+            if is_small and not (last.failure or base.owners):
+                self._endpoint.send(reply_to, finished)
+                self._sent_directly = finished
+                self._journal.record(last)
+                return
+            self._endpoint.send(reply_to, protocol.Finished(self.address, run.batch.batch, []))
         try:
             if run.large and not (last.failure or run.refs or self._endpoint.is_local(owner)):
                 outcomes[-1] = Outcome(run.task.id, last.start, last.end)
@@ -250,9 +263,12 @@ class TaskInterpreter:
     def _call(self, run: _Run, task: Task) -> list[Any]:
         """The arguments are unpacked last, since they were packed last."""
         run.doing, loader = protocol.UNPICKLING_TASK, self._loader
-        with packing.inputs_being(self._inputs(run, task)) if task.inputs else _NO_INPUTS:
-            function = loader.function(run.batch.functions[task.function], run.tensors)
-            arguments, keywords = loader.unpack(payloads.detach(task.arguments, run.tensors))
+        packed = run.batch.functions[task.function], task.arguments, run.tensors
+        if task.inputs:
+            with packing.inputs_being(self._inputs(run, task)):
+                function, (arguments, keywords) = loader.call(*packed)
+        else:
+            function, (arguments, keywords) = loader.call(*packed)
         run.doing = "The task raised"
         if task.role == "method":
             function = getattr(self._actor, function if type(function) is str else function[0])
@@ -293,8 +309,8 @@ class TaskInterpreter:
         finally:
             packer.noted.reset(token)
 
-    def _own_ids(self, refs: list[tuple[int, Any]]) -> list[int]:
-        return [named.id for owner, named in refs if owner == self._owner.owner]
+    def _own_ids(self, refs: list[tuple[int, Any]]) -> tuple[int, ...]:
+        return tuple([named.id for owner, named in refs if owner == self._owner.owner])
 
     def _yield_items(self, run: _Run, task: Task, returned: list[Any]) -> bool:
         """Until its credit is used. True if the generator has ended."""
@@ -344,9 +360,6 @@ class TaskInterpreter:
             # As the standard pool does.
             logging.getLogger("concurrent.futures").critical("Exception in initializer: %s", report)
         return Outcome(payload, start, time.time_ns(), Failure.of(report))
-
-
-_NO_INPUTS = contextlib.nullcontext()
 
 
 class _LostInput(Exception):

@@ -51,7 +51,12 @@ class Owner(abc.ABC):
         """Get ready for a task, or raise why it takes none. Gives the task's surroundings."""
 
     @abc.abstractmethod
-    def submit(self, task: Task) -> None: ...
+    def submit(self, task: Task, *, has_future: bool = False) -> None: ...
+
+    def submit_small(self, tasks: list[Task]) -> None:
+        """Numbered calls of one function. It and their arguments are small, and name no future."""
+        for task in tasks:
+            self.submit(task)
 
     @abc.abstractmethod
     def put(self, task: Task) -> None:

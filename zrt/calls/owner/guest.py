@@ -123,7 +123,7 @@ class Guest(Owner):
         if self._failure is not None:
             raise self._failure.reworded(self._failure.message)
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: Task, *, has_future: bool = False) -> None:
         tensors: list[Array] = []
         parent = self._host.current_task() if self._host else 0
         function = payloads.attach(task.function.value, tensors)

@@ -48,11 +48,21 @@ class Link:
         self.reported_until = 0  # when the last task with an outcome ended
         self.surroundings = self.first_surroundings = known
         self.constructor: object = None  # an actor's, held so that it keeps its parts
+        self._runnable: PackedFunction | None = None
 
     def forget(self) -> None:
         """A batch did not reach it whole."""
         self.sent.clear()
-        self.is_told = False
+        self.is_told, self._runnable = False, None
+
+    def can_run(self, function: PackedFunction) -> bool:
+        """With no tensors and no news."""
+        if function is not self._runnable:
+            is_small = type(function.value[0]) is bytes
+            if not (is_small and self.is_told and self.sent.has_all(function.parts)):
+                return False
+            self._runnable = function
+        return True
 
     def news(self, wanted: Surroundings | None) -> Surroundings | None:
         if wanted is not None and wanted is not self.surroundings:
@@ -157,25 +167,26 @@ class Links:
         if flow is not None:
             credit = 0 if flow.is_closing else max(flow.credit(), 1)
             if flow.home is not None:
-                resume = protocol.Task(first.id, 0, [], [], "resume", credit, item=first.item)
-                return protocol.RunTasks(batch.number, [], [resume], names=[first.name])
+                resume = protocol.Task(first.id, 0, [], first.item, "resume", credit)
+                return protocol.RunTasks(batch.number, [], [resume], [first.name])
         if first.role == "construct":
             link.constructor = first.function
         functions: dict[PackedFunction, int] = {}
         parts: list[Any] = []
-        specs = []
+        specs, function = [], None
         for task in batch.tasks:
-            index = functions.setdefault(task.function, len(functions))
-            value, own_parts = task.arguments
-            inputs = (
-                [self._input(one, task, tensors, kept) for one in task.inputs]
-                if task.inputs
-                else []
-            )
-            arguments = payloads.attach(value, tensors)
-            puts = [self._put_id(process, one) for one in task.inputs] if task.inputs else []
+            if task.function is not function:
+                index = functions.setdefault(function := task.function, len(functions))
+            arguments, own_parts = task.arguments
+            if task.inputs:
+                inputs = tuple([self._input(one, task, tensors, kept) for one in task.inputs])
+                puts = tuple([self._put_id(process, one) for one in task.inputs])
+            else:
+                inputs = puts = ()
+            if type(arguments[0]) is not bytes:
+                arguments = payloads.attach(arguments, tensors)
             specs.append(
-                protocol.Task(task.id, index, arguments, inputs, task.role, credit, puts, task.item)
+                protocol.Task(task.id, index, arguments, task.item, task.role, credit, inputs, puts)
             )
             parts += own_parts
         packed = [payloads.attach(function.value, tensors) for function in functions]
@@ -191,7 +202,7 @@ class Links:
             locator, link.is_told = self._locator, True
         names = [function.name for function in functions] if len(functions) > 1 else [first.name]
         return protocol.RunTasks(
-            batch.number, packed, specs, setup, locator, news, new, dropped, names
+            batch.number, packed, specs, names, "", setup, locator, news, new, dropped
         )
 
     def _input(
@@ -307,7 +318,7 @@ class Links:
             return Result(None, error or refusal.with_traceback(None))
 
     def _received(
-        self, process: Process, payload: Payload, refs: list[int], tensors: Tensors
+        self, process: Process, payload: Payload, refs: tuple[int, ...], tensors: Tensors
     ) -> Result:
         value: Any = payload
         if isinstance(payload, int):

@@ -25,12 +25,13 @@ import msgspec
 
 from zrt.calls import internals, output, protocol, surroundings
 from zrt.calls.launch.launcher import Launcher
-from zrt.calls.mailbox import Mailbox
+from zrt.calls.mailbox import TAKE_OVER_SECONDS, Mailbox
 from zrt.calls.memory.entries import MIN_BYTES
 from zrt.calls.memory.readings import Reading, Readings
 from zrt.calls.memory.store import Store
 from zrt.calls.owner import base, messages
 from zrt.calls.owner.base import NO_TASKS, ActorRef, Owner
+from zrt.calls.owner.direct import DirectCalls
 from zrt.calls.owner.guests import Guests
 from zrt.calls.owner.links import Links, Span, Tensors
 from zrt.calls.owner.status import REFRESH_SECONDS, ExecutorStatus
@@ -148,6 +149,8 @@ class Runtime(Owner):
                     launcher, links, self.memory, locator
                 )
                 undo.callback(self.status.close)
+                name = f"direct-{self.id:x}"
+                self._direct = DirectCalls(self._endpoint, name, self.scheduler, self.status)
                 self._mailbox = Mailbox(inbox, self._on_message, self._on_alarm)
                 links.post = self._mailbox.post
                 undo.callback(self._mailbox.close)
@@ -186,6 +189,7 @@ class Runtime(Owner):
             scheduler, incoming = self.scheduler, self._incoming
             try:
                 self._is_changing = True
+                self._direct.close()
                 for _ in range(len(incoming)):
                     scheduler.add(incoming.popleft())
                 answer = change(*arguments)
@@ -213,15 +217,18 @@ class Runtime(Owner):
         self.refresh_status()
 
     def _refresh_when_due(self) -> None:
-        self.status.is_due = False
+        with self._lock:
+            self.status.is_due, self._direct.process = False, None
         self.refresh_status()
 
     def refresh_status(self) -> None:
+        if self.is_started and self._direct.call is not None:
+            self.change(tuple)
         with self._lock:
             if self.is_started and not self.is_closed:
                 self.status.refresh()
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: Task, *, has_future: bool = False) -> None:
         """While all processes are busy or tiny tasks are out, this only queues it."""
         counts = self.status.counts[task.name]
         if task.item < 0:
@@ -236,9 +243,25 @@ class Runtime(Owner):
                 self.change(self.scheduler.end, task, Result(None, error.with_traceback(None)))
                 return
             self._wait_for_room()
+        elif has_future and self._direct.process is not None:
+            try:
+                if self._direct.start(task):
+                    return
+            except BaseException:
+                self.change(tuple)
+                raise
         self._incoming.append(task)
         may_start = not self._is_gathering and self.scheduler.needs_tasks()
         if may_start or task.inputs or task.actor:
+            self.change(tuple)
+
+    def submit_small(self, tasks: list[Task]) -> None:
+        if self.memory.disk_error:
+            super().submit_small(tasks)
+            return
+        self.status.counts[tasks[0].name][SUBMITTED] += len(tasks)
+        self._incoming += tasks
+        if self.scheduler.needs_tasks():
             self.change(tuple)
 
     def put(self, task: Task) -> None:
@@ -253,6 +276,7 @@ class Runtime(Owner):
         self._wait_for_room()
 
     def act(self, task: Task, action: Action) -> bool:
+        self.expect(task)
         if task.outcome is not None or self.is_inherited:
             return action == "cancel" and task.is_cancelled
         if action == "is running":
@@ -364,8 +388,12 @@ class Runtime(Owner):
     def wait_for(self, task: Task, timeout: float | None) -> bool:
         if self.is_inherited:
             raise errors.FailedPreconditionError("This future was inherited through a fork.")
-        if timeout is None or timeout > 0:
+        may_wait = timeout is None or timeout > 0
+        if self._direct.call is not None:
+            self.expect(task, TAKE_OVER_SECONDS * may_wait)
+        elif may_wait:
             self._read_until(lambda: task.outcome)
+            self._open_direct_after(task)
         if task.outcome is None:
             wake = queue.SimpleQueue[Task]()
             try:
@@ -375,6 +403,29 @@ class Runtime(Owner):
                 with self._lock, contextlib.suppress(ValueError):
                     (task.watchers or []).remove(watcher)
         return task.outcome is not None
+
+    def expect(self, task: Task, seconds: float = 0) -> None:
+        if (call := self._direct.call) is not None and call.task is task:
+            try:
+                self._direct.finish(task, seconds)
+            finally:
+                if task.outcome is None:
+                    self.change(tuple)
+
+    def _open_direct_after(self, task: Task) -> None:
+        """If it was quick and its result is small, the next task is likely to be so too."""
+        outcome = task.outcome
+        is_small = outcome and not (outcome.error or outcome.entry or outcome.refs)
+        if is_small and task.future and task.actor is None and not self.scheduler.unfinished:
+            with interrupts.deferred(), self._lock:
+                is_quiet = not (self._incoming or self.traces or self._is_changing)
+                if is_quiet and self._takes_tasks and self.status.is_due:
+                    self._direct.open()
+
+    def watch(self, task: Task, watcher: Callable[[Task], object]) -> None:
+        if task.future is not None:
+            self.expect(task)
+        super().watch(task, watcher)
 
     def wait_until(
         self,
@@ -449,6 +500,8 @@ class Runtime(Owner):
         self.change(self._guests.on_gone, message.address, message.cause)
 
     def on_undelivered(self, notice: Undelivered) -> None:
+        if notice.to == self._direct.address:  # its caller will ask again
+            return
         error = notice.failure.as_error()
         for address in (notice.to, notice.sender):
             self.change(self.links.on_unreachable, self._guests.host_of(address), error.message)
@@ -545,6 +598,7 @@ class Runtime(Owner):
         self._takes_tasks = False
         if self.is_started:
             self._mailbox.abandon()
+            self._direct.abandon()
 
 
 def _open_runtimes() -> list[Runtime]:

@@ -57,7 +57,7 @@ class Scheduler:
     ) -> None:
         """`size` tasks run at once. `choose` picks one of the free processes for a task."""
         self.unfinished: dict[int, Task] = {}
-        self.finished = 0
+        self.finished = self.batches = 0
         self.is_paused = False  # no batch is sent, while room is made in memory
         self.failure: BaseException | None = None
         self.start_error: BaseException | None = None  # why some place has no process any more
@@ -77,7 +77,6 @@ class Scheduler:
         self._instead_of_pausing: BaseException | None = None
         self._max_tasks = max_tasks or math.inf
         self._batcher = Batcher()
-        self._batch_numbers = itertools.count(1)
 
     def is_idle(self) -> bool:
         """Whether every task has ended, and every initializer."""
@@ -90,7 +89,21 @@ class Scheduler:
             return True
         return self._has_waits
 
+    def idle_process(self) -> Process | None:
+        """The one that a task would get, if nothing else is going on or due."""
+        is_busy = self.unfinished or self._has_waits or self.is_paused or self.failure
+        if is_busy or self._max_tasks != math.inf:
+            return None
+        return next(reversed(self.dispatcher.free), None)
+
     # Tasks
+
+    def add_running(self, process: Process, batch: Batch) -> None:
+        """The driver has sent it to the idle process by itself."""
+        self.dispatcher.remove(process)
+        process.batches.append(batch)
+        for task in batch.tasks:
+            self.unfinished[task.id], task.process = task, process
 
     def add(self, task: Task) -> None:
         self.unfinished[task.id] = task
@@ -302,7 +315,8 @@ class Scheduler:
         most: float,
         now: float,
     ) -> None:
-        batch = Batch(next(self._batch_numbers), collections.deque((first,)), now)
+        self.batches += 1
+        batch = Batch(self.batches, collections.deque((first,)), now)
         first.process = process
         if waiting and most > 1:
             self._batcher.extend(batch.tasks, waiting, most)

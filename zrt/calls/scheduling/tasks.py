@@ -96,6 +96,8 @@ class Task(msgspec.Struct, eq=False, weakref=True):
     inputs: tuple[Task, ...] = ()  # the tasks whose values it takes
     settings: Settings = DEFAULTS
     surroundings: Any = None  # a batch has the same for all
+    item: int = -1  # for the status: its place in a map or a stream, or among its function's tasks
+    code: tuple[Any, ...] = ()  # the user's classes and functions that its value may have
     refs: tuple[Any, ...] = ()  # what must stay alive until it has ended
     role: Role = "call"
     actor: Any = None
@@ -105,10 +107,8 @@ class Task(msgspec.Struct, eq=False, weakref=True):
     watchers: list[Callable[[Task], object]] | None = None  # called at its end; they must not wait
     outcome: Result | None = None
     is_cancelled: bool = False
-    item: int = -1  # for the status: its place in a map or a stream, or among its function's tasks
     is_shared: bool = False  # some value names it, so its future may be anywhere
     is_refused: bool = False  # it could not be pickled
-    code: tuple[Any, ...] = ()  # the user's classes and functions that its value may have
     # The scheduler's:
     dependents: list[Task] | None = None
     missing: int = 0  # the inputs that are not there yet
