@@ -11,7 +11,7 @@ from tools.benchmark.engines import started
 from tools.benchmark.isolation import ROOT
 from tools.benchmark.reporting import pages, report
 from tools.benchmark.results import MISSING, REFUSED, TIMED_OUT, Cell, Run
-from tools.benchmark.rows import GROUPS, all_rows
+from tools.benchmark.rows import GROUPS, SWEEPS, all_rows
 from tools.benchmark.targets import MISS, OPEN, PASS, at_most, faster, judge, within
 from tools.benchmark.work import workloads
 
@@ -43,7 +43,8 @@ def test_zrt_and_numpy_do_their_rows(tmp_path):
     done, run = benchmark(tmp_path, "--engines", "zrt", "numpy", "--only", *names)
     assert done.returncode == 0, done.stderr
     for row in rows:
-        assert set(run.cells[row.name]) == {"zrt", "floor", "numpy"} & set(row.engines)
+        engines = {"zrt", "floor", "numpy"} & set(row.engines)
+        assert set(run.cells[row.name]) == engines | set(row.partners)
         assert all(cell.value is not None for cell in run.cells[row.name].values())
         assert row.title in done.stdout
 
@@ -115,7 +116,8 @@ def test_a_result_of_another_shape_is_caught():
     ("target", "runs", "verdict"),
     [
         (faster(4, "ray"), [run_of(zrt=1, ray=ray) for ray in (4, 5, 9)], (PASS, 5)),
-        (faster(4, "ray"), [run_of(zrt=1, ray=ray) for ray in (3, 5, 9)], (MISS, 5)),
+        (faster(4, "ray"), [run_of(zrt=1, ray=ray) for ray in (3, 5, 9)], (PASS, 5)),
+        (faster(4, "ray"), [run_of(zrt=1, ray=ray) for ray in (2, 3, 9)], (MISS, 3)),
         (faster(4, "ray"), [run_of(zrt=1, ray=5), run_of("other", zrt=1)], (PASS, 5)),
         (faster(4, "ray"), [run_of(zrt=1, ray=Cell(None, REFUSED))], (OPEN, None)),
         (faster(4, "ray"), [run_of(zrt=Cell(None, TIMED_OUT), ray=5)], (MISS, None)),
@@ -138,9 +140,11 @@ def test_the_models_are_judged_in_geometric_mean_too():
     assert last.endswith(f"| 2{report.TIMES} | pass |")
 
 
-def test_losses_name_only_the_engines_ahead():
+def test_only_peers_that_are_ahead_are_bold():
     run = run_of("feed", zrt=2, floor=1, ray=3, numpy=1, dask=Cell(None, REFUSED))
-    assert report.sections([run])["losses"].endswith("| 2 s | numpy (1 s) |")
+    assert pages.sections([run])["transfers"].endswith(
+        "| 2 s | 1 s |  | 3 s | refused |  | **1 s** |"
+    )
 
 
 def test_runs_of_different_machines_are_not_merged(tmp_path):
@@ -161,8 +165,9 @@ def test_the_docs_get_every_table_and_chart(tmp_path):
     run = Run({"Processor": "abacus"}, 1, cells)
     pages.write([run], tmp_path)
     page, text = (tmp_path / "docs/benchmarks.md").read_text(), readme.read_text()
-    assert all(table in page for table in report.sections([run]).values())
-    assert all(row.title in page for row in report.measured([run], *GROUPS))
+    assert all(table in page for table in pages.sections([run]).values())
+    for row in report.measured([run], *set(GROUPS) - set(SWEEPS)):
+        assert page.count(f"| {row.title} | 7") == 1, row.title
     assert text.startswith("before\n") and text.endswith("\nafter\n")
     assert "| 7 s |" in text and "stale" not in text
-    assert len(list(tmp_path.glob("docs/*.svg"))) == 3
+    assert len(list(tmp_path.glob("docs/*.svg"))) == 1

@@ -59,10 +59,10 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--only",
         nargs="+",
-        default=["targets", "tasks"],
+        default=["tasks", "transfers"],
         metavar="ROW",
         help=f"rows, patterns such as 'fill-*', or groups: {', '.join(GROUPS)}"
-        " (default: targets and tasks)",
+        " (default: tasks and transfers)",
     )
     engines = [name for name in ENGINES if name not in TAKING_TURNS]
     add("--engines", nargs="+", choices=engines, default=engines, help="default: all")
@@ -81,12 +81,12 @@ def _parser() -> argparse.ArgumentParser:
     from_saved = parser.add_mutually_exclusive_group().add_argument
     saved = {"nargs": "+", "type": Path, "metavar": "JSON"}
     from_saved("--show", **saved, help="measure nothing, and print the tables of saved runs")
-    from_saved("--write-docs", **saved, help="also put them, with charts, in the docs and README")
+    from_saved("--write-docs", **saved, help="also put them, with a chart, in the docs and README")
     return parser
 
 
 def _print_tables(runs: list[Run]) -> None:
-    print("\n\n".join(filter(None, report.sections(runs).values())))
+    print("\n\n".join(report.tables(runs)))
 
 
 def _matches(row: Row, pattern: str) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools.benchmark.isolation import ROOT
 
-DEFAULT = "749ebb6"  # the last release
+DEFAULT = "c5af3e7"  # the last release
 
 
 class BaselineError(Exception):

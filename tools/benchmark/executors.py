@@ -16,26 +16,27 @@ class Pool(NamedTuple):
     argument: Callable[[Any], Any] = lambda future: future
     large: Callable[[Any], Any] = lambda array: array
     dask_get: Any = None
+    map: Any = None
 
 
 def _zrt(workers: int, life: ExitStack) -> Pool:
     import zrt
 
     executor = life.enter_context(zrt.Executor(workers))
-    return Pool(executor.submit, dask_get=executor.dask_get)
+    return Pool(executor.submit, dask_get=executor.dask_get, map=executor.map)
 
 
 def _standard(workers: int, life: ExitStack) -> Pool:
     executor = life.enter_context(ProcessPoolExecutor(workers))
     executor.submit(int).result()  # it forks on first use, which must precede the large arrays
-    return Pool(executor.submit, argument=lambda future: future.result())
+    return Pool(executor.submit, argument=lambda future: future.result(), map=executor.map)
 
 
 def _loky(workers: int, life: ExitStack) -> Pool:
     import loky
 
     executor = life.enter_context(loky.ProcessPoolExecutor(workers))
-    return Pool(executor.submit, argument=lambda future: future.result())
+    return Pool(executor.submit, argument=lambda future: future.result(), map=executor.map)
 
 
 def _ray(workers: int, life: ExitStack) -> Pool:

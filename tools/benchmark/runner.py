@@ -15,7 +15,7 @@ from tools.benchmark import baseline, models
 from tools.benchmark.engines import ENGINES, IN_PROCESS
 from tools.benchmark.isolation import ROOT, Family, run_module
 from tools.benchmark.results import CRASHED, MISSING, TIMED_OUT, Cell
-from tools.benchmark.rows import Row
+from tools.benchmark.rows import SWEEPS, Row
 
 _EXPORT_SECONDS = 600
 _LOOK_SECONDS = 5
@@ -91,7 +91,10 @@ def _measure_in_one_process(
     reading, writing = os.pipe()
     job = {
         "engine": engine,
-        "rows": {row.name: settings.seconds * (_SWEEP_EFFORT if row.swept else 1) for row in rows},
+        "rows": {
+            row.name: settings.seconds * (_SWEEP_EFFORT if row.group in SWEEPS else 1)
+            for row in rows
+        },
         "shrink": settings.shrink,
         "cache": str(settings.cache),
         "pipe": writing,

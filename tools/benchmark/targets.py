@@ -35,12 +35,20 @@ def at_most(bound: float) -> Target:
 
 
 def judge(target: Target, row: str, runs: Sequence[Run]) -> Verdict:
-    """The figure is the median over the runs of this row. To pass, it must hold in each."""
+    """By the median over the runs of this row. A failure of zrt's in any of them is a miss."""
     verdicts = [_judge_run(target, row, run) for run in runs if run.cell(row, "zrt")]
-    outcomes = {verdict.outcome for verdict in verdicts}
     figures = [verdict.figure for verdict in verdicts if verdict.figure is not None]
-    outcome = MISS if MISS in outcomes else PASS if outcomes == {PASS} else OPEN
-    return Verdict(outcome, statistics.median(figures) if figures else None)
+    if Verdict(MISS) in verdicts or not figures:
+        return Verdict(MISS if Verdict(MISS) in verdicts else OPEN)
+    figure = statistics.median(figures)
+    if _misses(target, figure):
+        return Verdict(MISS, figure)
+    is_open = any(outcome == OPEN and found is not None for outcome, found in verdicts)
+    return Verdict(OPEN if is_open else PASS, figure)
+
+
+def _misses(target: Target, figure: float) -> bool:
+    return figure < target.limit if target.is_speedup else figure > target.limit
 
 
 def _judge_run(target: Target, row: str, run: Run) -> Verdict:
@@ -53,7 +61,7 @@ def _judge_run(target: Target, row: str, run: Run) -> Verdict:
         if not values:
             return Verdict(OPEN)
         figure = min(values) / figure if target.is_speedup else figure / min(values)
-    if figure < target.limit if target.is_speedup else figure > target.limit:
+    if _misses(target, figure):
         return Verdict(MISS, figure)
     # A peer that was not tried might have been the best.
     all_tried = all(cell and cell.failure != MISSING for cell in rivals)

@@ -36,18 +36,26 @@ def peak_memory_of(command: Sequence[str]) -> int:
 
 def cpu_share(seconds: float, pids: Sequence[int] = ()) -> float:
     """How much of one core is used while this thread sleeps: by `pids`, or else by the family."""
-    # These are the ids that clock_getcpuclockid gives. /proc counts only whole ticks of 10 ms.
-    clocks = [~pid << 3 | 2 for pid in pids or [process.pid for process in _family()]]
-    before = sum(map(time.clock_gettime, clocks))
+    pids = pids or family_pids()
+    before = cpu_seconds(pids)
     time.sleep(seconds)
-    return (sum(map(time.clock_gettime, clocks)) - before) / seconds
+    return (cpu_seconds(pids) - before) / seconds
+
+
+def cpu_seconds(pids: Sequence[int]) -> float:
+    # These are the ids that clock_getcpuclockid gives. /proc counts only whole ticks of 10 ms.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+def family_pids() -> list[int]:
+    return [process.pid for process in _family()]
 
 
 class PeakGrowth:
     """The most memory held inside `watching` blocks, over what was held at construction."""
 
     def __init__(self) -> None:
-        self._pids = [process.pid for process in _family()]
+        self._pids = family_pids()
         self._baseline = self._held()
         self.bytes = 0
 

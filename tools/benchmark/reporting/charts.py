@@ -1,14 +1,13 @@
-"""The charts, as small SVG files."""
+"""The README's chart, as a small SVG file."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
 from tools.benchmark.engines import ENGINES
-from tools.benchmark.reporting.report import quantity, show
+from tools.benchmark.reporting.report import show
 from tools.benchmark.results import Run, median_cell
 from tools.benchmark.rows import Row
 
@@ -41,29 +40,4 @@ def draw_bars(runs: Sequence[Run], rows: Sequence[Row], path: Path) -> None:
         axes.margins(x=0.25)
         axes.set_xticks([])
         axes.spines["bottom"].set_visible(False)
-    _save(figure, path)
-
-
-@matplotlib.rc_context(_STYLE)
-def draw_sweep(runs: Sequence[Run], rows: Sequence[Row], label: str, path: Path) -> None:
-    figure = Figure(figsize=(8.5, 3.6), layout="constrained")
-    axes = figure.add_subplot(xscale="log", yscale="log", xlabel=label, ylabel="Time of a step")
-    for index, (engine, entry) in enumerate(ENGINES.items()):
-        points = [
-            (row.swept, cell.value)
-            for row in rows
-            if (cell := median_cell(runs, row.name, engine)) and cell.value
-        ]
-        if points:
-            width = 2.5 if engine == "zrt" else 1
-            axes.plot(*zip(*points, strict=True), f"C{index}.-", label=entry.title, linewidth=width)
-    axes.set_xticks([row.swept for row in rows], [row.title for row in rows])
-    axes.yaxis.set_major_formatter(lambda seconds, _: quantity(seconds, "seconds"))
-    axes.minorticks_off()
-    axes.grid(axis="y", color="0.9")
-    figure.legend(loc="outside right upper", frameon=False)
-    _save(figure, path)
-
-
-def _save(figure: Any, path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})

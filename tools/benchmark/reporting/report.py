@@ -1,12 +1,12 @@
-"""Markdown tables of one or several runs."""
+"""The tables that the tool prints: every engine's figures, and the targets."""
 
-import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from tools.benchmark.engines import ENGINES, REFERENCES, TENSORFLOWS
+from tools.benchmark.engines import ENGINES, TENSORFLOWS
 from tools.benchmark.results import Cell, Run, median_cell
-from tools.benchmark.rows import GROUPS, MEAN_MODEL_TARGET, Row, all_rows
+from tools.benchmark.rows import GROUPS, Row, all_rows
+from tools.benchmark.rows.inference import MEAN_MODEL_TARGET
 from tools.benchmark.targets import MISS, Target, judge
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -36,12 +36,10 @@ def measured(runs: Sequence[Run], *groups: str) -> list[Row]:
     return [r for r in rows if r.group in groups and any(r.name in run.cells for run in runs)]
 
 
-def figures(
-    runs: Sequence[Run], rows: Sequence[Row], heading: str, engines: Iterable[str] = ENGINES
-) -> str:
-    shown = [e for e in engines if any(median_cell(runs, row.name, e) for row in rows)]
-    return _table(
-        [heading, *(ENGINES[engine].title for engine in shown)],
+def figures(runs: Sequence[Run], rows: Sequence[Row]) -> str:
+    shown = [e for e in ENGINES if any(median_cell(runs, row.name, e) for row in rows)]
+    return table(
+        ["Work", *(ENGINES[engine].title for engine in shown)],
         [[r.title, *(show(median_cell(runs, r.name, e), r.unit) for e in shown)] for r in rows],
     )
 
@@ -53,7 +51,7 @@ def verdicts(runs: Sequence[Run], rows: Sequence[Row]) -> str:
         mean = averaged[0]._replace(name="mean", title="The frozen models, in geometric mean")
         means = [run._replace(cells={"mean": _mean_cells(run, averaged)}) for run in runs]
         lines.append(_verdict(means, mean, MEAN_MODEL_TARGET))
-    return _table(["Work", "Target", "Measured", "Verdict"], lines)
+    return table(["Work", "Target", "Measured", "Verdict"], lines)
 
 
 def _verdict(runs: Sequence[Run], row: Row, target: Target) -> list[str]:
@@ -71,23 +69,6 @@ def _mean_cells(run: Run, rows: Sequence[Row]) -> dict[str, Cell]:
     return {e: Cell(statistics.geometric_mean(found)) for e, found in values.items() if all(found)}
 
 
-def losses(runs: Sequence[Run], rows: Sequence[Row]) -> str:
-    lines = []
-    for row in rows:
-        ours = median_cell(runs, row.name, "zrt")
-        if ours is None:
-            continue
-        better = [
-            f"{entry.title} ({show(cell, row.unit)})"
-            for engine, entry in ENGINES.items()
-            if engine not in REFERENCES
-            if (cell := median_cell(runs, row.name, engine)) and _is_ahead(cell, ours, row.unit)
-        ]
-        if better:
-            lines.append([row.title, show(ours, row.unit), ", ".join(better)])
-    return _table(["Work", "zrt", "Ahead of it"], lines)
-
-
 def machine(runs: Sequence[Run]) -> str:
     def fewest(group: str) -> int:
         times = [sum(row.name in run.cells for run in runs) for row in measured(runs, group)]
@@ -95,34 +76,12 @@ def machine(runs: Sequence[Run]) -> str:
 
     counts = {group: fewest(group) for group in GROUPS}
     run_counts = ", ".join(f"{count} of {group}" for group, count in counts.items() if count)
-    return _table(["Part", "Description"], [*runs[0].machine.items(), ("Runs", run_counts)])
+    return table(["Part", "Description"], [*runs[0].machine.items(), ("Runs", run_counts)])
 
 
-def sections(runs: Sequence[Run]) -> dict[str, str]:
-    """Every table, by the name of its marker in the docs. A table with no rows is empty."""
-    judged = measured(runs, "targets", "tasks", "types", "loaders", "scaling", "gpu")
-    return {
-        "machine": machine(runs),
-        "figures": figures(runs, measured(runs, "targets"), "Work"),
-        "tasks": figures(runs, measured(runs, "tasks"), "Work"),
-        "types": figures(runs, measured(runs, "types"), "Value"),
-        "loaders": figures(runs, measured(runs, "loaders"), "Work"),
-        "scaling": figures(runs, measured(runs, "scaling"), "Work"),
-        "sizes": figures(runs, measured(runs, "sizes"), "Size"),
-        "workers": figures(runs, measured(runs, "workers"), "Workers"),
-        "gpu": figures(runs, measured(runs, "gpu"), "Work"),
-        "losses": losses(runs, judged),
-        "targets": verdicts(runs, judged),
-    }
-
-
-def _is_ahead(theirs: Cell, ours: Cell, unit: str) -> bool:
-    """A difference too small for the table to show is a tie."""
-    return _cost(theirs) < _cost(ours) and show(theirs, unit) != show(ours, unit)
-
-
-def _cost(cell: Cell) -> float:
-    return math.inf if cell.value is None else cell.value
+def tables(runs: Sequence[Run]) -> list[str]:
+    by_group = [figures(runs, measured(runs, group)) for group in GROUPS]
+    return list(filter(None, [machine(runs), *by_group, verdicts(runs, measured(runs, *GROUPS))]))
 
 
 def _aim(target: Target, row: Row) -> str:
@@ -150,7 +109,7 @@ def _three_digits(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{round(number, 3):.3g}"
 
 
-def _table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+def table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     if not lines:
         return ""
     rule = "|" + "---|" * len(heading)

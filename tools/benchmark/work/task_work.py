@@ -4,17 +4,19 @@ import importlib
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from tools.benchmark import measures, stages, timing, usage
+from tools.benchmark import executors, measures, stages, timing, usage
 from tools.benchmark.executors import Pool
-from tools.benchmark.measures import Bench, Measure
+from tools.benchmark.measures import Bench, Figures, Measure
 from tools.benchmark.work.workloads import Case, Work, expect, values
 
+_LONE_TASKS = 100
 _COLUMNS = 8
 _CHUNKS_A_SIDE = 8
 
@@ -103,8 +105,7 @@ def task_stream(pool: Pool, count: int) -> Work:
     def step(numbers: range) -> list[Any]:
         return pool.gather([pool.submit(echo, number) for number in numbers])
 
-    rounds = (range(int(x), int(x) + count) for x in values())
-    return Work(step, (Case((numbers,), expect(numbers)) for numbers in rounds), count)
+    return Work(step, _ranges(count), count)
 
 
 def doubled(pool: Pool, size: int) -> Work:
@@ -154,20 +155,67 @@ def step_time(workload: Callable[..., Work], *sizes: Any) -> Measure:
     return measure
 
 
-def stream_time(count: int, bench: Bench) -> float:
-    """The warm-up is short, since one stream takes the slowest peers many seconds."""
-    timing.time_step(task_stream(bench.pool, 50))
+def lone_time(bench: Bench) -> Figures:
+    return _beside_the_standard(bench, lambda pool: partial(timing.time_step, one_task(pool)))
+
+
+def lone_cpu(bench: Bench) -> Figures:
+    def sample(pool: Pool) -> float:
+        echo, before = sys.modules["__main__"].echo, usage.cpu_seconds(pids())
+        results = [_call(pool, echo, number) for number in range(_LONE_TASKS)]
+        spent = usage.cpu_seconds(pids()) - before
+        expect(range(_LONE_TASKS))(results)
+        return spent / _LONE_TASKS
+
+    pids = cache(usage.family_pids)
+
+    def started(pool: Pool) -> timing.Sample:
+        pool.gather([pool.submit(time.sleep, 0.05) for _ in range(bench.workers)])
+        return partial(sample, pool)
+
+    return _beside_the_standard(bench, started)
+
+
+def stream_time(count: int, bench: Bench) -> Figures:
+    if bench.name == "zrt":
+        return _beside_the_standard(
+            bench, lambda p: partial(timing.time_step, task_stream(p, count))
+        )
+    timing.time_step(task_stream(bench.pool, 50))  # a whole one takes the slowest many seconds
     return timing.median(partial(timing.time_step, task_stream(bench.pool, count)), bench.seconds)
+
+
+def map_time(count: int, bench: Bench) -> Figures:
+    def sampler(pool: Pool) -> timing.Sample:
+        echo = sys.modules["__main__"].echo
+        work = Work(lambda numbers: list(pool.map(echo, numbers)), _ranges(count), count)
+        return partial(timing.time_step, work)
+
+    return _beside_the_standard(bench, sampler)
+
+
+def _ranges(count: int) -> Iterator[Case]:
+    rounds = (range(int(x), int(x) + count) for x in values())
+    return (Case((numbers,), expect(numbers)) for numbers in rounds)
+
+
+def _beside_the_standard(bench: Bench, sampler: Callable[[Pool], timing.Sample]) -> Figures:
+    """zrt takes turns with the standard pool. Any other engine runs alone."""
+    sample = sampler(bench.pool)
+    if bench.name != "zrt":
+        return timing.warm_median(sample, bench.seconds)
+    bench.pool.submit(int).result()  # it forks before the other has threads
+    with ExitStack() as life:
+        standard = sampler(executors.START["pool"](bench.workers, life))
+        return timing.take_turns({"zrt": sample, "pool": standard}, bench.seconds)
 
 
 def pool_time(method: str, count: int, bench: Bench) -> float:
     """`multiprocessing.Pool`'s `map` or `imap`, with its default chunks."""
     module = importlib.import_module("zrt" if bench.name == "zrt" else "multiprocessing")
     echo = sys.modules["__main__"].echo
-    rounds = (range(int(x), int(x) + count) for x in values())
-    cases = (Case((numbers,), expect(numbers)) for numbers in rounds)
     with module.Pool(bench.workers) as pool:
-        work = Work(lambda numbers: list(getattr(pool, method)(echo, numbers)), cases)
+        work = Work(lambda numbers: list(getattr(pool, method)(echo, numbers)), _ranges(count))
         return timing.warm_median(partial(timing.time_step, work), bench.seconds)
 
 
@@ -186,15 +234,14 @@ def start_time(bench: Bench) -> float:
     return timing.warm_median(launch, 3 * bench.seconds)
 
 
-def whole_run_time(library: str, bench: Bench) -> float:
-    script = _WHOLE_RUN.format(library=library, executor=_IMPORTS[bench.name])
-
-    def run() -> float:
+def whole_run_time(library: str, bench: Bench) -> Figures:
+    def run(engine: str) -> float:
+        script = _WHOLE_RUN.format(library=library, executor=_IMPORTS[engine])
         start = time.monotonic()
         subprocess.run([sys.executable, "-c", script], check=True)
         return time.monotonic() - start
 
-    return timing.warm_median(run, 3 * bench.seconds)
+    return timing.take_turns({e: partial(run, e) for e in ("zrt", "pool")}, 3 * bench.seconds)
 
 
 def global_list_ratio(count: int, _: Bench) -> float:
