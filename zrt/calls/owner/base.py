@@ -42,7 +42,7 @@ class Owner(abc.ABC):
 
     def __init__(self) -> None:
         self.is_inherited = False
-        self._lock = interrupts.RLock()
+        self.lock = interrupts.RLock()
         self._waiters: set[queue.SimpleQueue[None]] = set()
         self._callbacks: set[object] = set()  # those that are yet to run
 
@@ -130,7 +130,7 @@ class Owner(abc.ABC):
         """The caller may be waiting for it in some way of its own, such as by polling."""
 
     def watch(self, task: Task, watcher: Callable[[Task], object]) -> None:
-        with self._lock:
+        with self.lock:
             if task.outcome is not None:
                 watcher(task)
             elif task.watchers is None:
@@ -176,7 +176,7 @@ class Owner(abc.ABC):
     def abandon(self) -> None:
         """In a forked child."""
         self.is_inherited = True
-        self._lock = interrupts.RLock()
+        self.lock = interrupts.RLock()
 
 
 def _abandon_in_child() -> None:

@@ -95,7 +95,7 @@ class Guest(Owner):
 
     def _drop(self) -> None:
         self._is_dropping = False
-        with self._lock:
+        with self.lock:
             ids = {self._dropped.popleft() for _ in range(len(self._dropped))}
             gone = [id for id in ids if id in self._held and self._held[id]() is None]
             for id in gone:
@@ -106,7 +106,7 @@ class Guest(Owner):
         return (reference := self._held.get(id)) and reference()
 
     def find(self, id: int, *, is_actor: bool) -> Any:
-        with self._lock:
+        with self.lock:
             if (found := self._live(id)) is None:
                 self._hold(found := ActorRef(id, id) if is_actor else Task(id, ""))
                 self._send(messages.Hold(self._address, id, is_actor))
@@ -130,7 +130,7 @@ class Guest(Owner):
         call = task.id, task.name, parent, function, payloads.attach(task.arguments[0], tensors)
         needs = [other.id for other in task.inputs], self.ids_of(task.refs), task.settings
         kind = task.role, task.actor or 0, task.flow is not None
-        with self._lock:
+        with self.lock:
             self._hold(task)
             try:
                 self.open()
@@ -219,14 +219,14 @@ class Guest(Owner):
     # Waiting
 
     def watch(self, task: Task, watcher: Callable[[Task], object]) -> None:
-        with self._lock:
+        with self.lock:
             super().watch(task, watcher)
             if task.outcome is None:
                 self._watched.add(task)
 
     def expect(self, task: Task) -> None:
         if self._host is not None and not self.is_inherited:
-            with self._lock:
+            with self.lock:
                 if (batch := self._host.begin_wait()) != self._expected_in:
                     self._expected.clear()
                     self._expected_in = batch
@@ -314,7 +314,7 @@ class Guest(Owner):
 
     def _on_message(self, envelope: Envelope) -> None:
         message = envelope.message
-        with self._lock:
+        with self.lock:
             if type(message) is messages.Ended:
                 self._on_ended(message)
             elif type(message) is messages.Reply:
@@ -362,7 +362,7 @@ class Guest(Owner):
             self._mailbox.post(lambda: self._fail(notice.failure.as_error()))
 
     def _fail(self, error: errors.OpError) -> None:
-        with self._lock:
+        with self.lock:
             self._failure = error
             for task in [reference() for reference in list(self._held.values())]:
                 if isinstance(task, Task) and task.outcome is None:

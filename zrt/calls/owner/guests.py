@@ -11,13 +11,12 @@ from typing import Any
 
 from zrt.calls import protocol
 from zrt.calls.owner import messages
-from zrt.calls.owner.base import ActorRef
 from zrt.calls.owner.links import Links, Tensors
 from zrt.calls.owner.table import Table, lost_value
 from zrt.calls.packer import PackedFunction
 from zrt.calls.scheduling.deadlocks import call_behind_its_caller
 from zrt.calls.scheduling.failures import TaskAbortedError
-from zrt.calls.scheduling.tasks import MAX_DEPTH, Batch, Flow, Kept, Process, Result, Settings, Task
+from zrt.calls.scheduling.tasks import MAX_DEPTH, Batch, Flow, Kept, Process, Result, Task
 from zrt.calls.scheduling.waits import Wait
 from zrt.calls.status.file import SUBMITTED
 from zrt.framework import errors
@@ -45,14 +44,12 @@ class Guests:
         endpoint: Endpoint,
         links: Links,
         table: Table,
-        new_actor: Callable[[Settings, int], ActorRef],
         watch: Callable[[Address], None],
     ) -> None:
         self._endpoint = endpoint
         self._links = links
         self._scheduler = links.scheduler
         self._table = table
-        self._new_actor = new_actor
         self._watch = watch
         self._all: dict[Address, _Guest] = {}
         self._closings: list[tuple[_Guest, int, Process]] = []
@@ -258,7 +255,7 @@ class Guests:
     # Actors and generators
 
     def _add_actor(self, guest: _Guest, message: messages.NewActor, _: Tensors) -> None:
-        guest.held[message.id] = self._new_actor(message.settings, message.id)
+        guest.held[message.id] = self._links.new_actor(message.settings, message.id)
 
     def _close_actor(self, guest: _Guest, message: messages.CloseActor, _: Tensors) -> None:
         if (actor := self._table.named.get(message.actor)) is None or actor.target is guest.process:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import math
 import time
@@ -14,18 +15,20 @@ from zrt.calls import protocol, surroundings
 from zrt.calls.launch.launcher import Launcher
 from zrt.calls.memory.entries import MIN_BYTES
 from zrt.calls.owner import messages
+from zrt.calls.owner.base import ActorRef
 from zrt.calls.owner.stacks import StackRequests
 from zrt.calls.owner.table import Table, lost_value
-from zrt.calls.packer import PackedFunction, SentParts
+from zrt.calls.packer import PackedFunction, Packer, SentParts, noted
 from zrt.calls.protocol import InterpreterInfo, Surroundings
 from zrt.calls.scheduling.failures import TaskLostError
 from zrt.calls.scheduling.scheduler import Scheduler
-from zrt.calls.scheduling.tasks import PAUSED, Batch, Kept, Process, Result, Task
+from zrt.calls.scheduling.tasks import PAUSED, Batch, Kept, Process, Result, Settings, Task
 from zrt.framework import errors, interrupts
 from zrt.framework.dtypes import Array
 from zrt.transport.endpoint import Address, Endpoint, host_of
 from zrt.values import payloads
 from zrt.values.payloads import Payload
+from zrt.values.program import exporter
 
 Tensors = list[Array] | errors.OpError  # a message's, or why they could not be taken in
 
@@ -92,13 +95,38 @@ class Links:
         self._launcher = launcher
         self._endpoint = endpoint
         self._table = table
-        self._locator = locator
+        self.locator = locator
         self._change = change
         self._put_in: dict[int, weakref.WeakSet[Process]] = {}  # those that may keep it unpacked
         setup = surroundings.setup_for(
             locator.address, is_near=launcher.is_near, threads=launcher.threads
         )
         self._setup = surroundings.for_executor(setup, imports_script=launcher.imports_script)
+
+    def initializer(
+        self, packer: Packer, initializer: Callable[..., object], initargs: tuple[Any, ...]
+    ) -> Callable[[], Task]:
+        """Gives what makes each process's first task."""
+        token = noted.set(refs := list[Any]())
+        try:
+            function = packer.initializer(initializer, initargs)
+        except Exception as error:
+            raise errors.InvalidArgumentError(
+                f"The initializer and its arguments cannot be pickled: {exporter.describe(error)}"
+            ) from error
+        finally:
+            noted.reset(token)
+        given = 0, function.name, function, packer.arguments((), {}, [], [])
+        return lambda: Task(*given, surroundings=self.latest, refs=tuple(refs), role="initialize")
+
+    def new_actor(self, settings: Settings, id: int) -> ActorRef:
+        """It goes where there are fewest, and closes when the reference is dropped."""
+        load = collections.Counter(p.place for p in self.scheduler.processes.all if p.is_actor)
+        place = min(sorted(settings.allowed or self.locator.places), key=load.__getitem__)
+        actor = self._table.named[id] = ActorRef(id, process := Process(place, is_actor=True))
+        close = partial(self._change, setattr, process, "is_closing", True)
+        weakref.finalize(actor, self.post, close).atexit = False
+        return actor
 
     # For the scheduler
 
@@ -130,13 +158,11 @@ class Links:
 
     def recall(self, process: Process, batch: Batch) -> None:
         info = process.link.info
-        self._launcher.tell(
-            info, protocol.Recall(info.address, batch.number, self._locator.address)
-        )
+        self._launcher.tell(info, protocol.Recall(info.address, batch.number, self.locator.address))
 
     def interrupt(self, process: Process, batch: Batch) -> bool:
         if stays := process.is_actor and not batch.tasks[0].settings.ends_actor:
-            info, owner = process.link.info, self._locator
+            info, owner = process.link.info, self.locator
             message = protocol.Interrupt(info.address, batch.number, owner.owner, owner.address)
             self._launcher.tell(info, message)
         return stays
@@ -199,7 +225,7 @@ class Links:
         if not link.is_told:
             gpus = [name for _, name in process.gpus]
             setup = surroundings.for_process(self._setup, process.number, gpus)
-            locator, link.is_told = self._locator, True
+            locator, link.is_told = self.locator, True
         names = [function.name for function in functions] if len(functions) > 1 else [first.name]
         return protocol.RunTasks(
             batch.number, packed, specs, names, "", setup, locator, news, new, dropped

@@ -9,7 +9,7 @@ from typing import Any
 from zrt.calls import protocol
 from zrt.calls.memory.store import Store
 from zrt.calls.owner.base import ActorRef
-from zrt.calls.scheduling.tasks import Kept, Result, Task
+from zrt.calls.scheduling.tasks import Kept, Process, Result, Task
 from zrt.framework import errors
 from zrt.transport.endpoint import Address, Envelope
 
@@ -29,6 +29,13 @@ class Table:
             error = errors.FailedPreconditionError("The future's value has been freed.")
             return Task(id, "", outcome=Result(None, error))
         assert isinstance(found, Task)
+        return found
+
+    def actor(self, id: int) -> ActorRef:
+        if (found := self.named.get(id)) is None:
+            found = ActorRef(id, process := Process("", is_actor=True))
+            process.failure = Result(None, errors.FailedPreconditionError("The actor is closed."))
+        assert isinstance(found, ActorRef)
         return found
 
     def share(self, ids: Iterable[int]) -> tuple[Task | ActorRef, ...]:
