@@ -134,7 +134,7 @@ def large_rows(shrink: int) -> Iterator[Row]:
         )
     yield Row(
         "fill-new-sizes",
-        "The same with a new size every step, 1 to 64 MiB",
+        "A new size in every step, 1 to 64 MiB, filled on A, reduced on B",
         step_time(workloads.fill_reduce_new_sizes, mib, 64 * mib),
         (faster(3, *PEER_CLUSTERS),),
     )

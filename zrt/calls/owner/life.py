@@ -37,6 +37,7 @@ from zrt.calls.scheduling.failures import TaskAbortedError
 from zrt.calls.scheduling.scheduler import Scheduler
 from zrt.calls.scheduling.tasks import Process, Task
 from zrt.framework import errors, interrupts
+from zrt.transport.endpoint import Address
 
 _SHUT_DOWN = "cannot schedule new futures after shutdown"
 _GENERATOR_STOPPED = "The executor was shut down before the generator had ended."
@@ -203,6 +204,11 @@ class RuntimeLife(Owner):
         with self.lock:
             if self.is_started and not self.is_closed:
                 self.status.refresh()
+
+    def _notify(self, to: Address, message: Any) -> None:
+        if not self.is_closed:
+            with contextlib.suppress(errors.OpError):
+                self._endpoint.send(to, message)
 
     def _on_room_changed(self) -> None:
         self.scheduler.is_paused = self.memory.is_full

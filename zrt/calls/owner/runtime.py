@@ -20,7 +20,6 @@ from zrt.calls.owner.table import lost_value
 from zrt.calls.scheduling.tasks import Action, Kept, Result, Settings, Task
 from zrt.calls.status.file import SUBMITTED
 from zrt.framework import errors, interrupts
-from zrt.transport.endpoint import Address
 from zrt.values import packing
 
 
@@ -161,11 +160,6 @@ class Runtime(RuntimeLife):
         if kept.fetched is None:
             raise failure() or lost_value("It could not be fetched.")
         return kept.fetched
-
-    def _notify(self, to: Address, message: Any) -> None:
-        if not self.is_closed:
-            with contextlib.suppress(errors.OpError):
-                self._endpoint.send(to, message)
 
     # Waiting
 
