@@ -74,6 +74,25 @@ def test_items_may_be_of_any_type(stream):
     assert list(stream(items).map(same)) == list(stream(iter(items)).map(same)) == items
 
 
+@pytest.mark.parametrize("has_executor", [False, True])
+def test_items_and_errors_have_the_classes_of_the_reader(executor, has_executor):
+    @dataclasses.dataclass
+    class Row:
+        number: int
+
+    class Bad(Exception):
+        pass
+
+    def make(number):
+        if not number:
+            raise Bad
+        return Row(number)
+
+    errors, items = [], zrt.stream([0, 1], executor=executor if has_executor else None)
+    assert list(items.map(make, on_error=errors.append)) == [Row(1)]
+    assert list(map(type, errors)) == [Bad]
+
+
 def test_a_source_or_a_function_may_give_one_buffer_again_and_again(stream):
     def reusing(count):
         buffer, point = np.zeros(3), Point([0])

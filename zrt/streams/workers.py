@@ -53,7 +53,9 @@ class Processes:
                 raise errors.CancelledError("The stream's iterator was closed.")
             prepare()  # once here, and not in each pass's template
             chains = [workers.chain for workers in self.workers]
-            self._own = Executor(self.size, initializer=_inherit, initargs=chains)
+            functions = [step.function for chain in chains for step in chain.operations]
+            stages = _Stages([*chains, *functions])
+            self._own = Executor(self.size, initializer=len, initargs=[stages])
         submitter = self.given or self._own
         assert submitter is not None
         ending.end_all_at_exit()
@@ -113,8 +115,14 @@ class Processes:
                 workers.close_actors()
 
 
-def _inherit(*chains: Chain) -> None:
-    """As an initializer's arguments, the stages are in each process before its first item."""
+class _Stages(tuple[Any, ...]):
+    """As an initializer's argument, they are inherited. A new Python gets them with its tasks.
+
+    The functions are listed too, since the search for the user's classes stops at zrt's objects.
+    """
+
+    def __reduce__(self) -> Any:
+        return tuple, ()
 
 
 @dataclasses.dataclass(eq=False)
