@@ -175,6 +175,17 @@ def test_a_state_from_between_passes_gives_the_next_pass():
     assert list(map(plain, resumed)) == list(map(plain, loader))
 
 
+def test_after_the_last_batch_only_lightning_is_at_the_next_pass():
+    loader, resumed = DataLoader(range(4), 2), DataLoader(range(4), 2)
+    lightning = {"__name__": "lightning.pytorch.utilities.combined_loader", "loader": loader}
+    lengths = []
+    for _ in itertools.islice(loader, 2):
+        for state in loader.state_dict(), eval("loader.state_dict()", lightning):
+            resumed.load_state_dict(state)
+            lengths.append(len(list(resumed)))
+    assert lengths == [1, 1, 0, 2]
+
+
 def test_an_unordered_pass_resumes_with_other_workers():
     loader = DataLoader(range(40), 3, True, num_workers=2, in_order=False)
     first = torch.cat(list(itertools.islice(loader, 5)))

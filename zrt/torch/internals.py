@@ -1,4 +1,4 @@
-"""All that the DataLoader needs of PyTorch's private API.
+"""All that the DataLoader needs of PyTorch's private API, and of Lightning's.
 
 `tests/torch/test_loader.py` compares it with PyTorch's own, and so fails when one of these changes.
 """
@@ -7,11 +7,16 @@ from __future__ import annotations
 
 import functools
 import random
+import traceback
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import IterDataPipe, MapDataPipe, _utils, dataloader, graph_settings
+
+_LIGHTNINGS_SAVERS = [
+    f"{package}.utilities.combined_loader" for package in ("lightning.pytorch", "pytorch_lightning")
+]
 
 
 class BaseIterator(dataloader._BaseDataLoaderIter):  # type: ignore[misc]
@@ -114,3 +119,8 @@ def set_initial_seed(seed: int) -> None:
     state = torch.get_rng_state()
     state.numpy()[:8] = np.frombuffer(seed.to_bytes(8, "little"), np.uint8)
     torch.set_rng_state(state)
+
+
+def is_saved_by_lightning() -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return any(name in _LIGHTNINGS_SAVERS for name in modules)

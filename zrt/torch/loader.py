@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, TypeVar
 
 import torch
 
 from zrt.streams.randomness import global_generators
-from zrt.torch import state
+from zrt.torch import internals, state
 from zrt.torch.parallel import ParallelPass
 from zrt.torch.passes import LocalPass, Pass, Tracker, progress_at_start
 from zrt.torch.state import Progress
@@ -75,13 +76,22 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         tracker = self._tracker
         if self._saved is not None:
             return state.save(self._saved)
-        if tracker is not None and not tracker.is_finished:
+        if tracker is not None and not self._has_ended(tracker):
             return state.save(tracker.progress)
         progress = progress_at_start(self)
         if tracker is not None and self._iterator is not None:
             progress.number = tracker.progress.number + 1
             progress.base_seed = tracker.progress.base_seed
         return state.save(progress)
+
+    def _has_ended(self, tracker: Tracker) -> bool:
+        """Lightning never asks past the length. It would take an empty rest for its next epoch."""
+        progress = tracker.progress
+        with contextlib.suppress(TypeError, NotImplementedError):  # it has no length
+            given = progress.drawn - len(progress.pending) + sum(progress.given)
+            if internals.is_saved_by_lightning() and given >= len(self):
+                return True
+        return tracker.is_finished
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """The next pass goes on from that state."""
