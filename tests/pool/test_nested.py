@@ -59,6 +59,21 @@ def test_recursion_needs_no_process_for_each_waiting_task(executor, gather):
     assert value == 55 and len(pids) <= 16  # 88 tasks wait
 
 
+@pytest.mark.parametrize("options", [{}, {"ordered": False}, {"chunksize": 2}])
+def test_a_task_maps_to_large_results(anywhere, options):
+    def total():
+        arrays = zrt.current_executor().map(np.ones, [1 << 16] * 4, **options)
+        return sum(array.sum() for array in arrays)
+
+    assert anywhere.submit(total).result() == 1 << 18
+
+
+def test_an_executor_with_options_is_an_argument(executor):
+    hasty = executor.options(timeout=0.01)
+    late = executor.submit(lambda given: given.submit(time.sleep, 600).exception(), hasty)
+    assert isinstance(late.result(), TimeoutError)
+
+
 def test_recursion_on_a_cluster(on_cluster):
     assert on_cluster.submit(Fibonacci(by_result), 7).result()[0] == 13
 

@@ -32,6 +32,7 @@ class NestedClient(TaskClient):
         self._tally: Any = None
         self._callers = itertools.count()
         self._actions += [self._tree, self._hand_over, self._share, self._iterate, self._spill]
+        self._actions.append(self._gather)
         self._faults["timeout"].append(self._time_out_tree)
         self._faults["cancel"].append(self._abort_tree)
         self._faults["crash"] += [self._crash_child, self._crash_generator]
@@ -62,6 +63,13 @@ class NestedClient(TaskClient):
             if self._is_right(future, self._may_lose):
                 require(future.result() == work.tree_answer(seed, depth), "a tree has a wrong sum")
                 self._outcomes["right, nested"] += future.result()[0] - 1
+
+    def _gather(self) -> None:
+        seed, size = self._seed(), int(self._random.choice(_SIZES))
+        with self._interruptible():
+            future = self._executor.submit(work.gather, seed, size)
+            if self._is_right(future, self._may_lose):
+                require(future.result(), "a task read a wrong value")
 
     def _hand_over(self) -> None:
         array = self._draw_array()

@@ -48,6 +48,13 @@ def tree_answer(seed: int, depth: int) -> tuple[int, int]:
     return 1 + sum(count for count, _ in results), seed + sum(total for _, total in results)
 
 
+def gather(seed: int, size: int) -> bool:
+    """Whether a task reads its children's arrays rightly, also when they have been spilled."""
+    seeds = range(seed, seed + 4)
+    arrays = zrt.current_executor().map(numbers, seeds, [size] * len(seeds))
+    return all(map(are_numbers, arrays, seeds, [size] * len(seeds)))
+
+
 def hand_over(array: Array) -> list[Any]:
     """Futures that outlive the task which made them."""
     executor = zrt.current_executor()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from zrt.calls import protocol
 from zrt.calls.api import calling
 from zrt.calls.api.actor import new_actor
 from zrt.calls.api.future import TaskFuture
@@ -92,3 +93,12 @@ class Submitter:
         owner.open()
         owner.put(task := calling.new_value(owner, value))
         return TaskFuture(owner, task)
+
+    def __reduce__(self) -> Any:
+        if self.owner.locator is None:
+            self.owner.open()
+        return _submitter_at, (self.owner.locator, self.settings)
+
+
+def _submitter_at(locator: protocol.Locator, settings: Settings) -> Submitter:
+    return Submitter(directory.owner_at(locator), settings)

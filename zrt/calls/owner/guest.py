@@ -60,6 +60,8 @@ class Guest(Owner):
         self._endpoint, self._runtime, self._host = endpoint, locator.address, host
         self._failure: errors.OpError | None = None
         self._held: dict[int, weakref.ref[Any]] = {}
+        # A value may outlive its task, as in `map`, and then it holds that task's id too.
+        self._kept: weakref.WeakValueDictionary[int, Kept] = weakref.WeakValueDictionary()
         self._dropped: collections.deque[int] = collections.deque()
         self._is_dropping = False
         self._watched: set[Task] = set()  # kept alive for their watchers
@@ -87,6 +89,12 @@ class Guest(Owner):
         id = named.id
         self._held[id] = weakref.ref(named, lambda _: self._drop_soon(id))
 
+    def _keep(self, id: int) -> Kept:
+        if (kept := self._kept.get(id)) is None:
+            kept = self._kept[id] = Kept(self._runtime, id)
+            weakref.finalize(kept, self._drop_soon, id).atexit = False
+        return kept
+
     def _drop_soon(self, id: int) -> None:
         self._dropped.append(id)
         if not self._is_dropping:
@@ -97,7 +105,8 @@ class Guest(Owner):
         self._is_dropping = False
         with self.lock:
             ids = {self._dropped.popleft() for _ in range(len(self._dropped))}
-            gone = [id for id in ids if id in self._held and self._held[id]() is None]
+            known = (id for id in ids if id in self._held and id not in self._kept)
+            gone = [id for id in known if self._held[id]() is None]
             for id in gone:
                 del self._held[id]
             self._send(messages.Drop(self._address, gone))
@@ -152,7 +161,7 @@ class Guest(Owner):
             messages.Put(self._address, task.id, value, error, self.ids_of(outcome.refs)), tensors
         )
         if tensors and self._host is not None:  # so that the runtime can spill it
-            outcome.value = Kept(self._runtime, task.id)
+            outcome.value = self._keep(task.id)
         if tensors:
             self._ask(messages.AwaitRoom(self._address, self.new_id()))
 
@@ -326,15 +335,13 @@ class Guest(Owner):
             elif type(message) is protocol.Item:
                 self._on_item(message, envelope)
             else:
-                outcome = (task := self._live(message.value)) and task.outcome
-                is_awaited = outcome and isinstance(outcome.value, Kept)
-                receive_value(outcome.value if is_awaited else None, envelope)
+                receive_value(self._kept.get(message.value), envelope)
         self.wake_waiters()
 
     def _on_ended(self, message: messages.Ended) -> None:
         if (task := self._live(message.task)) is None or task.outcome is not None:
             return
-        value = Kept(self._runtime, task.id) if isinstance(message.value, int) else message.value
+        value = self._keep(task.id) if isinstance(message.value, int) else message.value
         error = None
         if message.error is not None:
             error = errors.UnknownError("The task failed with an error that is unknown here.")

@@ -186,7 +186,7 @@ class Guests:
 
     def _tell_ended(self, guest: _Guest, task: Task) -> None:
         if task.id in guest.held and (outcome := task.outcome) is not None:
-            is_small = type(outcome.value) is list and not outcome.shared_bytes()
+            is_small = type(outcome.value) is list and not (outcome.shared_bytes() or outcome.refs)
             if outcome.entry is not None and self._table.memory.has_spilled():
                 is_small = False  # or the guest would have them all in memory
             value = outcome.value if is_small or outcome.value is None else task.id
