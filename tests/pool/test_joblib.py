@@ -3,6 +3,7 @@ import pickle
 import sys
 import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -112,6 +113,12 @@ def test_a_target(cluster):
     with joblib.parallel_config("zrt", target=cluster.target):
         assert Parallel(2)([delayed(os.getpid)()])[0] in cluster.pids.values()
     Parallel(2)([delayed(int)()])  # so that no executor is left on the cluster
+
+
+@pytest.mark.skipif(sys.warnoptions, reason="those reach loky's tasks too")
+@pytest.mark.filterwarnings("error")
+def test_the_clients_filters_make_no_errors_of_a_tasks_warnings():
+    assert Parallel(2)([delayed(warnings.warn)("only a warning")]) == [None]
 
 
 def test_the_cpus_are_counted_as_under_loky(monkeypatch):

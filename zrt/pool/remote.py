@@ -23,7 +23,13 @@ def starmap_chunk(function: Callable[..., Any], chunk: Sequence[Any]) -> list[An
 
 
 def run_joblib_batch(variables: dict[str, str], batch: Callable[[], Any]) -> Captured:
-    """The limits on threads follow `n_jobs`, which may change while a process lives."""
+    """The limits on threads follow `n_jobs`, which may change while a process lives.
+
+    As under loky, only Python's `-W` makes errors of a task's warnings.
+    """
+    from zrt.calls.interpreter.output import Forwarder
+
+    Forwarder.raises_warnings = bool(sys.warnoptions)
     if any(os.environ.get(name) != value for name, value in variables.items()):
         _set_thread_variables(variables)
     return Captured(batch())

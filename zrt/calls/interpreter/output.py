@@ -33,6 +33,8 @@ _MAX_REPEATS = 16  # of one warning in one call
 class Forwarder:
     """It takes over the standard streams, logging and warnings."""
 
+    raises_warnings = True  # those that the owner's filters make errors; otherwise it prints them
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -149,8 +151,10 @@ class Forwarder:
         packed = exceptions.to_bytes(exceptions.pack(warning, self._exporter))
         data = pickle.dumps((packed, key[0], filename, lineno, _module_of(filename)))
         if self._ask("warning", data):
-            del self._repeats[key]
-            raise warning
+            if self.raises_warnings:
+                del self._repeats[key]
+                raise warning
+            sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))
         if not issubclass(category, DeprecationWarning | ResourceWarning):
             recent_warnings.remember(key[0])
 

@@ -199,7 +199,8 @@ def installed_globals_of(function: FunctionType) -> dict[str, Any]:
     if functions.is_installed_file(namespace.get("__file__") or ""):
         for name in sorted((namespace.keys() & uses.globals) - uses.rebound):
             value = namespace[name]
-            if not comes_with_import(name, value):
+            # pytest adds modules under names that no import could bind.
+            if not (name.isidentifier() and comes_with_import(name, value)):
                 with contextlib.suppress(Exception):  # each process has its own connection or lock
                     cloudpickle.dumps(value, 5, buffer_callback=lambda _: False)
                     found[name] = value
