@@ -38,7 +38,8 @@ _HARMLESS_LIBRARIES = (
     "libopenblas",
     "libscipy_openblas",
     "libtorch_cpu.so",
-    "pypocketfft.",  # scipy.fft's
+    "pyduccfft.",  # scipy.fft's
+    "pypocketfft.",  # and before scipy 1.18
 )
 # Work of the user's on a thread of zrt's, such as a future's callback, gets this long to end.
 _USER_CODE_SECONDS = 2.0
