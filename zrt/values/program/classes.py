@@ -107,44 +107,86 @@ def reduce_typing(value: Any) -> Any:
         return NotImplemented
     if kind == "NewType":
         return typing.NewType, (name, value.__supertype__), {"__module__": module}
+    held, room = list[Any](), list[Any]()  # `room` gets what is held, once the object is made
     if kind == "TypeAliasType":
-        names = [_PARAMETERS[type(p).__name__] + p.__name__ for p in value.__type_params__]
-        meaning: list[Any] = []
-        state = meaning, _evaluated(value, "__value__")
-        return _make_alias, (name, module, names, meaning), state, None, None, _fill_alias
+        held.append(_evaluated(value, "__value__", Any))
+        declared = ", ".join(_declaration(each, held) for each in value.__type_params__)
+        text = f"type {name}{declared and f'[{declared}]'} = __held__[0]"
+        identities = list(map(parts.identity_of, value.__type_params__))
+        return _make_alias, (text, module, identities, room), (room, held), None, None, _fill
+    identity, declared = parts.identity_of(value), _declaration(value, held)
     if kind == "TypeVar" and not getattr(value, "__infer_variance__", False):
-        return NotImplemented
-    options = {"infer_variance": True} if kind == "TypeVar" else {}
-    # A bound may name the very class that has this parameter, and nothing reads it when code runs.
-    return _find_parameter, (parts.identity_of(value), kind, name, options)
+        if not _has_default(value):
+            return NotImplemented
+        words = "bound", "default", "covariant", "contravariant"
+        options = {word: getattr(value, f"__{word}__") for word in words}
+        return _find_parameter, (identity, kind, (name, *value.__constraints__), options)
+    if held:
+        return _declare_parameter, (identity, declared, room), (room, held), None, None, _fill
+    return _find_parameter, (
+        identity,
+        kind,
+        (name,),
+        {"infer_variance": True} if kind == "TypeVar" else {},
+    )
 
 
-def _evaluated(value: Any, attribute: str) -> Any:
+def _declaration(parameter: Any, held: list[Any]) -> str:
+    """Its bound and default may name the class that has it, so they are read later, from `held`."""
+
+    def later(value: Any) -> str:
+        held.append(value)
+        return f"__held__[{len(held) - 1}]"
+
+    text = _PARAMETERS[type(parameter).__name__] + str(parameter.__name__)
+    if type(parameter) is typing.TypeVar:
+        if constraints := _evaluated(parameter, "__constraints__", ()):
+            text += f": ({', '.join(map(later, constraints))},)"
+        elif (bound := _evaluated(parameter, "__bound__", None)) is not None:
+            text += f": {later(bound)}"
+    if _has_default(parameter):
+        text += f" = {later(_evaluated(parameter, '__default__', Any))}"
+    return text
+
+
+def _has_default(parameter: Any) -> bool:
+    return sys.version_info >= (3, 13) and parameter.has_default()
+
+
+def _evaluated(value: Any, attribute: str, otherwise: Any) -> Any:
     """It may name what only a type checker imports."""
     with contextlib.suppress(NameError):
         return getattr(value, attribute)
-    return Any
+    return otherwise
 
 
 def _make_forward_reference(text: str, module: str | None) -> Any:
     return typing.ForwardRef(text, module=module)
 
 
-def _find_parameter(identity: str, kind: str, name: str, options: dict[str, Any]) -> Any:
+def _find_parameter(identity: str, kind: str, arguments: Any, options: dict[str, Any]) -> Any:
     if (found := parts.definition_of(identity)) is None:
-        parts.identify(found := getattr(typing, kind)(name, **options), identity)
+        parts.identify(found := getattr(typing, kind)(*arguments, **options), identity)
     return found
 
 
-def _make_alias(name: str, module: str, parameters: list[str], meaning: list[Any]) -> Any:
+def _declare_parameter(identity: str, declared: str, held: list[Any]) -> Any:
+    if (found := parts.definition_of(identity)) is None:
+        alias = _make_alias(f"type Alias[{declared}] = None", __name__, [identity], held)
+        (found,) = alias.__type_params__
+    return found
+
+
+def _make_alias(statement: str, module: str, identities: list[str], held: list[Any]) -> Any:
     """Only the statement makes an alias that can name itself."""
-    if not all(word.lstrip("*").isidentifier() for word in (name, *parameters)):
-        raise ValueError(f"The type alias {name!r} has no valid name.")
-    namespace = {"__name__": module, "__meaning__": meaning}
-    brackets = f"[{', '.join(parameters)}]" if parameters else ""
-    exec(f"type {name}{brackets} = __meaning__[0]", namespace)
-    return namespace[name]
+    namespace: dict[str, Any] = {"__name__": module, "__held__": held}
+    exec(statement, namespace)
+    _, alias = namespace.popitem()
+    for parameter, identity in zip(alias.__type_params__, identities, strict=True):
+        if parts.definition_of(identity) is None:
+            parts.identify(parameter, identity)
+    return alias
 
 
-def _fill_alias(_: Any, state: tuple[list[Any], Any]) -> None:
-    state[0].append(state[1])
+def _fill(_: Any, state: tuple[list[Any], list[Any]]) -> None:
+    state[0].extend(state[1])
