@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import termios
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -107,15 +108,26 @@ def test_batches_give_the_file_that_one_step_gives(command, monkeypatch, ending)
         ("--feed in.csv --resize", "no image is fed"),
         ("--feed x=[[1,2]] --batch-size 2", "No --feed holds records"),
         ("--feed none/*.png", "no files"),
+        ("--feed in.xlsx", "its ending must be one of"),
+        ("--feed in.npy --rejects bad.csv", "^zrt: INVALID_ARGUMENT: Cannot feed 'x'.*complex"),
+        ("--feed in.csv --keep name --feed Sum=1j", "^zrt: INVALID_ARGUMENT: Cannot feed .Sum"),
         ("--feed in.csv", "shape .3.. Its columns are 'name', 'y', 'b'. Pass --keep"),
     ],
 )
 def test_a_job_that_cannot_work_is_refused(command, options, message):
     write_model()
     Path("in.csv").write_text("name,y,b\na,1,2\n")
+    np.save("in.npy", [[1j, 2]])
+    with zipfile.ZipFile("in.xlsx", "w") as book:
+        book.writestr("xl/workbook.xml", "")
     status, _, err = command("run", "g.pb", *options.split())
     assert status == 1
     assert re.search(message, err), err
+
+
+def test_a_pattern_that_the_shell_has_expanded_gets_advice(command):
+    status, _, err = command("run", "g.pb", "--feed", "a.jpg", "b.jpg")
+    assert (status, "Quote a pattern" in err) == (2, True)
 
 
 @slow

@@ -132,6 +132,38 @@ def test_a_late_cell_settles_the_decimal_mark():
             read(early + late)
 
 
+def test_a_mark_between_thousands_costs_only_its_record():
+    first, second = read("a;b\n1,5;2\n1.000,5;2.000,5\n")
+    assert first == (2, [1.5, 2]) and "'1.000,5' is not clearly a number" in second[1]
+
+
+def test_a_heading_above_one_decimal_comma_is_not_two_numbers():
+    with pytest.raises(OpError, match="may be a decimal mark"):
+        read("price\n0,125\n", (None,))
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("in.csv", "7e4,1\n1,inf"),
+        ("in.jsonl", '{"a": 7e4, "b": 1}\n{"a": 1, "b": "inf"}'),
+        ("in.jsonl", "[70000, 1]\n[1, Infinity]"),
+    ],
+)
+def test_a_number_does_not_become_infinite(file, text):
+    (_, cause), good = read(text, dtype=np.float16, file=file)
+    assert cause.endswith("70000 is too large for float16.") and good == (2, [1, np.inf])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_is_read_by_its_mark(encoding):
+    text = "\ufeffid\ta\tb\r\n\N{GRINNING FACE}é\t1\t2\r\n007\t3\t4\r\n".encode(encoding)
+    expected = [(2, [1, 2], "\N{GRINNING FACE}é"), (3, [3, 4], "007")]
+    assert read(text, keep=["id"]) == read(gzip.compress(text), keep=["id"]) == expected
+    with pytest.raises(OpError, match="damaged or truncated"):
+        read(text[:-1], keep=["id"])
+
+
 SPELLINGS = ["1", "-2", " 3 ", "+4", "0x1F", "1e3", "2.0", ".5", "5.", "nan", "-inf", "nan(1)", ""]
 SPELLINGS += ["TRUE", "1_0", "1,5", "5,", "1,234", "300", str(2**63), "\N{MINUS SIGN}1", "1e", "1d"]
 

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from zrt.cli.inputs.parsing import read_records
 from zrt.cli.inputs.records import (
     REJECTS_ADVICE,
     BadRecord,
+    Input,
     Records,
     Source,
     in_batches,
@@ -25,8 +26,10 @@ from zrt.cli.inputs.records import (
 )
 from zrt.cli.outputs.writers import Writer
 from zrt.cli.scoring import Scored, Scorer
+from zrt.client.feeds import Feed
+from zrt.framework import dtypes
 from zrt.framework.errors import InvalidArgumentError
-from zrt.framework.shapes import UNKNOWN_SIZE
+from zrt.framework.shapes import ANY_SHAPE, UNKNOWN_SIZE
 
 REJECTS_COLUMNS = ("file", "line", "cause", "record")
 
@@ -55,13 +58,22 @@ def take_sources(feeds: Feeds) -> list[Source]:
             feeds.read_now(source)
     for tensor, (name, array, file) in arrays.items():
         if not is_fixed(name) or (takes_all and not feeds.sources):
+            _refuse_unfit(feeds.input(name)._replace(shape=ANY_SHAPE), np.zeros(1, array.dtype))
             sources.append(open_array(file, feeds.input(name), array))
             del feeds.values[tensor]
     if not sources:
         raise InvalidArgumentError(
             "No --feed holds records. Feed a table, an array, a folder or a pattern."
         )
+    for name, value, _ in feeds.values.values():
+        _refuse_unfit(feeds.input(name), value)
     return sources
+
+
+def _refuse_unfit(fed: Input, value: Any) -> None:
+    """Or each record would be tried alone, and blamed."""
+    if not fed.dtype.hasobject or fed.dtype is dtypes.STRING:
+        Feed(*fed, cast(Any, None)).convert(value)  # only an object needs the interpreters
 
 
 def read_batches(

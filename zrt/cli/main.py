@@ -78,6 +78,8 @@ def _exit_status() -> int:
         return cli.main(prog_name="zrt", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
+        if error.message.startswith("Got unexpected extra") and "--feed" in sys.argv:
+            click.echo("Quote a pattern, as in --feed 'photos/*.jpg'.", err=True)
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted", 128 + signal.SIGINT)

@@ -241,14 +241,16 @@ def nested_array(value: Any, dtype: DType) -> Array:
         raise ValueError(f"no tensor can hold {problems[kind]}.")
     if dtype == dtypes.STRING:
         return array
+    column: Any
     if kinds <= {int, float, bool} and dtypes.is_float(dtype):
         try:
-            return array.astype(float)
+            column, mark = array.astype(float).ravel(), "."
         except OverflowError:
             raise ValueError("a number is too large.") from None
-    texts = list(map(str, items))
-    notation = Notation().decided_by(texts[:SAMPLED_ROWS])
-    values, causes, _ = numbers.parse_column(texts, dtype, Notation(notation.mark or "."))
+    else:
+        column = list(map(str, items))
+        mark = Notation().decided_by(column[:SAMPLED_ROWS]).mark or "."
+    values, causes, _ = numbers.parse_column(column, dtype, Notation(mark))
     for cause in causes.values():
         raise ValueError(cause)
     return values.reshape(array.shape)

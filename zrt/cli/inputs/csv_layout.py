@@ -188,12 +188,15 @@ def _refuse_unclear(layout: Layout, header: Row | None, body: list[Row], has_tit
             "Put names above the values."
         )
     size = columns.row_size(layout.selection.features[0].input.shape)
-    if len(body) > 1 and (size == 1 or (size is None and has_title)):
+    if (size == 1 and len(body) > 1) or (size in (1, None) and has_title):
         _refuse_split_decimals(layout.dialect, body)
 
 
 def _refuse_split_decimals(dialect: Dialect, body: list[Row]) -> None:
-    if all(re.fullmatch(r"-?\d+,\d+", dialect.delimiter.join(row.cells)) for row in body):
+    if all(
+        re.fullmatch(r"-?\d+,\d+(?:[eE][-+]?\d+)?", dialect.delimiter.join(row.cells))
+        for row in body
+    ):
         raise ValueError("its comma may be a decimal mark. Save it with decimal points.")
 
 

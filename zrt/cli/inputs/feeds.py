@@ -178,6 +178,11 @@ class Feeds:
             yield open_parquet(path, self._request(name), self._stack)
         elif ending.endswith(".json"):
             yield from self._open_json(name, path)
+        elif not ending.endswith(_ENDINGS) and not whole_files.has_arrays(path):
+            raise InvalidArgumentError(
+                f"Cannot read '{file}': its ending must be one of {', '.join(_ENDINGS)}. "
+                f"For a file's bytes, write --feed @{file}."
+            )
         else:
             with whole_files.opened_arrays(path) as content:
                 for key, value in self._chosen(name, path, content):

@@ -11,7 +11,7 @@ import numpy as np
 
 from zrt.cli import arrow
 from zrt.cli.cells import texts_of
-from zrt.framework.dtypes import Array, DType
+from zrt.framework.dtypes import Array, DType, is_float
 
 _TRUTH = {"true": 1, "false": 0}
 _VALUE = re.compile(
@@ -32,13 +32,13 @@ class Notation(NamedTuple):
     def decided_by(self, sample: Iterable[str | None]) -> Notation:
         texts = [text.strip() for text in sample if text]
         commas = sum(bool(_DECIMAL_COMMA.fullmatch(t)) and not _GROUPED.fullmatch(t) for t in texts)
-        dotted = [text for text in texts if "." in text and is_meant_as_value(text)]
+        dotted = [t for t in texts if t.rfind(".") > t.rfind(",") and is_meant_as_value(t)]
         dots = sum(not (self.dots_may_group and _GROUPED.fullmatch(text)) for text in dotted)
         return self._replace(mark="," if commas > dots else "." if dots else "")
 
 
 class Numbers(NamedTuple):
-    values: Array  # in a wide type, with zero for a bad cell
+    values: Array  # whole numbers are in a wide type. A bad cell has any value
     causes: dict[int, str]  # by row
     # While the mark is in doubt, the first cell with a "comma", with a "dot", that could be
     # "grouped", and that is "clear": its row, and what to say if the file turns out unclear.
@@ -53,12 +53,24 @@ def is_meant_as_value(cell: str) -> bool:
 def parse_column(column: Any, dtype: DType, notation: Notation) -> Numbers:
     """`column` is a list of texts, any of Arrow's arrays, or floats that need no parsing."""
     if isinstance(column, np.ndarray):
-        return Numbers(column, {}, {})
+        return _narrowed(Numbers(column, {}, {}), dtype)
     whole = column
     if not arrow.is_array(column) and len(column) >= arrow.MIN_CELLS and arrow.load():
         whole = arrow.from_texts(column)
     numbers = _parse_at_once(whole, dtype, notation) if arrow.is_array(whole) else None
-    return numbers or _parse_each(texts_of(column), dtype, notation)
+    return _narrowed(numbers or _parse_each(texts_of(column), dtype, notation), dtype)
+
+
+def _narrowed(numbers: Numbers, dtype: DType) -> Numbers:
+    """A float may lose digits, but must not become infinite."""
+    if not (is_float(dtype) or dtype.kind == "c"):
+        return numbers
+    with np.errstate(over="ignore"):
+        values = numbers.values.astype(dtype, copy=False)
+    if (is_infinite := np.isinf(values)).any():
+        for row in np.flatnonzero(is_infinite & np.isfinite(numbers.values)).tolist():
+            numbers.causes[row] = f"{numbers.values[row]:g} is too large for {dtype.name}."
+    return numbers._replace(values=values)
 
 
 def _wide(dtype: DType) -> DType:

@@ -1,4 +1,7 @@
-"""Reading whole lines from a file or standard input, either of which may be gzipped."""
+"""Reading whole lines from a file or standard input, either of which may be gzipped.
+
+The lines are UTF-8, also those of a file that starts with the mark of UTF-16.
+"""
 
 from __future__ import annotations
 
@@ -35,9 +38,10 @@ class TextFile:
         self._unread = start
         if start == _GZIP_MAGIC:
             self._stream, self._unread = gzip.open(_Rewound(start, self._raw)), b""  # noqa: SIM115
-        self._unread = (self._unread + self._read(len(codecs.BOM_UTF8))).removeprefix(
-            codecs.BOM_UTF8
-        )
+        start = self._unread + self._read(len(codecs.BOM_UTF8))
+        self._unread = start.removeprefix(codecs.BOM_UTF8)
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell writes
+            self._stream, self._unread = _FromUtf16(_Rewound(start, self._stream)), b""
 
     def lines(self) -> bytes:
         """About a piece of them, or nothing at the end. The last may lack its line end."""
@@ -74,7 +78,7 @@ class TextFile:
         with files.typed_errors("read", Path(self.name)):
             try:
                 return bytes(self._stream.read(size))
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
                 raise DataLossError(f"'{self.name}' is damaged or truncated: {error}.") from None
 
 
@@ -85,8 +89,20 @@ class _Rewound(io.RawIOBase):
         self._start = io.BytesIO(start)
         self._rest = rest
 
+    def readable(self) -> bool:
+        return True
+
     def readinto(self, buffer: Any) -> int:
         return self._start.readinto(buffer) or int(self._rest.readinto(buffer))
+
+
+class _FromUtf16:
+    def __init__(self, raw: io.RawIOBase) -> None:
+        self._text = io.TextIOWrapper(io.BufferedReader(raw), "utf-16", newline="")
+
+    def read(self, size: int) -> bytes:
+        """At least `size` bytes, but at the end."""
+        return self._text.read(size).encode()
 
 
 def count_lines(data: bytes) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,16 @@ _NUMPY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 def read_bytes(path: Path) -> bytes:
     with files.open_regular(path) as file, files.typed_errors("read", path):
         return file.read()
+
+
+def has_arrays(path: Path) -> bool:
+    """Whether numpy wrote it. A spreadsheet is a zip file too."""
+    with files.open_regular(path) as file, files.typed_errors("read", path):
+        if file.read(len(_NUMPY_MAGIC[0])) == _NUMPY_MAGIC[0]:
+            return True
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+            return all(name.endswith(".npy") for name in archive.namelist())
+    return False
 
 
 @contextlib.contextmanager
