@@ -206,6 +206,17 @@ class Log:
         return os.getpid()
 
 
+def test_an_abort_reaches_the_calls_of_an_actor_that_only_its_task_has(gate, monkeypatch):
+    def parent():
+        zrt.current_executor().actor(gate.task)().result()
+
+    monkeypatch.setenv("ZRT_ABORT_GRACE_SECONDS", "0.1")
+    with zrt.Executor(1) as executor:  # whose shutdown would wait for the call
+        future = executor.submit(parent)
+        eventually(gate.entered.exists)
+        assert future.abort()
+
+
 def test_a_task_that_is_being_aborted_starts_no_more_children(gate):
     def parent(wait):
         try:

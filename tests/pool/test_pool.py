@@ -83,17 +83,20 @@ def test_programs_give_what_they_do_on_the_standard_pool(pool, program):
         assert run(pool) == run(standard)
 
 
-def test_a_pool_that_a_task_can_reach_is_not_sent():
+def test_a_task_may_name_its_pool_but_not_use_it():
     program = """
 import zrt
 class Solver:
-    @classmethod
-    def solve(cls):
-        return 1
-with zrt.Pool(1) as Solver.pool, zrt.Pool(1) as other:
-    assert other.apply(Solver.solve) == 1
+    def run(self):
+        return pool.map(self.solve, [1, 2])
+    def solve(self, n):
+        return -n
+with zrt.Pool(1) as pool:
+    assert Solver().run() == [-1, -2]
+    pool.apply(Solver().run)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "A pool has 'map' only in the process that made it" in ended.stderr.splitlines()[-1]
 
 
 def test_a_crash_fails_only_its_item(pool):

@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from zrt.calls.packer import name_of
 from zrt.pool import remote
@@ -187,8 +187,9 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.terminate()
 
-    def __reduce__(self) -> NoReturn:
-        raise NotImplementedError("pool objects cannot be passed between processes or pickled")
+    def __reduce__(self) -> Any:
+        """A task takes along the globals that its class names, even those that it never uses."""
+        return remote.AbsentPool, ()
 
     def __repr__(self) -> str:
         return f"<zrt.Pool: {self._processes} processes{'' if self._is_running else ', closed'}>"

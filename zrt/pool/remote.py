@@ -8,10 +8,18 @@ import pickle
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from zrt.framework import cpus
 from zrt.values.pickler import Captured
+
+
+class AbsentPool:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"A pool has '{name}' only in the process that made it. "
+            "In a task, use zrt.current_executor()."
+        )
 
 
 def map_chunk(function: Callable[..., Any], chunk: Sequence[Any]) -> list[Any]:

@@ -29,6 +29,7 @@ class ActorRef:
     def __init__(self, id: int, target: Any) -> None:
         self.id = id
         self.target = target  # what its tasks have as their `actor`
+        self.is_shared = False  # some value has named it
 
 
 class Owner(abc.ABC):

@@ -11,6 +11,7 @@ from typing import Any
 
 from zrt.calls import protocol
 from zrt.calls.owner import messages
+from zrt.calls.owner.base import ActorRef
 from zrt.calls.owner.links import Links, Tensors
 from zrt.calls.owner.table import Table, lost_value
 from zrt.calls.packer import PackedFunction
@@ -94,9 +95,15 @@ class Guests:
         return str(process.link.info.address) if process else address
 
     def wanted_only_by(self, task: Task) -> list[Task]:
-        """Its inputs and children, where nobody else has their futures or needs their values."""
+        """Its inputs and children, where nobody else has their futures or needs their values.
+
+        An actor's call counts only if the actor ends with the task's process anyway.
+        """
         own = [guest for guest in self._all.values() if guest.process is task.process]
-        held = [one for guest in own for one in guest.held.values() if isinstance(one, Task)]
+        named = [one for guest in own for one in guest.held.values()]
+        held = [one for one in named if isinstance(one, Task)]
+        actors = (one for one in named if isinstance(one, ActorRef) and task.actor is None)
+        unshared = {None, *(actor.target for actor in actors if not actor.is_shared)}
         found = {task: None}
         for other in (*reversed([one for one in held if one.parent is task]), *task.inputs):
             is_held = other.parent is not task and any(
@@ -104,7 +111,7 @@ class Guests:
             )
             is_wanted = is_held or other.is_shared or (other.future and other.future())
             is_needed = any(t.outcome is None and t not in found for t in other.dependents or ())
-            if other.outcome is None and other.actor is None and not (is_wanted or is_needed):
+            if other.outcome is None and other.actor in unshared and not (is_wanted or is_needed):
                 found[other] = None
         return list(found)[1:]
 
@@ -121,7 +128,7 @@ class Guests:
             parent.surroundings if parent else self._links.latest,
         )
         task.inputs = tuple(map(self._table.task, message.inputs))
-        task.refs = self._table.share(message.refs)
+        task.refs = self._table.share(id for id in message.refs if id != message.actor)
         self._table.named[task.id] = task
         self._follow(guest, task)
         if (tally := self._scheduler.tally) is not None:
@@ -175,7 +182,7 @@ class Guests:
         if not message.is_actor:
             self._follow(guest, self._table.task(message.id))
         elif (actor := self._table.named.get(message.id)) is not None:
-            guest.held[message.id] = actor
+            guest.held[message.id], actor.is_shared = actor, True
 
     def _follow(self, guest: _Guest, task: Task) -> None:
         guest.held[task.id] = task

@@ -42,8 +42,7 @@ class Table:
         """Those that a value names."""
         found = tuple(filter(None, map(self.named.get, ids)))
         for one in found:
-            if isinstance(one, Task):
-                one.is_shared = True
+            one.is_shared = True
         return found
 
     def keep(self, worker: Address, id: int) -> Kept:
