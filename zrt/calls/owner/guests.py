@@ -100,18 +100,19 @@ class Guests:
         An actor's call counts only if the actor ends with the task's process anyway.
         """
         own = [guest for guest in self._all.values() if guest.process is task.process]
-        named = [one for guest in own for one in guest.held.values()]
-        held = [one for one in named if isinstance(one, Task)]
-        actors = (one for one in named if isinstance(one, ActorRef) and task.actor is None)
-        unshared = {None, *(actor.target for actor in actors if not actor.is_shared)}
+        held = [one for guest in own for one in guest.held.values() if isinstance(one, Task)]
         found = {task: None}
         for other in (*reversed([one for one in held if one.parent is task]), *task.inputs):
             is_held = other.parent is not task and any(
                 other.id in g.held for g in self._all.values()
             )
             is_wanted = is_held or other.is_shared or (other.future and other.future())
+            if other.actor is not None:
+                actors = (one for one in other.refs if isinstance(one, ActorRef))
+                is_own = any(one.target is other.actor and not one.is_shared for one in actors)
+                is_wanted = is_wanted or not (is_own and other.parent is task and not task.actor)
             is_needed = any(t.outcome is None and t not in found for t in other.dependents or ())
-            if other.outcome is None and other.actor in unshared and not (is_wanted or is_needed):
+            if other.outcome is None and not (is_wanted or is_needed):
                 found[other] = None
         return list(found)[1:]
 
