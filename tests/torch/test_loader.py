@@ -168,6 +168,18 @@ def test_a_new_loader_resumes_in_the_second_pass(case):
     assert torch.rand(()) == torch.rand((), generator=torch.Generator().manual_seed(99))
 
 
+@pytest.mark.parametrize("options", [{}, {"num_samples": 9}, {"replacement": True}])
+def test_each_shuffled_batch_leaves_the_generator_as_pytorch_does(options):
+    def run(kind, size, drop_last):
+        sampler = data.RandomSampler(range(6), generator=(own := generator()), **options)
+        loader = kind(range(6), size, sampler=sampler, drop_last=drop_last)
+        drawn = [(b.tolist(), torch.rand((), generator=own)) for _ in range(2) for b in loader]
+        return drawn, len(iter(loader)), torch.rand((), generator=own)
+
+    for given in itertools.product([3, 4, 7], [False, True]):
+        assert run(DataLoader, *given) == run(data.DataLoader, *given)
+
+
 def test_a_state_from_between_passes_gives_the_next_pass():
     loader, resumed = (DataLoader(Noisy(), 4, True, generator=generator()) for _ in range(2))
     list(loader)

@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch.utils.data import IterDataPipe, MapDataPipe, _utils, dataloader, graph_settings
 
+from zrt.torch import samplers
+
 _LIGHTNINGS_SAVERS = [
     f"{package}.utilities.combined_loader" for package in ("lightning.pytorch", "pytorch_lightning")
 ]
@@ -25,6 +27,10 @@ class BaseIterator(dataloader._BaseDataLoaderIter):  # type: ignore[misc]
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
         self.base_seed: int = self._base_seed
+        given: Any = self._index_sampler  # type: ignore[has-type]
+        self._index_sampler = sampler = samplers.leaner(given)
+        if sampler is not given:
+            self._sampler_iter = iter(sampler)
 
     def restart_sampler(self, loader: Any) -> None:
         self._reset(loader)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from zrt.values.serialization import PROTOCOL, Writer
 
 # By item size. numpy lacks many of torch's dtypes, so only the bits go through it.
 _BITS = {1: "i1", 2: "i2", 4: "i4", 8: "i8", 16: "c16"}
+_SMALL_BYTES = 32 << 10
 
 
 class _Memory:
@@ -79,6 +81,9 @@ def _reduce_elements(tensor: Any, writer: Writer) -> Any:
     if _is_shared(storage := tensor.untyped_storage()):
         layout = tensor.storage_offset(), shape, strides
         return _view_of_storage, (storage, tensor.dtype, layout, requires_grad)
+    if writer.is_result and tensor.nbytes <= _SMALL_BYTES and tensor.is_contiguous():
+        data = bytearray(ctypes.string_at(tensor.data_ptr(), tensor.nbytes))
+        return _rebuild_small, (data, str(tensor.dtype), shape, strides, requires_grad)
     # An expanded dimension goes once, and the others in the order in which they lie.
     axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     lengths = [shape[axis] if strides[axis] else 1 for axis in axes]
@@ -102,6 +107,14 @@ def _rebuild(
     else:
         tensor = tensor.as_strided(shape, strides)
     return tensor.detach().requires_grad_(requires_grad)
+
+
+def _rebuild_small(
+    data: bytearray, dtype: str, shape: Any, strides: Any, requires_grad: bool
+) -> Any:
+    """Its arguments need no reducer, each of which costs more than a copy of the data."""
+    flat = torch.frombuffer(data, dtype=getattr(torch, dtype.removeprefix("torch.")))
+    return flat.as_strided(shape, strides).detach().requires_grad_(requires_grad)
 
 
 def _make_empty(shape: Any, strides: Any, dtype: Any, requires_grad: bool) -> Any:
