@@ -3,7 +3,7 @@ import pytest
 import zrt
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def executor():
     with zrt.Executor(2) as made:
         yield made

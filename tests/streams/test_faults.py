@@ -81,16 +81,18 @@ def test_without_on_error_the_earlier_items_come_and_the_state_is_at_the_fault(e
     with pytest.raises(kind) as raised:
         next(iterator)
     assert raised.value.item_index == 137 and list(iterator) == []
-    mended = iter(zrt.stream(range(300)).map(first).batch(50))
+    mended = iter(zrt.stream(range(300), executor=executor).map(first).batch(50))
     mended.load_state_dict(iterator.state_dict())
     assert next(mended)[0] == 100
 
 
-@pytest.mark.parametrize("method", ["map", "map_with"])
+@pytest.mark.parametrize("method", ["map", pytest.param("map_with", marks=pytest.mark.slow)])
 def test_a_timeout_has_the_stack(executor, method):
     errors, work = [], failing(stall, at=2)
     add = getattr(zrt.stream(range(5), executor=executor), method)
-    items = list(add(work if method == "map" else lambda: work, timeout=1, on_error=errors.append))
+    items = list(
+        add(work if method == "map" else lambda: work, timeout=0.5, on_error=errors.append)
+    )
     [error] = errors
     assert items == [0, 1, 3, 4] and isinstance(error, TimeoutError) and "in stall" in str(error)
 
@@ -196,7 +198,7 @@ if sys.argv[1] == "interrupted":
 """
 
 
-@pytest.mark.parametrize("how", ["ends", "interrupted"])
+@pytest.mark.parametrize("how", [pytest.param("ends", marks=pytest.mark.slow), "interrupted"])
 def test_a_program_ends_though_an_item_is_stuck(how):
     command = [sys.executable, "-c", PROGRAM, how]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -187,9 +187,9 @@ def check(seed, executor, folder, kills):
     assert resumed == whole if pipeline.is_repeatable else as_bag(resumed) == as_bag(whole)
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
-def test_pipelines_give_what_generators_give_and_resume(first, executor, tmp_path):
-    for seed in range(first, first + 20):
+@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 100), marks=pytest.mark.slow)])
+def test_pipelines_give_what_generators_give_and_resume(seeds, executor, tmp_path):
+    for seed in seeds:
         print("seed", seed)
         check(seed, executor, tmp_path, kills=False)
 

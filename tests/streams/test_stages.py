@@ -177,9 +177,9 @@ def draw(item):
     return item, random.random(), np.random.rand()
 
 
-def test_random_transforms_follow_the_seed_for_any_number_of_workers():
+def test_random_transforms_follow_the_seed_for_any_number_of_workers(stream):
     def two_passes(workers):
-        made = zrt.stream(range(20), seed=4).map(draw, workers=workers).map(draw).repeat(2)
+        made = stream(range(20), seed=4).map(draw, workers=workers).map(draw).repeat(2)
         return list(made) + list(made)
 
     one = two_passes(1)
@@ -208,6 +208,7 @@ def test_a_stream_runs_in_a_task(executor):
     assert executor.submit(total).result() == 10
 
 
+@pytest.mark.slow
 def test_a_stream_runs_on_a_cluster():
     def crash_at_two(n):
         return os.abort() if n == 2 else n

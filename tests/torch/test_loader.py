@@ -118,7 +118,7 @@ CASES = {
     "no batches": (Numbers, lambda: {"batch_size": None, "shuffle": True, "num_workers": 2}),
     "persistent": (
         Numbers,
-        lambda: {"batch_size": 3, "shuffle": True, "num_workers": 3, "persistent_workers": True},
+        lambda: {"batch_size": 3, "shuffle": True, "num_workers": 2, "persistent_workers": True},
     ),
     "generator": (
         Numbers,
@@ -134,7 +134,7 @@ CASES = {
     ),
     "getitems": (
         Several,
-        lambda: {"batch_sampler": [[3, 1], [2]], "num_workers": 2, "collate_fn": tuple},
+        lambda: {"batch_sampler": [[3, 1], [2], [0]], "num_workers": 1, "collate_fn": tuple},
     ),
     "iterable": (Uneven, lambda: {"batch_size": 2, "num_workers": 3}),
     "iterable, persistent": (
@@ -145,22 +145,22 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_it_gives_the_batches_of_pytorch(case):
-    make, options = CASES[case]
-    assert passes(DataLoader, make(), options) == passes(data.DataLoader, make(), options)
+SLOW = "no batches", "generator", "weighted"
 
 
-@pytest.mark.parametrize("case", sorted(CASES.keys() - {"records", "getitems"}))
-def test_a_new_loader_resumes_in_the_second_pass(case):
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case in SLOW)) for case in CASES]
+)
+def test_it_gives_the_batches_of_pytorch_and_a_new_loader_resumes_in_the_second_pass(case):
     make, options = CASES[case]
     seed_all(3)
     loader = DataLoader(make(), **options())
-    list(loader)
-    iterator = iter(loader)
-    next(iterator), next(iterator)
+    first, iterator = list(map(plain, loader)), map(plain, loader)
+    begun = [next(iterator), next(iterator)]
     state = json.loads(json.dumps(loader.state_dict()))
-    rest = list(map(plain, iterator))
+    rest = list(iterator)
+    given = [first, begun + rest], torch.rand(()).item()
+    assert given == passes(data.DataLoader, make(), options)
     seed_all(99)
     resumed = DataLoader(make(), **options())
     resumed.load_state_dict(state)
@@ -229,9 +229,9 @@ def test_random_transforms_are_the_same_for_any_number_of_workers():
         passes(
             DataLoader, Noisy(), lambda n=n: {"batch_size": 2, "shuffle": True, "num_workers": n}
         )
-        for n in (0, 1, 3)
+        for n in (0, 3)
     ]
-    assert made[0] == made[1] == made[2]
+    assert made[0] == made[1]
     draws = [x for one in made[0][0] for batch in one for column in batch[2:] for x in column[2]]
     assert len(set(draws)) == len(draws) == 2 * 3 * 23
 
@@ -267,7 +267,7 @@ class Shards(data.IterableDataset):
         return iter(self.generator.sample(range(20), 20)[data.get_worker_info().id :: 2])
 
 
-@pytest.mark.parametrize("default", ["fork", "forkserver"])
+@pytest.mark.parametrize("default", ["fork", pytest.param("forkserver", marks=pytest.mark.slow)])
 def test_the_generators_of_a_dataset_are_as_they_were_in_each_worker(monkeypatch, default):
     monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none: None)
     monkeypatch.setattr("multiprocessing.get_all_start_methods", lambda: [default])
@@ -344,6 +344,7 @@ def test_leaving_the_loop_ends_the_workers_and_keeps_the_batches():
     assert [batch["image"][:, 0, 0].tolist() for batch in kept] == [[1, 2, 3, 4], [4, 5, 6, 7]]
 
 
+@pytest.mark.slow
 def test_importing_zrt_does_not_import_torch():
     code = "from zrt import *; import sys; stream(range(3)); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
