@@ -311,7 +311,8 @@ def test_a_dask_shuffle_through_the_disk_stays_on_one_host(hosts):
     frame = dataframe.from_dict({"word": list("abcd" * 8)}, npartitions=8)
     with zrt.RayCluster(2, **SPREAD) as cluster, zrt.Executor(target=cluster.target) as executor:
         for job, count in (words, 2), (words.groupby(str), 1), (frame.shuffle("word").to_bag(), 1):
-            assert len(set(job.map_partitions(where).compute(scheduler=executor.dask_get))) == count
+            for scheduler in executor.dask_get, executor:
+                assert len(set(job.map_partitions(where).compute(scheduler=scheduler))) == count
 
 
 class Training:
