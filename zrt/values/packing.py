@@ -67,7 +67,7 @@ class _ValuePickler(Pickler):
             return self.defines(value) or self._exporter.is_inherited(value)
         if not self._exporter.is_inherited(value):
             return False
-        if id(value) in self._captured and structure.kind_of(kind).leaf is structure.Leaf.OPAQUE:
+        if id(value) in self._captured and structure.kind_of(kind).leaf in structure.BY_IDENTITY:
             return True
         if callable(value) and (functions.is_in_script(value) or functions.is_importable(value)):
             return True

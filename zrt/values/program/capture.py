@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import pickle
+import sys
 from collections.abc import Mapping, Sequence
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from zrt.values.program import parts, reach, structure
+from zrt.values.program import functions, modules, parts, reach, structure
+from zrt.values.program.additions import Additions
+from zrt.values.program.caches import Results
 from zrt.values.program.homes import Snapshot
 from zrt.values.program.internals import cache_clearer, same_items
 from zrt.values.program.modules import Need
 from zrt.values.program.parts import Binding, Key, Manifest
 from zrt.values.program.snapshots import Snapshots, Tracked
 from zrt.values.program.structure import ABSENT
-from zrt.values.program.variables import Variable, Variables
+from zrt.values.program.variables import Variable, Variables, describe
 
 _NAMES = structure.Aspect("names", list)
+_RESULTS = structure.Aspect("results", operator.call)
+_SUBCLASSES = structure.Aspect("subclasses", type.__subclasses__)
 
 
 class Capture:
@@ -35,8 +42,13 @@ class Capture:
         self._code: list[Any] = []  # in the parts, which may have more than the values lead to
         self._is_named = True
         self._values: list[Any] = []  # one for each need
+        self._guards: list[reach.Group] = []
+        self._watched: list[Tracked] = []  # not sent, but a change in them matters
+        self._results: dict[int, Results] = {}  # by the id of the cached function
+        self._additions: set[Additions] = set()
         self.manifest.roots = [self._add_root(root) for root in roots]
         self._add_variables()
+        self._add_subclasses()
         self._finish()
 
     def is_whole(self) -> bool:
@@ -74,6 +86,57 @@ class Capture:
         needs += [need for module in found.modules for need in namespaces.all_of(module)]
         self.tracked[tracked] = [key for key, _ in needs]
         self._pending += needs
+        for code in found.code if namespaces.is_owner else ():
+            if type(code) is structure.CACHED_FUNCTION and id(code) not in self._results:
+                self._add_results(code)
+            elif id(code) in found.named and (additions := namespaces.additions_to(code)):
+                self._add_additions(additions)
+
+    def _add_results(self, cached: Any) -> None:
+        results = self._results[id(cached)] = self._known.caches.setdefault(cached, Results())
+        self._guards.append(reach.group_of(_RESULTS, [functools.partial(results.look, cached)]))
+        results.send(self._known)
+        self._watched += [tracked for _, tracked in results.unsent.values() if tracked]
+        if results.tracked:
+            self._add_state(results.tracked, "A result in the cache of", cached)
+
+    def _add_additions(self, additions: Additions) -> None:
+        if additions in self._additions:
+            return
+        self._additions.add(additions)
+        snapshots, code = self._known.snapshots, additions.code
+        self._guards += [reach.group_of(aspect, [code]) for aspect in additions.aspects]
+        if not additions.home and additions.are_any():
+            snapshots.send(first := snapshots.track(additions))
+            additions.home = first
+        if additions.home:
+            self._add_state(snapshots.track(additions), "What has been set on", code)
+
+    def _add_state(self, tracked: Tracked, what: str, code: Any) -> None:
+        if tracked.error is None:
+            self._add(tracked)
+        elif self._is_named:
+            tracked.is_valid, name = False, getattr(code, "__qualname__", code)
+            message = f"{what} '{name}' cannot be sent: {describe(tracked.error)}"
+            raise pickle.PicklingError(message) from tracked.error
+        else:
+            self._watched.append(tracked)
+
+    def _reached_code(self) -> list[Any]:
+        return list({id(item): item for each in self.tracked for item in each.reach.code}.values())
+
+    def _add_subclasses(self) -> None:
+        """Only where code asks for them, since no variable need lead to them."""
+        done: set[int] = set()
+        while self.manifest.is_of_call and any(
+            map(_lists_subclasses, code := self._reached_code())
+        ):
+            if not (new := [c for c in code if isinstance(c, type) and id(c) not in done]):
+                return
+            done.update(map(id, new))
+            self._guards.append(group := reach.group_of(_SUBCLASSES, new))
+            self.manifest.roots += map(self._add_root, group.values)
+            self._add_variables()
 
     def _add_parts(self, tracked: Tracked) -> list[Snapshot]:
         """Gives the new ones."""
@@ -126,10 +189,13 @@ class Capture:
                 self._add(variable.overlay or variable.tracked)
             if type(value) is ModuleType and not self._is_named:
                 self._pending += self._known.namespaces.all_of(value)
+            if variable.overlay and any(map(_is_weak, variable.tracked.reach.leaves)):
+                # The reference that the import made leads to what some other variable holds.
+                self._pending += self._known.namespaces.all_of(sys.modules[modules.name_in(key[0])])
 
     def _finish(self) -> None:
         known, manifest = self._known, self.manifest
-        guarded = [*self.tracked]
+        guarded = [*self.tracked, *self._watched]
         for key, (tracked, binding, *_) in self.variables.items():
             if unsent := binding.unsent:
                 guarded.append(tracked)
@@ -151,11 +217,10 @@ class Capture:
             self._add_parts(known.latest[key].tracked)
         manifest.unreached.update(manifest.patches.keys() - reached)
         manifest.stamp = parts.new_stamp()
-        code = {id(item): item for tracked in self.tracked for item in tracked.reach.code}
-        self.classes = tuple(item for item in code.values() if isinstance(item, type))
+        self.classes = tuple(item for item in self._reached_code() if isinstance(item, type))
         self._changes = known.snapshots.changes
         self._names = [(need.namespace, key[1]) for key, need in self.needs.items()]
-        groups = [group for tracked in guarded for group in tracked.guards]
+        groups = self._guards + [group for tracked in guarded for group in tracked.guards]
         groups += [reach.group_of(_NAMES, [space]) for space, name in self._names if not name]
         self._guards = reach.merged(groups)
         self._leaves = [leaf for tracked in guarded for leaf in tracked.reach.leaves]
@@ -171,10 +236,23 @@ class Capture:
         pending, seen = [first], {first}
         for tracked in pending:
             versions.update(patch.snapshot.part.id for patch in tracked.patches.values())
+            for results in filter(None, map(self._results.get, map(id, tracked.reach.code))):
+                versions |= results.versions(self._known)
             for key in self.tracked.get(tracked, ()):
                 if variable := self.variables.get(key):
                     versions.update([(key, *bindings[key][:2])] * (bindings[key] != Binding()))
                     if (following := variable.overlay or variable.tracked) not in seen:
                         seen.add(following)
                         pending.append(following)
-        self.manifest.caches[first.ref] = hash(frozenset(versions)) if versions else 0
+        entries = self._results[id(cached)].tracked if id(cached) in self._results else None
+        ref = entries.ref if entries and entries.error is None else None
+        self.manifest.caches[first.ref] = hash(frozenset(versions)) if versions else 0, ref
+
+
+def _lists_subclasses(code: Any) -> bool:
+    is_users = type(code) is FunctionType and not functions.is_library_code(code.__code__)
+    return is_users and "__subclasses__" in functions.uses_of(code.__code__).attributes
+
+
+def _is_weak(leaf: Any) -> bool:
+    return structure.kind_of(type(leaf)).leaf is structure.Leaf.WEAK

@@ -18,7 +18,7 @@ _PARAMETERS = {"TypeVar": "", "TypeVarTuple": "*", "ParamSpec": "**"}
 
 
 def amend(kind: type, reduced: Any, fill_with: Callable[..., object]) -> Any:
-    """`fill_with` gets the class; and its identity, its attributes and a call that sets them."""
+    """`fill_with` gets the class; and its identity, its aspects' views and a call that fills it."""
     make, arguments, state, _, _, fill = reduced
     attributes = state[0]
     for name in ("__slotnames__", "__annotations_cache__", "__annotate__"):  # made on demand
@@ -29,11 +29,6 @@ def amend(kind: type, reduced: Any, fill_with: Callable[..., object]) -> Any:
         for name, member in kind.__members__.items():  # aliases too
             arguments[3][name] = member.value
             attributes.pop(name, None)
-        members = {
-            name: {key: value for key, value in vars(member).items() if not key.endswith("_")}
-            for name, member in kind.__members__.items()
-        }
-        fill, state = fill_enum, (fill, state, members)
     else:
         make, arguments = make_class, arguments[:4]
         for name, item in structure.written_in(vars(kind)).items():
@@ -42,20 +37,14 @@ def amend(kind: type, reduced: Any, fill_with: Callable[..., object]) -> Any:
         if "__slots__" in vars(kind) and not issubclass(kind, tuple):  # NamedTuple sets its own
             arguments[3]["__slots__"] = vars(kind)["__slots__"]
     identity = parts.identity_of(kind)
-    state = identity, attributes, fill, state
+    views = {each.name: each.view(kind) for each in structure.kind_of(type(kind)).aspects[1:]}
+    state = identity, {"class": attributes, **views}, fill, state
     return find_class, (identity, make, arguments), state, None, None, fill_with
 
 
 def find_class(identity: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> Any:
     """A class is one object in a process, however many parts have it."""
     return parts.definition_of(identity) or make(*arguments)
-
-
-def fill_enum(kind: Any, packed: tuple[Callable[..., object], Any, dict[str, Any]]) -> None:
-    fill, state, members = packed
-    fill(kind, state)
-    for name, attributes in members.items():
-        vars(kind[name]).update(attributes)
 
 
 class _Stopper:

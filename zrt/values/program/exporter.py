@@ -14,13 +14,14 @@ from typing import Any
 
 from zrt.framework import interrupts
 from zrt.values.program import functions, modules, parts, reach
+from zrt.values.program.caches import Results
 from zrt.values.program.capture import Capture
 from zrt.values.program.importer import Importer, Inheritance
 from zrt.values.program.leaves import Template
 from zrt.values.program.modules import Namespaces, Need
 from zrt.values.program.parts import Key
 from zrt.values.program.snapshots import Snapshots
-from zrt.values.program.structure import Leaf, kind_of
+from zrt.values.program.structure import CACHED_FUNCTION, Leaf, kind_of
 from zrt.values.program.variables import Variables, Weak
 from zrt.values.program.variables import describe as describe
 
@@ -68,7 +69,11 @@ class Exporter:
                 values[name] = {k: v for k, v in spaces[name].copy().items() if not _is_handle(v)}
                 roots += [value for k, value in values[name].items() if not k.startswith("__")]
             found.extend(roots)
-            for code in found.code:  # those that `exec` made have globals of their own
+            for code in found.code:
+                if type(code) is CACHED_FUNCTION:
+                    (results := self.variables.caches.setdefault(code, Results())).look(code)
+                    found.extend(results.new.values())
+                # Functions that `exec` made have globals of their own.
                 own_globals = type(code) is FunctionType and not modules.module_of(code)
                 if own_globals and id(code.__globals__) not in self.namespaces.inherited:
                     spaces[parts.namespace_id(code.__globals__)] = code.__globals__

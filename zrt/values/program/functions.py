@@ -17,7 +17,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -120,7 +120,26 @@ def is_importable(value: Any) -> bool:
     name = getattr(value, "__module__", None)
     if not isinstance(name, str) or name == "__main__" or goes_by_value(name):
         return False
-    return is_named_in(sys.modules.get(name), value)
+    return is_named_in(sys.modules.get(name), value) and not is_scripts_function(value)
+
+
+def is_scripts_function(value: Any) -> bool:
+    """Even if `functools.wraps` gave it the name of a module's function, which it has replaced."""
+    return type(value) is FunctionType and value.__globals__ is script_globals()
+
+
+def is_generic(value: Any) -> bool:
+    """Whether `singledispatch` made it, and no further decorator."""
+    return type(value) is FunctionType and value.__code__.co_qualname.startswith("singledispatch.")
+
+
+def registry_of(code: Any) -> Mapping[type, Any]:
+    return vars(code).get("registry", {}) if is_generic(code) else {}
+
+
+def is_registered_by_import(item: Any, generic: Any) -> bool:
+    """Such a function, often called `_`, has no name to go by."""
+    return getattr(item, "__module__", None) == generic.__module__ and not is_importable(item)
 
 
 def is_named_in(module: object, value: Any) -> bool:
@@ -157,6 +176,8 @@ def wrapped_by(value: Any) -> list[Any]:
         return [value.__func__]
     if issubclass(kind, functools.cached_property | functools.partial):
         return [value.func]
+    if issubclass(kind, functools.singledispatchmethod):
+        return [value.dispatcher]
     with contextlib.suppress(AttributeError, KeyError, TypeError):
         return [object.__getattribute__(value, "__dict__")["__wrapped__"]] * callable(value)
     return []
@@ -172,6 +193,7 @@ def code_beside(code: Any, goes_by_name: bool) -> list[Any]:
         inner = list(vars(code).values())
     elif type(code) is FunctionType:
         inner += [*closure_of(code), *(code.__defaults__ or ())]
+        inner += [f for f in registry_of(code).values() if is_registered_by_import(f, code)]
     for item in inner if goes_by_name else ():
         if issubclass(type(item), FunctionType | type) or hasattr(type(item), "cache_clear"):
             found.append(item)

@@ -18,8 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 from zrt.transport.shm import memory
-from zrt.values.program import functions, leaves, modules, parts, patches, structure
-from zrt.values.program.internals import cache_clearer
+from zrt.values.program import caches, functions, leaves, modules, parts, patches, structure
 from zrt.values.program.parts import ROOT, Binding, Key, Manifest, Part, Ref
 from zrt.values.program.patches import Keyed, Patched, Version
 from zrt.values.program.reach import Reach
@@ -42,7 +41,7 @@ class Inheritance(NamedTuple):
 class _Loaded:
     objects: dict[int, Any]
     sources: list[Part]  # held, so that they are not loaded a second time
-    again: dict[int, dict[str, Any]]  # by id: the attributes of classes that another part had made
+    again: dict[int, dict[str, Any]]  # by id and aspect: of classes that another part had made
     items: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
     checksum: int = 0  # of its root, unless this process has changed that
     saved: dict[object, Any] = dataclasses.field(default_factory=dict)
@@ -181,11 +180,10 @@ class Loader:
             is_later = stamp > manifest.stamp or origin != manifest.origin
             if is_reached and is_later and id(patched.target) not in self._current:
                 self._switch(patched.target, home, None)
-        for ref, versions in manifest.caches.items():
+        for ref, (versions, entries) in manifest.caches.items():
             if importer.caches.get(cached := self.get(ref), 0) != versions:
                 importer.active = {}
-                if clear := cache_clearer(cached):
-                    clear()
+                caches.refill(cached, self.get(entries) if entries else [])
                 importer.caches[cached] = versions
 
     def get(self, ref: Ref) -> Any:
@@ -307,7 +305,10 @@ class Loader:
         part = importer.parts.get(home)
         loaded = importer.loaded.get(part) if part else None
         if again := loaded.again.get(id(target)) if loaded else None:
-            changes = {"class": Keyed(again | changes.get("class", Keyed({}, [])).values, [])}
+            changes = {
+                name: Keyed(view | changes.get(name, Keyed({}, [])).values, [])
+                for name, view in again.items()
+            }
         sources = part if again else None, patch
         if (patched := importer.patched.get(id(target))) is None:
             if not changes:
@@ -370,8 +371,10 @@ class Loader:
         objects = {i: o for i, o in memo.items() if type(o) not in (str, bytes)} | {ROOT: root}
         sources = filter(None, (importer.parts.get(ref[0]) for ref in part.refs))
         again = {
-            key: {name: (part.stamp, item) for name, item in attributes.items()}
-            for key, attributes in self.again.items()
+            key: {
+                name: {k: (part.stamp, v) for k, v in view.items()} for name, view in views.items()
+            }
+            for key, views in self.again.items()
         }
         loaded, drawn = _Loaded(objects, list(sources), again), list(objects.values())
         if key and namespace is not None and key[1] in namespace:
@@ -432,9 +435,13 @@ def namespace(name: str, attributes: dict[str, Any]) -> dict[str, Any]:
 
 def fill_class(kind: type, state: tuple[str, dict[str, Any], Callable[..., object], Any]) -> None:
     """For a class that is here already, the attributes are another version."""
-    identity, attributes, fill, packed = state
+    identity, views, fill, packed = state
     if parts.definition_of(identity) is not kind:
         fill(kind, packed)
+        for aspect in structure.kind_of(type(kind)).aspects[1:]:
+            assert aspect.put is not None
+            for item in views[aspect.name].items():
+                aspect.put(kind, *item)
         parts.identify(kind, identity)
     elif not identity.startswith(parts.this_process()):
-        _loader.get().again[id(kind)] = structure.written_in(attributes)
+        _loader.get().again[id(kind)] = views | {"class": structure.written_in(views["class"])}

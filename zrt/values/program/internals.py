@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import abc
 import ctypes
+import gc
 import operator
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -39,11 +40,62 @@ def finish_abstract_class(kind: type) -> None:
     abc._abc_init(kind)  # type: ignore[attr-defined]
 
 
+def registered_in(base: Any) -> list[type]:
+    return [kind for ref in abc._get_dump(base)[0] if (kind := ref()) is not None]  # type: ignore[attr-defined]
+
+
+def unregister(base: Any, kind: type) -> None:
+    others = [other for other in registered_in(base) if other is not kind]
+    base._abc_registry_clear()
+    for each in base.__mro__:
+        if isinstance(each, abc.ABCMeta):
+            each._abc_caches_clear()  # type: ignore[attr-defined]
+    for other in others:
+        abc.ABCMeta.register(base, other)
+
+
+class Cache(NamedTuple):
+    """The inside of what `functools.cache` or `lru_cache` made."""
+
+    keys: list[Any]
+    results: list[Any]
+    function: Any  # it is called on a miss
+    mark: object  # in a key, it comes before the keyword arguments
+
+    @classmethod
+    def of(cls, cached: Any) -> Cache:
+        _, *links, table, function, mark, _, _, _ = gc.get_referents(cached)
+        if cached.cache_info().maxsize is not None:
+            return cls(links[::3], links[1::3], function, mark)
+        table = table.copy()
+        return cls(list(table), list(table.values()), function, mark)
+
+    def arguments_in(self, key: Any, is_typed: bool) -> tuple[Any, ...]:
+        """The positional ones, and the names and values of the others."""
+        if type(key) is not tuple:
+            return (key,), ()
+        at = next((place for place, item in enumerate(key) if item is self.mark), None)
+        if at is None:
+            return key[: len(key) // 2 if is_typed else None], ()
+        named = key[at + 1 :][: (len(key) - 2 * at - 1) // 3 * 2 if is_typed else None]
+        return key[:at], tuple(zip(named[::2], named[1::2], strict=True))
+
+
+def call_on_miss(cached: Any, function: Callable[..., object]) -> None:
+    """A cache has no other way in."""
+    old = Cache.of(cached).function
+    words = (ctypes.c_size_t * (type(cached).__basicsize__ // _WORD)).from_address(id(cached))
+    place = list(words).index(id(old))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(function))
+    words[place] = id(function)
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(old))
+
+
 def cache_clearer(code: Any) -> Callable[[], object] | None:
     """For what `functools.cache`, `lru_cache` or `singledispatch` made."""
     if type(code) is FunctionType:
         return vars(code).get("_clear_cache") if "dispatch" in vars(code) else None
-    return None if isinstance(code, type) else code.cache_clear
+    return None if isinstance(code, type) else type(code).cache_clear.__get__(code)
 
 
 def reduce_class(kind: type) -> Any:

@@ -135,6 +135,8 @@ def is_large(value: Any) -> bool:
 def _read(leaf: Any) -> tuple[object, Array | None]:
     """All of its state but the bytes that it has in memory, and an array over those."""
     kind = type(leaf)
+    if structure.kind_of(kind).leaf is Leaf.WEAK:
+        return _digest_of_target(structure.target_of(leaf)), None
     if structure.kind_of(kind).leaf in (Leaf.HIDDEN, None):
         if shared_state.is_shared_ctype(leaf):
             return None, None
@@ -243,6 +245,20 @@ def inside(hidden: Any) -> list[Any]:
 def _digest_of_hidden(leaf: Any) -> bytes | None:
     apart = set(map(id, inside(leaf)))
     return _digest(leaf, lambda item: id(item) if id(item) in apart else None)
+
+
+def _digest_of_target(target: Any) -> bytes | None:
+    """Libraries keep weak references to their own objects, for their own books."""
+
+    def stand_in(item: Any) -> int | None:
+        about = structure.kind_of(type(item))
+        is_closed = about.leaf not in (None, Leaf.BYTES, Leaf.HIDDEN)
+        return id(item) if about.is_code or is_closed else None
+
+    about = structure.kind_of(type(target))
+    if target is None or not (about.is_private or about.leaf not in (None, Leaf.BYTES)):
+        return _digest(target, stand_in) or b"alive"
+    return None
 
 
 def _digest(value: Any, stand_in: Callable[[Any], Any]) -> bytes | None:

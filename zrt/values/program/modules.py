@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import importlib
 import importlib.util
 import operator
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from zrt.values.program import functions, leaves, parts, structure
+from zrt.values.program.additions import Additions, can_be_found
 from zrt.values.program.parts import Key
 
 _SEPARATOR = "\0"
@@ -44,13 +44,12 @@ def is_users(module: Any) -> bool:
     return not functions.is_library_file(vars(module).get("__file__"))
 
 
-def id_of(module: ModuleType, kind: type | None = None) -> str:
-    words = module.__name__, kind.__qualname__ if kind else "", module.__file__ or ""
-    return _SEPARATOR.join(words)
+def id_of(module: ModuleType, scope: str = "") -> str:
+    return _SEPARATOR.join([module.__name__, scope, module.__file__ or ""])
 
 
 def is_imported(name: str) -> bool:
-    """Whether the namespace with this id is that of a module or of a class in one."""
+    """Whether the namespace with this id is that of a module or of a named thing in one."""
     return _SEPARATOR in name
 
 
@@ -72,6 +71,13 @@ class Namespaces:
         self.is_owner = is_owner
         self.inherited: dict[int, str] = {}  # their ids, by the id of their dicts
         self.shares_script = False  # with a plain fork, which finds the script's code by name too
+        self._additions: dict[int, Additions] = {}
+
+    def additions_to(self, code: Any) -> Additions | None:
+        """For code that the other process gets by importing its module."""
+        if self.is_owner and id(code) not in self._additions and can_be_found(code):
+            self._additions[id(code)] = Additions(code)
+        return self._additions.get(id(code))
 
     def goes_by_name(self, code: Any) -> bool:
         """In an inherited module, the name would give what it stood for at the fork."""
@@ -104,11 +110,9 @@ class Namespaces:
         """`is_imported` is for code that the other process gets by importing its module."""
         if type(code) is FunctionType:
             yield from self._of_function(code, self.id_of(code, is_imported))
-        elif self.is_owner and isinstance(code, type) and is_imported:
-            name = id_of(sys.modules[code.__module__], code)
-            for used, item in structure.written_in(vars(code)).items():
-                if _is_data(item) and not isinstance(item, enum.Enum):
-                    yield (name, used), Need(vars(code))
+        if is_imported and (additions := self.additions_to(code)):
+            for scope, namespace, used in additions.variables:
+                yield (id_of(sys.modules[code.__module__], scope), used), Need(namespace)
         if self.is_owner and not is_imported and functions.is_in_script(code):
             # So that the standard pickle finds it by name there too.
             yield (parts.SCRIPT, code.__qualname__), Need(functions.script_globals())
@@ -151,13 +155,6 @@ def _all_in(name: str, namespace: dict[str, Any]) -> Iterator[tuple[Key, Need]]:
     for used in ("", *namespace):
         if not used.startswith(hidden):
             yield (name, used), Need(namespace, is_named=False)
-
-
-def _is_data(item: Any) -> bool:
-    """Of a class's attributes, those that the script may have set. The rest come with it."""
-    if type(item) is FunctionType:
-        return item.__globals__ is functions.script_globals()
-    return not callable(item) and not hasattr(type(item), "__get__")
 
 
 def _imported_by(function: FunctionType) -> Iterator[tuple[str, ModuleType | None]]:
@@ -246,7 +243,8 @@ def namespace_of(key: Key) -> MutableMapping[str, Any] | None:
     name, scope, file = key[0].split(_SEPARATOR)
     with contextlib.suppress(Exception):
         module = importlib.import_module(name)
-        found = _ClassVariables(operator.attrgetter(scope)(module)) if scope else vars(module)
+        owner = operator.attrgetter(scope)(module) if scope else module
+        found = _ClassVariables(owner) if isinstance(owner, type) else vars(owner)
         own = found.get(key[1])
         if module.__file__ == file or not (isinstance(own, str | Path) and os.path.isabs(own)):
             return found

@@ -12,7 +12,7 @@ from zrt.values.program import functions, leaves, parts
 from zrt.values.program.homes import Homes, Snapshot
 from zrt.values.program.parts import Ref
 from zrt.values.program.reach import is_constant
-from zrt.values.program.structure import ATOMS, Leaf, kind_of
+from zrt.values.program.structure import ATOMS, BY_IDENTITY, kind_of
 
 
 class PartPickler(Pickler):
@@ -53,7 +53,7 @@ class PartPickler(Pickler):
         if key in self.postponed:
             return 0
         home = homes.find(value)
-        if home is None or not (is_verified or about.is_code or about.leaf is Leaf.OPAQUE):
+        if home is None or not (is_verified or about.is_code or about.leaf in BY_IDENTITY):
             return None
         if about.is_code:
             self.code.append(value)

@@ -73,7 +73,8 @@ class Manifest:
     needs: list[Key] = dataclasses.field(default_factory=list)  # of the functions in the pickle
     bindings: dict[Key, Binding] = dataclasses.field(default_factory=dict)
     patches: dict[Ref, Ref] = dataclasses.field(default_factory=dict)  # by the object they change
-    caches: dict[Ref, int] = dataclasses.field(default_factory=dict)  # a hash of what each reads
+    # For each, a hash of the versions that it depends on, and the entries that it starts with.
+    caches: dict[Ref, tuple[int, Ref | None]] = dataclasses.field(default_factory=dict)
     unreached: set[Key | Ref] = dataclasses.field(default_factory=set)  # bindings and patches
     parts: dict[str, Part] = dataclasses.field(default_factory=dict)
 

@@ -47,6 +47,8 @@ class Group:
         """Whether they still hold the very same."""
         if self.aspect is structure.LIST and len(self.objects) == 1:
             return same_items(self.objects[0], self.values)
+        if self.aspect is structure.TYPE:
+            return same_items(list(map(type, self.objects)), self.values)
         sizes, keys, values = _read(self.aspect, self.objects)
         return (
             sizes == self.sizes
@@ -89,6 +91,8 @@ def _ids(objects: Iterable[Any]) -> Array:
 
 
 def _read(aspect: Aspect, objects: list[Any]) -> tuple[list[int], list[Any], list[Any]]:
+    if aspect is structure.TYPE:  # every instance has it, so it is read without a dict for each
+        return [1] * len(objects), ["__class__"] * len(objects), list(map(type, objects))
     while True:  # until no other thread has resized one in between
         views = list(map(aspect.view, objects))
         sizes, keys = list(map(len, views)), list(_chain(views)) if aspect.is_keyed else []
@@ -101,7 +105,7 @@ class Reach:
     """It does not follow a function to its globals, nor enter a library's code or any module.
 
     Of code that goes `by_name` it takes only the further code. It leaves out what `is_outside`, and
-    does not look into what is `opaque`.
+    does not look into what is `opaque`. It follows a weak reference only to what is `kept` alive.
     """
 
     def __init__(
@@ -110,6 +114,7 @@ class Reach:
         by_name: Callable[[Any], bool] = lambda _: False,
         is_outside: Callable[[Any], bool] | None = None,
         opaque: Container[int] = (),
+        kept: Container[int] = (),
     ) -> None:
         self.objects: dict[int, Any] = {}  # holders come before what they hold
         self.groups: dict[Aspect, Group] = {}
@@ -120,6 +125,7 @@ class Reach:
         self.private: collections.deque[Any] = collections.deque()  # libraries' objects
         self.modules: list[ModuleType] = []  # those that are held as data
         self._by_name, self._is_outside, self._opaque = by_name, is_outside, opaque
+        self._kept = kept
         self.extend(roots)
 
     def extend(self, roots: Iterable[Any]) -> None:
@@ -185,7 +191,9 @@ class Reach:
             wrappers = {id(item): item for item in items if functions.wrapped_by(item)}
             held += _chain(map(functions.wrapped_by, wrappers.values()))
             items = [item for item in items if id(item) not in wrappers]
-        if about.leaf in (Leaf.BYTES, Leaf.HIDDEN, Leaf.REFERENCE):
+        elif about.leaf is Leaf.WEAK:
+            held += [item for item in map(structure.target_of, items) if id(item) in self._kept]
+        if about.leaf in (Leaf.BYTES, Leaf.HIDDEN, Leaf.WEAK, Leaf.REFERENCE):
             self.leaves += items
         if kind is list and max(map(len, items), default=0) >= _LONG:
             for item in filter(lambda item: len(item) >= _LONG, items):
@@ -199,8 +207,9 @@ class Reach:
             self.groups.setdefault(aspect, Group(aspect)).add(items, sizes, keys, values)
             if aspect is structure.CELL:  # the function's code tells how a module there is used
                 values = [value for value in values if type(value) is not ModuleType]
-            held += keys
-            held += values
+            if aspect is not structure.TYPE:  # `extend` follows the user's classes
+                held += keys
+                held += values
         return held
 
 

@@ -15,7 +15,7 @@ from types import CellType
 from typing import Any
 
 from zrt.values import buffers
-from zrt.values.program import functions, leaves, parts
+from zrt.values.program import functions, leaves, parts, structure
 from zrt.values.program.comparison import Comparison
 from zrt.values.program.homes import Homes, Patch, Snapshot
 from zrt.values.program.modules import Namespaces
@@ -62,8 +62,9 @@ class Snapshots(Homes):
         marks = {
             id(leaf): leaves.mark(leaf, is_inherited=True)
             for leaf in reach.leaves
-            if kind_of(type(leaf)).leaf is Leaf.BYTES
+            if kind_of(type(leaf)).leaf in (Leaf.BYTES, Leaf.WEAK)
             or str(type(leaf).__module__).partition(".")[0] in sys.stdlib_module_names
+            if _kept_target_of(leaf, reach) is None
         }
         for code in reach.code:
             parts.identity_of(code)
@@ -110,7 +111,8 @@ class Snapshots(Homes):
 
     def _reach(self, value: Any, is_outside: Any = None) -> Reach:
         outside = is_outside or (None if self.namespaces.is_owner else self.is_passed_on)
-        return Reach([value], self.namespaces.goes_by_name, outside, self._opaque)
+        kept = self.inherited.reach.objects if self.inherited else ()
+        return Reach([value], self.namespaces.goes_by_name, outside, self._opaque, kept)
 
     def _note_homes(self, tracked: Tracked) -> None:
         objects = tracked.reach.objects
@@ -126,6 +128,8 @@ class Snapshots(Homes):
             return True
         if _is_reference(leaf):
             return False
+        if home is self.inherited and (target := _kept_target_of(leaf, home.reach)) is not None:
+            return self.home_of(id(target)) is home  # patches reach it
         if (before := home.marks.get(id(leaf))) is None:
             before = leaves.mark(leaf)
             if before.summary is not None and not self.is_as_forked:
@@ -330,6 +334,12 @@ class Snapshots(Homes):
 
 def _is_reference(leaf: Any) -> bool:
     return kind_of(type(leaf)).leaf is Leaf.REFERENCE
+
+
+def _kept_target_of(leaf: Any, inherited: Reach) -> Any:
+    """For a weak reference to what the program's variables held at the fork. Otherwise None."""
+    target = structure.target_of(leaf) if kind_of(type(leaf)).leaf is Leaf.WEAK else None
+    return target if id(target) in inherited.objects else None
 
 
 def _can_be_patched(value: Any) -> bool:

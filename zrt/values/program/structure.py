@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import contextlib
 import dataclasses
@@ -9,6 +10,7 @@ import enum
 import functools
 import gc
 import re
+import sys
 import weakref
 from collections.abc import Callable
 from types import (
@@ -22,7 +24,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from zrt.values.program import functions
+from zrt.values.program import functions, internals
 
 
 class Marker(enum.Enum):
@@ -55,8 +57,12 @@ class Leaf(enum.Enum):
     BYTES = enum.auto()  # an array, a tensor or a random generator
     HIDDEN = enum.auto()  # only its pickle tells. With no pickle, it is opaque
     OPAQUE = enum.auto()  # it is compared by identity
+    WEAK = enum.auto()  # a weak reference, whose target must not be held
     HANDLE = enum.auto()  # zrt's own, and so is that
     REFERENCE = enum.auto()  # an executor, a future or an actor, which each call must send anew
+
+
+BY_IDENTITY = Leaf.OPAQUE, Leaf.WEAK  # only a fork can have these
 
 
 class Kind(NamedTuple):
@@ -148,6 +154,73 @@ def _is_special_method(name: str, item: Any) -> bool:
     return not functions.is_library_code(function.__code__)
 
 
+def _put_class(target: Any, _: str, kind: Any) -> None:
+    if kind is not ABSENT and kind is not type(target):
+        vars(object)["__class__"].__set__(target, kind)
+
+
+def _put_factory(target: Any, _: str, factory: Any) -> None:
+    target.default_factory = None if factory is ABSENT else factory
+
+
+def _of_members(kind: type) -> dict[str, Any]:
+    """An enum's members go by their names, so their attributes count as the class's."""
+    return {
+        sys.intern(f"{name}.{key}"): item
+        for name, member in vars(kind).get("_member_map_", {}).items()
+        for key, item in vars(member).copy().items()
+        if key[-1:] != "_" or (key == "_value_" and type(item) not in ATOMS)
+    }
+
+
+def _put_in_member(kind: Any, path: str, value: Any) -> None:
+    name, _, key = path.rpartition(".")
+    _put_item(vars(kind[name]), key, value)
+
+
+@functools.lru_cache(maxsize=1)
+def _standard_registrations(_token: object) -> weakref.WeakKeyDictionary[type, dict[type, bool]]:
+    found = weakref.WeakKeyDictionary[type, dict[type, bool]]()
+    for module in filter(None, map(sys.modules.get, ("collections.abc", "numbers", "os", "io"))):
+        for base in [item for item in vars(module).values() if type(item) is abc.ABCMeta]:
+            for kind in internals.registered_in(base):
+                found.setdefault(kind, {})[base] = False
+    return found
+
+
+def _registrations(kind: type) -> dict[type, bool]:
+    """True for a class that is registered with it, and False for a standard ABC that has it."""
+    found = _standard_registrations(abc.get_cache_token()).get(kind, {})
+    if isinstance(kind, abc.ABCMeta):
+        return found | dict.fromkeys(internals.registered_in(kind), True)
+    return found
+
+
+def _put_registration(kind: Any, other: Any, is_base: Any) -> None:
+    if is_base is not ABSENT:
+        abc.ABCMeta.register(*((kind, other) if is_base else (other, kind)))
+    elif (was_base := _registrations(kind).get(other)) is not None:
+        internals.unregister(*((kind, other) if was_base else (other, kind)))
+        _standard_registrations.cache_clear()
+
+
+def _put_in_registry(generic: Any, kind: type, function: Any) -> None:
+    if function is not ABSENT:
+        generic.register(kind, function)
+    else:
+        gc.get_referents(generic.registry)[0].pop(kind, None)
+        generic._clear_cache()
+
+
+def target_of(weak: Any) -> Any:
+    """That of a weak reference or proxy. None if it has died."""
+    if issubclass(type(weak), weakref.ref):
+        return weakref.ref.__call__(weak)
+    with contextlib.suppress(ReferenceError, AttributeError):
+        return weak.__getattribute__.__self__
+    return None
+
+
 def _keyed(name: str, view: Callable[[Any], Any], put: Callable[..., object]) -> Aspect:
     return Aspect(name, view, put, is_keyed=True)
 
@@ -175,9 +248,27 @@ CELL = _keyed("cell", _of_cell, functools.partial(_put_attribute, object))
 CLASS = _keyed("class", lambda c: written_in(vars(c)), functools.partial(_put_attribute, type))
 LIST, SET = _items(list, list.extend), _items(set, set.update)
 DEQUE = _items(collections.deque, collections.deque.extend)
+TYPE = _keyed("type", lambda instance: {"__class__": type(instance)}, _put_class)
+FACTORY = _keyed("factory", lambda d: {"": d.default_factory}, _put_factory)
+MEMBERS = _keyed("members", _of_members, _put_in_member)
+REGISTERED = _keyed("registered", _registrations, _put_registration)
+GENERIC = _keyed("generic", lambda f: dict(functions.registry_of(f)), _put_in_registry)
+OF_CODE = CLASS, MEMBERS, REGISTERED, FUNCTION, GENERIC
 BY_NAME = {
     aspect.name: aspect
-    for aspect in (DICT, ORDERED, ATTRIBUTES, SLOTS, FUNCTION, CELL, CLASS, LIST, SET, DEQUE)
+    for aspect in (
+        DICT,
+        ORDERED,
+        ATTRIBUTES,
+        SLOTS,
+        TYPE,
+        FACTORY,
+        CELL,
+        LIST,
+        SET,
+        DEQUE,
+        *OF_CODE,
+    )
 }
 (TUPLE,) = _held(lambda t: t if type(t) is tuple else (*tuple.__iter__(t),), can_change=False)
 (WRAPPED,) = _held(lambda wrapper: [getattr(wrapper, "__wrapped__", None)], can_change=False)
@@ -206,10 +297,12 @@ _LEAF_BASES = {
     "numpy.random.mtrand.RandomState": Leaf.BYTES,
     **dict.fromkeys(("_io.BytesIO", "_io.StringIO"), Leaf.HIDDEN),
     **dict.fromkeys(
+        (f"weakref.{n}Type" for n in ("Reference", "Proxy", "CallableProxy")), Leaf.WEAK
+    ),
+    **dict.fromkeys(
         """_io._IOBase _thread._local _thread.lock _thread.RLock threading.Thread _socket.socket
         builtins.generator builtins.coroutine builtins.async_generator builtins.frame
-        builtins.traceback weakref.ReferenceType weakref.ProxyType weakref.CallableProxyType
-        random.SystemRandom pyarrow.lib.Array
+        builtins.traceback random.SystemRandom pyarrow.lib.Array
         pyarrow.lib.ChunkedArray pyarrow.lib._Tabular pyarrow.lib.DataType""".split(),  # noqa: SIM905
         Leaf.OPAQUE,
     ),
@@ -217,7 +310,7 @@ _LEAF_BASES = {
 _HOLDING_BASES = {
     "builtins.dict": (DICT,),
     "collections.OrderedDict": (ORDERED,),
-    "collections.defaultdict": (DICT, *_held(lambda d: [d.default_factory], can_change=False)),
+    "collections.defaultdict": (DICT, FACTORY),
     "builtins.list": (LIST,),
     "builtins.set": (SET,),
     "collections.deque": (DEQUE,),
@@ -253,6 +346,10 @@ def kind_of(kind: type) -> Kind:
     return known
 
 
+def declare(kind: type, about: Kind) -> None:
+    _KINDS[kind] = about
+
+
 def is_heap_type(kind: type) -> bool:
     return bool(kind.__flags__ & _HEAP_TYPE)
 
@@ -267,7 +364,9 @@ def _is_native(kind: type) -> bool:
 
 def _classify(kind: type) -> Kind:
     if issubclass(kind, type):
-        return Kind((CLASS,), is_code=True)
+        return Kind(
+            (CLASS, REGISTERED) + (MEMBERS,) * issubclass(kind, enum.EnumType), is_code=True
+        )
     names = {base: f"{base.__module__}.{base.__name__}" for base in kind.__mro__}
     packages = {name.partition(".")[0] for name in names.values()}
     is_users = is_heap_type(kind) and functions.is_users(kind)
@@ -284,6 +383,7 @@ def _classify(kind: type) -> Kind:
     getter = next((vars(b)["__dict__"] for b in kind.__mro__ if "__dict__" in vars(b)), None)
     has_dict = type(getter) in (GetSetDescriptorType, MemberDescriptorType)
     own = (ATTRIBUTES,) * has_dict + (SLOTS,) * bool(_slots_of(kind))  # type: ignore[arg-type]
+    own += (TYPE,) * (bool(own) and not functions.is_static(kind))
     if leaf := next(filter(None, map(_LEAF_BASES.get, names.values())), None):
         is_array = "numpy.ndarray" in names.values()
         has_attributes = is_array or "torch.Tensor" in names.values()

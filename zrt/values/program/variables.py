@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from zrt.framework.errors import ResourceExhaustedError
 from zrt.values.program import modules, parts, reach
+from zrt.values.program.caches import Results
 from zrt.values.program.internals import same_items
 from zrt.values.program.parts import Binding, Key, Unsent
 from zrt.values.program.patches import Overlay
@@ -36,6 +37,7 @@ class Variables:
         self.is_in_task = False  # each of its siblings has a like value of its own
         self.assigned: set[Key] = set()  # by the code that has been sent
         self.script_is_imported = False  # by each process
+        self.caches: weakref.WeakKeyDictionary[Any, Results] = weakref.WeakKeyDictionary()
 
     def take(self, key: Key, namespace: Mapping[str, Any]) -> Variable | None:
         """None for a name that it never had, such as a builtin's."""
@@ -90,7 +92,7 @@ class Variables:
             unsent = unsent._replace(kind=type(tracked.value).__qualname__, is_assigned=True)
         elif is_imported and (before is None or before.kept):
             held: list[Tracked] = []
-            overlay = self.snapshots.track(self._sendable(tracked.value, kept, held, set()))
+            overlay = self.snapshots.track(self.sendable(tracked.value, kept, held, set()))
             self.snapshots.send(overlay)
             if not overlay.error and (before is None or same_items(kept, list(before.kept))):
                 unsent = unsent._replace(kind=type(tracked.value).__qualname__)
@@ -99,7 +101,7 @@ class Variables:
         binding = Binding(variable.binding.stamp, None, unsent)
         return Variable(tracked, binding, None, before.kept if before else ())
 
-    def _sendable(self, value: Any, kept: list[Any], held: list[Tracked], seen: set[int]) -> Any:
+    def sendable(self, value: Any, kept: list[Any], held: list[Tracked], seen: set[int]) -> Any:
         """The value, an overlay for it, or ABSENT."""
         if reach.is_constant(value):
             return value
@@ -118,7 +120,7 @@ class Variables:
             kept += aspect.view(value)
             return ABSENT
         items = list(aspect.view(value).items())
-        sent = {key: self._sendable(item, kept, held, seen) for key, item in items}
+        sent = {key: self.sendable(item, kept, held, seen) for key, item in items}
         values = {key: item for key, item in sent.items() if item is not ABSENT}
         return Overlay(aspect.name, type(value).__qualname__, values)
 
