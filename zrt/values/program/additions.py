@@ -14,6 +14,8 @@ from typing import Any
 from zrt.values.program import functions, structure
 from zrt.values.program.structure import ABSENT, CLASS, GENERIC, MEMBERS, REGISTERED, Aspect
 
+HELD = ".<locals>"  # it ends the scope of a function's `containers_in`
+
 
 class Additions:
     """It is sent while it shows nothing, and unpickles as its code. So its patches change that.
@@ -27,6 +29,8 @@ class Additions:
         self.aspects = [a for a in structure.kind_of(type(code)).aspects if a.is_keyed]
         self.aspects += [GENERIC] * functions.is_generic(code)
         self.variables: list[tuple[str, Any, str]] = []  # the scope, namespace and name of each
+        if held := containers_in(code):
+            self.variables += [(code.__qualname__ + HELD, held, name) for name in held]
         self._skipped: set[str] = set()
         self._imported: dict[Aspect, dict[Any, Any]] = {}
         for aspect in self.aspects:
@@ -77,6 +81,18 @@ class Additions:
             member, _, key = key.rpartition(".")
             owner, scope = owner[member], f"{scope}.{member}"
         self.variables.append((scope, vars(owner), key))
+
+
+def containers_in(code: Any) -> dict[str, Any]:
+    """A function's defaults and free variables that can be brought up to date in place."""
+    if type(code) is not FunctionType or functions.is_library_code(code.__code__):
+        return {}
+    names = code.__code__.co_varnames[: code.__code__.co_argcount]
+    found = dict(zip(names[::-1], (code.__defaults__ or ())[::-1], strict=False))
+    found.update(code.__kwdefaults__ or {})
+    for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
+        found.update((name, item) for item in functions.contents_of(cell))
+    return {name: item for name, item in found.items() if isinstance(item, dict | list | set)}
 
 
 def can_be_found(code: Any) -> bool:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from zrt.values.program import functions, leaves, parts, structure
-from zrt.values.program.additions import Additions, can_be_found
+from zrt.values.program.additions import HELD, Additions, can_be_found, containers_in
 from zrt.values.program.parts import Key
 
 _SEPARATOR = "\0"
@@ -243,7 +243,9 @@ def namespace_of(key: Key) -> MutableMapping[str, Any] | None:
     name, scope, file = key[0].split(_SEPARATOR)
     with contextlib.suppress(Exception):
         module = importlib.import_module(name)
-        owner = operator.attrgetter(scope)(module) if scope else module
+        owner = operator.attrgetter(scope.removesuffix(HELD))(module) if scope else module
+        if scope.endswith(HELD):
+            return containers_in(owner)
         found = _ClassVariables(owner) if isinstance(owner, type) else vars(owner)
         own = found.get(key[1])
         if module.__file__ == file or not (isinstance(own, str | Path) and os.path.isabs(own)):

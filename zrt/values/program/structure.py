@@ -136,6 +136,7 @@ def _of_cell(cell: CellType) -> dict[str, Any]:
 
 
 _is_machinery = functools.cache(re.compile(r"_.*_|_abc_impl|_fields|_is_protocol").fullmatch)
+_SPECIAL_FROM = "functools", "unittest.mock"  # their objects stand in for methods
 
 
 def written_in(attributes: Any) -> dict[str, Any]:
@@ -149,6 +150,8 @@ def written_in(attributes: Any) -> dict[str, Any]:
 
 def _is_special_method(name: str, item: Any) -> bool:
     function = item.__func__ if type(item) in (classmethod, staticmethod) else item
+    if type(item).__module__ in _SPECIAL_FROM:
+        return name.startswith("__")
     if type(function) is not FunctionType or name.startswith("__annotate"):
         return False
     return not functions.is_library_code(function.__code__)
