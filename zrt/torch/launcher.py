@@ -41,7 +41,7 @@ class _PlainLauncher(LocalLauncher):
         packer.exporter.namespaces.shares_script = True
         self.kind = "fork"
         try:
-            with PlainFork(self._share, self._install) as fork:
+            with PlainFork(self._install) as fork:
                 return Template(arguments, fork=fork)
         except UnsafeFork as error:
             raise OSError(f"The DataLoader's workers could not be started: {error}.") from None

@@ -40,13 +40,11 @@ class PlainFork:
     what stands in for a tool that forks so, and costs the same however many objects there are.
     """
 
-    def __init__(self, share: int, then: Callable[[], object] = tuple) -> None:
-        """`share` is the number of CPUs for each process. `then` is called in the template."""
-        self._share, self._then = share, then
+    def __init__(self, then: Callable[[], object]) -> None:
+        """`then` is called in the template."""
+        self._then = then
 
     def __enter__(self) -> Self:
-        self._pools = cpus.ThreadPools()
-        self._pools.stop()
         self.surroundings, self.time = surroundings.current(), time.time_ns()
         for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
             with contextlib.suppress(AttributeError, OSError, ValueError):
@@ -98,10 +96,9 @@ class PlainFork:
         logs.enter_template()
         jupyter.leave_kernel()
         settings.forget_schedulers()
-        self._limit_threads()
+        self._then()
         warnings.resetwarnings()  # the client's filters apply there
         warnings.simplefilter("ignore")
-        self._then()
 
     def _take_over(self) -> None:
         objects.inherit(None)
@@ -118,21 +115,14 @@ class PlainFork:
     def flush_files(self) -> None:
         """At a process's end."""
 
-    def _limit_threads(self) -> None:
-        chosen = settings.chosen_torch_threads()
-        cpus.limit_cpus(self._share)
-        self._pools.follow_variables(may_add=False)
-        if chosen:
-            sys.modules["torch"].set_num_threads(chosen)
-        self._pools.stop()  # OpenBLAS starts its threads when it is given a number
-
 
 class Fork(PlainFork):
     """One that is taken only where it is safe. With `reseeds`, no two processes share a stream."""
 
     def __init__(self, share: int, *, reseeds: bool = True) -> None:
-        super().__init__(share)
-        self._reseeds = reseeds
+        """`share` is the number of CPUs for each process."""
+        super().__init__(self._limit_threads)
+        self._share, self._reseeds = share, reseeds
 
     def __enter__(self) -> Self:
         threads.check_python_threads()
@@ -169,3 +159,11 @@ class Fork(PlainFork):
 
     def flush_files(self) -> None:
         self._descriptors.flush()
+
+    def _limit_threads(self) -> None:
+        chosen = settings.chosen_torch_threads()
+        cpus.limit_cpus(self._share)
+        self._pools.follow_variables(may_add=False)
+        if chosen:
+            sys.modules["torch"].set_num_threads(chosen)
+        self._pools.stop()  # OpenBLAS starts its threads when it is given a number
