@@ -5,8 +5,8 @@ death. It starts with the 8-byte fields below. The outcomes or items of the curr
 each as a 4-byte length and its msgpack.
 
 To take tasks back, the supervisor sets STOP and then reads END; after each task, the interpreter
-sets END and then reads STOP. Both write with a system call, which orders the write before the read.
-So if the supervisor finds k outcomes, no task after task k will start.
+sets END and then reads STOP. A system call, or a lock's release and acquire, orders each write
+before its read. So if the supervisor finds k outcomes, no task after task k will start.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import mmap
 import os
 import signal
 import sys
+import threading
 from io import FileIO
 
 import msgspec
@@ -51,6 +52,8 @@ class Journal:
         self.file = file or syscalls.create_file("zrt-journal", _SIZE)
         self._bytes = mmap.mmap(self.file.fileno(), _SIZE)
         self.fields = memoryview(self._bytes)[:_START].cast("q")
+        self._fence = threading.Lock()
+        self._fence.acquire()
 
     def close(self) -> None:
         self.fields.release()
@@ -68,7 +71,9 @@ class Journal:
         if end > _SIZE:
             return False
         self._bytes[start:end] = len(data).to_bytes(_LENGTH_BYTES) + data
-        self.publish(END, end)
+        self.fields[END] = end
+        self._fence.release()
+        self._fence.acquire()
         return True
 
     def publish(self, field: int, value: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import itertools
 import logging
 import math
@@ -12,6 +13,7 @@ import os
 import socket
 import sys
 import threading
+import time
 from types import ModuleType
 from typing import Any
 
@@ -26,6 +28,10 @@ from zrt.transport.endpoint import Address
 from zrt.transport.socket_limits import require_descriptors
 from zrt.values.program import functions, parts
 
+_PATH_BYTES = 4096
+_TURN_SECONDS = 0.001
+_getcwd = ctypes.PyDLL(None).getcwd
+_getcwd.restype, _getcwd.argtypes = ctypes.c_char_p, (ctypes.c_char_p, ctypes.c_size_t)
 _versions = itertools.count(1)
 _executors = itertools.count(1)
 
@@ -120,13 +126,33 @@ class _LevelWatcher:
         return self._count
 
 
+class _Directory:
+    """`os.getcwd` gives up the GIL, and in a loop of submits each hand-over costs more than one.
+
+    So it is called only now and then, which lets the thread that reads outcomes have its turn.
+    """
+
+    def __init__(self) -> None:
+        self._buffer = ctypes.create_string_buffer(_PATH_BYTES)
+        self._next_turn = 0.0
+
+    def current(self) -> bytes:
+        if (now := time.monotonic()) < self._next_turn and (path := _getcwd(self._buffer, _PATH_BYTES)):
+            return path  # type: ignore[no-any-return]
+        self._next_turn = now + _TURN_SECONDS
+        try:
+            return os.getcwdb()
+        except FileNotFoundError:
+            return b""
+
+
 class _Watcher:
     def __init__(self) -> None:
         self._lock = interrupts.RLock()
         self._latest: Surroundings | None = None
         self._without_environment: Surroundings | None = None
         self._seen: object = None
-        self._levels = _LevelWatcher()
+        self._levels, self._directory = _LevelWatcher(), _Directory()
         self._settings: settings.Followed | None = None
         self._environment = internals.environment()
         self._module_count = 0
@@ -137,11 +163,8 @@ class _Watcher:
 
     def current(self, is_near: bool) -> Surroundings:
         """The same object, for as long as nothing changes."""
-        try:
-            directory = os.getcwd()
-        except FileNotFoundError:
-            directory = ""
         with self._lock:
+            directory = self._directory.current()
             has_handlers, limit = bool(logging.root.handlers), sys.getrecursionlimit()
             small = directory, has_handlers, limit, self._levels.changes(), sys.stdout, sys.stderr
             is_same = (sys.path, self._environment, small) == self._seen
@@ -176,16 +199,16 @@ class _Watcher:
         self._names, self._specs = list(own), [module.__spec__ for module in own.values()]
         return self._reloaded != before
 
-    def _describe(self, directory: str, followed: Settings) -> Surroundings:
+    def _describe(self, directory: bytes, followed: Settings) -> Surroundings:
         loggers = [*logging.root.manager.loggerDict.items(), ("", logging.root)]
         levels = {
             n: log.level for n, log in loggers if isinstance(log, logging.Logger) and log.level
         }
-        path = [os.fsencode(os.path.join(directory, str(entry))) for entry in sys.path]
+        path = [os.path.join(directory, os.fsencode(str(entry))) for entry in sys.path]
         return Surroundings(
             next(_versions),
             path,
-            os.fsencode(directory),
+            directory,
             {"": logging.NOTSET, **levels},
             logging.root.manager.disable,
             bool(logging.root.handlers),

@@ -11,6 +11,7 @@ from zrt.calls.owner.base import ActorRef, Owner
 from zrt.calls.packer import PackedFunction
 from zrt.calls.protocol import Role
 from zrt.calls.scheduling.tasks import Flow, Result, Settings, Task
+from zrt.framework.collector import collector_paused
 from zrt.framework.errors import InvalidArgumentError
 from zrt.values import packing
 
@@ -59,6 +60,7 @@ def pack_once(owner: Owner, function: Any, name: str) -> tuple[Any, tuple[Any, .
     return function, tuple(refs)
 
 
+@collector_paused()
 def new_small_tasks(
     owner: Owner,
     surroundings: Any,

@@ -17,7 +17,7 @@ from zrt.calls.api.future import unpack
 from zrt.calls.owner.base import Owner
 from zrt.calls.scheduling.tasks import Result, Settings, Task
 
-_GROUP = 256  # of items that are packed and queued at once
+_GROUP = 2048  # of items that are packed and queued at once
 _AHEAD_FOR_EACH_PROCESS = 64  # of an unordered map over an input of unknown length
 
 

@@ -47,6 +47,9 @@ class Group:
         """Whether they still hold the very same."""
         if self.aspect is structure.LIST and len(self.objects) == 1:
             return same_items(self.objects[0], self.values)
+        if self.aspect is structure.FUNCTION and len(self.objects) == 1:  # as at most submits
+            view = self.aspect.view(self.objects[0])
+            return same_items([*view, *view.values()], self.keys + self.values)
         if self.aspect is structure.TYPE:
             return same_items(list(map(type, self.objects)), self.values)
         sizes, keys, values = _read(self.aspect, self.objects)
