@@ -23,6 +23,7 @@ _SPIN_SECONDS = 300e-6
 # A yield that takes this long gave the core to a busy process, which a sleeper would preempt.
 _SLOW_YIELD_SECONDS = 1e-3
 _NO_SPIN_SECONDS = 0.05
+_MAX_MISSES = 5
 _MAX_POLL_SECONDS = 3600.0
 _LEASE_CHECKS = 4
 _EVENTS, _READABLE, _NO_WAIT = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT)
@@ -51,6 +52,7 @@ class Inbox:
         self._closing = interrupts.RLock()
         self._closed = False
         self._no_spin_until = 0.0
+        self._misses = self._spins_to_skip = 0
         # `close` ends a reader's wait with an empty frame from here.
         self._waker = socket.context.socket(zmq.PUSH)
         socket.bind(url := f"inproc://waker-{next(_numbers)}")
@@ -135,16 +137,24 @@ class Inbox:
         return CancelledError(f"The inbox {self.address} is closed.")
 
     def _spin(self, deadline: float) -> bool:
-        """Whether something came while polling."""
+        """Whether something came while polling. After each miss in a row, it sits out longer."""
+        if self._spins_to_skip:
+            self._spins_to_skip -= 1
+            return False
         poll, now = self._poller.poll, time.monotonic()
+        if not self._no_spin_until < now < deadline:
+            return False
         end = min(now + _SPIN_SECONDS, deadline)
-        while self._no_spin_until < now < end:
+        while now < end:
             if poll(0):
+                self._misses = 0
                 return True
             os.sched_yield()
             before, now = now, time.monotonic()
             if now > before + _SLOW_YIELD_SECONDS:
                 self._no_spin_until = before + _NO_SPIN_SECONDS
+        self._spins_to_skip = (1 << self._misses) - 1
+        self._misses = min(self._misses + 1, _MAX_MISSES)
         return False
 
     def _sleep(self, deadline: float) -> bool:

@@ -97,7 +97,8 @@ class TaskFuture(Waitable[T]):
         if (outcome.entry or type(outcome.value) is Kept) and not (outcome.error or outcome.refs):
             return self._read(outcome, timeout)
         unpacked = unpack(self.owner, outcome, timeout)
-        return vars(self).setdefault("_unpacked", unpacked)  # type: ignore[no-any-return]
+        self._unpacked = self._unpacked or unpacked  # another thread may have been first
+        return self._unpacked
 
     def _read(self, outcome: Result, timeout: float | None) -> tuple[Any, BaseException | None]:
         """A value that is large enough to be worth forgetting again."""

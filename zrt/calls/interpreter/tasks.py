@@ -93,8 +93,7 @@ class TaskInterpreter:
         self._loader.clear()
 
     def _receive(self) -> None:
-        envelope = self._inbox.receive(spin=True)
-        assert envelope is not None
+        envelope = self._inbox.take()
         message = envelope.message
         if type(message) is RunTasks:
             if message.batch > self._journal.fields[journal.BATCH]:

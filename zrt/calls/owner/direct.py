@@ -100,7 +100,7 @@ class DirectCalls:
                 if self._reader is not None:
                     return False
                 self._reader = reader
-            while envelope := inbox.receive(seconds):
+            while envelope := inbox.receive(seconds, spin=True):
                 if envelope.message.batch == call.message.batch:
                     return self._end(call, envelope.message.outcomes)
             return False
