@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import secrets
 import socket
 import time
 import weakref
@@ -69,7 +68,7 @@ class Endpoint:
         self._channels: dict[Address, Channel] = {}
         self._opening: dict[Address, Channel] = {}  # not yet admitted
         self._inboxes: dict[str, Inbox] = {}
-        self._name = secrets.token_hex(6)
+        self._name = os.urandom(6).hex()
         self._gateway = self.address_of(remote.GATEWAY_INBOX)
         self._remote_watches: remote.RemoteWatches | None = None
         self._closed = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-import secrets
+import os
 from collections.abc import Callable, Hashable, Iterable
 
 import msgspec
@@ -31,7 +31,9 @@ class Notices:
         failure = Failure.of(error)
         for to, tag in messages:
             self.announce(
-                Undelivered(secrets.randbits(63), self.sender, to, tag_number(tag), failure)
+                Undelivered(
+                    int.from_bytes(os.urandom(7)), self.sender, to, tag_number(tag), failure
+                )
             )
 
     def announce(self, notice: Undelivered) -> None:

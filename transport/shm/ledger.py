@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import socket
 import struct
 import threading
@@ -51,7 +50,7 @@ class Ledger:
         self._listener = _new_socket()
         self._listener.bind("")  # The kernel picks an abstract name, which leaves no file behind.
         self._listener.listen()
-        self.contact: bytes = secrets.token_bytes(_SECRET_BYTES) + self._listener.getsockname()
+        self.contact: bytes = os.urandom(_SECRET_BYTES) + self._listener.getsockname()
         self._serving = threading.Lock()
         self.is_served = False
 
@@ -82,9 +81,11 @@ class Ledger:
         self._serving.release()
 
     def _answer(self, end: socket.socket) -> None:
+        import hmac  # it loads OpenSSL, which most processes never need
+
         end.settimeout(_REQUEST_SECONDS)
         secret, number, wanted = _REQUEST.unpack(end.recv(_REQUEST.size).ljust(_REQUEST.size))
-        if not secrets.compare_digest(secret, self.contact[:_SECRET_BYTES]):
+        if not hmac.compare_digest(secret, self.contact[:_SECRET_BYTES]):
             return
         if (arrays := self._arrays_of(number)) is not None:
             self.slots[number % MAX_LEASES] = 0

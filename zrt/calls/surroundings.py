@@ -137,7 +137,9 @@ class _Directory:
         self._next_turn = 0.0
 
     def current(self) -> bytes:
-        if (now := time.monotonic()) < self._next_turn and (path := _getcwd(self._buffer, _PATH_BYTES)):
+        if (now := time.monotonic()) < self._next_turn and (
+            path := _getcwd(self._buffer, _PATH_BYTES)
+        ):
             return path  # type: ignore[no-any-return]
         self._next_turn = now + _TURN_SECONDS
         try:

@@ -40,12 +40,13 @@ def variables_for(share: int) -> dict[str, str]:
 
 
 class ThreadPools:
-    """Those of the BLAS and OpenMP libraries that are loaded now, which take a while to find."""
+    """Those of the BLAS and OpenMP libraries that are loaded when it is first used."""
 
-    def __init__(self) -> None:
+    @functools.cached_property
+    def _libraries(self) -> list[Any]:
         import threadpoolctl
 
-        self._libraries = threadpoolctl.ThreadpoolController().lib_controllers
+        return list(threadpoolctl.ThreadpoolController().lib_controllers)
 
     def follow_variables(self, *, may_add: bool) -> None:
         """Do what the thread variables would have done, had they been set before the imports."""

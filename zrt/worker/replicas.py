@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-import secrets
+import os
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -40,7 +40,7 @@ class ReplicaCalls:
         self._endpoint = endpoint
         self._address = address
         self._session = session
-        self._new_id = itertools.count(secrets.randbits(62) + 1).__next__
+        self._new_id = itertools.count(int.from_bytes(os.urandom(7)) + 1).__next__
         self._lock = threading.RLock()
         self._scheduler = Scheduler(self, choose=_least_busy)
         self._workers: dict[Address, Address] = {}  # by replica

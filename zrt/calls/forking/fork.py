@@ -123,13 +123,13 @@ class Fork(PlainFork):
         """`share` is the number of CPUs for each process."""
         super().__init__(self._limit_threads)
         self._share, self._reseeds = share, reseeds
+        self._pools = cpus.ThreadPools()
 
     def __enter__(self) -> Self:
         threads.check_python_threads()
         if not output.writing.acquire(timeout=_WRITE_SECONDS):
             raise UnsafeFork("a write of a task's output is blocked")
         try:
-            self._pools = cpus.ThreadPools()
             threads.check_native_threads(self._pools)
             self.surroundings, self.time = surroundings.current(), time.time_ns()
             self._objects = objects.Objects()
