@@ -19,7 +19,7 @@ from zrt.transport import wire
 from zrt.transport.envelope import Envelope
 from zrt.transport.shm import memory
 
-_SPIN_SECONDS = 300e-6
+_SPIN_SECONDS = 700e-6
 # A yield that takes this long gave the core to a busy process, which a sleeper would preempt.
 _SLOW_YIELD_SECONDS = 1e-3
 _NO_SPIN_SECONDS = 0.05
@@ -51,7 +51,7 @@ class Inbox:
         self._reading = interrupts.RLock()
         self._closing = interrupts.RLock()
         self._closed = False
-        self._no_spin_until = 0.0
+        self._no_spin_until = 0.0 if len(os.sched_getaffinity(0)) > 1 else math.inf
         self._misses = self._spins_to_skip = 0
         # `close` ends a reader's wait with an empty frame from here.
         self._waker = socket.context.socket(zmq.PUSH)
