@@ -29,18 +29,21 @@ def test_pi():
     assert float(out.split()[-1]) == pytest.approx(3.1416, abs=0.01)
 
 
+@pytest.mark.slow
 def test_signal_pipeline():
     pairs = re.findall(r"played (\d+) Hz, heard (\d+)", output_of(EXAMPLES / "signal_pipeline.py"))
     assert len(pairs) == 8
     assert all(played == heard for played, heard in pairs)
 
 
+@pytest.mark.slow
 def test_large_transfer():
     out = output_of(EXAMPLES / "large_transfer.py", 16)
     assert "step 2: max 2.0" in out
     assert re.search(rf"16 MiB to .*task:1 .*copies: {int(not memory.has_allocator())}", out)
 
 
+@pytest.mark.slow
 def test_thumbnails(tmp_path):
     paths = [tmp_path / f"{colour}.png" for colour in ("red", "damaged", "blue")]
     for path in paths[::2]:
@@ -57,14 +60,17 @@ def test_grid_search():
     assert float(output_of(EXAMPLES / "grid_search.py").split()[-1]) > 0.98
 
 
+@pytest.mark.slow
 def test_n_queens():
     assert "8 queens: 92 solutions" in output_of(EXAMPLES / "n_queens.py", 8)
 
 
+@pytest.mark.slow
 def test_sort_beyond_memory():
     assert "sorted 4,194,304 numbers" in output_of(EXAMPLES / "sort_beyond_memory.py", 32)
 
 
+@pytest.mark.slow
 def test_batch_inference():
     out = output_of(EXAMPLES / "batch_inference.py")
     assert "skipped red-57.jpg: UnidentifiedImageError in map(decode)" in out

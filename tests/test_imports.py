@@ -99,6 +99,7 @@ def test_there_is_no_import_circle(modules):
     assert circle_in(modules) is None
 
 
+@pytest.mark.slow
 def test_no_package_uses_the_private_names_of_another(modules):
     # The private names in that module are other software's.
     assert foreign_uses({n: m for n, m in modules.items() if n != "zrt.calls.internals"}) == []

@@ -1,6 +1,7 @@
 """Simplifying, partitioning and cutting, on chosen graphs and on random ones."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -104,6 +105,7 @@ def programs(draw):
     return nodes, names
 
 
+@pytest.mark.slow
 @SEEDED
 @given(programs())
 def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
@@ -128,6 +130,7 @@ def test_every_node_lands_on_its_worker_and_every_send_has_its_receive(program):
     assert len({edge for edge, *_ in sends}) == len(senders)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(programs())
 def test_a_segment_has_one_set_of_blocking_ancestors_and_no_incompatible_pair(program):
@@ -151,6 +154,7 @@ def test_a_segment_has_one_set_of_blocking_ancestors_and_no_incompatible_pair(pr
             assert owner[first] != owner[second]
 
 
+@pytest.mark.slow
 @SEEDED
 @given(programs())
 def test_a_graph_survives_export_and_import(program):

@@ -30,6 +30,7 @@ def random_feeds(random):
     return [np.int32(random.randint(-20, 20)) for _ in range(FEEDS)]
 
 
+@pytest.mark.slow
 @examples(40)
 @given(RANDOMS)
 def test_the_passes_keep_results_and_effects(random):
@@ -47,6 +48,7 @@ def outcome(run, *args):
         return "dead"
 
 
+@pytest.mark.slow
 @examples(300)
 @given(RANDOMS)
 def test_the_passes_keep_what_a_tangle_of_switches_does(random):
@@ -68,6 +70,7 @@ def test_damaged_control_flow_is_rewritten_or_refused_by_name(random):
         assert not any(node.op in FRAME_OPS for node in all_nodes(rewritten))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generate", [random_program, random_tangle])
 @examples(25)
 @given(random=RANDOMS)

@@ -43,6 +43,7 @@ def run(command, options):
     return err
 
 
+@pytest.mark.slow
 def test_each_record_ends_in_the_output_or_in_the_rejects(command):
     write_model(
         dtype=np.int32, build=lambda x: zrt.raw_ops.Gather(params=[1, 10], indices=x).sum(1)

@@ -69,6 +69,7 @@ def tunnel(server, tmp_path):
         listener.shutdown(socket.SHUT_RDWR)
 
 
+@pytest.mark.slow
 def test_the_next_call_connects_again_with_the_whole_graph(server, tunnel):
     count, large = zrt.Variable(np.int64(0)), zrt.constant(np.arange(1 << 16))
     with zrt.Session(tunnel.target, count.graph) as session:

@@ -187,6 +187,7 @@ TEXTS = st.text(' ,;"\r\n\\é=a0', max_size=5)
 ROWS = st.lists(st.tuples(TEXTS, st.floats(allow_nan=False), st.integers(-9, 9)), min_size=1)
 
 
+@pytest.mark.slow
 @seeded
 @given(ROWS, st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
 def test_a_table_is_the_same_in_each_format(rows, quoting):

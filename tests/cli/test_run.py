@@ -143,6 +143,7 @@ def test_bad_input_gives_one_message(command, arguments, text):
     assert sorted(os.listdir()) == before
 
 
+@pytest.mark.slow
 def test_what_a_graph_prints_and_returns_is_escaped(tmp_path):
     with saved_as(tmp_path / "g.pb"):
         text = zrt.constant("\x1b[2J")
@@ -159,6 +160,7 @@ def write_endless(path):
             zrt.raw_ops.Delay(in_=1.0, micros=600_000_000, name="y")
 
 
+@pytest.mark.slow
 def test_a_run_that_times_out_leaves_the_old_results(command):
     write_endless("g.pb")
     Path("out.npz").write_text("old")
@@ -168,6 +170,7 @@ def test_a_run_that_times_out_leaves_the_old_results(command):
     assert Path("out.npz").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_run_and_its_processes(tmp_path):
     write_endless(tmp_path / "g.pb")
     with start("run", tmp_path / "g.pb") as process:
@@ -180,6 +183,7 @@ def test_ctrl_c_ends_the_run_and_its_processes(tmp_path):
     assert not psutil.wait_procs(children, timeout=10)[1]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_it_quietly():
     reader, writer = os.pipe()
     os.close(reader)

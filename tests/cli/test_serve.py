@@ -78,6 +78,7 @@ def one():
     return graph
 
 
+@pytest.mark.slow
 def test_variables_outlive_clients_until_a_reset(server):
     with zrt.Graph().as_default() as graph:
         count = zrt.Variable(np.int32(0), name="count")
@@ -92,6 +93,7 @@ def test_variables_outlive_clients_until_a_reset(server):
             session.run(count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["", "deflate"])
 def test_large_tensors_cross_tcp_and_results_outlive_the_session(tcp, compression):
     weights = np.arange(MIB, dtype=np.float32)
@@ -135,6 +137,7 @@ def activity(target):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_client_leaves_no_step_and_no_session(server):
     with client(wait_on_a_queue, server.target) as process:
         eventually(lambda: activity(server.target) == (1, 1, 1))
@@ -274,6 +277,7 @@ def is_alive(process):
     return False
 
 
+@pytest.mark.slow
 def test_the_server_ends_with_an_error_when_its_master_dies():
     with serving() as server:
         os.kill(status_report(server.target).status.master_pid, signal.SIGKILL)

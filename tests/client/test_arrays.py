@@ -118,6 +118,7 @@ assert held[1].min() == 1
 """
 
 
+@pytest.mark.slow
 def test_2000_large_results_outlive_their_cluster_under_256_descriptors():
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))

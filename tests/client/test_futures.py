@@ -113,6 +113,7 @@ def test_an_interrupt_in_any_method_leaves_the_future_usable(cancel):
     assert point > 15
 
 
+@pytest.mark.slow
 def test_steps_end_and_time_out_while_stdout_is_blocked(session, monkeypatch, gate):
     class Blocked:
         def write(self, text):

@@ -30,6 +30,7 @@ def wait_for_resources(cluster, count):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda graph: graph, zrt.Graph.as_graph_def])
 def test_each_graph_has_its_own_from_session_to_session(cluster, form):
     models = [model([1, 1]), model([9, 9]), model([5, 5, 5])]
@@ -61,6 +62,7 @@ def test_one_added_after_the_session_began_is_freed_too(cluster):
     wait_for_resources(cluster, 0)
 
 
+@pytest.mark.slow
 def test_large_ones_do_not_wait_for_the_collector(cluster, monkeypatch):
     monkeypatch.setattr(graph_variables, "_BYTES_PER_COLLECTION", 800)
     gc.disable()

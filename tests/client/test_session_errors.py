@@ -220,6 +220,7 @@ def test_a_bad_run_is_refused_with_its_cause(cluster, fetches, feeds, kind, text
         assert session.run("logits:0", {"images:0": [[1, 2]]}).tolist() == [[-1, -2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", ["config", "options"])
 def test_create_gives_up_on_an_endpoint_that_nobody_answers(through):
     config = zrt.ConfigProto(operation_timeout_in_ms=100 if through == "config" else 0)

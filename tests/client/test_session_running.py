@@ -20,6 +20,7 @@ def product(where=""):
     )
 
 
+@pytest.mark.slow
 def test_a_session_can_be_created_run_and_closed_again_and_again(cluster):
     session = zrt.Session(cluster.target)
     for _ in range(25):
@@ -123,6 +124,7 @@ def fill_then_max(elements):
     )
 
 
+@pytest.mark.slow
 def test_a_gibibyte_crosses_workers_without_a_copy(cluster):
     with zrt.Session(cluster.target, fill_then_max(1 << 28)) as session:
         value, stats = traced(session, "most:0")
@@ -131,6 +133,7 @@ def test_a_gibibyte_crosses_workers_without_a_copy(cluster):
     assert largest.copies == (0 if zrt.transport.shm.memory.has_allocator() else 1)
 
 
+@pytest.mark.slow
 def test_three_gibibytes_cross_workers_and_are_fetched(cluster):
     with zrt.Session(cluster.target, fill_then_max(3 << 28)) as session:
         full, most = session.run(["full:0", "most:0"])
@@ -208,6 +211,7 @@ def test_fetches_keep_their_structure(cluster):
     assert type(result["pair"]) is Pair
 
 
+@pytest.mark.slow
 def test_a_private_cluster_starts_the_jobs_and_tasks_that_the_graph_comes_to_name():
     with zrt.Graph().as_default() as graph, zrt.device("/job:ps"):
         x = zrt.placeholder(np.float32) + 1

@@ -38,6 +38,7 @@ from zrt.connection.connection import connect
 from zrt.master import worker_set
 
 
+@pytest.mark.slow
 def test_a_death_in_user_code_is_told_with_its_cause_and_last_words(victim, session):
     def die(how):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -65,6 +66,7 @@ def test_a_death_in_user_code_is_told_with_its_cause_and_last_words(victim, sess
         eventually(lambda: not any(load.steps for load in loads(victim.target)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", ["registering", "decoding", "running"])
 def test_a_kill_fails_every_waiting_caller_within_a_second(victim, session, phase):
     x, y = relay()
@@ -98,6 +100,7 @@ def expect_kill(pid, futures):
         assert "SIGKILL" in failure.message
 
 
+@pytest.mark.slow
 def test_a_death_while_sending_is_the_error_even_if_the_tensor_is_missed_first(victim, session):
     x, y = relay()
     call, pids = session.make_callable(y, [x]), victim.pids
@@ -133,6 +136,7 @@ def test_pids_are_current_right_after_a_kill(victim, session):
     assert victim.pids == {}
 
 
+@pytest.mark.slow
 def test_a_result_outlives_its_producer_which_leaves_nothing_else(victim, session):
     x, y = relay()
     kept, *dropped = [check_relay(session, x, y) for _ in range(5)]
@@ -144,6 +148,7 @@ def test_a_result_outlives_its_producer_which_leaves_nothing_else(victim, sessio
     assert np.array_equal(kept, np.arange(MIB) * 2 + 2)
 
 
+@pytest.mark.slow
 def test_feeding_a_dead_receiver_200_times_keeps_shared_memory_flat(victim, session):
     x = zrt.placeholder(np.uint8)
     with on(1):
@@ -256,6 +261,7 @@ def test_lost_tables_fail_until_initialised_restored_or_reset(victim, session):
     assert session.run(finds[2]) == -1
 
 
+@pytest.mark.slow
 def test_a_seeded_random_op_fails_until_a_new_session_or_a_reset(victim, session, graph):
     with on(1):
         seeded = raw_ops.RandomUniform(shape=np.int32([]), dtype=np.float64, seed=1, seed2=2)
@@ -304,6 +310,7 @@ def test_a_worker_that_dies_in_every_run_is_given_up(launch):
     launch(die_until_given_up, site=site).finish()
 
 
+@pytest.mark.slow
 def test_forked_workers_and_their_replacements_are_alike(victim, session):
     def traits():
         fields = ("SigBlk", "SigIgn", "SigCgt", "Umask")

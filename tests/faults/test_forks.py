@@ -52,10 +52,12 @@ def fork_a_client():
         check_relay(private, x, y)
 
 
+@pytest.mark.slow
 def test_a_forked_client_needs_its_own_session_and_cannot_harm_its_parents(launch):
     launch(fork_a_client, environment={"PYTHONWARNINGS": "ignore:This process"}).finish()
 
 
+@pytest.mark.slow
 def test_a_function_may_use_multiprocessing(session):
     def total(method, values):
         scratch = values * 1  # born in the worker's arena

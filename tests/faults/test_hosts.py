@@ -60,6 +60,7 @@ def run_short_of_descriptors(target, counts):
             session.run([called, y], {x: [1]})
 
 
+@pytest.mark.slow
 def test_a_client_with_any_number_of_descriptors_gets_a_result_or_the_cause(launch, cluster):
     launch(run_short_of_descriptors, cluster.target, list(range(0, 60, 5))).finish()
 
@@ -70,6 +71,7 @@ def test_a_tcp_client_with_any_number_of_descriptors_gets_a_result_or_the_cause(
         launch(run_short_of_descriptors, server.target, list(range(0, 100, 3))).finish()
 
 
+@pytest.mark.slow
 def test_a_worker_out_of_descriptors_fails_the_steps_that_need_one(graph, monkeypatch):
     def check_refusal(number, step):
         pid = pids[task(number)]
@@ -108,6 +110,7 @@ def test_a_master_out_of_descriptors_refuses_a_client_and_goes_on(victim, graph)
         assert session.run(one) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "removed",
     ["the folder", *(pytest.param(p, marks=pytest.mark.slow) for p in ("worker*", "client*"))],

@@ -99,6 +99,7 @@ def hold_the_gil():
     ctypes.PyDLL(None).system(b"sleep 600")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stall", [swallow_everything, allocate_for_ever, hold_the_gil])
 def test_a_call_with_no_state_that_timed_out_holds_up_no_later_one(session, stall):
     x = zrt.placeholder(bool)
@@ -111,6 +112,7 @@ def test_a_call_with_no_state_that_timed_out_holds_up_no_later_one(session, stal
     eventually(lambda: first == second or not is_running(first))
 
 
+@pytest.mark.slow
 def test_a_call_with_state_is_interrupted_after_the_grace_period(session, tmp_path):
     calls = []
 
@@ -127,6 +129,7 @@ def test_a_call_with_state_is_interrupted_after_the_grace_period(session, tmp_pa
     assert future.cancel() and session.run(count) == 2
 
 
+@pytest.mark.slow
 def test_a_timeout_does_not_kill_a_healthy_call_that_holds_the_gil(session, tmp_path):
     command = f"touch {tmp_path}/begun; sleep 1.5".encode()
     with zrt.device("/task:0"):

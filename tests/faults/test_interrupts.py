@@ -59,6 +59,7 @@ def be_interrupted():
         assert pids.items() <= cluster.pids.items()
 
 
+@pytest.mark.slow
 def test_ctrl_c_to_the_process_group_ends_any_wait_and_harms_nothing(launch):
     program = launch(be_interrupted)
     process = psutil.Process(program.process.pid)

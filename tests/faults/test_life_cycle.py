@@ -115,6 +115,7 @@ def test_a_killed_owner_leaves_no_process(launch, monkeypatch, state, everyone):
     assert program.socket_folders() == []
 
 
+@pytest.mark.slow
 def test_the_next_start_removes_a_stale_folder_and_spares_a_live_one(victim, session):
     folder = Path(victim.target.removeprefix("ipc://"))
     stale = Path(tempfile.mkdtemp(prefix="zrt-sockets-", dir=folder.parent))
@@ -205,6 +206,7 @@ if "-P" in sys.orig_argv:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("who", "fault"),
     [("master", "die()"), ("Worker /job:", "os.register_at_fork(after_in_child=die)")],
@@ -238,6 +240,7 @@ def test_a_dropped_session_takes_its_private_cluster_along(launch, and_wait):
     launch(drop_a_session, and_wait).finish()
 
 
+@pytest.mark.slow
 def test_a_dropped_session_frees_its_plans_on_a_shared_cluster(victim, graph):
     x, y = relay()
     check_relay(zrt.Session(victim.target, graph), x, y)
@@ -303,6 +306,7 @@ def test_many_clusters_in_one_process_leave_nothing(launch):
 # Odd surroundings
 
 
+@pytest.mark.slow
 def test_a_cluster_outlives_the_thread_that_started_it(graph):
     def start():
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -73,6 +73,7 @@ def pass_the_limit():
         assert all(result.all() for result in held)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("site", ["", WITHOUT["the extension"]], ids=["as built", "no extension"])
 def test_a_tensor_past_memory_limit_is_refused_and_a_smaller_one_then_works(launch, site):
     launch(pass_the_limit, site=site).finish()

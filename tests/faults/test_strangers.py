@@ -56,6 +56,7 @@ def inbox_paths(cluster):
     return [str(path)[:-1] for path in folder_of(cluster).glob("*~")]
 
 
+@pytest.mark.slow
 def test_damaged_messages_harm_no_process(victim, session):
     x, y = relay()
     check_relay(session, x, y)
@@ -72,6 +73,7 @@ def test_damaged_messages_harm_no_process(victim, session):
     check_relay(session, x, y + 0)
 
 
+@pytest.mark.slow
 def test_a_peer_that_announces_an_oversized_message_or_speaks_no_zeromq_is_dropped(victim, session):
     greeting = b"\xff" + bytes(8) + b"\x7f\3\0" + b"NULL".ljust(52, b"\0")
     ready = b"\4\x1a\5READY\x0bSocket-Type\0\0\0\4PUSH"
@@ -87,6 +89,7 @@ def test_a_peer_that_announces_an_oversized_message_or_speaks_no_zeromq_is_dropp
     check_relay(session, *relay())
 
 
+@pytest.mark.slow
 def test_a_message_that_a_worker_cannot_handle_fails_its_step(victim, session):
     x, y = relay()
     call = session.make_callable(y, [x])

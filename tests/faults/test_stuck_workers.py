@@ -38,6 +38,7 @@ def late(timeout, number):
         yield
 
 
+@pytest.mark.slow
 def test_the_deadline_names_a_stopped_worker_which_may_then_go_on(victim, session):
     x, y = relay()
     check_relay(session, x, y)

@@ -90,6 +90,7 @@ def read_with_index(folder, index):
                 checkpoint.read(name)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.integers(0, len(GRAPH_FILES) - 1), splices)
 def test_graph_files(folder, which, edits):
@@ -100,6 +101,7 @@ def test_graph_files(folder, which, edits):
         find_layouts(import_graph(graph_def))
 
 
+@pytest.mark.slow
 @seeded
 @given(splices, st.booleans())
 def test_index_bytes(folder, index, edits, checksums_pass):
@@ -114,6 +116,7 @@ def test_index_bytes(folder, index, edits, checksums_pass):
         read_with_index(folder, spliced(index, same_length))
 
 
+@pytest.mark.slow
 @seeded
 @given(st.data())
 def test_index_entries(folder, index, data):

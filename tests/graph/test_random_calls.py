@@ -61,6 +61,7 @@ def check_seeds(cluster, templates, seeds):
         return [check(session, draw(template, seed)) for template in templates for seed in seeds]
 
 
+@pytest.mark.slow
 def test_one_call_of_each_form(shared_cluster):
     gave_results = check_seeds(shared_cluster, TEMPLATES, [0])
     assert 0.4 < np.mean(gave_results) < 0.8

@@ -3,6 +3,7 @@
 import operator
 
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -58,6 +59,7 @@ def evaluate(tree, inputs):
     return step(*(evaluate(branch, inputs) for branch in branches))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(
     tree=st.tuples(st.sampled_from(FINAL), TREES),

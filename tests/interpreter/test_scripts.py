@@ -29,6 +29,7 @@ def run(cluster, folder, *arguments):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_what_a_script_holds_works(cluster, tmp_path):
     run(cluster, tmp_path, Path(__file__).with_name("script.py"))
     assert (tmp_path / "unclosed.txt").read_text() == "all of it"
@@ -57,6 +58,7 @@ def test_the_environment_is_the_owners(session, monkeypatch):
     assert surroundings.current(is_near=False).environment is None
 
 
+@pytest.mark.slow
 def test_a_variable_that_the_client_lacks_stays_only_on_a_server(monkeypatch, tmp_path):
     with zrt.Graph().as_default() as graph:
         y = zrt.py_func(lambda: os.environ.get("ZRT_TEST_VALUE"), [])
@@ -82,6 +84,7 @@ def test_the_settings_of_the_process_are_the_owners(session):
         sys.setrecursionlimit(limit)
 
 
+@pytest.mark.slow
 def test_the_variables_of_the_users_modules_are_the_owners(cluster, tmp_path):
     for name in ("module_user.py", "module.py"):
         shutil.copy(Path(__file__).with_name(name), tmp_path)

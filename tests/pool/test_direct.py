@@ -32,6 +32,7 @@ def directly(executor, function, argument):
     return executor.submit(function, argument)
 
 
+@pytest.mark.slow
 def test_the_scheduler_does_not_hear_of_it(anywhere):
     def is_unheard():
         future = directly(anywhere, abs, -3)

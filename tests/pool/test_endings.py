@@ -41,6 +41,7 @@ def test_a_crash_is_also_a_broken_pool_but_breaks_nothing(anywhere):
     assert anywhere.submit(abs, -1).result() == 1
 
 
+@pytest.mark.slow
 def test_a_failed_initializer_is_logged(caplog):
     with zrt.Executor(1, initializer=int, initargs=["seven"]) as executor:
         executor.submit(int)
@@ -65,6 +66,7 @@ def test_an_abort_ends_the_programs_that_its_task_started(anywhere, tmp_path):
     assert (tmp_path / "cleaned").exists()
 
 
+@pytest.mark.slow
 def test_no_later_task_gets_the_process_of_one_that_timed_out():
     def half_done():
         os.environ["ZRT_HALF"] = "done"
@@ -157,6 +159,7 @@ def test_an_actors_call_that_outlasts_the_grace_period_costs_its_state(gate, mon
             pair.read().result()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["terminate_workers", "kill_workers"])
 def test_workers_can_be_ended_at_once(method, gate):
     executor = zrt.Executor(1)
@@ -181,6 +184,7 @@ def test_shutdown_returns_after_the_socket_folder_is_removed(is_warm):
     assert all(future.done() for future in futures)
 
 
+@pytest.mark.slow
 def test_a_dead_template_is_replaced_if_it_is_no_fork():
     with zrt.Executor(1, multiprocessing.get_context("spawn")) as executor:
         pid = executor.submit(os.getpid).result()

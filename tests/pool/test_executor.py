@@ -126,6 +126,7 @@ def test_a_value_is_freed_with_its_last_future(single):
     eventually(lambda: len(mappings) <= before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holds_the_gil", [False, True])
 def test_tasks_behind_a_slow_one_go_to_another_process(executor, gate, holds_the_gil):
     wait, command = gate.task(), f"until [ -e {gate.opened} ]; do sleep 0.01; done".encode()
@@ -163,6 +164,7 @@ def test_retries_rerun_a_task_whose_process_died(single, tmp_path):
     assert single.options(retries=2).submit(die_twice).result()
 
 
+@pytest.mark.slow
 def test_timeout_and_abort_end_a_running_task(single, gate):
     pid = single.submit(os.getpid).result()
     with pytest.raises(TimeoutError, match=r"'sleep' did not finish within 0\.05 s"):

@@ -41,6 +41,7 @@ class Holder:
         return child_with(2)
 
 
+@pytest.mark.slow
 def test_tasks_at_once_have_different_gpus_and_later_ones_reuse_their_processes(
     executor, gate, monkeypatch
 ):
@@ -62,6 +63,7 @@ def test_tasks_at_once_have_different_gpus_and_later_ones_reuse_their_processes(
     assert executor.options(gpus=2).submit(after, pids).result() == ("5,GPU-abc", [])
 
 
+@pytest.mark.slow
 def test_work_waits_for_an_actors_gpus_and_holds_up_no_smaller_wish(executor):
     with executor.options(gpus=1).actor(Holder) as holder:
         name, _ = holder.seen().result()
@@ -71,6 +73,7 @@ def test_work_waits_for_an_actors_gpus_and_holds_up_no_smaller_wish(executor):
     assert large.result()[0] == "5,GPU-abc"
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_timeout_frees_the_gpus(executor):
     both = executor.options(gpus=2, retries=1)
     assert "exited with code 3" in str(both.submit(os._exit, 3).exception())
@@ -79,6 +82,7 @@ def test_a_crash_or_a_timeout_frees_the_gpus(executor):
     assert both.submit(seen, executor.submit(int)).result()[0] == "5,GPU-abc"
 
 
+@pytest.mark.slow
 def test_more_than_exist_is_an_error(executor):
     with pytest.raises(zrt.errors.InvalidArgumentError, match="can see 2"):
         executor.submit(child_with, 3).result()
@@ -89,6 +93,7 @@ def test_more_than_exist_is_an_error(executor):
             executor.options(gpus=count)
 
 
+@pytest.mark.slow
 def test_a_child_that_can_never_get_a_gpu_fails(executor):
     one = executor.options(gpus=1)
     assert one.submit(child_with, 1).result()[0] == "GPU-abc"
@@ -99,6 +104,7 @@ def test_a_child_that_can_never_get_a_gpu_fails(executor):
         holder.child().result()
 
 
+@pytest.mark.slow
 def test_of_two_parents_that_hold_up_each_other_only_one_fails(executor, tmp_path):
     def parent(name):
         (tmp_path / name).touch()
@@ -111,6 +117,7 @@ def test_of_two_parents_that_hold_up_each_other_only_one_fails(executor, tmp_pat
     assert sorted(future.exception() is None for future in futures) == [False, True]
 
 
+@pytest.mark.slow
 def test_shutdown_does_not_wait_for_an_actors_gpus(executor):
     holder = executor.options(gpus=2).actor(Holder)
     holder.seen().result()

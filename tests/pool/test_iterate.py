@@ -67,6 +67,7 @@ def test_an_error_or_a_crash_comes_after_the_items_before_it(anywhere, size):
             next(items)
 
 
+@pytest.mark.slow
 def test_generators_that_wait_for_their_reader_hold_up_nothing():
     with zrt.Executor(1) as single:
         pairs = zip(single.iterate(count), single.iterate(count), strict=True)
@@ -76,6 +77,7 @@ def test_generators_that_wait_for_their_reader_hold_up_nothing():
         list(pairs)
 
 
+@pytest.mark.slow
 def test_closing_ends_a_generator_that_is_stuck(executor):
     def stuck():
         yield os.getpid()

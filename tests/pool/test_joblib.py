@@ -65,6 +65,7 @@ def note(word):
     sys.zrt_test_word = word
 
 
+@pytest.mark.slow
 def test_an_initializer_runs_once_and_only_for_its_calls(tmp_path):
     def read():
         return os.getpid(), getattr(sys, "zrt_test_word", None), os.getenv("OMP_NUM_THREADS")
@@ -80,6 +81,7 @@ def test_an_initializer_runs_once_and_only_for_its_calls(tmp_path):
     assert {word for _, word, _ in on_each_process(2, tmp_path / "plain", read)} == {None}
 
 
+@pytest.mark.slow
 def test_idle_processes_end(tmp_path):
     with joblib.parallel_config("zrt", idle_worker_timeout=0.01):
         pids = on_each_process(2, tmp_path / "a")
@@ -109,6 +111,7 @@ def test_writes_to_a_memmap_reach_its_file(tmp_path):
     assert out.all()
 
 
+@pytest.mark.slow
 def test_a_target(cluster):
     with joblib.parallel_config("zrt", target=cluster.target):
         assert Parallel(2)([delayed(os.getpid)()])[0] in cluster.pids.values()

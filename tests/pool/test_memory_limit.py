@@ -52,6 +52,7 @@ def files_in(path):
     return sum(found.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [MIB, 100_000, 20_000])
 def test_results_past_the_limit_go_to_files_without_names_and_come_back(limited, size):
     count, path = 3 * LIMIT // size, limited.maker.memory.settings.folder
@@ -121,6 +122,7 @@ def test_a_task_can_hold_more_than_the_limit_in_futures(limited):
     assert is_right and is_filled(futures[25].result(), 25)
 
 
+@pytest.mark.slow
 def test_dask_holds_an_array_that_is_larger_than_the_limit(limited):
     x = dask.array.random.default_rng(0).random((2048, 2048), chunks=256)
     work = (x - x.mean()).T.std()
@@ -128,6 +130,7 @@ def test_dask_holds_an_array_that_is_larger_than_the_limit(limited):
     assert limited.maker.memory._files is not None
 
 
+@pytest.mark.slow
 def test_results_are_valid_after_shutdown_and_their_disk_is_freed_with_them(tmp_path):
     with zrt.Executor(1, memory_limit=2 * MIB, spill_dir=tmp_path) as executor:
         futures = [executor.submit(filled, n, (20_000, MIB)[n % 2]) for n in range(20)]
@@ -179,6 +182,7 @@ def test_a_full_disk_fails_the_task_that_needs_the_room_and_loses_nothing(disk, 
         assert all(is_filled(future.result(), number) for number, future in enumerate(made))
 
 
+@pytest.mark.slow
 def test_a_stalled_disk_holds_up_no_deadline(disk):
     is_writing, may_write = threading.Event(), threading.Event()
     disk.write = lambda *given: (is_writing.set(), may_write.wait(), disk.real(*given))[-1]

@@ -53,6 +53,7 @@ class Fibonacci:
         return a + b, first | second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gather", [by_result, by_map, by_wait, by_as_completed, by_inputs])
 def test_recursion_needs_no_process_for_each_waiting_task(executor, gather):
     value, pids = executor.submit(Fibonacci(gather), 10).result()
@@ -74,6 +75,7 @@ def test_an_executor_with_options_is_an_argument(executor):
     assert isinstance(late.result(), TimeoutError)
 
 
+@pytest.mark.slow
 def test_recursion_on_a_cluster(on_cluster):
     assert on_cluster.submit(Fibonacci(by_result), 7).result()[0] == 13
 
@@ -100,12 +102,14 @@ def on_a_thread(future):
         return threads.submit(future.result).result()
 
 
+@pytest.mark.slow
 def test_every_way_of_waiting_gives_up_the_only_place():
     with zrt.Executor(1) as single:
         for wait in (with_timeout, by_polling, by_asyncio, on_a_thread):
             assert single.submit(lambda wait: wait(single.submit(abs, -3)), wait).result() == 3
 
 
+@pytest.mark.slow
 def test_a_child_shares_its_parents_process_and_crash_unless_it_has_options():
     def parent(function, **options):
         outcome = zrt.current_executor().options(**options).submit(function)
@@ -118,6 +122,7 @@ def test_a_child_shares_its_parents_process_and_crash_unless_it_has_options():
         assert "abort' was lost" in str(single.submit(parent, os.abort, retries=1).result())
 
 
+@pytest.mark.slow
 def test_a_child_in_place_has_a_whole_stack_and_nesting_has_a_limit(executor):
     def recurse(depth):
         return depth and recurse(depth - 1)
@@ -206,6 +211,7 @@ class Log:
         return os.getpid()
 
 
+@pytest.mark.slow
 def test_an_abort_reaches_the_calls_of_an_actor_that_only_its_task_has(gate, monkeypatch):
     def parent():
         zrt.current_executor().actor(gate.task)().result()

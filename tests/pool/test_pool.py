@@ -83,6 +83,7 @@ def test_programs_give_what_they_do_on_the_standard_pool(pool, program):
         assert run(pool) == run(standard)
 
 
+@pytest.mark.slow
 def test_a_task_may_name_its_pool_but_not_use_it():
     program = """
 import zrt
@@ -116,6 +117,7 @@ def test_what_cannot_be_pickled_is_an_error(pool):
         pool.apply(list, [(n for n in ())])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "most"), [(1, 5000), (1 << 22, 50)])
 def test_imap_reads_an_endless_input_only_so_far(size, most):
     numbers = itertools.count()
@@ -134,6 +136,7 @@ def test_the_input_of_imap_may_wait_for_its_results(pool):
     assert number == 5
 
 
+@pytest.mark.slow
 def test_join_finishes_all_work_and_callbacks(tmp_path):
     pool, seen = zrt.Pool(2, maxtasksperchild=2500), []
     kept = pool.imap(lambda _: os.getpid(), range(6000))

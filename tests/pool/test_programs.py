@@ -53,6 +53,7 @@ def stall(n):
 """
 
 
+@pytest.mark.slow
 def test_globals_initializers_edited_modules_and_work_at_exit(cluster, tmp_path):
     (tmp_path / "script.py").write_text(GLOBALS)
     command = [sys.executable, "script.py", cluster.target]

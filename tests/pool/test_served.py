@@ -38,6 +38,7 @@ def kept(target):
     return sum(load.resources for load in status_report(target).loads.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", CHECKS)
 def test_the_whole_runtime_works_over_tcp(target, check, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -80,6 +81,7 @@ def test_a_value_is_lost_with_its_worker_unless_it_was_fetched(executor, target)
     assert executor.submit(np.sum, fetched).result() == LARGE
 
 
+@pytest.mark.slow
 def test_status_follows_the_tasks_in_a_narrow_terminal_until_ctrl_c(executor, target):
     def states():
         """Of the interpreters, in the next table."""

@@ -66,6 +66,7 @@ def test_a_port_that_is_taken_is_one_message(server):
         ]
 
 
+@pytest.mark.slow
 def test_a_job_stays_after_its_end(server, tmp_path):
     def view():
         jobs = json.loads(request(server, "/SECRET/state")[1])["jobs"]

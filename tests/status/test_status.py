@@ -40,6 +40,7 @@ ctypes.PyDLL(None).sleep(100)
 """
 
 
+@pytest.mark.slow
 def test_it_answers_while_the_client_and_a_task_hold_the_gil(tmp_path):
     (script := tmp_path / "stuck.py").write_text(STUCK)
     with running(script, "s3cret", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
@@ -102,6 +103,7 @@ def stuck_at(number, stuck, path):
     return number
 
 
+@pytest.mark.slow
 def test_it_names_a_maps_item_and_follows_the_memory(tmp_path):
     with zrt.Executor(1, memory_limit=32 << 20, spill_dir=tmp_path) as executor:
         try:
@@ -118,6 +120,7 @@ def test_it_names_a_maps_item_and_follows_the_memory(tmp_path):
         assert list(results) == list(range(300))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [None, 8])
 def test_it_shows_a_streams_stages_and_its_stuck_item(tmp_path, size):
     def load(number):
@@ -151,6 +154,7 @@ def test_it_shows_a_streams_stages_and_its_stuck_item(tmp_path, size):
     assert sum(one["failed"] for one in job["functions"]) == (0 if size else 1)
 
 
+@pytest.mark.slow
 def test_it_shows_a_clusters_nodes_functions_and_executors(shared_cluster, tmp_path):
     target, path = shared_cluster.target, tmp_path / "go"
     with zrt.Graph().as_default() as graph:
@@ -188,6 +192,7 @@ def test_it_names_the_node_that_a_worker_is_in(cluster):
         step.cancel()
 
 
+@pytest.mark.slow
 def test_a_stopped_process_says_so(tmp_path):
     with zrt.Executor(1) as executor:
         future = executor.submit(wait_for_file, tmp_path / "go")

@@ -157,6 +157,7 @@ def test_an_executor_that_is_shut_down_is_no_fault_of_an_item():
         list(iterator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leave", ["break", "raise", "fault"])
 def test_leaving_the_loop_ends_its_processes(leave):
     def loop():

@@ -187,6 +187,7 @@ def check(seed, executor, folder, kills):
     assert resumed == whole if pipeline.is_repeatable else as_bag(resumed) == as_bag(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 100), marks=pytest.mark.slow)])
 def test_pipelines_give_what_generators_give_and_resume(seeds, executor, tmp_path):
     for seed in seeds:
@@ -194,6 +195,7 @@ def test_pipelines_give_what_generators_give_and_resume(seeds, executor, tmp_pat
         check(seed, executor, tmp_path, kills=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seeds", [range(100, 112), pytest.param(range(112, 200), marks=pytest.mark.slow)]
 )

@@ -177,6 +177,7 @@ def draw(item):
     return item, random.random(), np.random.rand()
 
 
+@pytest.mark.slow
 def test_random_transforms_follow_the_seed_for_any_number_of_workers(stream):
     def two_passes(workers):
         made = stream(range(20), seed=4).map(draw, workers=workers).map(draw).repeat(2)

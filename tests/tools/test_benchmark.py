@@ -56,6 +56,7 @@ def test_the_gpu_does_its_row(tmp_path, gpus):
     assert run.cell("gpu-products", "zrt").value, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "cause"), [("package", "another zrt"), ("v0", "rev-parse")])
 def test_the_baseline_is_the_version_that_was_named(tmp_path, source, cause):
     (tmp_path / "package/zrt").mkdir(parents=True)
@@ -78,6 +79,7 @@ def test_engines_that_take_turns_see_the_same_drift(monkeypatch):
     assert medians["slow"] / medians["fast"] == pytest.approx(2, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_row_that_times_out_is_shown_and_the_next_is_tried(tmp_path):
     done, run = benchmark(tmp_path, "--engines=zrt", "--timeout=0.001", "--only", "feed", "fetch")
     assert [cells["zrt"].failure for cells in run.cells.values()] == [TIMED_OUT, TIMED_OUT]

@@ -17,6 +17,7 @@ LINKS = st.lists(st.sampled_from(sorted(wrappers.LINKS)), max_size=4)
 KEEP = st.none() | st.integers(0, 4)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(LINKS, st.sampled_from(sorted(wrappers.ENDS)), KEEP)
 def test_a_result_is_copied_only_if_its_process_keeps_it(executor, links, end, keep):
@@ -67,6 +68,7 @@ def count_descriptors():
     return len(os.listdir("/proc/self/fd"))
 
 
+@pytest.mark.slow
 def test_results_of_ended_processes_keep_no_descriptors(executor):
     futures, counts = [], []
     for _ in range(24):

@@ -163,6 +163,7 @@ def run_apart(library, check, *arguments):
         executor.submit(check, *arguments).result()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_pyarrow", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_polars_frames_arrive(has_pyarrow):
     run_apart("polars", check_polars, has_pyarrow)

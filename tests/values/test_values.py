@@ -24,6 +24,7 @@ def pack(value):
     return packing.Draft(value, Exporter()).copied()
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.sampled_from(DTYPES), st.sampled_from(LAYOUTS), st.sampled_from([2, LARGE // 2]))
 def test_arrays_arrive_as_they_left_with_large_ones_out_of_band(dtype, layout, length):

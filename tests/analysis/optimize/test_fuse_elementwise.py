@@ -159,6 +159,7 @@ UNARY = ["Neg", "Abs", "Square", "Tanh", "Sigmoid", "Relu", "Elu", "Erfc", "Rsqr
 BINARY = ["Add", "Sub", "Mul", "RealDiv", "Maximum", "SquaredDifference", "DivNoNan"]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
     rows=st.sampled_from([0, 2, LARGE // 100 + 7]),

@@ -33,6 +33,7 @@ def test_in_a_script(run, name):
     run(HAZARDS[name])
 
 
+@pytest.mark.slow
 def test_a_seeded_program_has_the_same_streams_in_every_run(run):
     assert run(HAZARDS["random numbers"]) == run(HAZARDS["random numbers"])
 

@@ -19,6 +19,7 @@ def test_the_environment_is_live(monkeypatch):
     assert environment == dict(os.environb)
 
 
+@pytest.mark.slow
 def test_the_options_of_pandas_are_live():
     pandas = pytest.importorskip("pandas")
     with pandas.option_context("display.max_rows", 3):

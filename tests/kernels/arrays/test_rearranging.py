@@ -132,6 +132,7 @@ def _encode(index):
     return operands, {f"{name}_mask": mask for name, mask in masks.items()}
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(st.data(), hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4))
 def test_strided_slice_is_numpy_indexing(data, shape):

@@ -53,6 +53,7 @@ STAGES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=120, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(STAGES), max_size=4), st.sets(st.integers(0, 15), min_size=1))
 def test_an_aborted_step_loses_and_repeats_no_element(stages, moments):

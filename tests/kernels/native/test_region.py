@@ -105,6 +105,7 @@ def test_a_session_sees_updates_names_failing_nodes_and_keeps_nans(cluster):
             session.run(y, {fed: x[:, 1:]})
 
 
+@pytest.mark.slow
 def test_memory_limit_counts_packed_weights_and_scratch():
     mib = 1 << 20
     with zrt.Graph().as_default() as graph:

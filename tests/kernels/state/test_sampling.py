@@ -108,6 +108,7 @@ def test_a_generators_state_fixes_its_samples_and_drawing_is_as_skipping(op, bou
     assert first != second == draw(skipped)
 
 
+@pytest.mark.slow
 def test_a_parameterized_normal_keeps_each_row_in_its_bounds_even_far_in_the_tail():
     step = Step()
     tail, half = step.ParameterizedTruncatedNormal(

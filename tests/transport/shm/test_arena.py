@@ -33,6 +33,7 @@ def arena():
     own.reclaimer.expedite(wait_for_end=True)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(ACTIONS, min_size=10, max_size=40))
 def test_no_array_or_hold_is_ever_disturbed(actions):

@@ -165,6 +165,7 @@ def test_a_receivers_death_ends_its_leases_and_holds(spawn):
     assert producer.do(carry_on) == (0, 4 * MIB, 0)
 
 
+@pytest.mark.slow
 def test_survivors_punch_out_what_a_dead_owner_left(spawn):
     producer, client = spawn(), spawn()
     send_filled(producer, client, *range(6))
@@ -199,6 +200,7 @@ def test_idle_memory_goes_back_by_itself_and_the_timers_stop(spawn):
         peer.do(lambda side: eventually(is_at_rest))
 
 
+@pytest.mark.slow
 def test_many_results_need_no_descriptors_and_count_against_no_limit(spawn):
     producer, client = spawn(), spawn()
     to, size = client.address, memory.SHARED_FROM_BYTES
@@ -250,6 +252,7 @@ def test_sharing_works_under_a_limit_on_address_space(spawn):
     assert spawn().do(check) == ([SHARED], MIB)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lack", [no_ofd_locks, no_memory_files, closed_proc])
 def test_bytes_are_sent_where_memory_cannot_be_shared(here, spawn, lack):
     producer, to = spawn(), here.address
@@ -264,6 +267,7 @@ def without_capabilities():
     assert ctypes.CDLL(None).capset(header, (ctypes.c_uint32 * 6)()) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("private", [False, True])
 def test_a_receiver_that_cannot_open_the_senders_files_gets_bytes(spawn, private):
     producer, consumer = spawn(), spawn()
@@ -334,6 +338,7 @@ def test_two_arrays_over_one_block_hold_it_until_both_are_dead(here, spawn):
         assert producer.do(lambda side: memory.usage().held) == held
 
 
+@pytest.mark.slow
 def test_the_work_for_a_result_does_not_grow_with_those_that_are_kept(spawn):
     def check(side):
         for _ in range(300):

@@ -140,6 +140,7 @@ def test_wrong_keys_get_nothing_through(host, wrong):
     host(a).greet(a)
 
 
+@pytest.mark.slow
 def test_an_url_that_stays_silent_is_given_up(host, monkeypatch):
     monkeypatch.setattr(network, "_SILENCE_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
