@@ -39,7 +39,7 @@ class Additions:
                 if aspect is GENERIC:
                     if functions.is_registered_by_import(item, code):
                         imported[key] = item
-                elif self._is_data(key, item):
+                elif key != "__bases__" and self._is_data(key, item):
                     self._add_variable(aspect, key)
                 elif not _may_be_set_later(item):
                     imported[key] = item

@@ -6,16 +6,13 @@ Nothing tells whether it has. So every result that can change is sent, as a vari
 from __future__ import annotations
 
 import itertools
-from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from zrt.values.program import functions, internals, parts
 from zrt.values.program.patches import Overlay
+from zrt.values.program.snapshots import Snapshots, Tracked
 from zrt.values.program.structure import ABSENT, ATOMS, Leaf, kind_of
-
-if TYPE_CHECKING:
-    from zrt.values.program.snapshots import Tracked
-    from zrt.values.program.variables import Variables
 
 Entry: TypeAlias = tuple[Any, Any, Any]  # the arguments, the keyword arguments' pairs, the result
 _NOT_HELD = Leaf.OPAQUE, Leaf.HANDLE, Leaf.REFERENCE  # they must end when the program drops them
@@ -77,9 +74,9 @@ class Results:
         self._keys, self._seen = keys, now
         return [self._version]
 
-    def send(self, known: Variables) -> None:
+    def send(self, snapshots: Snapshots, sendable: Callable[..., object]) -> None:
         """A process makes its own result where a new one cannot be sent, such as a connection."""
-        snapshots, held = known.snapshots, list["Tracked"]()
+        held: list[Tracked] = []
 
         def is_sent(value: Any) -> bool:
             held.append(tracked := snapshots.track(value))
@@ -99,7 +96,7 @@ class Results:
         for key, (entry, before) in self.unsent.items():
             if (tracked := snapshots.track(entry[2])) is not before:
                 self.unsent[key] = entry, tracked
-                overlay = known.sendable(entry[2], [], held, set())
+                overlay = sendable(entry[2], [], held, set())
                 if type(overlay) is Overlay and is_sent(entry := (*entry[:2], overlay)):
                     self._sent[key] = entry
         entries = list(self._sent.values())
@@ -109,11 +106,11 @@ class Results:
             snapshots.send(latest)
         self.tracked = latest or None
 
-    def versions(self, known: Variables) -> set[object]:
+    def versions(self, snapshots: Snapshots) -> set[object]:
         """None while it is as at the fork."""
         found: set[object] = {self.dropped_at} if self.dropped_at else set()
         if tracked := self.tracked:
-            homes = {known.snapshots.home_of(id(entry[2])) for entry in tracked.value}
+            homes = {snapshots.home_of(id(entry[2])) for entry in tracked.value}
             found.update(home.part.id for home in homes if home and home.indices is not None)
             found.update(patch.snapshot.part.id for patch in tracked.patches.values())
         return found
@@ -125,31 +122,3 @@ def _can_change(result: Any) -> bool:
     if type(result) in (tuple, frozenset):
         return any(map(_can_change, result))
     return not (about.is_constant or about.is_code or functions.wrapped_by(result))
-
-
-def refill(cached: Any, entries: list[Entry]) -> None:
-    """An overlay waits until the function is called, and has made this process's result."""
-    if clear := internals.cache_clearer(cached):
-        clear()
-    if type(cached) is FunctionType:  # a generic function
-        return
-    function, waiting = internals.Cache.of(cached).function, dict[Any, Any]()
-    function = getattr(function, "_zrt_stands_for", function)
-
-    def stand_in(*arguments: Any, **keywords: Any) -> Any:
-        given = waiting.pop((arguments, tuple(keywords.items())), ABSENT)
-        if given is not ABSENT and type(given) is not Overlay:
-            return given
-        result = function(*arguments, **keywords)
-        if given is not ABSENT:
-            given.lay_over(result)
-        return result
-
-    vars(stand_in)["_zrt_stands_for"] = function
-    internals.call_on_miss(cached, stand_in)
-    for arguments, keywords, result in entries:
-        waiting[arguments, keywords] = result
-        if type(result) is not Overlay:
-            cached(*arguments, **dict(keywords))
-    if not waiting:
-        internals.call_on_miss(cached, function)

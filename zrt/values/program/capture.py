@@ -95,7 +95,7 @@ class Capture:
     def _add_results(self, cached: Any) -> None:
         results = self._results[id(cached)] = self._known.caches.setdefault(cached, Results())
         self._guards.append(reach.group_of(_RESULTS, [functools.partial(results.look, cached)]))
-        results.send(self._known)
+        results.send(self._known.snapshots, self._known.sendable)
         self._watched += [tracked for _, tracked in results.unsent.values() if tracked]
         if results.tracked:
             self._add_state(results.tracked, "A result in the cache of", cached)
@@ -237,7 +237,7 @@ class Capture:
         for tracked in pending:
             versions.update(patch.snapshot.part.id for patch in tracked.patches.values())
             for results in filter(None, map(self._results.get, map(id, tracked.reach.code))):
-                versions |= results.versions(self._known)
+                versions |= results.versions(self._known.snapshots)
             for key in self.tracked.get(tracked, ()):
                 if variable := self.variables.get(key):
                     versions.update([(key, *bindings[key][:2])] * (bindings[key] != Binding()))

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 from zrt.transport.shm import memory
-from zrt.values.program import caches, functions, leaves, modules, parts, patches, structure
+from zrt.values.program import functions, leaves, modules, parts, patches, structure
 from zrt.values.program.parts import ROOT, Binding, Key, Manifest, Part, Ref
 from zrt.values.program.patches import Keyed, Patched, Version
 from zrt.values.program.reach import Reach
@@ -183,7 +183,7 @@ class Loader:
         for ref, (versions, entries) in manifest.caches.items():
             if importer.caches.get(cached := self.get(ref), 0) != versions:
                 importer.active = {}
-                caches.refill(cached, self.get(entries) if entries else [])
+                patches.refill_cache(cached, self.get(entries) if entries else [])
                 importer.caches[cached] = versions
 
     def get(self, ref: Ref) -> Any:
@@ -444,4 +444,5 @@ def fill_class(kind: type, state: tuple[str, dict[str, Any], Callable[..., objec
                 aspect.put(kind, *item)
         parts.identify(kind, identity)
     elif not identity.startswith(parts.this_process()):
-        _loader.get().again[id(kind)] = views | {"class": structure.written_in(views["class"])}
+        written = structure.written_in(views["class"]) | {"__bases__": kind.__bases__}
+        _loader.get().again[id(kind)] = views | {"class": written}

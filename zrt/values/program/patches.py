@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
-from zrt.values.program import leaves, structure
+from zrt.values.program import internals, leaves, structure
 from zrt.values.program.internals import same_items
 from zrt.values.program.reach import Contents
 from zrt.values.program.structure import ABSENT, BY_NAME, Aspect, kind_of
@@ -203,3 +204,31 @@ class Overlay(NamedTuple):
                     value.lay_over(aspect.view(own).get(key))
                 else:
                     aspect.put(own, key, value)
+
+
+def refill_cache(cached: Any, entries: list[tuple[Any, Any, Any]]) -> None:
+    """Give it its owner's results. An overlay waits until this process has made its own."""
+    if clear := internals.cache_clearer(cached):
+        clear()
+    if type(cached) is FunctionType:  # a generic function
+        return
+    function, waiting = internals.Cache.of(cached).function, dict[Any, Any]()
+    function = getattr(function, "_zrt_stands_for", function)
+
+    def stand_in(*arguments: Any, **keywords: Any) -> Any:
+        given = waiting.pop((arguments, tuple(keywords.items())), ABSENT)
+        if given is not ABSENT and type(given) is not Overlay:
+            return given
+        result = function(*arguments, **keywords)
+        if given is not ABSENT:
+            given.lay_over(result)
+        return result
+
+    vars(stand_in)["_zrt_stands_for"] = function
+    internals.call_on_miss(cached, stand_in)
+    for arguments, keywords, result in entries:
+        waiting[arguments, keywords] = result
+        if type(result) is not Overlay:
+            cached(*arguments, **dict(keywords))
+    if not waiting:
+        internals.call_on_miss(cached, function)

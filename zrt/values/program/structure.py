@@ -136,6 +136,7 @@ def _of_cell(cell: CellType) -> dict[str, Any]:
 
 
 _is_machinery = functools.cache(re.compile(r"_.*_|_abc_impl|_fields|_is_protocol").fullmatch)
+_SET_BY_PYTHON = "__module__", "__doc__", "__firstlineno__", "__slots__", "__annotate_func__"
 _SPECIAL_FROM = "functools", "unittest.mock"  # their objects stand in for methods
 
 
@@ -144,14 +145,20 @@ def written_in(attributes: Any) -> dict[str, Any]:
     return {
         name: item
         for name, item in attributes.copy().items()
-        if not _is_machinery(name) or _is_special_method(name, item)
+        if not _is_machinery(name) or _is_written_special(name, item)
     }
 
 
-def _is_special_method(name: str, item: Any) -> bool:
+def _of_class(kind: type) -> dict[str, Any]:
+    return written_in(vars(kind)) | {"__bases__": kind.__bases__}
+
+
+def _is_written_special(name: str, item: Any) -> bool:
     function = item.__func__ if type(item) in (classmethod, staticmethod) else item
     if type(item).__module__ in _SPECIAL_FROM:
         return name.startswith("__")
+    if type(item) in ATOMS:  # such as `__hash__ = None`, or an ORM's `__tablename__`
+        return name.startswith("__") and name not in _SET_BY_PYTHON
     if type(function) is not FunctionType or name.startswith("__annotate"):
         return False
     return not functions.is_library_code(function.__code__)
@@ -248,7 +255,7 @@ ATTRIBUTES = _keyed("attributes", _attributes, lambda o, k, v: _put_item(_attrib
 SLOTS = _keyed("slots", _slots, _put_slot)
 FUNCTION = _keyed("function", _of_function, functools.partial(_put_attribute, object))
 CELL = _keyed("cell", _of_cell, functools.partial(_put_attribute, object))
-CLASS = _keyed("class", lambda c: written_in(vars(c)), functools.partial(_put_attribute, type))
+CLASS = _keyed("class", _of_class, functools.partial(_put_attribute, type))
 LIST, SET = _items(list, list.extend), _items(set, set.update)
 DEQUE = _items(collections.deque, collections.deque.extend)
 TYPE = _keyed("type", lambda instance: {"__class__": type(instance)}, _put_class)
