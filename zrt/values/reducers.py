@@ -84,6 +84,8 @@ def reduce_instance(value: Any, writer: Writer) -> Any:
     if kind is itertools.count:  # since Python 3.14, only its text tells where it is
         with contextlib.suppress(ValueError):
             return kind, ast.literal_eval(repr(value).removeprefix("count")[:-1] + ",)")
+    if kind is functools.partialmethod:  # since Python 3.14, its `__new__` needs the function
+        return object.__new__, (kind,), vars(value)
     if kind is np.vectorize:
         return copyreg.__newobj__, (kind,), {**vars(value), "_ufunc": {}}  # type: ignore[attr-defined]
     if (reduced := libraries.reduce_value(value, writer)) is not NotImplemented:
