@@ -348,3 +348,20 @@ def test_leaving_the_loop_ends_the_workers_and_keeps_the_batches():
 def test_importing_zrt_does_not_import_torch():
     code = "from zrt import *; import sys; stream(range(3)); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+def test_its_start_does_not_hang_while_another_thread_is_in_openblas():
+    script = """\
+import threading, numpy as np
+from zrt.torch import DataLoader
+def multiply(square=np.ones((600, 600))):
+    while not done.is_set():
+        square @ square
+done = threading.Event()
+threading.Thread(target=multiply).start()
+sums = [sum(map(int, DataLoader(range(20), num_workers=2))) for _ in range(8)]
+done.set()
+assert sums == [190] * 8
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

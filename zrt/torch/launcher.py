@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from zrt.calls.forking.fork import PlainFork
+from zrt.calls.forking.threads import openblas_at_rest
 from zrt.calls.forking.unsafe import UnsafeFork
 from zrt.calls.interpreter.main import prepare
 from zrt.calls.launch.local import LocalLauncher
@@ -41,7 +42,7 @@ class _PlainLauncher(LocalLauncher):
         packer.exporter.namespaces.shares_script = True
         self.kind = "fork"
         try:
-            with PlainFork(self._install) as fork:
+            with openblas_at_rest(), PlainFork(self._install) as fork:
                 return Template(arguments, fork=fork)
         except UnsafeFork as error:
             raise OSError(f"The DataLoader's workers could not be started: {error}.") from None

@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from types import FrameType
 
 from zrt.calls import internals
@@ -91,6 +92,30 @@ def _is_zrts_work(module: str) -> bool:
     if package in ("importlib", "_frozen_importlib"):  # a fork would have half a module
         return False
     return package in ("zrt", "zmq") or package in sys.stdlib_module_names
+
+
+@contextlib.contextmanager
+def openblas_at_rest() -> Iterator[None]:
+    """For a fork that is taken whatever runs: OpenBLAS hangs in one while its threads have work."""
+    with contextlib.ExitStack() as restore:
+        try:
+            _busy_thread()
+        except UnsafeFork:
+            import threadpoolctl
+
+            pools = threadpoolctl.ThreadpoolController().select(internal_api="openblas")
+            restore.enter_context(pools.limit(limits=1))
+            while any(map(_is_running_openblas, map(int, os.listdir("/proc/self/task")))):
+                time.sleep(0.001)
+        yield
+
+
+def _is_running_openblas(thread: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as file:
+        return file.read().rpartition(b") ")[2].startswith(b"R") and "openblas" in _library_of(
+            thread
+        )
+    return False
 
 
 def check_native_threads(pools: ThreadPools) -> None:
