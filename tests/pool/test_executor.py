@@ -10,6 +10,7 @@ import os
 import pickle
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ import zrt
 from tests.faults.harness import is_running
 from tests.graph_defs import eventually
 from zrt import errors
+from zrt.framework.collector import collector_paused
 from zrt.transport.shm import memory
 
 LARGE = 1 << 18
@@ -290,3 +292,12 @@ def test_a_task_that_waits_only_for_its_process_to_start_is_not_cancelled():
     future = executor.submit(abs, -1)
     executor.shutdown(cancel_futures=True)
     assert future.result() == 1
+
+
+def test_what_a_callback_holds_is_freed_without_the_collector(executor):
+    held, future = np.ones(3), executor.submit(time.sleep, 0.05)
+    reference = weakref.ref(held)
+    with collector_paused():
+        future.add_done_callback(lambda _, held=held: None)
+        del held
+        eventually(lambda: reference() is None)

@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -28,10 +29,10 @@ from zrt.transport.endpoint import Address
 from zrt.transport.socket_limits import require_descriptors
 from zrt.values.program import functions, parts
 
-_PATH_BYTES = 4096
+_PATH_BYTES = ctypes.c_size_t(4096)
 _TURN_SECONDS = 0.001
 _getcwd = ctypes.PyDLL(None).getcwd
-_getcwd.restype, _getcwd.argtypes = ctypes.c_char_p, (ctypes.c_char_p, ctypes.c_size_t)
+_getcwd.restype = ctypes.c_char_p
 _versions = itertools.count(1)
 _executors = itertools.count(1)
 
@@ -133,7 +134,7 @@ class _Directory:
     """
 
     def __init__(self) -> None:
-        self._buffer = ctypes.create_string_buffer(_PATH_BYTES)
+        self._buffer = ctypes.create_string_buffer(_PATH_BYTES.value)
         self._next_turn = 0.0
 
     def current(self) -> bytes:
@@ -158,7 +159,9 @@ class _Watcher:
         self._settings: settings.Followed | None = None
         self._environment = internals.environment()
         self._module_count = 0
-        self._names: list[str] = []  # the user's own modules, each with its spec below
+        self._own: tuple[ModuleType, ...] = ()  # the user's, each with its namespace and spec
+        self._pick: Callable[[Any], object] = tuple  # them out of `sys.modules`
+        self._spaces: list[dict[str, Any]] = []
         self._specs: list[object] = []
         self._known: dict[str, object] = {}
         self._reloaded: dict[str, int] = {}
@@ -188,9 +191,12 @@ class _Watcher:
     def _find_reloads(self) -> bool:
         """A reload gives a module a new spec."""
         modules = sys.modules
-        specs = map(getattr, map(modules.get, self._names), *_SPEC_OR_NONE)
-        if len(modules) == self._module_count and all(map(operator.is_, specs, self._specs)):
-            return False
+        try:
+            is_same = len(modules) == self._module_count and self._pick(modules) == self._own
+            if is_same and all(map(operator.is_, map(_spec_in, self._spaces), self._specs)):
+                return False
+        except KeyError:
+            pass
         self._module_count, before = len(modules), dict(self._reloaded)
         own = {name: module for name, module in list(modules.items()) if _is_users(name, module)}
         for name, module in own.items():
@@ -198,7 +204,12 @@ class _Watcher:
                 self._known[name] = module.__spec__
                 with contextlib.suppress(OSError):
                     self._reloaded[name] = os.stat(module.__file__ or "").st_mtime_ns
-        self._names, self._specs = list(own), [module.__spec__ for module in own.values()]
+        self._spaces, self._specs = (
+            list(map(vars, own.values())),
+            [m.__spec__ for m in own.values()],
+        )
+        self._pick = operator.itemgetter("sys", "os", *own)  # with fewer, it gives no tuple
+        self._own = sys, os, *own.values()
         return self._reloaded != before
 
     def _describe(self, directory: bytes, followed: Settings) -> Surroundings:
@@ -226,7 +237,7 @@ def without_environment(given: Surroundings) -> Surroundings:
     return msgspec.structs.replace(given, environment=None)
 
 
-_SPEC_OR_NONE = itertools.repeat("__spec__"), itertools.repeat(None)
+_spec_in = operator.itemgetter("__spec__")
 
 
 def _is_users(name: str, module: object) -> bool:

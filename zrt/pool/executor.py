@@ -96,7 +96,7 @@ class Executor(Submitter, concurrent.futures.Executor):
         is_dasks = getattr(fn, "__module__", None) == "dask.local"
         if is_dasks and (future := optional.dask_adapter().submit_batch(self, fn, *args)):
             return future  # type: ignore[no-any-return]
-        return Submitter.submit(self, fn, *args, **kwargs)
+        return self._submit(fn, args, kwargs)
 
     def dask_get(self, graph: Any, keys: Any, **options: Any) -> Any:
         """A Dask scheduler: `dask.compute(x, scheduler=executor.dask_get)`."""

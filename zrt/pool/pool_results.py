@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import itertools
 import logging
 import multiprocessing
 import multiprocessing.pool
@@ -166,13 +165,13 @@ class AsyncResult:
             return self._outcome
 
     def _unpack(self) -> tuple[Any, BaseException | None]:
-        values = []
+        values: list[Any] = []
         for task in self._first_failed or self._tasks:
             value, error = self._calls.value_of(task)
             if error is not None:
                 return None, error
-            values.append(value)
-        return list(itertools.chain.from_iterable(values)) if self._is_map else values[0], None
+            values += value if self._is_map else [value]
+        return values if self._is_map else values[0], None
 
     def ready(self) -> bool:
         return self._is_ready

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any, Self
 
 from zrt.calls.packer import name_of
@@ -106,7 +106,9 @@ class Pool:
         if chunksize is None:
             chunksize = max(-(-len(items) // (_CHUNKS_FOR_EACH_PROCESS * self._processes)), 1)
         start = self._calls.starter(functools.partial(run, func), f"{name_of(func)} (chunks)")
-        chunks, tasks = _chunks_of(items, _checked(chunksize)), []
+        chunks, tasks = _chunks_of(items, size := _checked(chunksize)), []
+        if type(items) in (list, tuple, range):
+            chunks = (items[at : at + size] for at in range(0, len(items), size))
         try:
             for chunk in chunks:
                 tasks.append(start(chunk, None))
@@ -201,7 +203,7 @@ def _checked(chunksize: int) -> int:
     return chunksize
 
 
-def _chunks_of(items: Iterable[Any], size: int) -> Iterable[tuple[Any, ...]]:
+def _chunks_of(items: Iterable[Any], size: int) -> Iterable[Sequence[Any]]:
     rest = iter(items)
     while chunk := tuple(itertools.islice(rest, size)):
         yield chunk

@@ -29,7 +29,8 @@ def new_task(
     token = packer.noted.set(refs)
     try:
         packed = function if type(function) is PackedFunction else owner.packer.function(function)
-        futures, classes = list(packed.inputs), list[Any]()
+        futures = list(packed.inputs)
+        classes: list[Any] = []
         value = owner.packer.arguments(arguments, keywords, futures, classes)
         task = Task(owner.new_id(), packed.name, packed, value, (), settings, surroundings)
         task.code = packed.classes

@@ -35,6 +35,11 @@ class Submitter:
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
         """An argument that is one of this executor's futures stands for its value."""
+        return self._submit(fn, args, kwargs)
+
+    def _submit(
+        self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> TaskFuture[T]:
         owner = self.owner if self.maker.is_inherited else self.maker
         task = calling.new_task(owner, owner.open(), self.settings, fn, args, kwargs)
         future: TaskFuture[T] = TaskFuture(owner, task)

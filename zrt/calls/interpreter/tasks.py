@@ -28,6 +28,8 @@ from zrt.values import exceptions, packing, payloads
 from zrt.values.payloads import Payload
 
 _BATCH_NANOSECONDS = 10_000_000  # then it gives the rest back, for whoever is free
+_SLOW_TO_FREE_BYTES = 32 << 20  # glibc gives a block of this size back to the system at once
+_SEND_SECONDS = 0.0002
 _SPECIAL = frozenset({GeneratorType, AsyncGeneratorType, CoroutineType})
 
 
@@ -192,7 +194,10 @@ class TaskInterpreter:
         if not self._runs:
             fields[journal.CALL] = 0
         self._reply(run)
-        self._loader.spent = []
+        if self._loader.spent:
+            if sum([tensor.nbytes for tensor in run.large]) >= _SLOW_TO_FREE_BYTES:
+                time.sleep(_SEND_SECONDS)  # unmapping it would hold up ZeroMQ's thread
+            self._loader.spent = []
 
     def _prepare(self, run: _Run, envelope: Envelope) -> None:
         process, batch = self._process, run.batch

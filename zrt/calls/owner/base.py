@@ -148,10 +148,10 @@ class Owner(abc.ABC):
                 callback(future)
             finally:
                 _in_callback.depth -= 1
-                self._callbacks.discard(run)
+                self._callbacks.discard(token)
                 self.wake_waiters()
 
-        self._callbacks.add(run)
+        self._callbacks.add(token := object())  # not `run`, which would be in a cycle with itself
         return run
 
     def has_callbacks_to_wait_for(self) -> bool:

@@ -125,8 +125,7 @@ class Runtime(RuntimeLife):
     def find(self, id: int, *, is_actor: bool) -> Any:
         return self._table.actor(id) if is_actor else self._table.task(id)
 
-    def unpack(self, value: list[Any]) -> Any:
-        return packing.unpack_compact(value)
+    unpack = staticmethod(packing.unpack_compact)
 
     def note_read(self, outcome: Result, reading: Reading) -> None:
         entry = outcome.entry or outcome.value.entry
