@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, RandomSampler
 
+_MAX_NARROW = 1 << 27
+
 
 def leaner(batches: Any) -> Any:
     """Any other sampler is left as it is."""
@@ -34,10 +36,12 @@ class _Shuffled:
         if (generator := sampler.generator) is None:
             seed = torch.empty((), dtype=torch.int64).random_().item()
             generator = torch.Generator().manual_seed(seed)
-        order, whole = torch.randperm(length, generator=generator), length - length % size
+        dtype = torch.int32 if length <= _MAX_NARROW else torch.int64  # the order is the same
+        order = torch.randperm(length, generator=generator, dtype=dtype)
+        whole = length - length % size
         for start in range(0, whole, size):
             yield order[start : start + size].tolist()
         if sampler.generator is not None:  # PyTorch draws a second order, and takes none of it
-            torch.randperm(length, generator=generator)
+            torch.randperm(length, generator=generator, dtype=dtype)
         if whole < length and not self._batches.drop_last:
             yield order[whole:].tolist()

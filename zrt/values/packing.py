@@ -28,6 +28,7 @@ from zrt.values.program.parts import Part, new_id
 _COUNT_BYTES = 4
 _NO_BUFFERS = bytes(_COUNT_BYTES)
 _MAX_PLAIN_ITEMS = 16
+_MAX_PLAIN_NUMBERS = 1024  # in a list, such as a batch's indices
 _SMALL_ATOMS = structure.ATOMS - {str, bytes}
 # The fork context's locks, and so its values and queues, reach a process in no other way.
 _ONLY_INHERITED = [f"multiprocessing.{name}" for name in ("synchronize", "sharedctypes", "queues")]
@@ -173,9 +174,15 @@ def plain_arguments(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> lis
     if len(arguments) + len(keywords) > _MAX_PLAIN_ITEMS:
         return None
     values = (*arguments, *keywords.values()) if keywords else arguments
-    if _SMALL_ATOMS.issuperset(map(type, values)) or all(map(is_plain, values)):
+    if _SMALL_ATOMS.issuperset(map(type, values)) or all(map(_is_plain_argument, values)):
         return [_NO_BUFFERS + pickle.dumps((arguments, keywords), serialization.PROTOCOL)]
     return None
+
+
+def _is_plain_argument(value: Any) -> bool:
+    if type(value) not in (list, tuple):
+        return is_plain(value)
+    return len(value) <= _MAX_PLAIN_NUMBERS and _SMALL_ATOMS.issuperset(map(type, value))
 
 
 def plain_calls(calls: list[tuple[Any, ...]]) -> list[list[bytes]] | None:
