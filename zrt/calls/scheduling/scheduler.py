@@ -30,11 +30,9 @@ from zrt.calls.scheduling.failures import (
     TaskTimeoutError,
     broken_pool_error,
 )
-from zrt.calls.scheduling.gpus import Gpus
 from zrt.calls.scheduling.processes import Driver, Processes, nearest
-from zrt.calls.scheduling.tasks import PAUSED, Action, Batch, Process, Result, Tally, Task
-from zrt.calls.scheduling.waits import Waits
-from zrt.calls.status.file import DONE
+from zrt.calls.scheduling.tasks import PAUSED, Action, Batch, Process, Result, Task
+from zrt.calls.scheduling.unfinished import Unfinished
 from zrt.framework import errors
 
 _RECALL_SECONDS = 0.02
@@ -45,7 +43,7 @@ _MAX_FAILED_STARTS = 3
 _INPUT_CANCELLED = "The task needs the value of a future that was cancelled."
 
 
-class Scheduler:
+class Scheduler(Unfinished):
     def __init__(
         self,
         driver: Driver,
@@ -56,22 +54,16 @@ class Scheduler:
         choose: Callable[[Task, list[Process]], Process] = nearest,
     ) -> None:
         """`size` tasks run at once. `choose` picks one of the free processes for a task."""
-        self.unfinished: dict[int, Task] = {}
-        self.finished = self.batches = 0
+        super().__init__(driver, Processes(driver, initializer, choose), size)
+        self.batches = 0
         self.is_paused = False  # no batch is sent, while room is made in memory
-        self.failure: BaseException | None = None
         self.start_error: BaseException | None = None  # why some place has no process any more
-        self.processes = Processes(driver, initializer, choose)
-        self.dispatcher = self.processes.dispatcher
-        self.waits = Waits(self.processes, size)
-        self.gpus = Gpus(driver, self.processes, self.waits, self._fail)
         self.wake_at = math.inf  # when `on_tick` is due
         self.outcome_due_by = math.inf  # when a batch of tiny tasks that is out should have ended
         # Gives the tasks that nobody wants once this one is aborted.
         self.wanted_only_by: Callable[[Task], Iterable[Task]] = lambda _: ()
         # Has the function called later, with the task's stack.
         self.ask_stack: Callable[[Task, Callable[[str], None]], None] | None = None
-        self.tally: Tally | None = None
         self._driver = driver
         self._has_waits = False
         self._instead_of_pausing: BaseException | None = None
@@ -104,68 +96,6 @@ class Scheduler:
         process.batches.append(batch)
         for task in batch.tasks:
             self.unfinished[task.id], task.process = task, process
-
-    def add(self, task: Task) -> None:
-        self.unfinished[task.id] = task
-        outcome = Result(None, self.failure) if self.failure else task.actor and task.actor.failure
-        for other in task.inputs:
-            if other.outcome is None:
-                task.missing += 1
-                other.dependents = other.dependents or []
-                other.dependents.append(task)
-            elif other.outcome.error is not None:
-                outcome = outcome or other.outcome
-        if outcome is not None:
-            self.end(task, outcome)
-        elif task.actor is not None:
-            task.actor.queue.append(task)
-            if task.role == "construct":
-                self.gpus.add(task) if task.settings.gpus else self.processes.start(task.actor)
-        elif task.settings.gpus and not task.missing:
-            self.gpus.add(task)
-        elif not task.missing:
-            self.dispatcher.add(task, task.settings.allowed)
-
-    def end(self, task: Task, outcome: Result) -> None:
-        """Give it its outcome, and release or fail its dependents."""
-        ending = [task]
-        for task in ending:
-            if task.outcome is not None:
-                continue
-            self.unfinished.pop(task.id, None)
-            self.finished += 1
-            if task.process is None:  # or its batch may still need them
-                task.drop_call()
-            if (tally := self.tally) is not None:  # first, so that a result is never ahead of it
-                if outcome.error is None:
-                    tally.counts[task.name][DONE] += 1
-                else:
-                    tally.on_error(task, outcome.error)
-            task.finish(outcome)
-            if task.role == "construct" and outcome.error is not None:
-                self._lose_actor(task.actor, outcome)
-            if task.dependents:
-                ending += self._release(task, outcome)
-
-    def _fail(self, task: Task, error: BaseException) -> None:
-        self.end(task, Result(None, error))
-
-    def _put_back(self, task: Task) -> None:
-        if task.settings.gpus:
-            self.gpus.add(task)
-        else:
-            self.dispatcher.put_back([task], task.settings.allowed)
-
-    def _release(self, ended: Task, outcome: Result) -> list[Task]:
-        """Gives the dependents that fail with it. The others go first, while their data is warm."""
-        dependents, ended.dependents = ended.dependents or [], None
-        if outcome.error is not None:
-            return dependents
-        for task in reversed(dependents):
-            task.missing -= 1
-            if not task.missing and task.actor is None and task.outcome is None:
-                self._put_back(task)
-        return []
 
     def act(self, task: Task, action: Action) -> bool:
         if task.outcome is not None:
@@ -339,16 +269,6 @@ class Scheduler:
             first.flow.home = process
             process.generators.add(first)
 
-    def _take_back(self, process: Process, tasks: Iterable[Task]) -> None:
-        for task in reversed(list(tasks)):
-            task.process = None
-            if task.outcome is not None:
-                task.drop_call()
-            elif task.actor is not None:
-                process.queue.appendleft(task)
-            elif task.role != "initialize":
-                self._put_back(task)
-
     # Time
 
     def _set_times(self, now: float) -> None:
@@ -436,15 +356,6 @@ class Scheduler:
         elif process in self.processes.pool:
             self.dispatcher.release(process)
 
-    def _retry(self, task: Task) -> bool:
-        task.attempts += 1
-        is_repeatable = task.actor is None and not (task.flow and task.flow.made)
-        if may_retry := is_repeatable and task.attempts <= task.settings.retries:
-            if task.flow is not None:
-                task.flow.home, task.flow.is_paused = None, False
-            self._put_back(task)
-        return may_retry
-
     # Processes
 
     def on_started(self, process: Process) -> None:
@@ -506,22 +417,6 @@ class Scheduler:
             self.start_error = errors.UnavailableError(cause)
         elif self.failure is None:
             self.processes.start_after(process)
-
-    def _lose_actor(self, actor: Process, outcome: Result) -> None:
-        if actor.failure is None:
-            actor.failure = outcome
-            self.processes.remove(actor)
-            for task in (*actor.queue, *actor.generators):
-                self.end(task, outcome)
-            actor.queue.clear()
-
-    def _fail_queued(self, error: BaseException, places: set[str]) -> None:
-        """Those that can run in none of these places."""
-        for allowed in list(self.dispatcher.queues):
-            if not (places if allowed is None else places & allowed):
-                for task in self.dispatcher.queues.pop(allowed):
-                    if task.is_waiting():
-                        self.end(task, Result(None, error))
 
     def _replace(self, process: Process) -> None:
         self.processes.remove(process)
