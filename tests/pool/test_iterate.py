@@ -10,7 +10,9 @@ import pytest
 
 import zrt
 from tests.graph_defs import eventually
+from tests.transport.test_interrupts import interrupt_at
 from zrt import errors
+from zrt.framework.collector import collector_paused
 from zrt.transport.shm import memory
 
 LARGE = 1 << 18
@@ -131,3 +133,21 @@ def test_a_maps_error_names_its_item(executor, options):
     failed = {error.item_index: error for error in results if error != 1}
     assert len(results) == 12 and failed.keys() == {6, 9}
     assert isinstance(failed[9], errors.UnavailableError)
+
+
+@pytest.mark.slow
+def test_an_interrupt_at_any_point_leaves_no_generator_to_the_collector(executor):
+    def work():
+        held.append(numbers := executor.iterate(itertools.count))
+        next(numbers)
+
+    held = []
+    with collector_paused():
+        for point in itertools.count():
+            was_interrupted = interrupt_at(point, work) is not None
+            held.clear()
+            executor.submit(int).result()
+            eventually(lambda: not executor.maker.scheduler.unfinished)
+            if not was_interrupted:
+                break
+    assert point > 100

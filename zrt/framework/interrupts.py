@@ -98,9 +98,13 @@ class _Deferral:
                 _swap_handler(number, handler)
 
     def _run_handlers(self) -> None:
-        with contextlib.ExitStack() as handlers:  # all of them, though one may raise
-            for number in reversed(self._arrived):
-                handlers.callback(self._handlers[number], number, inspect.currentframe())
+        """All, though one may raise. An ExitStack would keep the caller's frames in a cycle."""
+        del self._arrived[number := next(iter(self._arrived))]
+        try:
+            self._handlers[number](number, inspect.currentframe())
+        finally:
+            if self._arrived:
+                self._run_handlers()
 
 
 def _swap_handler(number: int, handler: object) -> None:

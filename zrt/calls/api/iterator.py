@@ -30,6 +30,8 @@ class TaskIterator(Generic[T]):
         if task is None or (flow := task.flow) is None:
             raise StopIteration
         if not flow.items:
+            if not owner.is_guest:  # an interrupt may have cut the last call short
+                owner.took(task)
             owner.wait_until(lambda: flow.items or task.outcome, None, collections.deque([task]))
         if flow.items:
             item = flow.items.popleft()
@@ -58,10 +60,12 @@ class TaskIterator(Generic[T]):
             self._owner.wait_for(task, None)
 
     def _leave(self) -> Task | None:
-        task, self._task = self._task, None
+        task = self._task
         if task is None or task.outcome is not None or self._owner.is_inherited:
-            return None
-        self._owner.close_generator(task)
+            task = None
+        else:
+            self._owner.close_generator(task)
+        self._task = None
         return task
 
     def __enter__(self) -> Self:
