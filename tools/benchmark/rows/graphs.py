@@ -165,7 +165,7 @@ def large_rows(shrink: int) -> Iterator[Row]:
     )
     yield Row(
         "pipeline-copies",
-        "Copies between those stages, by the trace",
+        "Copies of a 64 MiB array between two Python stages, by the trace",
         partial(zrt_only, "copies_between_stages", 64 * mib),
         (at_most(0),),
         ZRT,
