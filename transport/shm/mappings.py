@@ -145,7 +145,7 @@ class PeerMappings:
         with self._lock:
             if self._mappings and not is_leased():
                 return None
-            if any(ref.region.identity not in self._sources for ref in refs):
+            if not self._sources.keys() >= {ref.region.identity for ref in refs}:
                 # Processes may come and go faster than the reclaimer looks.
                 self._close_orphans([old for old in self._sources.values() if old.is_orphan()])
             try:
