@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import signal
 
 import pytest
@@ -7,6 +8,7 @@ import zrt
 
 # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ.pop("PYTHONUNBUFFERED", None)  # it would hide output that is left in a buffer
 
 
 @pytest.fixture(scope="session")

@@ -39,6 +39,7 @@ def test_zrt_and_numpy_do_their_rows(tmp_path):
         row for row in all_rows().values() if not row.model and row.group not in ("workers", "gpu")
     ]
     rows = [row for row in rows if row.package in (None, "numpy", "PIL")]  # quick to import
+    rows = [row for row in rows if not row.fresh and row.group != "sizes"]  # and to start
     names = [row.name for row in rows]
     done, run = benchmark(tmp_path, "--engines", "zrt", "numpy", "--only", *names)
     assert done.returncode == 0, done.stderr

@@ -92,6 +92,7 @@ def write(text: bytes, *, to_stderr: bool) -> None:
 def _write(stream: TextIO, text: bytes) -> None:
     with writing, contextlib.suppress(OSError, ValueError):  # a closed stream fails no step
         stream.write(text.decode(errors="replace"))
+        getattr(stream, "flush", tuple)()  # its process has flushed it, and a reader may be waiting
 
 
 def _renew_in_child() -> None:
